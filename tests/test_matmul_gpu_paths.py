@@ -126,7 +126,7 @@ def test_it_gives_way_to_the_kernels_own_shared_memory():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "orders", "arch"), [(np.float16, "CC", "sm_89"), (np.float16, "FF", "sm_89"), (np.float32, "CC", "sm_80")]
+    ("dtype", "orders", "arch"), [(np.float16, "CC", "sm_89"), (np.float16, "FF", "sm_80"), (np.float32, "CC", "sm_89")]
 )
 def test_it_fits_an_older_card_with_no_spills(dtype, orders, arch):
     if assembling.find_ptxas() is None:

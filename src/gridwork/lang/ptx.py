@@ -51,6 +51,13 @@ def asm(text: str, *operands: Any, returns: Any = None) -> Any:
     return results if isinstance(returns, tuple) else results[0] if results else None
 
 
+@native
+def prefetch(view: Tensor) -> None:
+    """Start to bring the line with a view's first element into a GPU's L2 cache. Elsewhere it does nothing."""
+    if "asm" in active().target.native:
+        asm("prefetch.global.L2 [%0];", view)
+
+
 def _register_type(dtype: DType) -> DType:
     if dtype.is_complex or (dtype.bits == 8 and dtype is not bool_):
         raise TypeError(f"PTX has no register for {dtype}. Use a real type of 16 bits or more.")

@@ -12,6 +12,7 @@ from gridwork.frontend.session import active
 from gridwork.lang.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensor_access import WIDEST
 from gridwork.lib.matmul import sources
+from gridwork.lib.matmul.engines import Lanes
 from gridwork.lib.matmul.problem import Problem
 
 _REGISTER_FILE = 64 * 1024
@@ -20,6 +21,8 @@ _UNKNOWN_EXTENT = 4096
 _LEAST_LARGE_OUTPUT = 1024 * 1024
 _LEAST_LARGE_DEPTH = 512
 _PIPELINES = ((128, 4), (128, 3), (64, 4), (64, 3), (64, 2), (32, 2))  # (Bytes along K, stages), best first.
+# Without tensor cores a stage lasts long enough to hide a copy, so depth matters more than stages.
+_DEEP_PIPELINES = tuple(sorted([*_PIPELINES, (128, 2)], reverse=True))
 BAND_PADDING = 8
 
 
@@ -109,11 +112,12 @@ def _pipeline(plan: Plan, problem: Problem, engine: Any, depth: int, stages: int
 def _staged_plan(problem: Problem, engine: Any, threads: int, sums: int, preferred: int) -> Plan | None:
     spare, is_async = active().spare_shared_bytes, active().target.capability >= 80
     copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
+    pipelines = _DEEP_PIPELINES if copies and isinstance(engine, Lanes) else _PIPELINES
     for fewer in reversed(_powers_of_two(sums // 16)):
         tiling = _tiling(problem, engine, threads // WARP_SIZE, fewer * 16)
         plans = [
             _pipeline(tiling, problem, engine, size // engine.dtype.itemsize, stages)
-            for size, stages in _PIPELINES
+            for size, stages in pipelines
             if copies or stages == 2
         ]
         for limit in (min(preferred, spare), spare):

@@ -15,7 +15,9 @@ from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import scanning
 from gridwork.runtime.device import Queue
 
-_scan_pieces, _scan_tiles = map(sharing.unchecked, (scanning.scan_pieces, scanning.scan_tiles))
+_scan_pieces = sharing.unchecked(scanning.scan_pieces)
+_scan_tiles = sharing.unchecked(scanning.scan_tiles, max_threads=scanning.THREADS, min_blocks=3)
+_LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be empty.
 
 
 @op("gridwork.cumsum", samples=samples.along_axes(), rtol=1e-4)
@@ -41,8 +43,12 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     x, target = sharing.side_by_side(x, out)
     team = sharing.team_for(queue, x, target)
     if team.lanes == sharing.GPU_THREADS:
-        blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], scanning.THREADS * scanning.EACH)
-        recipes.launch(_scan_tiles, queue, blocks, scanning.THREADS, team.width, zero, x, target, exclusive)
+        each = scanning.LINE_BYTES // zero.itemsize
+        if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * scanning.THREADS * each:
+            each //= 2
+        tiling = scanning.Tiling(each, team.width, queue.device.compute_units)
+        blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], scanning.THREADS * each)
+        recipes.launch(_scan_tiles, queue, blocks, scanning.THREADS, tiling, zero, x, target, exclusive)
         return out
     plan, starts = sharing.whole_rows(queue, x, team), None
     # Pieces cost a second read, which only pays if whole rows would leave the device idle.

@@ -1,7 +1,7 @@
 """Running sums along each row. `zero` has the type to add in."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridwork.core.annotations import CompiledIn
 from gridwork.core.dtypes import u32, u64
@@ -12,13 +12,21 @@ from gridwork.lang.conversion import bitcast, select
 from gridwork.lang.indices import block_idx, grid_dim, thread_idx
 from gridwork.lang.math.integers import ctz
 from gridwork.lang.memory import shared, workspace
+from gridwork.lang.ptx import prefetch
 from gridwork.lang.ranges import unroll
 from gridwork.lang.synchronisation import type_of_number
 from gridwork.lib.scopes import barrier, warp
 from gridwork.ops.kernels.teams import Team, is_spare, job_of, read_run, row_of, write_run
 
-THREADS, EACH = 256, 16  # A tile is that many threads, with that many elements each.
+THREADS = 256
+LINE_BYTES = 128
 _OWN, _RUNNING = 1, 2  # What a tile has published: its own sum, or that of the row up to its end.
+
+
+class Tiling(NamedTuple):
+    each: CompiledIn  # A thread's elements.
+    width: CompiledIn  # How many of them are neighbours.
+    ahead: Any  # How many tiles further on a block prefetches.
 
 
 def _before_and_total(scope: Any, value: Any) -> tuple[Any, Any]:
@@ -43,17 +51,22 @@ def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: An
         carried += total
 
 
-def scan_tiles(width: CompiledIn, zero: Any, x: Any, out: Any, exclusive: CompiledIn) -> None:
+def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledIn) -> None:
     """One read and one write. A block holds a tile, and learns what comes before it from the blocks before it."""
-    row, tile = divmod(block_idx.x, max(ceildiv(x.shape[2], THREADS * EACH), 1))
+    each, width, ahead = tiling
+    tiles = max(ceildiv(x.shape[2], THREADS * each), 1)
+    row, tile = divmod(block_idx.x, tiles)
     source, target = (row_of(item, row) for item in (x, out))
     number, step = thread_idx.x // WARP_SIZE, WARP_SIZE * width
-    firsts = [(tile * THREADS + number * WARP_SIZE) * EACH + warp.rank * width + k * step for k in range(EACH // width)]
-    is_whole = (tile + 1) * THREADS * EACH <= len(source)
+    firsts = [(tile * THREADS + number * WARP_SIZE) * each + warp.rank * width + k * step for k in range(each // width)]
+    is_whole = (tile + 1) * THREADS * each <= len(source)
     if is_whole:
         runs = [[type(zero)(value) for value in read_run(source, first, width)] for first in firsts]
     else:
         runs = [[_or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
+
+    if width > 1 and block_idx.x + ahead < grid_dim.x:
+        _prefetch_tile(x, *divmod(block_idx.x + ahead, tiles), THREADS * each)
 
     of_warp, sums = zero, []
     for run in tuple(runs):
@@ -73,6 +86,13 @@ def scan_tiles(width: CompiledIn, zero: Any, x: Any, out: Any, exclusive: Compil
             for k, value in enumerate(tuple(run)):
                 if first + k < len(target):
                     target[first + k] = start + value
+
+
+def _prefetch_tile(x: Any, row: Any, tile: Any, length: int) -> None:
+    """Memory would otherwise be idle while blocks wait for each other's sums."""
+    within = thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
+    if within < length and tile * length + within < x.shape[2]:
+        prefetch(row_of(x, row)[tile * length + within :])
 
 
 def _or_zero(row: Any, index: Any, zero: Any) -> Any:
