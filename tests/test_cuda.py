@@ -50,11 +50,23 @@ def test_the_cuda_runtime_with_a_pretend_driver():
     if gw.has_accelerator():
         pytest.skip("there is a real GPU to test it with")
     tests = Path(__file__).parent
-    files = [tests / f"test_{subject}.py" for subject in ("arguments", "context", "launch")]
-    # The pretend driver keeps each kernel's arguments, and is too slow for billions of threads.
-    chosen = ["-k", "cuda and not keeps_nothing and not 2_to_the_32", "-p", "pretend_gpu", "-p", "no:cacheprovider"]
+    files = [tests / f"test_{subject}.py" for subject in ("arguments", "context", "launch", "native_launcher")]
+    # The pretend driver keeps each kernel's arguments, is too slow for billions of threads, and has no grid barrier.
+    beyond_it = ("keeps_nothing", "2_to_the_32", "leaks", "grid_barrier", "torch")
+    chosen = ["-k", " and not ".join(["cuda", *beyond_it]), "-p", "pretend_gpu", "-p", "no:cacheprovider"]
     variables = {"GRIDWORK_TEST_DEVICES": "cuda:0", "PYTEST_ADDOPTS": None}
     assert " passed" in finish(start("-m", "pytest", "-q", *files, *chosen, **variables)).stdout
+
+
+def test_an_older_architecture_can_be_asked_for(tmp_path):
+    script = f"""
+        {"" if gw.has_accelerator() else "import pretend_gpu"}
+        device, out = gw.devices()[0], np.zeros(1)
+        kernel = gw.kernel(lambda out: out.fill(7))
+        kernel[1, 1, gw.DeviceContext(device)](out)
+        print(device.arch, device.max_shared_bytes, "tma" in device.features, kernel.specializations[0].target, *out)
+    """
+    assert run_script(tmp_path, script, GRIDWORK_CUDA_ARCH="sm_75").stdout == "sm_75 65536 False cuda:sm_75 7.0\n"
 
 
 def test_the_gpu_describes_itself(gpu):

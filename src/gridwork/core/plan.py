@@ -142,7 +142,7 @@ class LaunchPlan:
     sites: tuple[Site, ...]
     reported: tuple[int, ...]  # The parameters that follow the grid's and block's sizes in a check's record.
     prints: bool
-    has_loops: bool
+    loops: tuple[tuple[Expression, ...], ...] | None  # The most trips of each nest's loops. None if that is not known.
     max_threads: int | None
     cluster: int  # How many blocks run side by side, as one cluster.
     tensor_maps: tuple[PlacedMap, ...]

@@ -7,9 +7,19 @@ from pathlib import Path
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import SHARED_KIB
 
+DEVICE_VARIABLE = "GRIDWORK_DEVICE"
+
 
 def default_device() -> str | None:
-    return os.environ.get("GRIDWORK_DEVICE", "").strip() or None
+    return os.environ.get(DEVICE_VARIABLE, "").strip() or None
+
+
+def launcher() -> str:
+    """Whether launches may become machine code."""
+    text = os.environ.get("GRIDWORK_LAUNCHER", "").strip() or "native"
+    if text not in ("native", "python"):
+        raise LaunchError(f"GRIDWORK_LAUNCHER must be native or python, not {text!r}.")
+    return text
 
 
 def cache_folder() -> Path | None:

@@ -53,6 +53,10 @@ class Arguments:
     def names(self) -> list[str]:
         return [name for name, _, _ in self._named]
 
+    @property
+    def given(self) -> list[Any]:
+        return [value for _, value, _ in self._named]
+
     def _take(self, name: str, value: Any, annotation: Any) -> Any:
         if annotation is None:  # The commonest arguments first, since every launch comes through here.
             kind = type(value)

@@ -15,13 +15,14 @@ from gridwork.core import settings
 from gridwork.core.annotations import Static
 from gridwork.core.dtypes import DType, f32, f64, find_dtype
 from gridwork.core.errors import CompileError, LaunchError, first_caller
-from gridwork.core.plan import LaunchPlan
+from gridwork.core.plan import Limits
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, Options, Target
 from gridwork.frontend import registry, source
 from gridwork.frontend.calls import call
 from gridwork.jit import compiler, dimensions, placement
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
+from gridwork.jit.native import Example, Launchers
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
 from gridwork.runtime import discovery
 from gridwork.runtime.device import Device, Program, Queue, Triple
@@ -46,6 +47,7 @@ class Kernel:
         self._options = options
         self._variants: dict[Any, list[Specialization]] = {}
         self._recompiles = 0
+        self._launchers = Launchers(self._launch)
         self._namespace = _caller_locals(names_in_annotations(function))
         if isinstance(function, types.FunctionType):
             source.capture(function)
@@ -63,6 +65,17 @@ class Kernel:
         return [variant for variants in list(self._variants.values()) for variant in variants]
 
     def __getitem__(self, sizes: Any) -> Callable[..., None]:
+        if type(sizes) is not tuple:
+            self._check_sizes(sizes)
+        return types.MethodType(self._launchers.first, sizes)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise LaunchError(f"A kernel needs the sizes of its launch: write `{self.__name__}[grid, block](...)`.")
+
+    def __get__(self, owner: Any, kind: Any = None) -> Any:
+        return self if owner is None else _BoundKernel(self, owner)
+
+    def _check_sizes(self, sizes: Any) -> tuple[Triple | None, Triple, Queue | None]:
         if type(sizes) is not tuple or len(sizes) not in (2, 3):
             raise LaunchError(f"Launch this as `{self.__name__}[grid, block](...)`, or with a context as a third item.")
         queue = getattr(sizes[2], "_queue", None) if len(sizes) == 3 else None
@@ -71,27 +84,29 @@ class Kernel:
                 f"The third item of a launch must be a `gw.DeviceContext`, not {sizes[2]!r}. "
                 "Shared memory is sized by `gw.shared`, in the kernel."
             )
-        return functools.partial(
-            self._launch, dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
-        )
+        return dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise LaunchError(f"A kernel needs the sizes of its launch: write `{self.__name__}[grid, block](...)`.")
-
-    def __get__(self, owner: Any, kind: Any = None) -> Any:
-        return self if owner is None else _BoundKernel(self, owner)
-
-    def _launch(self, grid: Triple | None, block: Triple, named: Queue | None, /, *args: Any, **kwargs: Any) -> None:
+    def _launch(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
+        grid, block, named = self._check_sizes(sizes)
         entries, keywords = self._signature.bind(args, kwargs)
         arguments = Arguments(entries)
         queue = placement.choose_queue(named, arguments)
         if grid is not None and 0 in grid:
             return
-        placement.run_with_arrays(queue, *self._prepare(queue, arguments, keywords, grid, block))
+        variant, launch = self._prepare(queue, arguments, keywords, grid, block)
+        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
+            places, missed = self._signature.places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
+            self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
+        placement.run_with_arrays(queue, variant._plan, arguments, launch)
+
+    def _missed_limits(self, variant: Specialization, arguments: Arguments, *sizes: Any) -> list[Limits]:
+        siblings = next((found for found in list(self._variants.values()) if variant in found), [])
+        limits = dict.fromkeys(other._plan.limits for other in siblings)
+        return [found for found in limits if found and not found.admit(arguments.values, *sizes)]
 
     def _prepare(
         self, queue: Queue, arguments: Arguments, keywords: Any, grid: Triple | None, block: Triple
-    ) -> tuple[LaunchPlan, Arguments, tuple[Program, Triple, Triple, int]]:
+    ) -> tuple[Specialization, tuple[Program, Triple, Triple, int]]:
         device = queue.device
         variant = self._find(arguments, keywords, _target_of(device.kind, device.arch), grid, block)
         plan, values, program = variant._plan, arguments.values, variant._program(queue)
@@ -106,7 +121,7 @@ class Kernel:
             dimensions.expect_resident(program, device, grid, block, shared_bytes)
         if plan.workspace:
             dimensions.expect_workspace(plan.workspace, device, values, grid, block)
-        return plan, arguments, (program, grid, block, shared_bytes)
+        return variant, (program, grid, block, shared_bytes)
 
     def compile(self, /, *args: Any, target: Any = None, block: Any = 256, **kwargs: Any) -> Specialization:
         """Compile for example arguments, or for their types, or for the annotations. No device is needed."""

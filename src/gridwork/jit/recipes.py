@@ -37,9 +37,10 @@ class Launch(NamedTuple):
 def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args: Any) -> Launch:
     """With no count of blocks, the grid is `AUTO`."""
     arguments = Arguments(kernel._signature.bind(args, {})[0])
-    plan, _, sizes = kernel._prepare(queue, arguments, (), None if blocks is None else (blocks, 1, 1), (threads, 1, 1))
+    grid = None if blocks is None else (blocks, 1, 1)
+    variant, sizes = kernel._prepare(queue, arguments, (), grid, (threads, 1, 1))
     made = Launch(*sizes, tuple(arguments.values), tuple(arguments.tensors))
-    placement.run_with_arrays(queue, plan, arguments, sizes)
+    placement.run_with_arrays(queue, variant._plan, arguments, sizes)
     return made
 
 

@@ -47,6 +47,11 @@ class Signature:
         given = (*args, *kwargs.values())
         return [(name, given[at] if type(at) is _Place else at, annotation) for name, at, annotation in route], keywords
 
+    def places(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int | None]:
+        """For a call that has been bound: where in it each argument is, or None for a default."""
+        route, _ = self._routes[len(args), *kwargs]
+        return [int(at) if type(at) is _Place else None for _, at, _ in route]
+
     def _bind(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Named, tuple[str, ...]]:
         try:
             bound = self.python.bind(*args, **kwargs)

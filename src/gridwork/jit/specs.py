@@ -80,6 +80,14 @@ class _Identity:
         return isinstance(other, _Identity) and self.value is other.value
 
 
+def has_fixed_key(value: Any) -> bool:
+    """Whether this object is sure to compile alike each time that it is passed."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(has_fixed_key, value))
+    is_immutable = isinstance(value, int | float | complex | str | bytes | range | Layout | np.number | np.dtype)
+    return value is None or is_immutable or isinstance(_key_of(value, depth=0), _Identity)
+
+
 def _key_of(value: Any, depth: int) -> Any:
     """Equal for two values only if they compile alike. So 1, 1.0 and True differ, and a lambda made again does not."""
     if value is None or type(value) in (bool, int, str, bytes, range, Layout):

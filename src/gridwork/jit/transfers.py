@@ -15,7 +15,7 @@ from gridwork.core.structs import StructType, find_struct
 from gridwork.core.target import Options
 from gridwork.core.tensor import Tensor
 from gridwork.core.zipped import Mapped
-from gridwork.jit import elementwise
+from gridwork.jit import elementwise, recipes
 from gridwork.jit.kernel import Kernel
 from gridwork.lang.tensor_access import on_parts
 from gridwork.lib import copying
@@ -200,6 +200,6 @@ def _launch_copy(queue: Queue, destination: Tensor, source: Tensor) -> None:
     source = _stretched(copy_of(queue, source) if overlap(destination, source) else source, destination)
     if destination._parts or source._parts or destination.dtype.kind == "V":
         blocks = min(-(-destination.size // _BLOCK), _MOST_BLOCKS)
-        _copy_elements._launch((blocks, 1, 1), (_BLOCK, 1, 1), queue, destination, source)
+        recipes.launch(_copy_elements, queue, blocks, _BLOCK, destination, source)
     else:
         elementwise.launch(queue, destination.dtype, destination, [source])

@@ -15,6 +15,7 @@ from gridwork.passes.pointers import exposed_parameters, written_parameters
 from gridwork.passes.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.simplify import simplify
 from gridwork.passes.tensor_maps import plan_tensor_maps
+from gridwork.passes.trip_counts import loop_nests
 from gridwork.passes.uniformity import check_whole_scopes
 from gridwork.passes.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.waiting import merge_barriers, spinning_loops
@@ -72,7 +73,7 @@ def run_passes(
         sites=tuple(sites),
         reported=tuple(reported),
         prints=any(op.name == "print" for op in ops),
-        has_loops=any(op.name in ("for", "loop") for op in ops),
+        loops=None if target.is_gpu else loop_nests(function),
         max_threads=options.max_threads,
         cluster=options.cluster or 1,
         tensor_maps=tensor_maps,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import platform
 import signal
@@ -24,7 +25,7 @@ from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK
 from gridwork.runtime import cpu_pool, messages
 from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, report_unseen
 
-_WORTH_SHARING = 1 << 16  # Threads of a kernel with no loops. Fewer are done before another core has woken.
+WORTH_SHARING = 1 << 16  # Threads, times their trips round loops. Fewer are done before another core has woken.
 _CHUNKS_PER_THREAD = 32
 _MOST_KEPT = 256 << 20
 _JOB_START = (0,) * layout.JOB_CHUNK
@@ -106,19 +107,25 @@ class _PerThread(threading.local):
 _mine = _PerThread()
 
 
+def load_object(image: bytes) -> Any:
+    """LLVM's engine for an object file. The code lasts as long as the engine does."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    for name in _LIBRARY_CALLS:
+        if f"{name}\0".encode() in image and not llvm.address_of_symbol(name):
+            raise CompileError(f"This kernel needs the C library's `{name}`, which this process does not have.")
+    engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+    engine.finalize_object()
+    return engine
+
+
 class CpuProgram(Program):
     def __init__(self, binary: Binary, plan: LaunchPlan) -> None:
-        import llvmlite.binding as llvm
-
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        for name in _LIBRARY_CALLS:
-            if f"{name}\0".encode() in binary.image and not llvm.address_of_symbol(name):
-                raise CompileError(f"This kernel needs the C library's `{name}`, which this process does not have.")
-        self.engine.add_object_file(llvm.ObjectFileRef.from_data(binary.image))
-        self.engine.finalize_object()
+        self.engine = load_object(binary.image)
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.engine.get_function_address("run"))
         self.interrupt = self.engine.get_function_address("interrupt")
         self.stop_address = ctypes.c_uint64.from_address(self.engine.get_global_value_address("stop_address"))
@@ -221,7 +228,7 @@ class CpuQueue(HostQueue):
         try:
             if program.plan.needs_residency or (program.plan.spins and blocks <= program.resident_blocks(0, 0)):
                 self._run_resident(program, job_of, blocks, threads, block_bytes)
-            elif program.plan.has_loops or blocks * block[0] * block[1] * block[2] >= _WORTH_SHARING:
+            elif not _is_brief(program.plan, values, grid, block):
                 job = job_of(1 if program.plan.spins else min(blocks // (threads * _CHUNKS_PER_THREAD) or 1, 1024))
                 _run_interruptibly(program, job, lambda: _mine.worker.run(program, job, block_bytes), threads - 1)
             else:
@@ -255,6 +262,14 @@ class CpuQueue(HostQueue):
             messages.write_printed(
                 mine.printed[: min(used, messages.PRINT_WORDS)].tolist(), used > messages.PRINT_WORDS
             )
+
+
+def _is_brief(plan: LaunchPlan, values: Sequence[Any], grid: Triple, block: Triple) -> bool:
+    threads = math.prod(grid) * math.prod(block)
+    if plan.loops is None or threads >= WORTH_SHARING:
+        return False
+    trips = (math.prod(max(loop.evaluate(values, grid, block), 1) for loop in nest) for nest in plan.loops)
+    return threads * max(trips, default=1) < WORTH_SHARING
 
 
 def _run_interruptibly(program: CpuProgram, job: Any, work: Callable[[], None], helpers: int) -> None:

@@ -8,8 +8,9 @@ import ctypes
 import functools
 import sys
 import threading
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gridwork.core.errors import LaunchError
@@ -111,6 +112,19 @@ def _reuse(spares: list[Any], make: Any) -> Any:
         return make()
 
 
+class QueueState(ctypes.Structure):
+    """What a queue shares with native launchers. Both sides change it only while they hold the GIL."""
+
+    _fields_ = (
+        ("stream", ctypes.c_uint64),
+        ("status", ctypes.c_uint64),  # The mailbox's two addresses, once there is one.
+        ("record", ctypes.c_uint64),
+        ("has_launched", ctypes.c_uint64),
+        ("launching", ctypes.c_uint64),  # How many native launches are in the driver.
+        ("waiters", ctypes.c_uint64),  # While there are any, launches go through Python and its lock.
+    )
+
+
 class CudaQueue(Queue):
     stream: int
     _mailbox: Mailbox | None = None  # Made at the first launch.
@@ -122,7 +136,6 @@ class CudaQueue(Queue):
         self.is_borrowed = stream is not None
         self.stream_owner: Any = None
         self._lock = threading.RLock()
-        self._has_launched = False
         self._held: collections.deque[tuple[CudaEvent, Any]] = collections.deque()
         self._parameter_size = ctypes.c_size_t()
         self._parameters = ctypes.create_string_buffer(MAX_PARAMETER_BYTES)
@@ -132,7 +145,9 @@ class CudaQueue(Queue):
             _PARAMETER_SIZE,
             ctypes.addressof(self._parameter_size),
         )
-        self.stream = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
+        self._state = QueueState()
+        self.state_address = ctypes.addressof(self._state)
+        self.stream = self._state.stream = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
 
     @property
     def may_be_destroyed(self) -> bool:
@@ -147,9 +162,7 @@ class CudaQueue(Queue):
         gpu = self.gpu
         function = program.function(block[0] * block[1] * block[2], shared_bytes)
         with self._lock:
-            mailbox = self._mailbox
-            if mailbox is None:
-                mailbox = self._mailbox = _reuse(_spare_mailboxes[gpu], functools.partial(Mailbox, gpu))
+            mailbox = self._mailbox or self._open_mailbox()
             if gpu.driver.is_inherited or mailbox.record[0]:  # A forked process does not have the record's memory.
                 self.synchronize()
             if program.plan.prints:
@@ -163,9 +176,14 @@ class CudaQueue(Queue):
             else:
                 self._parameter_size.value = program.packer.size
                 gpu.call("cuLaunchKernel", function, *grid, *block, shared_bytes, self.stream, None, self._extra)
-            self._has_launched = True
+            self._state.has_launched = True
         if program.plan.prints and self.is_borrowed:
             self.synchronize()  # The stream's owner waits on it without telling us.
+
+    def _open_mailbox(self) -> Mailbox:
+        mailbox = self._mailbox = _reuse(_spare_mailboxes[self.gpu], functools.partial(Mailbox, self.gpu))
+        self._state.record, self._state.status = ctypes.addressof(mailbox.record), mailbox.status
+        return mailbox
 
     def _launch_by_pointers(self, program: CudaProgram, function: int, sizes: tuple[int, ...], maps: Any) -> None:
         start = ctypes.addressof(self._parameters)
@@ -178,8 +196,20 @@ class CudaQueue(Queue):
             self.gpu.call("cuLaunchKernelEx", ctypes.byref(config), function, pointers, None)
 
     def launch_and_wait(self, *launch: Any) -> None:
-        with self._lock:
+        with self._alone():
             super().launch_and_wait(*launch)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """No other thread launches meanwhile."""
+        with self._lock:
+            self._state.waiters += 1
+            try:
+                while self._state.launching and not self.gpu.driver.is_inherited:
+                    time.sleep(0)
+                yield
+            finally:
+                self._state.waiters -= 1
 
     def allocate(self, size: int) -> Allocation:
         return self._allocate(DeviceAllocation, size, self.device)
@@ -238,13 +268,13 @@ class CudaQueue(Queue):
         self.gpu.call("cuCtxSynchronize") if self.may_be_destroyed else self.finish()
 
     def synchronize(self) -> None:
-        with self._lock:
+        with self._alone():
             self.finish()
             self._deliver()
 
     def _deliver(self) -> None:
         self._held.clear()
-        self._has_launched = False
+        self._state.has_launched = False
         if self._mailbox and (fault := self._mailbox.empty()):
             raise fault
 
@@ -254,7 +284,8 @@ class CudaQueue(Queue):
     def drain(self) -> None:
         if not hasattr(self, "stream") or self.gpu.driver.is_inherited:
             return
-        if self._has_launched or self._held or self.has_failed():  # A replayed CUDA graph may fail with no launch here.
+        # A replayed CUDA graph may fail with no launch here.
+        if self._state.has_launched or self._held or self.has_failed():
             self.finish_if_it_exists()
             self._deliver()
 

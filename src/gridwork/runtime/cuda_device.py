@@ -192,10 +192,13 @@ class CudaProgram(Program):
             return self._function
         with self._lock:
             function = self._function if threads <= self._most_threads else self._with_fewer_registers(threads)
-            if shared_bytes > self._shared_allowed.get(function, _SHARED_WITHOUT_ASKING):
+            if shared_bytes > self.shared_allowed(function):
                 self.gpu.call("cuFuncSetAttribute", function, _FUNCTION_MAX_SHARED, shared_bytes)
                 self._shared_allowed[function] = shared_bytes
             return function
+
+    def shared_allowed(self, function: int) -> int:
+        return self._shared_allowed.get(function, _SHARED_WITHOUT_ASKING)
 
     def _with_fewer_registers(self, threads: int) -> int:
         rounded = -(-threads // 128) * 128  # Registers are dealt to four warps at a time, eight to a thread.

@@ -16,8 +16,8 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY = 1
 _KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _SPECIAL = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
-_CODES = {dtype: (_SPECIAL.get(dtype, _KINDS[dtype.kind]), 8 * dtype.itemsize) for dtype in dtypes.ALL}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+CODES = {dtype: (_SPECIAL.get(dtype, _KINDS[dtype.kind]), 8 * dtype.itemsize) for dtype in dtypes.ALL}
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -25,7 +25,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Description(ctypes.Structure):
+class Description(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -40,6 +40,26 @@ class _Description(ctypes.Structure):
     )
 
 
+class ExchangeTable(ctypes.Structure):
+    """The addresses of a library's C functions."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("others", ctypes.c_void_p * 4),
+        ("describe", ctypes.c_void_p),  # (array, description)
+        ("current_stream", ctypes.c_void_p),  # (device's type, its number, stream)
+    )
+
+
+def exchange_table(kind: type) -> ExchangeTable | None:
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    table = ExchangeTable.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return table if table.major == 1 and table.describe and table.current_stream else None
+
+
 class _Versioned(ctypes.Structure):
     _fields_ = (
         ("major", ctypes.c_uint32),
@@ -47,14 +67,14 @@ class _Versioned(ctypes.Structure):
         ("manager", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
-        ("description", _Description),
+        ("description", Description),
     )
 
 
-def _open(capsule: Any) -> tuple[_Description, int]:
+def _open(capsule: Any) -> tuple[Description, int]:
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return _Description.from_address(_capsule_pointer(capsule, name)), 0
+        return Description.from_address(_capsule_pointer(capsule, name)), 0
     versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if versioned.major != 1:
         raise LaunchError(f"it is lent in DLPack {versioned.major}, and gridwork reads DLPack 1")
@@ -83,5 +103,5 @@ def lend(tensor: Tensor, device: tuple[int, int], max_version: Any) -> Any:
     capsule = as_ndarray(stand_in).__dlpack__(**({"max_version": max_version} if max_version else {}))
     description, _ = _open(capsule)
     description.device_type, description.device_id = device
-    description.code, description.bits = _CODES[tensor.dtype]
+    description.code, description.bits = CODES[tensor.dtype]
     return capsule

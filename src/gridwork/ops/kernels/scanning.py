@@ -66,7 +66,7 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
         runs = [[_or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
 
     if width > 1 and block_idx.x + ahead < grid_dim.x:
-        _prefetch_tile(x, *divmod(block_idx.x + ahead, tiles), THREADS * each)
+        _prefetch_tile(x, divmod(block_idx.x + ahead, tiles), THREADS * each)
 
     of_warp, sums = zero, []
     for run in tuple(runs):
@@ -88,9 +88,9 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
                     target[first + k] = start + value
 
 
-def _prefetch_tile(x: Any, row: Any, tile: Any, length: int) -> None:
+def _prefetch_tile(x: Any, place: Any, length: int) -> None:
     """Memory would otherwise be idle while blocks wait for each other's sums."""
-    within = thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
+    (row, tile), within = place, thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
     if within < length and tile * length + within < x.shape[2]:
         prefetch(row_of(x, row)[tile * length + within :])
 
