@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+TESTED_APART = {"quickstart.py", "dask_cluster.py"}
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def run_example(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"quickstart.py"}))
+@pytest.mark.parametrize("name", sorted({path.name for path in EXAMPLES.glob("*.py")} - TESTED_APART))
 def test_example(run_example, name):
     if "import torch" in (EXAMPLES / name).read_text(encoding="utf-8"):
         pytest.importorskip("torch", reason="needs PyTorch")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import inspect
 import math
 import types
 import typing
@@ -102,11 +103,23 @@ def number_types(dtype: DType) -> list[DType]:
     return [field.dtype for field in dtype.fields] if isinstance(dtype, StructType) else [dtype]
 
 
+def is_generated(method: Any) -> bool:
+    """Whether `dataclass` or `namedtuple` wrote this method, so that it has no source.
+
+    Its file's name would not tell: code from `python -c` has the same one, and cloudpickle drops it.
+    """
+    function = inspect.unwrap(method)
+    return isinstance(function, types.FunctionType) and (
+        function.__code__.co_qualname.startswith("__create_fn__.")
+        or str(function.__globals__.get("__name__")).startswith("namedtuple_")
+    )
+
+
 def _is_users(name: str, member: Any) -> bool:
     """Whether this is a method or a property that has source, and so can run on a reference too."""
     if isinstance(member, types.FunctionType):
-        is_generated = member.__code__.co_filename.startswith("<string>") or member.__module__ == "collections"
-        return not is_generated and name not in _ABOUT_THE_OBJECT and not name.endswith("state__")
+        is_theirs = is_generated(member) or member.__module__ == "collections"
+        return not is_theirs and name not in _ABOUT_THE_OBJECT and not name.endswith("state__")
     return isinstance(member, property | staticmethod) and name != "__new__"
 
 

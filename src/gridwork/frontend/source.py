@@ -5,9 +5,12 @@ from __future__ import annotations
 import ast
 import dis
 import functools
+import io
+import itertools
 import linecache
 import re
 import sys
+import textwrap
 import types
 import warnings
 import weakref
@@ -20,8 +23,9 @@ from gridwork.frontend.liveness import Liveness
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _VERSIONS_KEPT = 4
+_UNPICKLED = "<dynamic-code>"  # The file name that cloudpickle gives all code.
 _PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
-_versions: dict[str, list[list[str]]] = {}  # The texts seen for each file, newest first.
+_versions: dict[str, list[list[str]]] = {}  # The texts seen for each file, newest first. The newest file is last.
 _captured: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 _found: weakref.WeakKeyDictionary[Any, tuple[types.CodeType, Source, FunctionNode]] = weakref.WeakKeyDictionary()
 
@@ -118,40 +122,90 @@ def _helpers_of(function: types.FunctionType) -> list[types.FunctionType]:
     return [value for value in values if type(value) is types.FunctionType]
 
 
+def adopt(function: types.FunctionType, file: str, lines: list[str]) -> None:
+    """Give an unpickled function the text that it was made from, in a process that may not have its file."""
+    function.__code__ = function.__code__.replace(co_filename=file)
+    _captured[function] = lines
+    _remember(file, lines)
+
+
 def find(function: types.FunctionType) -> tuple[Source, FunctionNode]:
     code = function.__code__
     if function in _found and _found[function][0] is code:
         return _found[function][1:]
     is_library = function.__globals__.get("__name__", "").startswith("gridwork.")
-    texts = [lines for lines in [_captured.get(function), _read(function), *_versions[code.co_filename]] if lines]
-    for lines in texts:
+    has_text = False
+    for file, lines in _texts_that_may_hold(function):
+        has_text = True
         try:
-            source = _parse(code.co_filename, tuple(lines), is_library)
+            source = _parse(file, tuple(lines), is_library)
             node = _match(source, code)
         except (SyntaxError, ValueError):
             continue
         if node is not None:
             _found[function] = code, source, node
             return source, node
-    if texts and not code.co_filename.startswith("<"):
+    if code.co_filename == _UNPICKLED:
+        raise SourceUnavailable(
+            f"`{function.__name__}` was pickled without its source, which only a kernel takes along. Define it in a "
+            "module that this process can import, or in the file or cell of a kernel that is sent with it."
+        )
+    if has_text and not code.co_filename.startswith("<"):
         raise SourceUnavailable(
             f"The source of `{function.__name__}` is not what {code.co_filename} holds: the file has changed since "
             "it was imported, or the function came from `exec`. Reload the module, or start Python again."
         )
     raise SourceUnavailable(
         f"`{function.__name__}` has no source to read: it came from {code.co_filename}, and Python keeps no source "
-        "for `exec`, `-c` or piped input. Put it in a file or a notebook cell."
+        "for `exec` or piped input. Put it in a file or a notebook cell."
     )
+
+
+def _texts_that_may_hold(function: types.FunctionType) -> Iterator[tuple[str, list[str]]]:
+    """Files' names and lines, the likeliest first. Each is only a guess until `_match` has checked it."""
+    code, file = function.__code__, function.__code__.co_filename
+    if captured := _captured.get(function):
+        yield file, captured
+    yield from ((file, lines) for lines in [_read(function), *_versions.get(file, ())] if lines)
+    if file == _UNPICKLED:
+        seen = [(name, lines) for name, versions in reversed(list(_versions.items())) for lines in versions]
+        yield from ((name, lines) for name, lines in seen if code.co_name.strip("<>") in "".join(lines))
+    elif file.startswith("<"):
+        yield from ((file, _lines_of(text)) for text in _typed_texts(code))
+
+
+def _typed_texts(code: types.CodeType) -> Iterator[str]:
+    """What was typed on a command line or at a prompt, where `linecache` does not have it by the file's name."""
+    if lines_by_code := getattr(linecache, "_getlines_from_code", None):  # Python 3.13's prompt.
+        yield "".join(lines_by_code(code))
+    if code.co_filename == "<string>":
+        for word, following in itertools.pairwise([*sys.orig_argv[1:], ""]):
+            if option := re.match(r"-[a-zA-Z]*?c", word):
+                command = word[option.end() :] or following
+                yield textwrap.dedent(command) if sys.version_info >= (3, 14) else command
+    elif code.co_filename == "<timed exec>" and (ipython := sys.modules.get("IPython")):
+        shell = ipython.get_ipython()
+        for cell in reversed(shell.history_manager.input_hist_raw if shell else []):
+            if cell.lstrip().startswith("%%time"):
+                yield shell.transform_cell(cell.lstrip().partition("\n")[2])
+
+
+def _lines_of(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()  # `splitlines` would also break at a form feed.
 
 
 def _read(function: types.FunctionType) -> list[str]:
     file = function.__code__.co_filename
     linecache.checkcache(file)
     lines = linecache.getlines(file, function.__globals__)
-    versions = _versions.setdefault(file, [])
-    if lines and not any(lines is version for version in versions):
-        versions[:] = [lines, *versions[: _VERSIONS_KEPT - 1]]
+    _remember(file, lines)
     return lines
+
+
+def _remember(file: str, lines: list[str]) -> None:
+    if lines:
+        others = [version for version in _versions.pop(file, ()) if version is not lines and version != lines]
+        _versions[file] = [lines, *others[: _VERSIONS_KEPT - 1]]
 
 
 @functools.lru_cache(maxsize=64)

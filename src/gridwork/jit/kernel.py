@@ -197,12 +197,9 @@ class Kernel:
             warnings.warn(message, RuntimeWarning, stacklevel=first_caller()[1])
 
     def __reduce__(self) -> Any:
-        """By name if the decorator has taken the function's name, as for any function; else as its parts."""
-        name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda at, key: getattr(at, key, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (Kernel, (self._function, self._options))
+        from gridwork.jit import pickling  # Slow to import, and few programs need it.
+
+        return pickling.reduce_kernel(self, asker=sys._getframe(1).f_globals.get("__name__", ""))
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
