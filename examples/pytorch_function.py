@@ -1,10 +1,11 @@
-"""A fused activation and its gradient, on PyTorch's own tensors. On a GPU, launches join PyTorch's current stream."""
+"""A fused activation and its gradient, as a PyTorch custom op. On a GPU, launches join PyTorch's current stream."""
 
 import math
 
 import torch
 
 import gridwork as gw
+from gridwork.interop.torch import custom_op
 
 
 def sigmoid(x):
@@ -25,25 +26,15 @@ def backward_kernel(gate_grad, up_grad, out_grad, gate, up):
         up_grad.flat[i] = out_grad.flat[i] * x * s
 
 
-class SwiGLU(torch.autograd.Function):
-    @staticmethod
-    def forward(context, gate, up):
-        context.save_for_backward(gate, up)
-        out = torch.empty_like(gate)
-        forward_kernel[gw.AUTO, 256](out, gate, up)
-        return out
-
-    @staticmethod
-    def backward(context, out_grad):
-        grads = tuple(torch.empty_like(saved) for saved in context.saved_tensors)
-        backward_kernel[gw.AUTO, 256](*grads, out_grad, *context.saved_tensors)
-        return grads
+@custom_op("example::swiglu", forward_kernel[gw.AUTO, 256], backward=backward_kernel[gw.AUTO, 256])
+def swiglu(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(gate)  # The kernel fills it.
 
 
 torch.manual_seed(0)
 x = torch.randn(64, 512, device="cuda" if torch.cuda.is_available() else "cpu", requires_grad=True)
 gate, up = x.chunk(2, dim=1)  # Views, which the kernels read in place.
-ours, theirs = SwiGLU.apply(gate, up), torch.nn.functional.silu(gate) * up
+ours, theirs = swiglu(gate, up), torch.nn.functional.silu(gate) * up
 
 torch.testing.assert_close(ours, theirs)
 torch.testing.assert_close(torch.autograd.grad(ours.sum(), x), torch.autograd.grad(theirs.sum(), x))

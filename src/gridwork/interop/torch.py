@@ -1,0 +1,144 @@
+"""Launches as PyTorch custom ops, which autograd, `torch.compile` and `torch.export` can work with."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from gridwork.core.errors import also_builtin
+from gridwork.jit.kernel import Kernel
+
+__all__ = ["custom_op"]
+
+_Launch = Callable[..., object]
+
+
+def custom_op(
+    name: str,
+    launch: _Launch,
+    *,
+    backward: _Launch | None = None,
+    backward_takes_outputs: bool = False,
+    mutates: Sequence[str] = (),
+) -> Callable[[Callable[..., Any]], torch.library.CustomOpDef]:
+    """Make the op `name`, such as "mylib::swiglu", from a function that allocates its outputs.
+
+    That function's annotations give the op's schema, and PyTorch also calls it on fake tensors. Then
+    `launch(*outputs, *inputs)` fills the outputs. It is `kernel[grid, block]`, or any function that launches kernels.
+    It may write only to the outputs, and to the inputs that `mutates` names.
+
+    `backward(*input_grads, *output_grads, *inputs)` fills one gradient for each tensor parameter. They start as zeros,
+    and are None for integer and absent tensors. With `backward_takes_outputs`, the outputs follow the inputs.
+    """
+    _expect_launch("launch", launch)
+    if backward is not None:
+        _expect_launch("backward", backward)
+    mutated = [mutates] if isinstance(mutates, str) else list(mutates)
+    if backward is not None and mutated:
+        raise also_builtin(ValueError, "PyTorch allows no `backward` for an op that mutates. Write to an output.")
+
+    def declare(allocate: Callable[..., Any]) -> torch.library.CustomOpDef:
+        schema = torch.library.infer_schema(allocate, mutates_args=mutated)
+        inputs_of = _binder(allocate)
+        if backward is not None and any(kind in schema for kind in ("Tensor[]", "Tensor?[]")):
+            raise also_builtin(TypeError, f"{name} has a `backward`, so it cannot take or give a list of tensors.")
+
+        @functools.wraps(allocate)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            result = allocate(*args, **kwargs)
+            launch(*_as_tuple(result), *inputs_of(args, kwargs))
+            return result
+
+        op = torch.library.custom_op(name, run, mutates_args=mutated, schema=schema)
+        op.register_fake(allocate)
+        if backward is not None:
+            places = _tensor_places(schema)
+            backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, places)
+            _register_autograd(op, backward_op, places, backward_takes_outputs)
+        return op
+
+    return declare
+
+
+def _expect_launch(what: str, launch: Any) -> None:
+    if isinstance(launch, Kernel) or not callable(launch):
+        raise also_builtin(
+            TypeError, f"`{what}` must be `kernel[grid, block]`, or a function that launches kernels, not {launch!r}."
+        )
+
+
+def _binder(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """Gives every input in order, as a kernel takes it. PyTorch leaves out defaults, and makes each sequence a list."""
+    signature = inspect.signature(function)
+
+    def inputs_of(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        if len(args) < len(signature.parameters):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = list(bound.arguments.values())
+        return [tuple(value) if isinstance(value, list) else value for value in args]
+
+    return inputs_of
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return () if result is None else tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _tensor_places(schema: str) -> list[int]:
+    arguments = torch._C.parse_schema(f"op{schema}").arguments
+    return [place for place, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
+
+
+def _has_gradient(tensor: Any) -> bool:
+    return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
+
+
+def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places: list[int]) -> Any:
+    """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that exist."""
+
+    def gradients_for(inputs: list[Any]) -> list[Any]:
+        return [torch.zeros_like(inputs[place]) if _has_gradient(inputs[place]) else None for place in places]
+
+    def fake(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        return [grad for grad in gradients_for(inputs_of(args, kwargs)) if grad is not None]
+
+    def run(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        inputs = inputs_of(args, kwargs)
+        grads = gradients_for(inputs)
+        launch(*grads, *_output_grads, *inputs, *_outputs)
+        return [grad for grad in grads if grad is not None]
+
+    parameters = schema[1 : schema.rindex(") -> ")]
+    op = torch.library.custom_op(
+        name, run, mutates_args=(), schema=f"(Tensor?[] _output_grads, Tensor[] _outputs, {parameters}) -> Tensor[]"
+    )
+    op.register_fake(fake)
+    return op
+
+
+def _register_autograd(op: Any, backward_op: Any, places: list[int], takes_outputs: bool) -> None:
+    def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        outputs = _as_tuple(output)
+        ctx.save_for_backward(*(inputs[place] for place in places), *(outputs if takes_outputs else ()))
+        ctx.others = [None if place in places else value for place, value in enumerate(inputs)]
+        ctx.keywords = keyword_only_inputs or {}
+        ctx.is_differentiable = [_has_gradient(tensor) for tensor in outputs]
+
+    def differentiate(ctx: Any, *output_grads: Any) -> tuple[Any, ...]:
+        inputs, saved = list(ctx.others), ctx.saved_tensors
+        for place, tensor in zip(places, saved, strict=False):
+            inputs[place] = tensor
+        given = [
+            grad.resolve_conj().resolve_neg() if wanted else None
+            for grad, wanted in zip(output_grads, ctx.is_differentiable, strict=True)
+        ]
+        found = backward_op(given, list(saved[len(places) :]), *inputs, **ctx.keywords)
+        grads = dict(zip([place for place in places if _has_gradient(inputs[place])], found, strict=True))
+        return tuple(grads.get(place) if wanted else None for place, wanted in enumerate(ctx.needs_input_grad))
+
+    op.register_autograd(differentiate, setup_context=save)

@@ -1,0 +1,173 @@
+"""Launches as PyTorch custom ops."""
+
+import math
+
+import pytest
+
+import gridwork as gw
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+from gridwork.interop.torch import custom_op  # noqa: E402
+
+pytestmark = pytest.mark.no_ptxas
+
+
+@gw.kernel
+def gate_forward(out, x, y, scale):
+    for i in gw.grid.range(out.size):
+        out.flat[i] = scale * math.sin(x.flat[i]) * y.flat[i]
+
+
+@gw.kernel
+def gate_backward(x_grad, y_grad, out_grad, x, y, scale):
+    for i in gw.grid.range(x.size):
+        x_grad.flat[i] = out_grad.flat[i] * scale * math.cos(x.flat[i]) * y.flat[i]
+        y_grad.flat[i] = out_grad.flat[i] * scale * math.sin(x.flat[i])
+
+
+@custom_op("gridwork_tests::gate", gate_forward[gw.AUTO, 64], backward=gate_backward[gw.AUTO, 64])
+def gate(x: torch.Tensor, y: torch.Tensor, scale: float = 2.0) -> torch.Tensor:
+    return torch.empty_like(x)
+
+
+@gw.kernel
+def pick_forward(out, signs, table, index, bias, shifts):
+    i = gw.global_idx.x
+    if i < len(index):
+        out[i] = math.exp(table[index[i] + shifts[0]] + (0 if bias is None else bias[i]))
+        signs[i] = table[index[i]] > 0
+
+
+@gw.kernel
+def pick_backward(table_grad, index_grad, bias_grad, out_grad, signs_grad, table, index, bias, shifts, out, signs):
+    gw.static_assert(index_grad is None and signs_grad is None, "integers have no gradient")
+    for i in gw.grid.range(len(index)):
+        gw.atomic.add(table_grad, index[i] + shifts[0], out_grad[i] * out[i])
+        if bias is not None:
+            bias_grad[i] = out_grad[i] * out[i]
+
+
+def launch_pick(out, *others):
+    pick_forward[gw.ceildiv(len(out), 32), 32](out, *others)
+
+
+@custom_op("gridwork_tests::pick", launch_pick, backward=pick_backward[2, 32], backward_takes_outputs=True)
+def pick(
+    table: torch.Tensor, index: torch.Tensor, bias: torch.Tensor | None = None, *, shifts: list[int]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return table.new_empty(index.shape), torch.empty_like(index)
+
+
+@gw.kernel
+def add_into(total, x):
+    for i in gw.grid.range(len(x)):
+        total[i] += x[i]
+
+
+@custom_op("gridwork_tests::accumulate", add_into[1, 64], mutates=["total"])
+def accumulate(total: torch.Tensor, x: torch.Tensor) -> None:
+    """It has no outputs."""
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+        if not torch.cuda.is_available():
+            pytest.skip("needs PyTorch with CUDA")
+    torch.manual_seed(0)
+    yield request.param
+    torch.compiler.reset()
+
+
+def random(device, *shape):
+    return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
+
+
+def assert_same_with_gradients(ours, theirs, inputs):
+    torch.testing.assert_close(ours, theirs)
+    weights = torch.randn_like(theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, inputs, weights), torch.autograd.grad(theirs, inputs, weights))
+
+
+def test_opcheck(device):
+    index = torch.tensor([0, 2, 2, 1], device=device)
+    for op, args, kwargs in [
+        (gate, (random(device, 3, 5), random(device, 5, 3).detach().T), {}),
+        (pick, (random(device, 6), index, random(device, 4)), {"shifts": [1]}),
+        (accumulate, (random(device, 5).detach(), random(device, 5).detach()), {}),
+    ]:
+        assert set(torch.library.opcheck(op, args, kwargs).values()) == {"SUCCESS"}
+
+
+def test_values_and_gradients(device):
+    for shape in [(3, 5), (0, 5)]:
+        x, y = random(device, *shape), random(device, *shape)
+        assert_same_with_gradients(gate(x, y), 2 * x.sin() * y, (x, y))
+        assert_same_with_gradients(torch.ops.gridwork_tests.gate(x, y, scale=3), 3 * x.sin() * y, (x, y))
+    table, index, bias = random(device, 6), torch.tensor([0, 2, 2, 1], device=device), random(device, 4)
+    out, signs = pick(table, index, shifts=[1])
+    assert torch.equal(signs, (table[index] > 0).long())
+    assert_same_with_gradients(out, table[index + 1].exp(), (table,))
+    assert_same_with_gradients(pick(table, index, bias, shifts=[0])[0], (table[index] + bias).exp(), (table, bias))
+
+
+def test_compiled_with_dynamic_shapes_and_no_graph_break(device):
+    def model(total, x, y):
+        accumulate(total, x.detach()[0])
+        return gate(x + 1, y).cos()
+
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
+    for shape in [(3, 5), (4, 7)]:
+        x, y, total = random(device, *shape), random(device, *shape), torch.ones(shape[1], device=device).double()
+        assert_same_with_gradients(compiled(total, x, y), (2 * (x + 1).sin() * y).cos(), (x, y))
+        torch.testing.assert_close(total, 1 + x.detach()[0])
+
+
+def test_compiled_by_inductor(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    x, y = random("cpu", 3, 5), random("cpu", 5, 3)
+    # With only views between the ops, Inductor has no C++ to build.
+    compiled = torch.compile(lambda x, y: gate(x.T, y, 3.0).T, fullgraph=True)
+    assert_same_with_gradients(compiled(x, y), 3 * x.sin() * y.T, (x, y))
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_forward_and_backward_in_a_cuda_graph(device, backend):
+    x, y, weights = random(device, 3, 5), random(device, 3, 5), random(device, 3, 5).detach()
+    forward = torch.compile(lambda x, y: gate(x, y), backend=backend, fullgraph=True) if backend else gate
+
+    def step():
+        out = forward(x, y)
+        return out.detach(), *torch.autograd.grad(out, (x, y), weights)
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        results = step()
+    for _ in range(2):
+        with torch.no_grad():
+            x.normal_()
+            graph.replay()
+            expected = 2 * x.sin() * y, weights * 2 * x.cos() * y, weights * 2 * x.sin()
+        torch.testing.assert_close(results, expected)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(TypeError, match=r"`launch` must be `kernel\[grid, block\]`"):
+        custom_op("gridwork_tests::bad", add_into)
+    with pytest.raises(ValueError, match="no `backward` for an op that mutates"):
+        custom_op("gridwork_tests::bad", add_into[1, 1], backward=add_into[1, 1], mutates=["x"])
+
+    def of_a_list(xs: list[torch.Tensor]) -> torch.Tensor:
+        return torch.empty_like(xs[0])
+
+    with pytest.raises(TypeError, match="list of tensors"):
+        custom_op("gridwork_tests::bad", add_into[1, 1], backward=add_into[1, 1])(of_a_list)
+    with pytest.raises(IndexError, match="`y`"):
+        gate(torch.ones(3), torch.ones(2))
