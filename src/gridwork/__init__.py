@@ -13,6 +13,7 @@ from gridwork.jit.context import DeviceContext
 from gridwork.jit.host_tensors import array, constant
 from gridwork.jit.kernel import Kernel, kernel
 from gridwork.jit.textures import Texture
+from gridwork.jit.timing import benchmark
 from gridwork.lang.atomics import fence
 from gridwork.lang.compile_time import comptime, static, static_assert, target
 from gridwork.lang.conversion import bitcast
@@ -31,7 +32,7 @@ __version__ = "0.1.0"
 
 # fmt: off
 __all__ = [  # noqa: RUF022 (grouped by subject)
-    "kernel", "Kernel", "DeviceContext", "Device", "devices", "has_accelerator", "dim3", "AUTO",
+    "kernel", "Kernel", "DeviceContext", "Device", "devices", "has_accelerator", "dim3", "AUTO", "benchmark",
     "Error", "CompileError", "LaunchError", "RaceError", "UninitializedError", "BarrierError",
     "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64",
     "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64", "c64", "c128", "bitcast",
