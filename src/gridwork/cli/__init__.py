@@ -2,7 +2,7 @@
 
 import typer
 
-from gridwork.cli import check, devices, ops
+from gridwork.cli import cache, check, devices, ops, show
 
 app = typer.Typer(
     help="GPU kernels in plain Python.", no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -10,4 +10,6 @@ app = typer.Typer(
 # What follows the script's name is the script's own, even `--help`.
 app.command(context_settings={"allow_interspersed_args": False})(check.check)
 app.command()(devices.devices)
+app.command()(show.show)
+app.add_typer(cache.app, name="cache")
 app.add_typer(ops.app, name="ops")

@@ -17,11 +17,12 @@ def cache_folder() -> Path | None:
     if chosen := os.environ.get("GRIDWORK_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
     if sys.platform == "win32":
-        base = os.environ.get("LOCALAPPDATA", "~")
+        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     elif sys.platform == "darwin":
         base = "~/Library/Caches"
     else:
-        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        base = os.environ.get("XDG_CACHE_HOME", "")
+        base = base if os.path.isabs(base) else "~/.cache"  # The XDG specification says to ignore a relative path.
     base = os.path.expanduser(base)
     return None if base.startswith("~") else Path(base, "gridwork")
 

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,9 @@ from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 
 _HEADER = struct.Struct("<32sQQ")  # A checksum of the key and the rest, then the two sizes of scratch memory.
-_MOST_BYTES = 2**30 // 256  # In each of the 256 folders.
+LIMIT_BYTES = 2**30
+_MOST_BYTES = LIMIT_BYTES // 256  # In each of the 256 folders, so that making room reads only one.
+_FOLDERS = "[0-9a-f]" * 2
 
 
 @functools.cache
@@ -33,7 +36,7 @@ def _generator_digest() -> str:
 
 
 def key_for(ir: str, target: Target, options: Options) -> str:
-    parts = (_generator_digest(), os.name, str(target), target.features, repr(options), ir)
+    parts = (_generator_digest(), sys.platform, str(target), target.features, repr(options), ir)
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 
 
@@ -53,6 +56,23 @@ def fetch(key: str, generate: Callable[[], Binary]) -> Binary:
     binary = generate()
     _save(path, _HEADER.pack(_checksum(key, binary), binary.scratch_bytes, binary.work_bytes) + binary.image)
     return binary
+
+
+def entries() -> list[Path]:
+    return _files("*.gwcode")
+
+
+def clear() -> None:
+    """Delete the entries, and the drafts of processes that were killed, but nothing else that is in the folder."""
+    for path in (*entries(), *_files("[0-9a-f]" * 62 + ".*-*.tmp")):
+        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It is not empty.
+            path.parent.rmdir()
+
+
+def _files(pattern: str) -> list[Path]:
+    folder = settings.cache_folder()
+    return list(folder.glob(f"{_FOLDERS}/{pattern}")) if folder else []
 
 
 def _checksum(key: str, binary: Binary) -> bytes:

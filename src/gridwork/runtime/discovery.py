@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
 from gridwork.core import settings
@@ -21,6 +23,20 @@ def devices() -> list[Device]:
 def has_accelerator() -> bool:
     """Whether there is a GPU to run on."""
     return bool(cuda_device.gpus())
+
+
+def why_no_gpu() -> str | None:
+    try:
+        cuda_device.find_gpu(None)
+    except LaunchError as problem:
+        if sys.platform == "darwin":
+            return "There is no CUDA device: macOS has no NVIDIA driver, and Apple's GPUs are not supported."
+        if "no NVIDIA driver" in problem.message:
+            library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+            return f"{problem} {library} cannot be loaded. A container gets it from `docker run --gpus all`."
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return str(problem) if visible is None else f"{problem} CUDA_VISIBLE_DEVICES is {visible!r}."
+    return None
 
 
 def best_device_name() -> str:
