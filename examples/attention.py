@@ -7,8 +7,9 @@ import numpy as np
 import gridwork as gw
 
 TILE, DEPTH = 64, 64
-Queries = gw.Tensor[gw.f16, gw.Dim("heads"), gw.Dim("queries"), DEPTH]
-Keys = gw.Tensor[gw.f16, gw.Dim("heads"), gw.Dim("keys"), DEPTH]
+HEADS, QUERIES, KEYS = gw.Dim("heads"), gw.Dim("queries"), gw.Dim("keys")
+Queries = gw.Tensor[gw.f16, HEADS, QUERIES, DEPTH]
+Keys = gw.Tensor[gw.f16, HEADS, KEYS, DEPTH]
 
 
 def tile(dtype, columns):

@@ -32,7 +32,7 @@ def _grow(hands, seen):
     return Node(first.player, states, children, None)
 
 
-_seen = {}
+_seen: dict = {}
 ROOT = _grow([deal(number) for number in range(DEALS)], _seen)
 STATES = [hand for _, hand in _seen.values()]  # One hand from each information state.
 OBSERVATIONS = np.array([hand.observation for hand in STATES])

@@ -80,7 +80,8 @@ def main(arguments=None):
 
     ctx, history = gw.DeviceContext(), []
     print(f"Training on {ctx.device.name}, with one network for each {options.design}")
-    for seconds, steps, conv in learn(ctx, *choose(ctx.device, options.design), options.seconds, seed=options.seed):
+    design, grid, block = choose(ctx.device, options.design)
+    for seconds, steps, conv in learn(ctx, design, grid, block, options.seconds, seed=options.seed):
         history.append((seconds, steps, conv))
         print(f"{seconds:6.2f} s {steps:8,} steps  NashConv {conv:.3f} {'#' * min(round(10 * conv), 60)}", flush=True)
     plot(history, options.plot)

@@ -1,0 +1,29 @@
+"""A mypy plugin for annotations that are values, such as `gw.Tensor[gw.f32, N, 3]`, `gw.Static[int]` and `gw.i32`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mypy.plugin import AnalyzeTypeContext, Plugin
+from mypy.types import AnyType, Type, TypeOfAny
+
+_CLASSES = ("gridwork.core.tensor.Tensor", "gridwork.core.pointer.Pointer")
+_STATIC = "gridwork.core.annotations.Static"
+_DTYPES = "gridwork.core.dtypes."
+
+
+def _as_its_argument(context: AnalyzeTypeContext) -> Type:
+    return context.api.analyze_type(context.type.args[0]) if context.type.args else AnyType(TypeOfAny.special_form)
+
+
+class _Annotations(Plugin):
+    def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        if fullname in _CLASSES:  # The element type and the extents are checked at launch.
+            return lambda context: context.api.named_type(fullname, [])
+        # A number of an element type takes any number, and mixes with any, so it is `Any`, as is a bare `Static`.
+        is_element_type = fullname.startswith(_DTYPES) and fullname.removeprefix(_DTYPES).islower()
+        return _as_its_argument if fullname == _STATIC or is_element_type else None
+
+
+def plugin(version: str) -> type[Plugin]:
+    return _Annotations
