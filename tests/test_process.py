@@ -31,6 +31,7 @@ SPIN = """
 def test_importing_loads_no_heavy_library(tmp_path):
     done = run_script(tmp_path, "import sys; print(*sys.modules)")
     assert not {"llvmlite.binding", "ml_dtypes", "rich", "typer", "torch"} & set(done.stdout.split())
+    assert not {"gridwork.cuda", "gridwork.lib.matmul.gpu", "gridwork.targets.cpu.emitter"} & set(done.stdout.split())
 
 
 def test_faults_and_prints_that_nothing_waited_for_appear_at_exit(ctx, tmp_path):

@@ -1,6 +1,9 @@
 """GPU kernels in plain Python, with all of CUDA's control, fast on any device."""
 
-from gridwork import atomic, cuda, fast, ops, random
+import importlib as _importlib
+import typing as _typing
+
+from gridwork import atomic, fast, ops, random
 from gridwork.core.annotations import DYNAMIC, Dim, Static
 from gridwork.core.dtypes import bf16, c64, c128, f8e4m3, f8e5m2, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from gridwork.core.dtypes import bool_ as bool
@@ -23,9 +26,25 @@ from gridwork.lang.math.powers import rsqrt
 from gridwork.lang.memory import local, shared, workspace
 from gridwork.lang.ranges import unroll
 from gridwork.lib.scopes import barrier, block, grid, thread, warp
-from gridwork.ops.dispatch.declaring import implement, op
 from gridwork.runtime.device import Device
 from gridwork.runtime.discovery import devices, has_accelerator
+
+if _typing.TYPE_CHECKING:
+    from gridwork import cuda
+    from gridwork.ops.dispatch.declaring import implement, op
+else:
+
+    def __getattr__(name: str) -> object:
+        """Import what few programs use when it is first wanted."""
+        if name == "cuda":
+            return _importlib.import_module("gridwork.cuda")
+        if name in ("op", "implement"):
+            return getattr(_importlib.import_module("gridwork.ops.dispatch.declaring"), name)
+        raise AttributeError(f"module 'gridwork' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

@@ -17,6 +17,8 @@ def normalise(number: Any, dtype: DType) -> Any:
     if dtype is bool_:
         return bool(number)
     if dtype.is_integer:
+        if type(number) is int and dtype.min <= number <= dtype.max:
+            return number
         return dtype.saturate(number) if isinstance(number, float) else dtype.wrap(int(number))
     if dtype is f32:
         return _round_to_f32(number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -48,6 +47,8 @@ def as_html(title: str, grid: Grid) -> str:
     cells = grid.cells()
     heading = "".join(f"<th>{column}</th>" for column in range(len(cells[0]) if cells else 0))
     rows = "".join(f"<tr><th>{place}</th>{''.join(map(_cell, row))}</tr>" for place, row in enumerate(cells))
+    import html  # Slow to import, and only notebooks need it.
+
     caption = f"<caption>{html.escape(grid.caption(title))}</caption>"
     return f'<table style="font-family: monospace">{caption}<tr><th></th>{heading}</tr>{rows}</table>'
 

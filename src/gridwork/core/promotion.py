@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -22,11 +23,22 @@ class NumberType(NamedTuple):
         return dtype.min <= self.span[0] and self.span[1] <= dtype.max
 
 
+@functools.cache
+def number_type(dtype: DType, weak: bool) -> NumberType:
+    """One with no span. Nearly every operation asks for one."""
+    return NumberType(dtype, weak)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_of_int(number: int) -> NumberType:
+    return NumberType(u64 if i64.max < number <= u64.max else i64, True, (number, number))
+
+
 def type_of_constant(number: bool | int | float | complex) -> NumberType:
     if isinstance(number, bool):
-        return NumberType(bool_)
+        return number_type(bool_, False)
     if isinstance(number, int):
-        return NumberType(u64 if i64.max < number <= u64.max else i64, True, (int(number), int(number)))
+        return _type_of_int(int(number))
     if isinstance(number, float):
         finite = number if math.isfinite(number) else 0.0
         return NumberType(f64, True, (finite, finite))
@@ -63,10 +75,10 @@ def settle(number: NumberType, default_float: DType) -> DType:
 def meet(a: NumberType, b: NumberType, default_float: DType) -> NumberType:
     """The type of an operation on two numbers. A weak int may not fit it."""
     if a.weak == b.weak:
-        return NumberType(promote(a.dtype, b.dtype), a.weak)
+        return number_type(promote(a.dtype, b.dtype), a.weak)
     weak, typed = (a, b.dtype) if a.weak else (b, a.dtype)
     if weak.dtype.is_integer:
-        return NumberType(weak.dtype if typed is bool_ else typed)
+        return number_type(weak.dtype if typed is bool_ else typed, False)
     if typed.kind in "biu":
         return NumberType(settle(weak, default_float))
     return NumberType(promote(typed, c64) if weak.dtype.is_complex else typed)

@@ -23,21 +23,25 @@ from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_ti
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call_with(function, args, kwargs)
+
+
+def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     function = registry.replacements.get(id(function), function)
     if id(function) in registry.natives:
-        return run_native(function, *args, **kwargs)
+        return objects.lift(_blame_user(function, args, kwargs))
     if isinstance(function, Closure):
         return inlining.inline_closure(function, args, kwargs)
     if isinstance(function, Method):
-        return call(function.function, function.owner, *args, **kwargs)
+        return call_with(function.function, (function.owner, *args), kwargs)
     if isinstance(function, types.MethodType):
         if function.__name__ == "_make" and hasattr(function.__self__, "_fields"):
             return run_native(_make_named_tuple, function.__self__, *args, **kwargs)
-        return call(function.__func__, function.__self__, *args, **kwargs)
+        return call_with(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, functools.partial):
         keywords = {name: objects.lift(value) for name, value in function.keywords.items()}
         return call(function.func, *map(objects.lift, function.args), *args, **{**keywords, **kwargs})
-    if isinstance(function, types.FunctionType | type) and (function.__module__ or "").startswith("gridwork.core."):
+    if isinstance(function, (types.FunctionType, type)) and (function.__module__ or "").startswith("gridwork.core."):
         return run_native(function, *args, **kwargs)
     if isinstance(function, types.FunctionType):
         if args and (kind := _dataclass_initialised_by(function, args[0])):
@@ -58,11 +62,15 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def run_native(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return objects.lift(blame_user(function, *args, **kwargs))
+    return objects.lift(_blame_user(function, args, kwargs))
 
 
 def blame_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Have CPython run `function`, and report what it raises at the current line."""
+    return _blame_user(function, args, kwargs)
+
+
+def _blame_user(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     session = active()
     place = session.frame, session.node
     try:

@@ -34,6 +34,7 @@ EVERYTHING = Live()
 class LoopHints(NamedTuple):
     live: Live = EVERYTHING
     assigned: Iterable[str] = ()  # Variables of `live`'s frame that the body assigns to.
+    fields: Iterable[Cell] = ()  # Other cells that it is known to change.
 
 
 class LoopSource:
@@ -239,7 +240,7 @@ def _settle(
     assert frame is not None
     memory = outer.inner((session.node, session.location())) if outer else LoopMemory()
     entry = Path({}, next_serial())
-    cells = [Cell(hints.live.variables, key) for key in sorted(hints.assigned)]
+    cells = [Cell(hints.live.variables, key) for key in sorted(hints.assigned)] + list(hints.fields)
     bound = [cell for cell in cells if hints.live.includes(cell) and cell.get() is not UNBOUND]
     forms = {cell: merge.loosened(cell.get(), entry) for cell in bound}
     memory.recall(frame, forms, entry)

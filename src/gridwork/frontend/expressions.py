@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,6 +40,7 @@ OPERATORS = {
     ast.BitXor: "xor",
     ast.MatMult: "matmul",
 }
+_BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in OPERATORS.items()}
 _UNARY = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: operator.not_}
 _COMPARISONS = {
     ast.Eq: operator.eq,
@@ -63,6 +65,11 @@ _INSTEAD = {
 }
 
 
+@functools.cache
+def _method_name(kind: str) -> str:
+    return sys.intern(f"on_{kind}")
+
+
 class Expressions:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
@@ -77,11 +84,11 @@ class Expressions:
         return self.session.error(message)
 
     def apply(self, node: ast.AST, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.at(node)
-        return calls.call(function, *args, **kwargs)
+        self.session.frame, self.session.node = self.frame, node
+        return calls.call_with(function, args, kwargs)
 
     def evaluate(self, node: Any) -> Any:
-        method = getattr(self, f"on_{type(node).__name__}", None)
+        method = getattr(self, _method_name(type(node).__name__), None)
         if method is None:
             generic = "This is not part of the kernel language. Move it to the top of the module, or to the host."
             raise self.error(node, _INSTEAD.get(type(node), generic))
@@ -97,7 +104,8 @@ class Expressions:
         """The truth of an expression. `and` and `or` need not give values of one type here."""
         if isinstance(node, ast.BoolOp):
             return self._short_circuit(node, [functools.partial(self.test, value) for value in node.values])
-        return self.apply(node, bool, self.evaluate(node))
+        value = self.evaluate(node)
+        return value if type(value) is bool else self.apply(node, bool, value)
 
     # Names.
 
@@ -108,7 +116,8 @@ class Expressions:
         return frame
 
     def on_Name(self, node: ast.Name) -> Any:
-        return self.read(node.id)
+        value = self.frame.variables.get(node.id, UNBOUND)
+        return value if type(value) in objects.PLAIN else self.read(node.id)
 
     def read(self, name: str) -> Any:
         if frame := self.owner_of(name):
@@ -121,7 +130,7 @@ class Expressions:
             names = [*self.frame.visible_names(), *self.frame.function.__globals__, *vars(builtins)]
             advice = objects.suggestion(name, names) or " Define it, or pass it as an argument."
             raise self.session.error(f"`{name}` is not defined.{advice}")
-        if isinstance(value, Iterator):
+        if type(value) not in objects.PLAIN and isinstance(value, Iterator):
             raise self.session.error(f"`{name}` is an iterator, which compiling would use up. Make it a tuple.")
         return objects.lift(value)
 
@@ -182,8 +191,7 @@ class Expressions:
             chain.append(chain[-1].left)
         value = self.evaluate(chain[-1].left)
         for link in reversed(chain):
-            function = getattr(operator, f"__{OPERATORS[type(link.op)]}__")
-            value = self.apply(link, function, value, self.evaluate(link.right))
+            value = self.apply(link, _BINARY[type(link.op)], value, self.evaluate(link.right))
         return value
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -214,7 +222,7 @@ class Expressions:
         return chain(0, self.evaluate(node.left))
 
     def _compare(self, node: ast.AST, op: ast.cmpop, left: Any, right: Any) -> Any:
-        if isinstance(op, ast.In | ast.NotIn):
+        if isinstance(op, (ast.In, ast.NotIn)):
             found = self.apply(node, operator.contains, right, left)
             return self.apply(node, operator.not_, found) if isinstance(op, ast.NotIn) else found
         return self.apply(node, _COMPARISONS[type(op)], left, right)

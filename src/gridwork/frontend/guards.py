@@ -43,6 +43,7 @@ def same(a: Any, b: Any) -> bool:
     return isinstance(a, types.BuiltinMethodType) and a == b
 
 
+@functools.lru_cache(maxsize=1024)
 def is_stable(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in _STABLE_MODULES
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from gridwork.frontend import calls, control, objects, source, statements, type_hints
 from gridwork.frontend.session import Frame, active
+from gridwork.frontend.state import Variables
 from gridwork.frontend.values import Closure
 
 MAX_DEPTH = 100
@@ -70,20 +71,22 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
 
     def body(label: control.Label | None) -> Any:
         # The variables are made inside the label, so that merging its exits skips them.
-        frame.variables = type(frame.variables)()
+        frame.variables = Variables()
         evaluator = statements.Statements(frame, liveness, label, annotations.get("return"))
-        for name, value in arguments.items():
+        frame.variables.update(arguments)
+        for name, value in arguments.items() if annotations else ():
             if dtype := type_hints.annotated_dtype(annotations.get(name)):
                 frame.fixed_types[name] = dtype
-            frame.variables[name] = objects.as_annotated(value, dtype) if dtype else value
-        return evaluator.run_body(node)
+                frame.variables[name] = objects.as_annotated(value, dtype)
+        return evaluator.run_body(node, is_kernel)
 
     try:
         if is_kernel:
             return body(None)
         since = session.shared_count
-        result = control.labelled(body)
+        result = control.labelled(body) if liveness.returns_early else body(None)
         if session.shared_count > since:
+            session.frame, session.node = place
             session.emit("call_end", since=since)
         return result
     finally:
@@ -113,11 +116,14 @@ def _bind(
     defaults: tuple[Any, ...],
     keyword_defaults: dict[str, Any],
 ) -> dict[str, Any]:
+    positional = [arg.arg for arg in spec.posonlyargs + spec.args]
+    bound = dict(zip(positional, args, strict=False))
+    if len(args) == len(positional) and not (kwargs or spec.vararg or spec.kwonlyargs or spec.kwarg):
+        return bound
+
     def error(problem: str) -> Exception:
         return active().error(calls.wrong_call(name.strip("_"), problem, _parameters(spec), len(args)))
 
-    positional = [arg.arg for arg in spec.posonlyargs + spec.args]
-    bound = dict(zip(positional, args, strict=False))
     if spec.vararg:
         bound[spec.vararg.arg] = tuple(args[len(positional) :])
     elif len(args) > len(positional):

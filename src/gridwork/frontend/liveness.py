@@ -8,22 +8,19 @@ from typing import Any
 
 Names = frozenset[str]
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NOTHING: Names = frozenset()
 
 
 class Liveness:
     def __init__(self, function: Any) -> None:
-        body = function.body if isinstance(function.body, list) else [ast.Expr(function.body)]
-        parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
+        body = _statements(function)
         own = list(own_nodes(body))
-        outer = {name for node in own if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
-        self.local_names: Names = (assigned_in(body) | parameters) - outer
-        yields = [node for node in own if isinstance(node, ast.Yield | ast.YieldFrom)]
+        self.local_names = _local_names(function, own)
+        yields = [node for node in own if isinstance(node, (ast.Yield, ast.YieldFrom))]
         self.first_yield = min(yields, key=lambda node: node.lineno, default=None)
-        # What an inner function or a generator reads, it may read at any later time.
-        self.captured = _NOTHING.union(
-            *(_reads(node) for node in own if isinstance(node, (*_SCOPES, ast.GeneratorExp)))
-        )
+        self.returns_early = any(isinstance(node, ast.Return) and node is not body[-1] for node in own)
+        self.captured = _NOTHING.union(*map(_read_later, own))
         self.after: dict[ast.AST, Names] = {}
         self.at_head: dict[ast.AST, Names] = {}
         self._loops: list[tuple[Names, Names]] = []  # What is live after a `continue`, and after a `break`.
@@ -55,6 +52,8 @@ class Liveness:
                 return live.difference(*map(_bound_by, node.targets)) | _reads(node)
             case ast.AnnAssign() if node.value:
                 return live - _bound_by(node.target) | _reads(node)
+            case ast.FunctionDef():
+                return live - {node.name} | _reads(node)
         return live | _reads(node)
 
     def _before_loop(self, node: Any, live: Names, record: bool) -> Names:
@@ -72,13 +71,33 @@ class Liveness:
         return head | _reads(node.iter) if is_for else head
 
 
+def _statements(function: Any) -> list[ast.stmt]:
+    return function.body if isinstance(function.body, list) else [ast.Expr(function.body)]
+
+
+def _local_names(function: Any, own: list[ast.AST]) -> Names:
+    parameters = {node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)}
+    outer = {name for node in own if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    return (_bound_among(own) | parameters) - outer
+
+
 def assigned_in(nodes: Iterable[ast.AST]) -> Names:
     """The names that these statements bind in their own scope."""
+    return _NOTHING.union(*map(_assigned_by, nodes))
+
+
+def _assigned_by(root: Any) -> Names:
+    if not hasattr(root, "names_assigned"):
+        root.names_assigned = _bound_among(own_nodes([root]))  # Each evaluation of a loop asks again.
+    return root.names_assigned
+
+
+def _bound_among(nodes: Iterable[ast.AST]) -> Names:
     names = set()
-    for node in own_nodes(nodes):
+    for node in nodes:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.MatchAs | ast.MatchStar) and node.name:
+        elif isinstance(node, (ast.FunctionDef, ast.ClassDef, ast.MatchAs, ast.MatchStar)) and node.name:
             names.add(node.name)
     return frozenset(names)
 
@@ -94,16 +113,49 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             stack.extend(ast.iter_child_nodes(node))
 
 
+def _read_later(node: ast.AST) -> Names:
+    """What an inner function or a generator may read of the scope that it is written in, at any later time."""
+    if not isinstance(node, (*_SCOPES, ast.GeneratorExp)):
+        return _NOTHING
+    if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
+        return _reads(node)
+    return _free_in(node).union(*map(_read_later, own_nodes(_heading(node))))  # A default may be a lambda itself.
+
+
+def _heading(function: Any) -> list[ast.AST]:
+    """What is evaluated where a function is defined."""
+    returns = getattr(function, "returns", None)
+    return [function.args, *getattr(function, "decorator_list", ()), *([returns] if returns else ())]
+
+
+def _free_in(function: Any) -> Names:
+    body = _statements(function)
+    return _NOTHING.union(*map(_reads, body)) - _local_names(function, list(own_nodes(body)))
+
+
 def _reads(root: Any) -> Names:
+    """The names that `root` may read in its own scope."""
     if not hasattr(root, "names_read"):
-        names = set()
-        for node in ast.walk(root):
-            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
-                names.add(node.id)
-            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-                names.add(node.target.id)
-            elif isinstance(node, ast.Nonlocal):
-                names.update(node.names)
+        names: set[str] = set()
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            if isinstance(node, ast.Name):
+                if not isinstance(node.ctx, ast.Store):
+                    names.add(node.id)
+            elif isinstance(node, (ast.FunctionDef, ast.Lambda)):
+                names |= _free_in(node)
+                stack += _heading(node)
+            elif isinstance(node, _COMPREHENSIONS):
+                inside = _NOTHING.union(*map(_reads, ast.iter_child_nodes(node)))
+                names |= inside.difference(*(_bound_by(clause.target) for clause in node.generators))
+                stack.append(node.generators[0].iter)
+            else:
+                if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                    names.add(node.target.id)
+                elif isinstance(node, ast.Nonlocal):
+                    names.update(node.names)
+                stack += ast.iter_child_nodes(node)
         root.names_read = frozenset(names)  # Nested loops ask again.
     return root.names_read
 

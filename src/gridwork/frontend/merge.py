@@ -9,7 +9,7 @@ import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_
 from gridwork.core.promotion import NumberType, join
@@ -36,8 +36,7 @@ from gridwork.frontend.values import (
 from gridwork.ir.nodes import Op, PointerType, Value, constant, identity
 
 
-@dataclass(frozen=True)
-class Path:
+class Path(NamedTuple):
     """The state at the end of one path through a region."""
 
     changes: Changes
@@ -47,7 +46,7 @@ class Path:
         return self.changes[cell] if cell in self.changes else cell.get()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Same:
     value: Any
     path: Path
@@ -85,13 +84,13 @@ def form_of(value: Any, path: Path) -> Form:
         return value
     if isinstance(value, MaybeBound):
         return _maybe(form_of(value.value, path))
-    if isinstance(value, Scalar | Address):
+    if isinstance(value, (Scalar, Address)):
         parts = value.parts if isinstance(value, Scalar) else [value.value]
         is_new = any(part.constant is None and part.serial >= path.first_serial for part in parts)
     elif isinstance(value, Closure):
         is_new = value.serial >= path.first_serial
     else:
-        is_container = isinstance(value, tuple | dict | Method | Text) or registry.find(registry.composites, value)
+        is_container = isinstance(value, (tuple, dict, Method, Text)) or registry.find(registry.composites, value)
         is_new = bool(is_container) or active().state.birth(value) >= path.first_serial
         is_new = is_new or getattr(type(value), "holds_run_time_values", False)
     if not is_new:

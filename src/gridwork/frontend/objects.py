@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import difflib
 import enum
 import functools
 import inspect
@@ -11,6 +10,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gridwork.core.dtypes import DType
 from gridwork.frontend import calls, registry, type_hints
 from gridwork.frontend.guards import is_stable
 from gridwork.frontend.session import active
@@ -29,31 +29,34 @@ from gridwork.frontend.values import (
     subject,
 )
 
-_PLAIN = (Scalar, int, float, bool, tuple, str, type(None), types.FunctionType, types.ModuleType)
+# A kernel reads values of these types as they are.
+PLAIN = frozenset([Scalar, int, float, bool, tuple, str, type(None), types.FunctionType, types.ModuleType, DType])
 _MISSING: Any = object()
 _MOST_NAMES_LISTED = 16
 
 
 def lift(value: Any, name: str = "This") -> Any:
     """What a kernel gets when it reads `value` from a variable, a field or a container."""
-    if type(value) in _PLAIN:
+    if type(value) in PLAIN:
         return value
-    session = active()
     if isinstance(value, Conflict):
-        raise session.error(f"{name} cannot be used here: {value.reason}. {value.advice}")
+        raise active().error(f"{name} cannot be used here: {value.reason}. {value.advice}")
     if isinstance(value, MaybeBound):
         if value.bound is False:
             return UNBOUND
         if isinstance(value.bound, Scalar):
-            session.require(value.bound.value, UnboundLocalError, f"{name} was read before it was assigned")
+            active().require(value.bound.value, UnboundLocalError, f"{name} was read before it was assigned")
         return lift(value.value, name)
     if isinstance(value, list):
+        session = active()
         return value if id(value) in session.guards.host_lists else session.state.adopt(value)
     capture = registry.find(registry.captures, value)
     return calls.blame_user(capture, value) if capture else value
 
 
 def suggestion(name: str, candidates: Iterable[str], prefix: str = "") -> str:
+    import difflib  # Only an error needs it.
+
     close = difflib.get_close_matches(name, [word for word in candidates if not word.startswith("_")], n=1)
     return f" Did you mean `{prefix}{close[0]}`?" if close else ""
 
@@ -68,10 +71,10 @@ def no_attribute(owner: Any, name: str, names: Iterable[str]) -> Exception:
 def class_attribute(kind: type, name: str, default: Any = None) -> Any:
     """Look `name` up as Python does for an operator or a method, and watch it for changes."""
     for base in kind.__mro__:
-        if name in vars(base):
+        if name in base.__dict__:
             if not is_stable(base.__module__) and hasattr(kind, name):
                 active().guards.attribute(kind, name)
-            return vars(base)[name]
+            return base.__dict__[name]
     return default
 
 
@@ -92,9 +95,9 @@ def get_attribute(owner: Any, name: str) -> Any:
     for kind in type(owner).__mro__:
         if (member := registry.members.get((kind, name))) and (kind is not tuple or hasattr(owner, name)):
             return calls.run_native(member, owner)
-        if name in vars(kind) and name not in ("_replace", "_asdict"):
+        if name in kind.__dict__ and name not in ("_replace", "_asdict"):
             break
-    if isinstance(owner, Scalar | Closure | Method | Text):
+    if isinstance(owner, (Scalar, Closure, Method, Text)):
         raise no_attribute(owner, name, [key for kind, key in registry.members if kind is type(owner)])
 
     shared = class_attribute(type(owner), name, _MISSING)
@@ -107,8 +110,8 @@ def get_attribute(owner: Any, name: str) -> Any:
             return calls.call(shared.func, owner)
         if shared is _MISSING and session.state.owns(owner) and (fallback := special_method(owner, "getattr")):
             return calls.call(fallback, owner, name)
-    made_here = session.state.owns(owner) or isinstance(owner, tuple | enum.Enum) or is_stable(type(owner).__module__)
-    is_watched = not made_here or (isinstance(owner, type | types.FunctionType) and not is_stable(owner.__module__))
+    made_here = session.state.owns(owner) or isinstance(owner, (tuple, enum.Enum)) or is_stable(type(owner).__module__)
+    is_watched = not made_here or (isinstance(owner, (type, types.FunctionType)) and not is_stable(owner.__module__))
     value = calls.blame_user(_read_attribute, session.guards.attribute if is_watched else getattr, owner, name)
     if (value := lift(value, f"`.{name}`")) is UNBOUND:
         raise no_attribute(owner, name, set(dir(owner)) - {name})

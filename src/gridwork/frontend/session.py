@@ -123,11 +123,15 @@ class Session:
             self.emit("require", [condition], site=self.add_site(error, message))
 
 
-_current = threading.local()
+class _Current(threading.local):
+    session: Session | None = None
+
+
+_current = _Current()
 
 
 def active() -> Session:
-    session = getattr(_current, "session", None)
+    session = _current.session
     if session is None:
         raise Error("This works only inside a kernel. Launch the function as `kernel[grid, block](...)`.")
     return session
@@ -135,7 +139,7 @@ def active() -> Session:
 
 @contextmanager
 def activate(session: Session | None) -> Iterator[None]:
-    outer = getattr(_current, "session", None)
+    outer = _current.session
     _current.session = session
     try:
         yield

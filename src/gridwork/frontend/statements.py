@@ -22,14 +22,18 @@ class Statements(Expressions):
     def __init__(self, frame: Frame, liveness: Liveness, return_label: Label | None, returns: Any) -> None:
         super().__init__(frame)
         self.liveness = liveness
-        self.return_label = return_label  # None in the kernel itself, where `return` ends the thread.
+        self.return_label = return_label  # For an early `return`. In the kernel itself, that ends the thread.
         self.returns = returns
         self.loop_labels: list[tuple[Label, Label]] = []  # For `continue`, and for `break`.
 
-    def run_body(self, function: Any) -> Any:
+    def run_body(self, function: Any, is_kernel: bool) -> Any:
         if isinstance(function, ast.Lambda):
             return self.evaluate(function.body)
-        return self.run(function.body)
+        *statements, last = function.body
+        if is_kernel or not isinstance(last, ast.Return):
+            return self.run(function.body)
+        self.run(statements)
+        return self._returned(last)
 
     def run(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -83,11 +87,15 @@ class Statements(Expressions):
             function = self.apply(node, decorator, function)
         self.bind(node, node.name, function)
 
-    def on_Return(self, node: ast.Return) -> None:
+    def _returned(self, node: ast.Return) -> Any:
         value = self.evaluate(node.value) if node.value else None
         self.at(node)
+        return value if self.returns is None else objects.as_annotated(value, self.returns)
+
+    def on_Return(self, node: ast.Return) -> None:
+        value = self._returned(node)
         if self.return_label:
-            self.return_label.leave(objects.as_annotated(value, self.returns))
+            self.return_label.leave(value)
         if value is not None:
             raise self.error(node, "A kernel cannot return a value. Write it to a tensor that is an argument.")
         control.end_thread(returns=True)

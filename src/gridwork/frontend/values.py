@@ -12,7 +12,7 @@ from typing import Any
 
 from gridwork.core.arithmetic import from_bits
 from gridwork.core.dtypes import DType, bool_
-from gridwork.core.promotion import NumberType, type_of_constant
+from gridwork.core.promotion import NumberType, number_type, type_of_constant
 from gridwork.core.symbolic import Symbolic, known
 from gridwork.frontend import registry
 from gridwork.ir.nodes import Value, next_serial
@@ -122,7 +122,7 @@ def scalar(value: Value, dtype: DType | None = None, weak: bool = False) -> Any:
     """Wrap an IR value."""
     if value.constant is not None and (weak or value.type is bool_):
         return value.constant
-    return Scalar(value, NumberType(dtype or value.type, weak))
+    return Scalar(value, number_type(dtype or value.type, weak))
 
 
 NUMBERS = (Scalar, int, float, complex)
@@ -177,7 +177,7 @@ def subject(value: Any) -> str:
     return text[0].upper() + text[1:]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Address:
     """An IR pointer."""
 
@@ -200,7 +200,7 @@ class _Unbound:
 UNBOUND: Any = _Unbound()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class MaybeBound:
     """A variable that only some paths have assigned."""
 
@@ -216,7 +216,7 @@ class Conflict:
     advice: str = "Give it one type on every path, or use two variables."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Closure:
     """A function or lambda that a kernel defines."""
 
@@ -231,7 +231,7 @@ class Closure:
         return f"<function {getattr(self.node, 'name', 'lambda')}>"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Method:
     function: Any
     owner: Any
@@ -240,7 +240,7 @@ class Method:
         return "<method>"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Super:
     """What `super()` gives."""
 
@@ -248,7 +248,7 @@ class Super:
     owner: Any
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Formatted:
     """A run-time number inside a `Text`."""
 
@@ -257,7 +257,7 @@ class Formatted:
     spec: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Text:
     """A string with run-time numbers in it, which only `print` and `assert` can use."""
 

@@ -44,7 +44,7 @@ class Builder:
                 return self.pure("and", condition, if_true)
             if if_true.constant is True or if_true is condition:
                 return self.pure("or", condition, if_false)
-        return fold(name, list(operands), type) or self.append(Op(name, operands, [type], **attrs)).result
+        return fold(name, operands, type) or self.append(Op(name, operands, [type], **attrs)).result
 
     def negate(self, flag: Value) -> Value:
         return self.pure("xor", flag, constant(True, bool_))

@@ -1,5 +1,6 @@
 """Identities that need no analysis. The builder and the passes both apply them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gridwork.core.arithmetic import can_compute, compute, from_bits, to_bits
@@ -9,14 +10,14 @@ from gridwork.ir.nodes import Value, constant, identity
 COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max", "eq", "ne")
 
 
-def fold(name: str, operands: list[Value], type: Any) -> Value | None:
+def fold(name: str, operands: Sequence[Value], type: Any) -> Value | None:
     """An existing value or a constant that equals the operation's result, if one is plain to see."""
     if not operands:
         return None
     first = operands[0]
     if name in ("cast", "bitcast") and first.type is type:
         return first
-    if all(operand.constant is not None for operand in operands):
+    if first.constant is not None and all(operand.constant is not None for operand in operands):
         if can_compute(name):
             return constant(compute(name, type, *(operand.constant for operand in operands)), type)
         if name == "bitcast":
@@ -46,6 +47,8 @@ def _fold_integers(name: str, a: Value, b: Value, type: Any) -> Value | None:
             return a
         if name in ("sub", "xor", "ne", "lt", "inrange", "eq", "le"):
             return constant(name in ("eq", "le"), type)
+    if b.constant is None:
+        return None
     if b.constant == 0:
         if name in ("add", "sub", "or", "xor", "shl", "shr"):
             return a

@@ -40,7 +40,7 @@ class Value:
 
 
 def constant(number: Any, dtype: DType) -> Value:
-    return Value(dtype, constant=normalise(number, dtype))
+    return Value(dtype, None, normalise(number, dtype))
 
 
 def identity(value: Value) -> Any:
@@ -61,12 +61,13 @@ class Region:
         """Every operation inside, each before those nested in it."""
         stack = [iter(self.ops)]
         while stack:
-            op = next(stack[-1], None)
-            if op is None:
+            for op in stack[-1]:
+                yield op
+                if op.regions:
+                    stack += [iter(region.ops) for region in reversed(op.regions)]
+                    break
+            else:
                 stack.pop()
-                continue
-            yield op
-            stack.extend(iter(region.ops) for region in reversed(op.regions))
 
     @property
     def terminated(self) -> bool:
@@ -79,8 +80,8 @@ class Op:
     def __init__(self, name: str, operands: Any = (), types: Any = (), regions: int = 0, **attrs: Any) -> None:
         self.name = name
         self.operands: list[Value] = list(operands)
-        self.results = [Value(type, self) for type in types]
-        self.regions = [Region() for _ in range(regions)]
+        self.results = [Value(types[0], self)] if len(types) == 1 else [Value(type, self) for type in types]
+        self.regions = [Region() for _ in range(regions)] if regions else []
         self.attrs = attrs
         self.target: Any = None  # The block that a `leave` exits, or the loop that a `repeat` continues.
         self.location: Location | None = None

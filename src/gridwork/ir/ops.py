@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gridwork.ir.nodes import Op, Value
 
@@ -16,8 +16,7 @@ class Effect(enum.Enum):
     CONTROL = "it holds regions, or ends one"
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(NamedTuple):
     effect: Effect
     meaning: str
     cost: int = 1  # Roughly, in instructions.

@@ -17,18 +17,20 @@ from gridwork.lang import complex_numbers
 from gridwork.lang.conversion import as_type, cast, is_narrow_float, value_of
 
 _LARGEST_CONSTANT_BITS = 4096
+_GROW_QUICKLY = (operator.pow, operator.lshift, operator.mul)
 _LARGEST_MULTIPLIED_POWER = 4  # Beyond this, repeated products are further than 3 ulp from the true power.
 
 
 def common_type(a: Any, b: Any, lossless: bool = False) -> NumberType:
     """The type in which an operation on two numbers is done."""
-    for side in (a, b):
-        if type_of(side).dtype.is_float and type_of(side).dtype.bits == 8:
+    left, right = type_of(a), type_of(b)
+    for side in (left, right):
+        if side.dtype.bits == 8 and side.dtype.is_float:
             raise TypeError(f"{side.dtype} is only for storage. Convert it first, as in `gw.f32(x)`.")
-    result = (meet_without_loss if lossless else meet)(type_of(a), type_of(b), active().default_float)
-    for side in (a, b):
-        if lossless and result.dtype.is_integer:
-            _expect_64_bits(side)
+    result = (meet_without_loss if lossless else meet)(left, right, active().default_float)
+    if lossless and result.dtype.is_integer:
+        _expect_64_bits(a)
+        _expect_64_bits(b)
     return result
 
 
@@ -41,8 +43,8 @@ def emit(name: str, result: NumberType, *operands: Any, **attrs: Any) -> Any:
     dtype = result.dtype
     if is_narrow_float(dtype):
         return cast(dtype, emit(name, NumberType(f32), *(cast(dtype, operand) for operand in operands)))
-    values = (value_of(operand, dtype) for operand in operands)
-    return scalar(active().builder.pure(name, *values, **attrs), weak=result.weak)
+    values = [value_of(operand, dtype) for operand in operands]
+    return scalar(active().builder.pure(name, *values, **attrs), None, result.weak)
 
 
 def _contractible(name: str, on_complex: Callable[..., Any]) -> Callable[[Any, Any], Any]:
@@ -50,8 +52,9 @@ def _contractible(name: str, on_complex: Callable[..., Any]) -> Callable[[Any, A
         result = as_integer_if_bool(common_type(a, b))
         if result.dtype.is_complex:
             return call(on_complex, *_in_complex(result, a, b))
-        fuse = result.dtype.is_float and active().contract
-        return emit(name, result, a, b, **({"contract": True} if fuse else {}))
+        if result.dtype.is_float and active().contract:
+            return emit(name, result, a, b, contract=True)
+        return emit(name, result, a, b)
 
     return rule
 
@@ -179,7 +182,7 @@ def invert(x: Scalar) -> Any:
 
 def on_constants(function: Callable[..., Any], a: Any, b: Any) -> Any:
     """What Python gives for two Python numbers, or None where it would raise and the kernel's own rule decides."""
-    if isinstance(a, int) and isinstance(b, int) and function in (operator.pow, operator.lshift, operator.mul):
+    if function in _GROW_QUICKLY and isinstance(a, int) and isinstance(b, int):
         size = {operator.pow: (abs(a).bit_length() - 1) * b, operator.lshift: b * bool(a)}.get(function, a.bit_length())
         if size > _LARGEST_CONSTANT_BITS:
             raise ValueError("This integer is far too large for any type that a kernel has. Use a float.")

@@ -53,8 +53,6 @@ def is_narrow_float(dtype: DType) -> bool:
 @builtin(DType.__call__)
 def cast(dtype: DType, value: Any = 0) -> Any:
     """`value` as a typed number."""
-    from gridwork.lang import narrow_floats
-
     if isinstance(value, Scalar) and value.dtype is dtype:
         return Scalar(value.value, NumberType(dtype), value.imaginary) if value.type.weak else value
     if isinstance(value, str) and dtype.is_float:
@@ -67,17 +65,23 @@ def cast(dtype: DType, value: Any = 0) -> Any:
         if dtype is bool_:
             return value != 0
         raise TypeError(f"A complex number cannot become {dtype}. Take its `.real`, `.imag` or `abs`.")
-    if is_narrow_float(source):
-        return cast(dtype, call(narrow_floats.widen, value))
-    if is_narrow_float(dtype):
-        exact = source is f32 or source.bits <= 16
-        single = cast(f32, value) if exact else call(narrow_floats.round_to_odd, cast(f64, value))
-        return call(narrow_floats.narrow, single, dtype)
+    if is_narrow_float(source) or is_narrow_float(dtype):
+        return _cast_narrow(dtype, value, source)
     if not isinstance(value, Scalar):
         return scalar(constant(value, dtype))
     if dtype is bool_:
         return scalar(active().builder.pure("ne", value.value, constant(0, source)))
     return scalar(active().builder.pure("cast", value.value, type=dtype))
+
+
+def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
+    from gridwork.lang import narrow_floats
+
+    if is_narrow_float(source):
+        return cast(dtype, call(narrow_floats.widen, value))
+    exact = source is f32 or source.bits <= 16
+    single = cast(f32, value) if exact else call(narrow_floats.round_to_odd, cast(f64, value))
+    return call(narrow_floats.narrow, single, dtype)
 
 
 def value_of(number: Any, dtype: DType) -> Value:

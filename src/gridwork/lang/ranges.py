@@ -151,6 +151,21 @@ def unroll(iterable: Any, by: Any = None) -> Any:
     return _Unrolled(source, factor) if isinstance(source, Sequence) else iterable
 
 
+class _Changing(control.LoopSource):
+    def __init__(self, iterable: Any, fields: list[Cell]) -> None:
+        self.iterable = iterable
+        self.fields = fields
+
+    def each(self, body: Callable[[Any], Any], hints: LoopHints) -> None:
+        iteration.for_each(self.iterable, body, hints._replace(fields=self.fields))
+
+
+@native
+def changing(fields: Any, iterable: Any) -> Any:
+    """`iterable`, for a loop that changes these (object, name) pairs. To find that out would take one more pass."""
+    return _Changing(iterable, [Cell(owner, name) for owner, name in fields])
+
+
 def _as_sequence(iterable: Any) -> Sequence | None:
     source = iteration.as_source(iterable)
     source = source.sequence if isinstance(source, _Unrolled) else source

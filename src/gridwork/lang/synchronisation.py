@@ -72,8 +72,9 @@ def at_start(function: Any) -> Any:
     """What `function()` gives. Every thread calls it once, before the kernel's own code."""
     session = active()
     if function not in session.memo:
-        with session.builder.inside(session.prologue):
+        with session.builder.inside(own := Region()):  # What it asks to have done at the start goes before it.
             session.memo[function] = call(function)
+        session.prologue.ops += own.ops
     return session.memo[function]
 
 

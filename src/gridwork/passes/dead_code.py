@@ -7,6 +7,8 @@ from collections import defaultdict
 from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import Effect, can_fail, carried_values, effect_of, guard_of, initial_values
 
+_DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
+
 
 def remove_dead_code(function: Function) -> None:
     _sweep(function.body, _live_values(function.body))
@@ -16,22 +18,22 @@ def _live_values(body: Region) -> set[Value]:
     needs: dict[Value, list[Value]] = defaultdict(list)
     pending: list[Value] = []
     for op in body.walk():
-        if op.name == "leave":
-            pairs = list(zip(op.target.results, op.operands, strict=True))
-        elif op.name == "repeat":
-            pairs = list(zip(carried_values(op.target), op.operands, strict=True))
+        if effect_of(op) in _DROPPED_IF_UNUSED:
+            for result in op.results:
+                needs[result] = op.operands
+            if can_fail(op):
+                pending.append(guard_of(op))
+        elif op.name in ("leave", "repeat"):
+            receivers = op.target.results if op.name == "leave" else carried_values(op.target)
+            for user, used in zip(receivers, op.operands, strict=True):
+                needs[user].append(used)
         elif op.name in ("for", "loop"):
             carried = carried_values(op)
-            pairs = [*zip(carried, initial_values(op), strict=True), *zip(op.results, carried, strict=False)]
+            for user, used in [*zip(carried, initial_values(op), strict=True), *zip(op.results, carried, strict=False)]:
+                needs[user].append(used)
             pending += op.operands[: len(op.operands) - len(carried)]
-        elif effect_of(op) in (Effect.PURE, Effect.READS):
-            pairs = [(result, operand) for result in op.results for operand in op.operands]
-            pending += [guard_of(op)] if can_fail(op) else []
         else:
-            pairs = []
             pending += op.operands
-        for user, used in pairs:
-            needs[user].append(used)
     live: set[Value] = set()
     while pending:
         value = pending.pop()
@@ -59,7 +61,7 @@ def _sweep(region: Region, live: set[Value]) -> None:
                 values[first:] = _where_live(values[first:], carried, live)
         elif op.name == "if" and not any(inner.ops for inner in op.regions):
             continue
-        elif effect_of(op) in (Effect.PURE, Effect.READS) and live.isdisjoint(op.results):
+        elif live.isdisjoint(op.results) and effect_of(op) in _DROPPED_IF_UNUSED:
             if not can_fail(op):
                 continue
             location, op = op.location, Op("require", [guard_of(op)], site=op.attrs["site"])

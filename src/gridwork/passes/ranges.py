@@ -27,8 +27,11 @@ class Linear(NamedTuple):
     def plus(self, other: Linear, times: int = 1) -> Linear:
         terms = dict(self.terms)
         for value, factor in other.terms.items():
-            terms[value] = terms.get(value, 0) + factor * times
-        return Linear({value: factor for value, factor in terms.items() if factor}, self.offset + other.offset * times)
+            if total := terms.get(value, 0) + factor * times:
+                terms[value] = total
+            else:
+                terms.pop(value, None)
+        return Linear(terms, self.offset + other.offset * times)
 
 
 class Scoped(dict[Any, Any]):
@@ -160,11 +163,13 @@ def _counts_threads(product: Op) -> bool:
     return any(factors == {(name, axis), ("block_dim", axis)} for name in _COUNTS["grid_dim"] for axis in range(3))
 
 
-_CORNERS: dict[str, Any] = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
-_BINARY = {*_CORNERS, "floordiv", "mod", "shl", "shr", "and", "or", "xor"}
+_CORNERS: dict[str, Any] = {"sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
+_BINARY = {*_CORNERS, "add", "floordiv", "mod", "shl", "shr", "and", "or", "xor"}
 
 
 def _binary_bounds(name: str, a: Interval, b: Interval) -> Interval | None:
+    if name == "add":
+        return a[0] + b[0], a[1] + b[1]
     combine = _CORNERS.get(name)
     if name == "floordiv" and b[0] > 0:
         combine = operator.floordiv

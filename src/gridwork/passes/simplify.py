@@ -20,6 +20,8 @@ from gridwork.ir.ops import (
 )
 from gridwork.passes.ranges import Interval, Ranges
 
+_DECIDED_BY_RANGES = {*COMPARISONS, "min", "max", "and", "cast"}
+
 
 def simplify(function: Function) -> bool:
     """Give whether it learned the bounds of a value that a loop carries, which only another sweep can use."""
@@ -65,12 +67,11 @@ class _Simplifier:
 
     def sweep(self, ops: list[Op], into: Region) -> None:
         for op in ops:
-            if into.terminated:
-                return
-            op.operands = [self.current(operand) for operand in op.operands]
+            op.operands = list(map(self.current, op.operands))
             if is_pure(op):
                 self.pure(op, into)
-            elif op.regions:
+                continue
+            if op.regions:
                 getattr(self, f"on_{op.name}")(op, into)
             elif op.name == "faulted" and not self.may_have_faulted:
                 self.renamed[op.result] = constant(False, bool_)
@@ -83,6 +84,8 @@ class _Simplifier:
                     self.bound_results(op)
                 elif op.name == "repeat":
                     self.bound_carried(op)
+            if into.terminated:
+                return
 
     def is_repeated(self, load: Op) -> bool:
         """Whether the same element was read before, with nothing written since."""
@@ -129,16 +132,17 @@ class _Simplifier:
         if op.name in COMMUTATIVE and op.operands[0].constant is not None:
             op.operands.reverse()
         self.reduce_strength(op)
-        found = fold(op.name, op.operands, op.result.type) or self.decide(op)
+        result = op.result
+        found = fold(op.name, op.operands, result.type) or self.decide(op)
         if found is None:
-            attrs = [item for item in op.attrs.items() if item[0] not in ("no_wrap", "natural")]
-            key = (op.name, op.result.type, *map(identity, op.operands), *attrs)
+            attrs = [item for item in op.attrs.items() if item[0] not in ("no_wrap", "natural")] if op.attrs else ()
+            key = (op.name, result.type, *map(identity, op.operands), *attrs)
             found = self.scoped.get(key) or self.learn(op)
             if found is None:
-                self.scoped.put(key, op.result)
+                self.scoped.put(key, result)
                 into.ops.append(op)
                 return
-        self.renamed[op.result] = found
+        self.renamed[result] = found
 
     def reduce_strength(self, op: Op) -> None:
         if op.name in ("floordiv", "mod") and (divisor := op.operands[1].constant) and divisor > 0:
@@ -161,7 +165,7 @@ class _Simplifier:
 
     def decide(self, op: Op) -> Value | None:
         """What ranges say that `op` equals."""
-        if not op.operands or not _is_integer(a := op.operands[0]):
+        if op.name not in _DECIDED_BY_RANGES or not _is_integer(a := op.operands[0]):
             return None
         at_most, b = self.ranges.at_most, op.operands[-1]
         if op.name in COMPARISONS:

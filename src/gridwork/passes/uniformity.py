@@ -85,7 +85,9 @@ class Uniformity:
             self._levels.update(dict.fromkeys(op.results, level))
         if op.name == "shuffle" and not is_own:
             self._levels[op.result] = WARP
-        self._flow({"ballot": [], "shuffle": op.operands[1:]}.get(op.name, op.operands), op.results)
+        for source in () if op.name == "ballot" else op.operands[1:] if op.name == "shuffle" else op.operands:
+            if source.constant is None:
+                self._feeds[source] += op.results
 
 
 def _is_warp_index(op: Op) -> bool:

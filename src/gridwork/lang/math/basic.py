@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,8 @@ from gridwork.lang.math.dispatch import float_function
 
 def _fold_fma(a: float, b: float, c: float, to_odd: bool = False) -> float:
     """Rounding `to_odd` lets the result be rounded again, to an `f32`, as if only once."""
+    from fractions import Fraction  # Slow to import, and few kernels need it.
+
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
     if not math.isfinite(c):

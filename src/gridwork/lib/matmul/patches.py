@@ -19,10 +19,12 @@ def no_sums(engine: Any, plan: Plan) -> Any:
 
 def read_step(engine: Any, plan: Plan, sources: Any, warp_rows: Any, k: Any) -> Any:
     """Both operands' units for one step."""
-    return [
-        [engine.read(sources[side], side, warp_rows[side], i * engine.unit[side], k) for i in unroll(range(count))]
-        for side, count in enumerate(plan.units)
-    ]
+
+    def units(side: int) -> Any:
+        rows = unroll(range(plan.units[side]))
+        return tuple([engine.read(sources[side], side, warp_rows[side], i * engine.unit[side], k) for i in rows])
+
+    return units(0), units(1)
 
 
 def add_step(engine: Any, units: Any, sums: Any) -> Any:

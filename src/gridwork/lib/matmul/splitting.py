@@ -40,10 +40,11 @@ class Shares:
                 store_in_bounds(self.problem, self._totals(number * splits, splits, within), row, col)
 
     def _totals(self, first: Any, splits: Any, within: Any) -> Any:
-        totals = [self.problem.total(0)] * _RUN
+        totals = (self.problem.total(0),) * _RUN
         for start in unroll(range(0, splits, _READ_TOGETHER), by=1):
             shares = [start + i for i in unroll(range(_READ_TOGETHER))]
             runs = [read_all(run_of(self.sums[first + min(i, splits - 1)], within, _RUN), True) for i in shares]
             for share, run in zip(shares, runs, strict=True):
-                totals = [total + x for total, x in zip(totals, run, strict=True)] if share < splits else totals
+                if share < splits:
+                    totals = tuple([total + x for total, x in zip(totals, run, strict=True)])
         return totals

@@ -10,9 +10,6 @@ from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 from gridwork.ir.nodes import Function
-from gridwork.targets.cpu import scheduler
-from gridwork.targets.cpu.emitter import emit_warp
-from gridwork.targets.cpu.memory import HAS_GATHER
 from gridwork.targets.llvm import toolchain
 
 # Portable levels, with the features that change what is emitted. LLVM aborts on some other names.
@@ -59,10 +56,12 @@ def _has_gather(machine: Any) -> bool:
 
 
 def _compile(function: Function, target: Target) -> tuple[Any, Any, tuple[int, int]]:
+    from gridwork.targets.cpu import emitter, memory, scheduler  # A program that runs on a GPU never needs them.
+
     llvm = toolchain.binding()
     triple = llvm.get_process_triple()
     machine = toolchain.machine(triple + "-elf" * ("windows" in triple), target.arch, target.features, jit=True)
-    warp = emit_warp(function, {*target.features.split(","), *[HAS_GATHER] * _has_gather(machine)})
+    warp = emitter.emit_warp(function, {*target.features.split(","), *[memory.HAS_GATHER] * _has_gather(machine)})
     text, scratch_bytes = scheduler.module(warp)
     # The passes have done most of what LLVM's second level adds. It still helps to untangle resumptions.
     level = 2 if warp.suspends and len(warp.code.lines) < _LONG_KERNEL else 1

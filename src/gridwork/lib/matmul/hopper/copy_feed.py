@@ -23,6 +23,9 @@ class CopyFeed:
         self.ahead = plan.stages - 2  # The step before this one may still be reading its stage.
         self.corner, self.stop = (0, 0), u32(0)
 
+    def moving_fields(self) -> Any:
+        return ()
+
     def begin(self, job: Any) -> None:
         start, self.stop = self.jobs.span(job)
         self.corner = self.jobs.tile_of(job).corner(self.plan)

@@ -10,7 +10,7 @@ from gridwork.frontend.registry import native
 from gridwork.lang.hopper.groups import WARPGROUP_SIZE, follow_last_launch, warp_number
 from gridwork.lang.hopper.wgmma import DEPTH_BYTES, ROWS, wgmma, wgmma_commit, wgmma_fence, wgmma_operand, wgmma_wait
 from gridwork.lang.indices import pinned
-from gridwork.lang.ranges import unroll
+from gridwork.lang.ranges import changing, unroll
 from gridwork.lib.matmul.hopper.copy_feed import CopyFeed
 from gridwork.lib.matmul.hopper.jobs import Jobs, Tile
 from gridwork.lib.matmul.hopper.plans import LINE, Plan
@@ -35,7 +35,7 @@ def run(problem: Problem, plan: Plan, jobs: Jobs, scratch: Any, shares: Any) -> 
         rows = down * ROWS, across * plan.width  # This warpgroup's first, of `a` and of `b.T`.
         place = rows[0] + warp % _WARPS_IN_GROUP * (ROWS // _WARPS_IN_GROUP), rows[1]
         results = Results(problem, plan, scratch, warp, place, shares, jobs.splits > 1)
-        for job in unroll(range(jobs.first, jobs.count, jobs.stride), by=1):
+        for job in changing(feed.moving_fields(), unroll(range(jobs.first, jobs.count, jobs.stride), by=1)):
             results.hand_over(*_sums(problem, plan, feed, job, rows))
         results.finish()
     elif plan.has_producer and warp == plan.warps:
@@ -49,7 +49,7 @@ def _sums(problem: Problem, plan: Plan, feed: Any, job: Any, rows: Any) -> Any:
     tile = Tile(u32(0), u32(0), u32(0)) if start < stop else feed.jobs.tile_of(pinned(job))
     zeros = sums = (problem.total(0),) * (plan.width // 2)
     feed.begin(job)
-    for step in unroll(range(start, stop), by=1):
+    for step in changing(feed.moving_fields(), unroll(range(start, stop), by=1)):
         stage = feed.next_stage(step)
         started = _start_step(problem, plan, stage, rows, zeros if plan.adds_each_step else sums)
         feed.meanwhile(step)

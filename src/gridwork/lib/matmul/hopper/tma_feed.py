@@ -79,6 +79,13 @@ class TmaFeed:
         if not plan.is_whole_kernel and warp == (plan.warps if plan.has_producer else 0):
             fence_async()  # Ordinary stores may have made the operands, or used this shared memory.
 
+    @native
+    def moving_fields(self) -> Any:
+        """What changes from one step to the next."""
+        own = ("free", "oldest") if self.plan.has_producer else ("free", "next_job", "oldest", "step", "stop", "tile")
+        places = (self.reader,) if self.plan.has_producer else (self.writer, self.reader)
+        return [(self, name) for name in own] + [(place, name) for place in places for name in ("parities", "slot")]
+
     def produce(self) -> None:
         jobs = self.jobs
         for job in unroll(range(jobs.first, jobs.count, jobs.stride), by=1):
