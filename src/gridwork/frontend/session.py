@@ -59,7 +59,7 @@ class Session:
         self.options = options
         self.default_float = default_float
         self.contract = True  # Whether a multiply and an add may be fused.
-        self.builder = Builder(function.body)
+        self.builder = Builder(function.body, self.location if target.is_gpu else lambda: None)  # For line tables.
         self.state = State()
         self.guards = Guards()
         self.slicer = LaunchSlicer(function)

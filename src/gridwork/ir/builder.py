@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,8 +17,9 @@ _SPECULATION_BUDGET = 12  # Instructions worth running on both paths to save a b
 
 
 class Builder:
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, locate: Callable[[], Location | None] = lambda: None) -> None:
         self.region = region
+        self.locate = locate  # Says where a pure operation comes from.
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -44,7 +45,7 @@ class Builder:
                 return self.pure("and", condition, if_true)
             if if_true.constant is True or if_true is condition:
                 return self.pure("or", condition, if_false)
-        return fold(name, operands, type) or self.append(Op(name, operands, [type], **attrs)).result
+        return fold(name, operands, type) or self.append(Op(name, operands, [type], **attrs), self.locate()).result
 
     def negate(self, flag: Value) -> Value:
         return self.pure("xor", flag, constant(True, bool_))

@@ -1,6 +1,7 @@
 """The IR as text: for people, and as the key of the compile cache."""
 
 import hashlib
+import itertools
 from typing import Any
 
 from gridwork.ir.nodes import Function, Op, Region, Value
@@ -8,6 +9,12 @@ from gridwork.ir.nodes import Function, Op, Region, Value
 
 def render(function: Function) -> str:
     return _Printer().function(function)
+
+
+def places(function: Function) -> str:
+    """The file and line of each operation, which `render` leaves out."""
+    runs = itertools.groupby(op.location and (op.location.file, op.location.line) for op in function.body.walk())
+    return repr([(place, len(list(run))) for place, run in runs])
 
 
 class _Printer:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +32,7 @@ from gridwork.passes.pipeline import run_passes
 from gridwork.passes.uniformity import resolve_partial_blocks
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import BACKENDS
+from gridwork.targets.cuda.source_names import entry_name
 
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
 lock = threading.RLock()  # Held while compiling or loading code.
@@ -57,6 +57,7 @@ class Specialization:
         self._backend = BACKENDS[session.target.kind]
         generate = functools.partial(self._backend.generate, *self._inputs)
         assumed = f"{self.ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
+        assumed += printer.places(function) if session.target.is_gpu else ""  # PTX has a table of them.
         key = None if session.target.interpreted else cache.key_for(assumed, session.target, session.options)
         self._binary: Binary = cache.fetch(key, generate) if key else generate()
 
@@ -102,7 +103,7 @@ def compile_kernel(
     grid: Triple | None,
     block: Triple,
 ) -> Specialization:
-    symbol, spare = "gw_" + re.sub(r"\W+", "_", name, flags=re.ASCII), target.max_shared_bytes
+    symbol, spare = entry_name(name), target.max_shared_bytes
     known = {place: value for place, value in enumerate(arguments.values) if value is not None}
     if (options.cluster or 1) > 1 and target.capability < 90:
         raise CompileError(f"`{name}` has `cluster={options.cluster}`, which needs sm_90 or later, not {target}.")

@@ -11,6 +11,7 @@ from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType
 from gridwork.ir.ops import carried_values, initial_values
 from gridwork.passes.uniformity import BLOCK, Uniformity
 from gridwork.targets.cuda import instructions
+from gridwork.targets.cuda.source_names import LineTable
 from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_type
@@ -30,6 +31,7 @@ class Emitter:
         self.function = function
         self.options = options
         self.code = Code()
+        self.lines = LineTable(self.code)
         self.math = Arithmetic(self.code, trusts_ranges=True)
         self.values: dict[Value, Operand] = {}
         self.slots: dict[Value, Operand] = {}
@@ -62,7 +64,9 @@ class Emitter:
         by_value = f'ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 "nvvm.grid_constant"'
         maps = [f"{by_value} %map{number}" for number in range(self.function.map_count)]
         signature = ", ".join([*parameters, str(instructions.WORKSPACE), str(_STATUS), str(_NUMBER), *maps])
-        return code.function(f"ptx_kernel void @{self.function.name}({signature}) convergent nounwind {attributes}")
+        name = self.function.name
+        attributes += self.lines.attach(name)
+        return code.function(f"ptx_kernel void @{name}({signature}) convergent nounwind {attributes}")
 
     def operand(self, value: Value) -> Operand:
         if value.constant is None:
@@ -72,6 +76,7 @@ class Emitter:
 
     def region(self, region: Region, then: str | None = None) -> None:
         for op in region.ops:
+            self.lines.mark(op.location)
             if op.regions or op.name in ("leave", "repeat", "exit", "unreachable"):
                 getattr(self, f"on_{op.name}")(op)
                 continue
@@ -174,6 +179,7 @@ class Emitter:
 
     def on_repeat(self, op: Op) -> None:
         loop = op.target
+        self.lines.mark(loop.location)
         self._send(op.operands, carried_values(loop))
         if loop.name == "for":
             counter = loop.body.params[0]

@@ -171,10 +171,15 @@ class Code:
         self.metadata.append(f"{name} = distinct !{{{name}, {hint}}}")
         return f", !llvm.loop {name}"
 
+    def node(self, text: str) -> str:
+        """The name of a new piece of metadata."""
+        self.metadata.append(f"!{len(self.metadata)} = {text}")
+        return f"!{len(self.metadata) - 1}"
+
     def table(self, data: bytes, space: str = "") -> str:
         """The name of a constant that holds `data`."""
         if data not in self.globals:
-            name = self.fresh("@table")
+            name = self.fresh("@gridwork_table")
             self.globals[data] = f"{name} = private {space} constant [{len(data)} x i8] c{quoted(data)}, align 64"
         return self.globals[data].partition(" ")[0]
 
