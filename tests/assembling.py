@@ -1,15 +1,24 @@
 """Shows, with no GPU, that the suite's kernels compile to PTX that assembles."""
 
+import collections
 import contextlib
+import dataclasses
 import functools
+import hashlib
 import importlib.util
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
+from gridwork.core.errors import Error
+from gridwork.core.target import Target
+from gridwork.frontend.kernel_body import room_to_compile
+from gridwork.frontend.session import active
+from gridwork.ir import printer
 from gridwork.jit import compiler
-from gridwork.targets import parse_target
+from gridwork.targets import cuda, parse_target
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90")
 
@@ -26,35 +35,106 @@ def is_wanted():
     return os.environ.get("GRIDWORK_TEST_PTXAS") != "0" and find_ptxas() is not None
 
 
-@functools.cache
-def assemble(ptx, architecture):
-    """What `ptxas -v` says."""
+def _run_ptxas(ptx, architecture):
     architecture += "a" * (f".target {architecture}a" in ptx)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "kernel.ptx")
         source.write_text(ptx)
         command = [find_ptxas(), "-v", f"-arch={architecture}", source, "-o", Path(folder, "kernel.cubin")]
-        done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, f"ptxas refused the code for {architecture}:\n{done.stderr}\n{ptx}"
+        return subprocess.run(command, capture_output=True, text=True)
+
+
+@functools.cache
+def assemble(ptx, architecture, origin="the code"):
+    """What `ptxas -v` says."""
+    done = _run_ptxas(ptx, architecture)
+    assert done.returncode == 0, f"ptxas refused {origin} for {architecture}:\n{done.stderr}\n{ptx}"
     return done.stderr
 
 
+class Batch:
+    """Kernels that wait to be assembled together, since starting ptxas takes longer than a small kernel does."""
+
+    def __init__(self):
+        self.waiting = collections.defaultdict(list)
+
+    def add(self, ptx, architecture):
+        heading, end, body = ptx.partition(".address_size 64\n")
+        self.waiting[architecture, heading + end].append((body, os.environ.get("PYTEST_CURRENT_TEST")))
+
+    def assemble(self):
+        while self.waiting:
+            (architecture, heading), kernels = self.waiting.popitem()
+            together = "".join(_with_own_names(body, number) for number, (body, _) in enumerate(kernels))
+            if _run_ptxas(heading + together, architecture).returncode:
+                for body, test in kernels:  # To say which. Some also fail only together, as by filling a bank.
+                    assemble(heading + body, architecture, f"a kernel of {test}")
+
+
+def _with_own_names(body, number):
+    name = re.search(r"\.entry (\w+)", body)[1]
+    body = re.sub(rf"(?<=\.entry ){name}\b|\b{name}(?=_param_\d)|\bgridwork_\w+", rf"\g<0>_{number}", body)
+    return re.sub(r"(\.file|\.loc)\s+(\d+)", lambda found: f"{found[1]} {100 * number + int(found[2])}", body)
+
+
+class _WatchedTarget(Target):
+    """Notes what the frontend and the passes ask that another architecture might answer otherwise."""
+
+    @classmethod
+    def of(cls, target):
+        watched = cls(**vars(dataclasses.replace(target, native=_WatchedSet(target.native))))
+        vars(watched).update(real=target, was_asked=False)
+        return watched
+
+    def __getattribute__(self, name):
+        if name == "arch":  # All else that differs is worked out from this.
+            with contextlib.suppress(Error):
+                vars(self)["was_asked"] |= active() is not None
+        return super().__getattribute__(name)
+
+    def answers_like(self, other):
+        return not self.was_asked and self.native.asked & self.real.native == self.native.asked & other.native
+
+
+class _WatchedSet(frozenset):
+    def __init__(self, names):
+        self.asked = set()
+
+    def __contains__(self, name):
+        self.asked.add(name)
+        return super().__contains__(name)
+
+
+_seen = set()
+
+
+def _ptx_for(architectures, function, name, options, arguments, keywords, grid, block):
+    """Each architecture's PTX, unless the same IR has been assembled for it before."""
+    watched = None
+    for architecture in architectures:
+        target = parse_target(f"cuda:{architecture}")
+        if watched is None or not watched.answers_like(target):
+            watched = _WatchedTarget.of(target)
+            session, _ = compiler.lower_kernel(function, name, options, arguments, keywords, watched, grid, block)
+            facts = printer.render(session.function).partition("(")[2], session.function.limits, options  # No name.
+            digest = hashlib.sha256(repr(facts).encode()).digest()
+        if (digest, architecture) not in _seen:
+            yield cuda.generate(session.function, target, options).image.decode(), architecture
+            _seen.add((digest, architecture))
+
+
 @contextlib.contextmanager
-def every_kernel(compiled_for="cpu", architectures=ARCHITECTURES):
-    compiled = []
+def every_kernel(batch, compiled_for="cpu", architectures=ARCHITECTURES):
+    """Add to `batch` the GPU's version of each kernel that is compiled meanwhile."""
 
     def also_for_gpus(function, name, options, arguments, keywords, target, grid, block):
-        if target.kind != compiled_for:
-            return
-        for architecture in architectures:
-            gpu = parse_target(f"cuda:{architecture}")
-            kernel = compiler.compile_kernel(function, name, options, arguments, keywords, gpu, grid, block)
-            compiled.append((kernel.code, architecture))
+        if target.kind == compiled_for:
+            with compiler.lock, room_to_compile():
+                for pair in _ptx_for(architectures, function, name, options, arguments, keywords, grid, block):
+                    batch.add(*pair)
 
     compiler.observers.append(also_for_gpus)
     try:
         yield
     finally:
         compiler.observers.remove(also_for_gpus)
-    for ptx, architecture in compiled:
-        assemble(ptx, architecture)

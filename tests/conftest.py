@@ -60,10 +60,17 @@ def hopper(request):
         context.synchronize()
 
 
+@pytest.fixture(scope="module")
+def batch():
+    """A refusal by `ptxas` shows when the file's tests have ended, and names the test."""
+    yield (waiting := assembling.Batch())
+    waiting.assemble()
+
+
 @pytest.fixture(autouse=True)
-def assemble_for_gpus(request):
+def assemble_for_gpus(request, batch):
     if gw.has_accelerator() or request.node.get_closest_marker("no_ptxas") or not assembling.is_wanted():
         yield
         return
-    with assembling.every_kernel():
+    with assembling.every_kernel(batch):
         yield

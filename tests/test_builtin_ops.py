@@ -16,11 +16,11 @@ BF16, F8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
 
 @pytest.fixture(autouse=True)
-def assemble_what_is_checked():
+def assemble_what_is_checked(batch):
     if not assembling.is_wanted():
         yield
         return
-    with assembling.every_kernel(compiled_for="check", architectures=["sm_89"]):
+    with assembling.every_kernel(batch, compiled_for="check", architectures=["sm_89"]):
         yield
 
 

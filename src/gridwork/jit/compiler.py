@@ -103,31 +103,45 @@ def compile_kernel(
     grid: Triple | None,
     block: Triple,
 ) -> Specialization:
+    with lock, room_to_compile():
+        session, plan = lower_kernel(python_function, name, options, arguments, keywords, target, grid, block)
+        signature = describe_call(name, arguments.names, arguments.specs)
+        compiled = Specialization(session.function, plan, session, signature)
+    compiled.shared_bytes = known_shared_bytes(plan, arguments.values, grid, block)
+    for observer in observers:
+        observer(python_function, name, options, arguments, keywords, target, grid, block)
+    return compiled
+
+
+def lower_kernel(
+    python_function: Any,
+    name: str,
+    options: Options,
+    arguments: Arguments,
+    keywords: tuple[str, ...],
+    target: Target,
+    grid: Triple | None,
+    block: Triple,
+) -> tuple[Session, LaunchPlan]:
+    """The frontend and the passes. The session's function is then ready for its target."""
     symbol, spare = entry_name(name), target.max_shared_bytes
     known = {place: value for place, value in enumerate(arguments.values) if value is not None}
     if (options.cluster or 1) > 1 and target.capability < 90:
         raise CompileError(f"`{name}` has `cluster={options.cluster}`, which needs sm_90 or later, not {target}.")
     regrets: set[str] = set()
-    with lock, room_to_compile():
-        while True:
-            function = Function(symbol, block=block if target.fixed_block else None)
-            session = Session(function, target, options, options.float or _default_float(arguments.specs))
-            session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
-            session.regrets = set(regrets)
-            plan = _evaluate_and_plan(session, python_function, arguments, keywords)
-            if session.regrets != regrets:
-                regrets = session.regrets
-                continue
-            shared_bytes = known_shared_bytes(plan, arguments.values, grid, block)
-            excess = (shared_bytes or 0) - target.max_shared_bytes
-            if excess <= 0 or not session.largest_scratch:
-                break
-            spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
-        compiled = Specialization(function, plan, session, describe_call(name, arguments.names, arguments.specs))
-    compiled.shared_bytes = shared_bytes
-    for observer in observers:
-        observer(python_function, name, options, arguments, keywords, target, grid, block)
-    return compiled
+    while True:
+        function = Function(symbol, block=block if target.fixed_block else None)
+        session = Session(function, target, options, options.float or _default_float(arguments.specs))
+        session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
+        session.regrets = set(regrets)
+        plan = _evaluate_and_plan(session, python_function, arguments, keywords)
+        if session.regrets != regrets:
+            regrets = session.regrets
+            continue
+        excess = (known_shared_bytes(plan, arguments.values, grid, block) or 0) - target.max_shared_bytes
+        if excess <= 0 or not session.largest_scratch:
+            return session, plan
+        spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
 
 
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:
