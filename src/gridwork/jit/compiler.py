@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +32,7 @@ from gridwork.passes.pipeline import run_passes
 from gridwork.passes.uniformity import resolve_partial_blocks
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import BACKENDS
+from gridwork.targets.cuda.source_names import entry_name
 
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
 lock = threading.RLock()  # Held while compiling or loading code.
@@ -57,6 +57,7 @@ class Specialization:
         self._backend = BACKENDS[session.target.kind]
         generate = functools.partial(self._backend.generate, *self._inputs)
         assumed = f"{self.ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
+        assumed += printer.places(function) if session.target.is_gpu else ""  # PTX has a table of them.
         key = None if session.target.interpreted else cache.key_for(assumed, session.target, session.options)
         self._binary: Binary = cache.fetch(key, generate) if key else generate()
 
@@ -102,31 +103,45 @@ def compile_kernel(
     grid: Triple | None,
     block: Triple,
 ) -> Specialization:
-    symbol, spare = "gw_" + re.sub(r"\W+", "_", name, flags=re.ASCII), target.max_shared_bytes
+    with lock, room_to_compile():
+        session, plan = lower_kernel(python_function, name, options, arguments, keywords, target, grid, block)
+        signature = describe_call(name, arguments.names, arguments.specs)
+        compiled = Specialization(session.function, plan, session, signature)
+    compiled.shared_bytes = known_shared_bytes(plan, arguments.values, grid, block)
+    for observer in observers:
+        observer(python_function, name, options, arguments, keywords, target, grid, block)
+    return compiled
+
+
+def lower_kernel(
+    python_function: Any,
+    name: str,
+    options: Options,
+    arguments: Arguments,
+    keywords: tuple[str, ...],
+    target: Target,
+    grid: Triple | None,
+    block: Triple,
+) -> tuple[Session, LaunchPlan]:
+    """The frontend and the passes. The session's function is then ready for its target."""
+    symbol, spare = entry_name(name), target.max_shared_bytes
     known = {place: value for place, value in enumerate(arguments.values) if value is not None}
     if (options.cluster or 1) > 1 and target.capability < 90:
         raise CompileError(f"`{name}` has `cluster={options.cluster}`, which needs sm_90 or later, not {target}.")
     regrets: set[str] = set()
-    with lock, room_to_compile():
-        while True:
-            function = Function(symbol, block=block if target.fixed_block else None)
-            session = Session(function, target, options, options.float or _default_float(arguments.specs))
-            session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
-            session.regrets = set(regrets)
-            plan = _evaluate_and_plan(session, python_function, arguments, keywords)
-            if session.regrets != regrets:
-                regrets = session.regrets
-                continue
-            shared_bytes = known_shared_bytes(plan, arguments.values, grid, block)
-            excess = (shared_bytes or 0) - target.max_shared_bytes
-            if excess <= 0 or not session.largest_scratch:
-                break
-            spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
-        compiled = Specialization(function, plan, session, describe_call(name, arguments.names, arguments.specs))
-    compiled.shared_bytes = shared_bytes
-    for observer in observers:
-        observer(python_function, name, options, arguments, keywords, target, grid, block)
-    return compiled
+    while True:
+        function = Function(symbol, block=block if target.fixed_block else None)
+        session = Session(function, target, options, options.float or _default_float(arguments.specs))
+        session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
+        session.regrets = set(regrets)
+        plan = _evaluate_and_plan(session, python_function, arguments, keywords)
+        if session.regrets != regrets:
+            regrets = session.regrets
+            continue
+        excess = (known_shared_bytes(plan, arguments.values, grid, block) or 0) - target.max_shared_bytes
+        if excess <= 0 or not session.largest_scratch:
+            return session, plan
+        spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
 
 
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:
