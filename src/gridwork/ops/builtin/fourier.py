@@ -11,7 +11,7 @@ from gridwork.core.dtypes import c64, c128, f64, u64
 from gridwork.core.errors import also_builtin
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.tensor import Tensor
-from gridwork.jit import elementwise, recipes, transfers
+from gridwork.jit import elementwise, transfers
 from gridwork.ops.builtin import operands, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import fourier
@@ -60,14 +60,14 @@ def _power_of_two(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float)
     radices.append(n >> RADIX_BITS * len(radices))
     if RADIX < n <= RADIX * threads:
         blocks, ends = ceildiv(out.size, RADIX * threads), _with_ends(queue, x, out, sign, scale, sign * scale)
-        recipes.launch(_in_a_block, queue, blocks, threads, *ends, bits, radices[-1], threads)
+        sharing.launch(_in_a_block, queue, blocks, threads, *ends, bits, radices[-1], threads)
         return out
     for number, radix in enumerate(radices):
         is_last = number == len(radices) - 1
         target = out if is_last else transfers.allocate(queue, out.dtype, out.shape)
         ends = _with_ends(queue, x, target, 1 if number else sign, *((scale, sign * scale) if is_last else (1, 1)))
         blocks = ceildiv(outer * inner * n // radix, threads)
-        recipes.launch(_one_pass, queue, blocks, threads, *ends, bits, number * RADIX_BITS, radix)
+        sharing.launch(_one_pass, queue, blocks, threads, *ends, bits, number * RADIX_BITS, radix)
         x = target
     return out
 
@@ -92,7 +92,7 @@ def _by_convolution(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: floa
         return target
 
     chirp, mirrored, threads = new(n), new(1, 1, m), sharing.GPU_THREADS
-    recipes.launch(_make_chirp, queue, ceildiv(m, threads), threads, chirp, mirrored[0, 0], dtype.real(sign))
+    sharing.launch(_make_chirp, queue, ceildiv(m, threads), threads, chirp, mirrored[0, 0], dtype.real(sign))
     response = _power_of_two(queue, mirrored, new(1, 1, m), 1, 1)
     x = x if x.dtype.kind == "c" or x.dtype.bits > 8 else operands.dense_copy(queue, x, dtype.real)
     spectrum = _power_of_two(queue, product(new(*x.shape), x, chirp[: x.shape[2]]), new(outer, inner, m), 1, 1)

@@ -11,7 +11,6 @@ from gridwork.core.promotion import promote
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.core.tensor import Tensor
-from gridwork.jit import recipes
 from gridwork.lib.scopes import block, warp
 from gridwork.ops.builtin import operands, samples, sharing
 from gridwork.ops.dispatch.declaring import op
@@ -43,9 +42,9 @@ def _launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
     (outer, inner, n), team = x.shape, sharing.team_for(queue, x, out)
     needed = ceildiv(n, normalising.EACH)
     if n >= _LEAST_FOR_THE_GRID and (team.lanes == 1 or sharing.is_cpu(queue) or n > outer * inner << 12):
-        recipes.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+        sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
     elif team.lanes == 1 or sharing.is_cpu(queue) or needed > MAX_THREADS_PER_BLOCK:
-        recipes.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
+        sharing.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
     else:
         width = 1 if n % team.width else team.width
         scope: Any
@@ -54,4 +53,4 @@ def _launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
         else:
             scope = warp.split(8) if needed <= 8 else warp
             sizes = sharing.whole_rows(queue, x, team._replace(lanes=scope._lanes)).sizes
-        recipes.launch(_in_registers, queue, *sizes, scope, width, lowest, x, out)
+        sharing.launch(_in_registers, queue, *sizes, scope, width, lowest, x, out)

@@ -11,7 +11,7 @@ from gridwork.core.dtypes import DType, bool_, f32, f64, i32, i64, u32, u64
 from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.tensor import Tensor
-from gridwork.jit import recipes, transfers
+from gridwork.jit import transfers
 from gridwork.lib.scopes.combining import greatest, least
 from gridwork.ops.builtin import operands, samples, sharing
 from gridwork.ops.builtin.operands import Destination
@@ -151,19 +151,19 @@ def for_pieces(queue: Queue, dtype: Any, x: Tensor, plan: sharing.Plan) -> Tenso
 
 def totals_of_pieces(queue: Queue, combine: Any, start: Any, x: Tensor, plan: sharing.Plan) -> Tensor:
     totals = for_pieces(queue, start.dtype, x, plan)
-    recipes.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, totals, plan.length, None)
+    sharing.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, totals, plan.length, None)
     return totals
 
 
 def _combine(queue: Queue, combine: Any, start: Any, x: Tensor, out: Tensor, divisor: Any) -> None:
     while (plan := sharing.in_pieces(queue, x, sharing.team_for(queue, x))).pieces > 1:
         x = totals_of_pieces(queue, combine, start, x, plan)
-    recipes.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, out, plan.length, divisor)
+    sharing.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, out, plan.length, divisor)
 
 
 def _find(queue: Queue, beats: Any, worst: Any, x: Tensor, known: Tensor | None, out: Tensor) -> None:
     plan = sharing.in_pieces(queue, x, sharing.team_for(queue, x))
     best, places = (for_pieces(queue, kind, x, plan) for kind in (worst.dtype, i64)) if plan.pieces > 1 else (None, out)
-    recipes.launch(_find_in_pieces, queue, *plan.sizes, plan.team, beats, worst, x, known, places, best, plan.length)
+    sharing.launch(_find_in_pieces, queue, *plan.sizes, plan.team, beats, worst, x, known, places, best, plan.length)
     if best is not None:
         _find(queue, beats, worst, best, places, out)

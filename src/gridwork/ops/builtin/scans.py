@@ -9,7 +9,6 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.errors import also_builtin
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.tensor import Tensor
-from gridwork.jit import recipes
 from gridwork.ops.builtin import operands, reductions, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import scanning
@@ -48,14 +47,14 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
             each //= 2
         tiling = scanning.Tiling(each, team.width, queue.device.compute_units)
         blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], scanning.THREADS * each)
-        recipes.launch(_scan_tiles, queue, blocks, scanning.THREADS, tiling, zero, x, target, exclusive)
+        sharing.launch(_scan_tiles, queue, blocks, scanning.THREADS, tiling, zero, x, target, exclusive)
         return out
     plan, starts = sharing.whole_rows(queue, x, team), None
     # Pieces cost a second read, which only pays if whole rows would leave the device idle.
     if plan.groups < 2 * queue.device.compute_units and (cut := sharing.in_pieces(queue, x, team)).pieces > 1:
         plan, totals = cut, reductions.totals_of_pieces(queue, operator.add, zero, x, cut)
         starts = scan_rows(queue, totals, reductions.for_pieces(queue, totals.dtype, x, cut), True)
-    recipes.launch(
+    sharing.launch(
         _scan_pieces, queue, *plan.sizes, team._replace(width=1), zero, x, target, starts, plan.length, exclusive
     )
     return out

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from gridwork.core.layout import Layout
 from gridwork.core.symbolic import ceildiv
-from gridwork.core.target import WARP_SIZE, Options
+from gridwork.core.target import AUTO, WARP_SIZE, Options
 from gridwork.core.tensor import Tensor
+from gridwork.jit.context import context_of
 from gridwork.jit.kernel import Kernel
 from gridwork.lang.tensor_access import WIDEST
 from gridwork.lib.scopes import block, thread, warp
@@ -21,6 +22,11 @@ _LEAST_COLUMNS = 16  # For threads to go side by side.
 
 def unchecked(function: Any, **options: Any) -> Kernel:
     return Kernel(function, Options(checked=False, **options))
+
+
+def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args: Any) -> None:
+    """With no count of blocks, the grid is `AUTO`."""
+    kernel[AUTO if blocks is None else blocks, threads, context_of(queue)](*args)
 
 
 def is_cpu(queue: Queue) -> bool:

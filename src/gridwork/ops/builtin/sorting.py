@@ -11,7 +11,7 @@ from gridwork.core.errors import also_builtin
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor import Tensor
-from gridwork.jit import host_arithmetic, recipes, transfers
+from gridwork.jit import host_arithmetic, transfers
 from gridwork.ops.builtin import operands, samples, scans, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import sorting
@@ -66,7 +66,7 @@ def sort_pairs(keys: Any, values: Any, bits: int | None = None) -> tuple[Tensor,
     if out.size:
         groups = range(axis), [axis], range(keys.ndim, values.ndim)
         views = (operands.merged(queue, item, *groups) for item in (values, out))
-        recipes.launch(_gather, queue, None, sharing.GPU_THREADS, indices.reshape(-1, keys.shape[-1]), *views)
+        sharing.launch(_gather, queue, None, sharing.GPU_THREADS, indices.reshape(-1, keys.shape[-1]), *views)
     return sorted_keys, out
 
 
@@ -107,7 +107,7 @@ def _sorted(queue: Queue, keys: Tensor, axis: int, values: Any, value_type: Any,
     if n <= tile:
         size_bits = (n - 1).bit_length()
         blocks = ceildiv(outer * inner << size_bits, tile)
-        recipes.launch(_sort_short, queue, blocks, threads, order, source, target, size_bits, tile)
+        sharing.launch(_sort_short, queue, blocks, threads, order, source, target, size_bits, tile)
     else:
         _by_digits(queue, order, source, target, max(ceildiv(bits, sorting.DIGIT_BITS), 1))
     return results[0], results[1]
@@ -133,7 +133,7 @@ def _by_digits(queue: Queue, order: Order, source: Pairs, target: Pairs, passes:
     for number in range(passes):
         left, shift = passes - 1 - number, number * sorting.DIGIT_BITS
         written = turns[left % 2] if left else target
-        recipes.launch(count, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
+        sharing.launch(count, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
         scans.scan_rows(queue, counts.reshape(1, rows, -1), starts.reshape(1, rows, -1), exclusive=True)
-        recipes.launch(scatter, queue, rows * tiles, threads, order, shift, source, written, starts, length)
+        sharing.launch(scatter, queue, rows * tiles, threads, order, shift, source, written, starts, length)
         source = written
