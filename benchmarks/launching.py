@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numba
@@ -103,6 +104,7 @@ def on_gpu(ctx):
         if i < len(c):
             c[i] = a[i] + b[i]
 
+    warnings.filterwarnings("ignore", "(?s).*Grid size")  # Numba finds these launches small.
     raw = cupy.RawKernel(CUDA_C, "add")
     tensors, arrays = [torch.ones(SIZE, device="cuda") for _ in range(3)], [cupy.ones(SIZE, "f") for _ in range(3)]
     on_device = [cuda.to_device(np.ones(SIZE, "f")) for _ in range(3)]
@@ -114,8 +116,12 @@ def on_gpu(ctx):
         "CuPy's RawKernel": calling(raw, (1,), (SIZE,), (*arrays, SIZE)),
         "torch.add": calling(torch.add, *tensors[:2], out=tensors[2]),
         "Triton": calling(lambda: in_triton[(1,)](*tensors, SIZE, SIZE)),
-        "Numba": calling(lambda: in_numba[1, SIZE](*on_device)),
     }
+    try:
+        in_numba[1, SIZE](*on_device)
+        contenders["Numba"] = calling(lambda: in_numba[1, SIZE](*on_device))
+    except AttributeError as error:  # It lags behind NumPy.
+        print(f"  numba.cuda is left out: {error!r}")
     report(contenders, torch.cuda.synchronize)
 
 

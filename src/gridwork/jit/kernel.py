@@ -67,7 +67,7 @@ class Kernel:
     def __getitem__(self, sizes: Any) -> Callable[..., None]:
         if type(sizes) is not tuple:
             self._check_sizes(sizes)
-        return types.MethodType(self._launchers.first, sizes)
+        return self._launchers.bind(sizes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise LaunchError(f"A kernel needs the sizes of its launch: write `{self.__name__}[grid, block](...)`.")

@@ -100,13 +100,17 @@ class Driver:
             raise LaunchError("the NVIDIA driver is older than CUDA 11.2") from None
         for name, function in self.functions.items():
             function.argtypes = _SIGNATURES[name]
-        self.is_inherited = False
+        self.inherited = ctypes.c_bool()  # Native launchers read it too.
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "is_inherited", True))
+            os.register_at_fork(after_in_child=lambda: setattr(self.inherited, "value", True))
         self.call("cuInit", 0)
 
+    @property
+    def is_inherited(self) -> bool:
+        return self.inherited.value
+
     def call(self, name: str, *arguments: Any) -> None:
-        if self.is_inherited:
+        if self.inherited:
             raise LaunchError(
                 f"This process was forked after the GPU was opened, and CUDA does not survive a fork. {_FORK_ADVICE}"
             )

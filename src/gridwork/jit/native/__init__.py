@@ -6,8 +6,9 @@ its arguments. That code explains nothing: it passes whatever it does not expect
 
 from __future__ import annotations
 
+import functools
 import sys
-import sysconfig
+import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -42,10 +43,11 @@ class Example(NamedTuple):
 
 
 class Launchers:
-    """A kernel's launchers, as a chain that starts at `first` and ends in Python."""
+    """A kernel's launchers, as a chain that ends in Python. `bind(sizes)` gives what `kernel[sizes]` does."""
 
     def __init__(self, in_python: Callable[..., None]) -> None:
-        self.first = self._in_python = in_python
+        self._first = self._in_python = in_python
+        self.bind: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, in_python)
         self._chain: list[Launcher] = []
         self._misses: dict[int, int] = {}  # By the program's number.
 
@@ -62,7 +64,7 @@ class Launchers:
 
         with compiler.lock:
             try:
-                launcher = Launcher(example, self.first)
+                launcher = Launcher(example, self._first)
                 if any(launcher.text == other.text for other in self._chain):
                     return
                 launcher.load()
@@ -70,10 +72,12 @@ class Launchers:
                 return
             self._chain = [launcher, *self._chain][:_MOST_LAUNCHERS]
             self._chain[-1].fallback[0] = self._in_python
-            self.first = launcher.function
+            self._first, self.bind = launcher.function, launcher.bind
 
 
 def _is_possible() -> bool:
     """The code reads CPython's objects directly, under the GIL."""
+    import sysconfig
+
     is_usual = sys.implementation.name == "cpython" and sys.maxsize > 2**32 and sys.byteorder == "little"
     return is_usual and not sysconfig.get_config_var("Py_GIL_DISABLED")

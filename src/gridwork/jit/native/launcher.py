@@ -13,17 +13,27 @@ from gridwork.jit import compiler
 from gridwork.jit.native import Example, conditions, queues
 from gridwork.jit.native.arguments import Reader
 from gridwork.jit.native.expressions import Inputs
-from gridwork.jit.native.writer import DECLINE, DONE, FAIL, NULL, Unsupported, Writer, pointer
+from gridwork.jit.native.writer import DECLINE, DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
 from gridwork.runtime import cpu, discovery
 from gridwork.targets.llvm import toolchain
 from gridwork.targets.llvm.text import Operand, word
 
-_FAST_CALL_WITH_KEYWORDS = 0x82
+_FAST_CALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x82, 0x8
 _NAME = ctypes.c_char_p(b"launch")
 _ARGUMENTS, _COUNT, _KEYWORDS = Operand("ptr", "%arguments"), Operand("i64", "%count"), Operand("ptr", "%keywords")
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
+
+
+def _define(address: int, flags: int) -> bytes:
+    """A `PyMethodDef`."""
+    return struct.pack("PPiP", ctypes.cast(_NAME, ctypes.c_void_p).value, address, flags, 0)
+
+
+_BIND = _define(function_address(ctypes.pythonapi.PyMethod_New), _ONE_ARGUMENT)  # `types.MethodType`, but quicker.
+for _needed_until_exit in (_NAME, _BIND):
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_needed_until_exit))
 
 
 class Launcher:
@@ -41,10 +51,10 @@ class Launcher:
         with compiler.lock:
             engine = cpu.load_object(toolchain.quick_object(self.text))
             address = engine.get_function_address("launch")
-        # A `PyMethodDef`. As bytes in a tuple, the garbage collector cannot free it before the function.
-        name = ctypes.cast(_NAME, ctypes.c_void_p).value
-        definition = struct.pack("PPiP", name, address, _FAST_CALL_WITH_KEYWORDS, 0)
+        definition = _define(address, _FAST_CALL_WITH_KEYWORDS)
+        # As bytes in a tuple, the definition is something that the garbage collector cannot free too soon.
         self.function = _new_function(definition, (*self._kept, engine, definition), None)
+        self.bind = _new_function(_BIND, self.function, None)
 
 
 def _is_plain(example: Example) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -13,7 +14,7 @@ from gridwork.core.plan import LaunchPlan
 from gridwork.jit import dimensions, placement
 from gridwork.jit.native.conditions import product
 from gridwork.jit.native.expressions import Inputs, evaluate
-from gridwork.jit.native.writer import DONE, FAIL, NULL, Unsupported, Writer, function_address
+from gridwork.jit.native.writer import DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
 from gridwork.runtime import cpu, discovery, messages
 from gridwork.runtime.cuda import QueueState
 from gridwork.runtime.device import Queue, Triple
@@ -28,9 +29,10 @@ def choose(code: Writer, named: Operand | None, of_arrays: list[Operand | None],
     _expect_same_default_device(code)
     given = [queue for queue in (named, *of_arrays) if queue is not None]
     queue = given[0] if given else _ambient(code)
-    for other in given[1:]:
+    for other in dict.fromkeys(given[1:]):
         code.expect(other, "eq", queue)
-    code.expect_is(code.attribute(queue, "device"), example.device)
+    if queue != pointer(id(example)):
+        code.expect_is(code.attribute(queue, "device"), example.device)
     return queue
 
 
@@ -85,7 +87,7 @@ def _start_on_gpu(code: Writer, queue: Operand, program: Any, inputs: Inputs, si
     gpu, (block, shared_bytes) = program.gpu, sizes
     function = program.function(math.prod(block), shared_bytes)
     code.expect(shared, "ule", program.shared_allowed(function))
-    code.expect_is(code.attribute(code.constant(gpu.driver), "is_inherited"), False)
+    code.expect(code.load("i8", pointer(ctypes.addressof(gpu.driver.inherited))), "eq", 0)
     context = code.scratch("i64")
     code.expect(code.c_call("i32", function_address(gpu.driver.functions["cuCtxGetCurrent"]), context), "eq", 0)
     code.expect(code.load("i64", context), "eq", gpu.context)
