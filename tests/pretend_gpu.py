@@ -15,7 +15,7 @@ import types
 
 import numpy as np
 
-from gridwork.runtime import cpu, cuda_device, cuda_driver, messages
+from gridwork.runtime import cpu, cuda_driver, messages
 from gridwork.targets import parse_target
 
 _kernels = importlib.import_module("gridwork.jit.kernel")
@@ -23,8 +23,7 @@ _compile = _kernels.compile_kernel
 _DEVICE_ATTRIBUTES = {1: 1024, 12: 65536, 16: 4, 75: 9, 76: 0, 97: 227 * 1024}  # Any other is 1.
 _FUNCTION_ATTRIBUTES = {0: 1024, 3: 0, 4: 32}
 _INVALID_CONTEXT, _UNKNOWN = 201, 999
-_load = cuda_device.CudaProgram._load
-_compiled_from, _plans, _memory, _times = {}, {}, {}, {}
+_compiled_from, _memory, _times = {}, {}, {}
 _handles = itertools.count(100)
 _thread = threading.local()
 
@@ -35,12 +34,6 @@ def _compile_and_remember(*inputs):
     return compiled
 
 
-def _load_and_remember(program, *args):
-    function = _load(program, *args)
-    _plans[function] = program.plan
-    return function
-
-
 @functools.cache
 def _on_the_cpu(plan_id, block):
     *before, _, grid, _ = _compiled_from[plan_id][0]
@@ -49,16 +42,11 @@ def _on_the_cpu(plan_id, block):
 
 
 def _launch(function, *sizes_and_more):
-    grid, block, (shared_bytes, _, pointers, extra) = sizes_and_more[:3], sizes_and_more[3:6], sizes_and_more[6:]
-    plan = _plans[function]
-    codes = messages.parameter_format(plan)
-    if pointers:
-        pairs = zip(codes, (ctypes.c_uint64 * len(codes)).from_address(pointers), strict=True)
-        *values, _ = (struct.unpack(code, ctypes.string_at(at, struct.calcsize(code)))[0] for code, at in pairs)
-    else:
-        _, address, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
-        packed = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
-        *values, _ = messages.packer(codes).unpack(packed)
+    grid, block, (shared_bytes, _, _, extra) = sizes_and_more[:3], sizes_and_more[3:6], sizes_and_more[6:]
+    _, address, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
+    packed = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
+    plan = messages._plans[struct.unpack("Q", packed[-8:])[0] - 1]
+    *values, _ = messages.packer(messages.parameter_format(plan)).unpack(packed)
     program = _on_the_cpu(id(plan), block)
     job = program.job_type()
     program.packer.pack_into(job, 0, *cpu._JOB_START, 1, *grid, 0, cpu._YIELD, *values, program.number)
@@ -123,4 +111,3 @@ def _function(name, parameters):
 _library = types.SimpleNamespace(**{name: _function(name, kinds) for name, kinds in cuda_driver._SIGNATURES.items()})
 cuda_driver._open_library = lambda: _library
 _kernels.compile_kernel = _compile_and_remember
-cuda_device.CudaProgram._load = _load_and_remember

@@ -17,7 +17,7 @@ SLOW = 3_000_000  # Steps of `slowly_fill`: some milliseconds, which is ample ti
 def slowly_fill(out, value, steps):
     state = gw.u32(1)
     for _ in range(steps):
-        state = (state ^ (state >> 7)) * 2654435761 | 1
+        state = (state ^ (state >> 7)) * 2654435761  # Never 0, which no compiler can tell.
     for i in gw.grid.range(len(out)):
         out[i] = value + (state == 0)
 
@@ -67,6 +67,12 @@ def test_an_older_architecture_can_be_asked_for(tmp_path):
         print(device.arch, device.max_shared_bytes, "tma" in device.features, kernel.specializations[0].target, *out)
     """
     assert run_script(tmp_path, script, GRIDWORK_CUDA_ARCH="sm_75").stdout == "sm_75 65536 False cuda:sm_75 7.0\n"
+
+
+def test_the_slow_kernel_keeps_its_loop():
+    """Or the tests of ordering could not fail."""
+    code = slowly_fill.compile(np.zeros(1), 1, SLOW, target="cuda:sm_80").code
+    assert str(gw.u32(2654435761).view(np.int32)) in code
 
 
 def test_the_gpu_describes_itself(gpu):

@@ -22,7 +22,7 @@ from gridwork.runtime.cuda_mailbox import PORTABLE_AND_MAPPED, Mailbox
 from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, report_unseen
 
 _NO_TIMING = 2
-_PARAMETER_BUFFER, _PARAMETER_SIZE = 1, 2
+PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
 _EARLY_START = (ctypes.c_int * 18)(6, 0, 1)  # A CUlaunchAttribute: programmatic stream serialisation, allowed.
 _LEGACY_STREAM = 1  # The default stream, as DLPack and the CUDA array interface number it.
 
@@ -140,9 +140,9 @@ class CudaQueue(Queue):
         self._parameter_size = ctypes.c_size_t()
         self._parameters = ctypes.create_string_buffer(MAX_PARAMETER_BYTES)
         self._extra = (ctypes.c_void_p * 5)(
-            _PARAMETER_BUFFER,
+            PARAMETER_BUFFER,
             ctypes.addressof(self._parameters),
-            _PARAMETER_SIZE,
+            PARAMETER_SIZE,
             ctypes.addressof(self._parameter_size),
         )
         self._state = QueueState()

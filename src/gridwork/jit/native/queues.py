@@ -15,8 +15,7 @@ from gridwork.jit import dimensions, placement
 from gridwork.jit.native.conditions import product
 from gridwork.jit.native.expressions import Inputs, evaluate
 from gridwork.jit.native.writer import DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
-from gridwork.runtime import cpu, discovery, messages
-from gridwork.runtime.cuda import QueueState
+from gridwork.runtime import cpu, cuda, discovery, messages
 from gridwork.runtime.device import Queue, Triple
 from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import Operand, word
@@ -31,7 +30,7 @@ def choose(code: Writer, named: Operand | None, of_arrays: list[Operand | None],
     queue = given[0] if given else _ambient(code)
     for other in dict.fromkeys(given[1:]):
         code.expect(other, "eq", queue)
-    if queue != pointer(id(example)):
+    if code.known(queue) is not example:
         code.expect_is(code.attribute(queue, "device"), example.device)
     return queue
 
@@ -92,19 +91,28 @@ def _start_on_gpu(code: Writer, queue: Operand, program: Any, inputs: Inputs, si
     code.expect(code.c_call("i32", function_address(gpu.driver.functions["cuCtxGetCurrent"]), context), "eq", 0)
     code.expect(code.load("i64", context), "eq", gpu.context)
 
-    state = code.convert("inttoptr", code.integer(code.attribute(queue, "state_address")), "ptr")
-    place = {name: code.at(state, getattr(QueueState, name).offset) for name, *_ in QueueState._fields_}
+    if known := code.known(queue):
+        state = pointer(known.state_address)
+    else:
+        state = code.convert("inttoptr", code.integer(code.attribute(queue, "state_address")), "ptr")
+    place = {name: code.at(state, getattr(cuda.QueueState, name).offset) for name, *_ in cuda.QueueState._fields_}
     status = code.load("i64", place["status"])
     code.expect(status, "ne", 0)
     code.expect(code.load("i64", place["waiters"]), "eq", 0)
     code.expect(code.load("i64", code.load("ptr", place["record"])), "eq", 0)  # No fault waits to be raised.
 
-    numbers = [*(as_word(code, value) for value in inputs.parameter), word(0), status, word(program.number)]
-    first = code.array(numbers)
-    addresses = code.array([code.at(first, 8 * number) for number in range(len(numbers))])
+    buffer = code.alloca(f"[{program.packer.size} x i8]")
+    addresses = [code.at(buffer, offset) for offset in program.offsets]
+    for value, address in zip([*inputs.parameter, word(0), status, word(program.number)], addresses, strict=True):
+        code.store(code.convert("zext", value, "i8") if value.type == "i1" else value, address)
     extents = [code.convert("trunc", size, "i32") for size in (*inputs.grid_dim, *inputs.block_dim, shared)]
-    arguments = [word(function), *extents, code.load("i64", place["stream"]), addresses]
-    name, rest = ("cuLaunchCooperativeKernel", []) if program.plan.needs_residency else ("cuLaunchKernel", [NULL])
+    arguments = [word(function), *extents, code.load("i64", place["stream"])]
+    if program.plan.needs_residency:
+        name, rest = "cuLaunchCooperativeKernel", [code.array(addresses)]
+    else:
+        size = code.array([word(program.packer.size)])
+        extra = [word(cuda.PARAMETER_BUFFER), buffer, word(cuda.PARAMETER_SIZE), size, word(0)]
+        name, rest = "cuLaunchKernel", [NULL, code.array(extra)]
 
     def count_launches(change: int) -> None:
         code.store(code.binary("add", code.load("i64", place["launching"]), word(change)), place["launching"])

@@ -64,6 +64,10 @@ class Writer(Code):
         self.kept.append(value)
         return pointer(id(value))
 
+    def known(self, found: Operand) -> Any:
+        """The object, if this is a constant; else None."""
+        return next((value for value in self.kept if pointer(id(value)) == found), None)
+
     def helper(self, value: Any) -> Operand:
         """An object made for this launcher. The text does not show its address, so equal launchers have equal text."""
         self.kept.append(value)
