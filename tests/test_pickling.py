@@ -17,7 +17,7 @@ pytestmark = pytest.mark.no_ptxas
 # Each element of `out` depends on one thing that has to travel.
 DEFINITIONS = """\
 from __future__ import annotations
-import dataclasses, enum, math, pickle, sys
+import dataclasses, enum, functools, math, pickle, sys
 from typing import NamedTuple
 import numpy as np
 import gridwork as gw
@@ -49,6 +49,10 @@ class Box:
 def factorial(n):
     return 1 if n < 2 else n * factorial(n - 1)
 
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
 def wrapped(x):
     kept: NARROW = x
     return kept
@@ -62,7 +66,7 @@ def make(offset, wide):
     def kernel(out: gw.Tensor[gw.i64, N], x: wide, mode=Mode.SCALE):
         kept: wide = x * 200
         out[:-1] = gw.array([
-            offset, factorial(4), wrapped(x), kept, Pixel(1)._replace(level=x).doubled(),
+            offset + gw.comptime(fibonacci(10)), factorial(4), wrapped(x), kept, Pixel(1)._replace(level=x).doubled(),
             Box(3).area + (Box(x) == Box(x)), TABLE[2], EVERY_OTHER[2],
             LAYOUT(1, 2), GROUP.sum(3), mode == Mode.SCALE,
         ], gw.i64)
@@ -71,7 +75,7 @@ def make(offset, wide):
 
 kernel = make(7, gw.i16)
 """
-EXPECTED = [7, 24, 44, -5536, 88, 10, 40, 4, 5, 3, 1, 4]
+EXPECTED = [62, 24, 44, -5536, 88, 10, 40, 4, 5, 3, 1, 4]
 LOADER = """
     import pickle, sys
     data = open(sys.argv[1], "rb").read()

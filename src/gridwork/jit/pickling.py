@@ -32,6 +32,7 @@ from gridwork.lib.scopes import warp
 _VERSION = 1
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PUBLIC_MODULES = ("gridwork", "gridwork.atomic", "gridwork.cuda", "gridwork.fast", "gridwork.random")
+_CACHED = type(functools.cache(int))
 _THIS_RUN = uuid.uuid4().hex  # Shared with forked children.
 _tokens: weakref.WeakKeyDictionary[Kernel, str] = weakref.WeakKeyDictionary()
 _sent: weakref.WeakValueDictionary[tuple[int, str], Kernel] = weakref.WeakValueDictionary()  # By process and token.
@@ -119,6 +120,8 @@ class _Pickler(cloudpickle.Pickler):
             return _read_only, (value.copy(),)
         if type(value) is Pointer:
             return Pointer._make, (value._window, value._position)
+        if isinstance(value, _CACHED) and value.__module__ == "__main__":  # It would go by name.
+            return _cached, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
         if reduced is NotImplemented or len(reduced) < 6:  # It goes by name.
             return reduced
@@ -182,6 +185,10 @@ def _fill_class(kind: type, state: tuple[Any, ...]) -> None:
         fill(kind, contents)
         if annotations:
             kind.__annotations__ = {**inspect.get_annotations(kind), **annotations}
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _constant(array: np.ndarray, dtype: Any) -> Tensor:
