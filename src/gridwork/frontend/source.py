@@ -170,7 +170,7 @@ def _texts_that_may_hold(function: types.FunctionType) -> Iterator[tuple[str, li
     if file == _UNPICKLED:
         seen = [(name, lines) for name, versions in reversed(list(_versions.items())) for lines in versions]
         yield from ((name, lines) for name, lines in seen if code.co_name.strip("<>") in "".join(lines))
-    elif file.startswith("<"):
+    if file.startswith("<"):
         yield from ((file, _lines_of(text)) for text in _typed_texts(code))
 
 
@@ -178,7 +178,7 @@ def _typed_texts(code: types.CodeType) -> Iterator[str]:
     """What was typed on a command line or at a prompt, where `linecache` does not have it by the file's name."""
     if lines_by_code := getattr(linecache, "_getlines_from_code", None):  # Python 3.13's prompt.
         yield "".join(lines_by_code(code))
-    if code.co_filename == "<string>":
+    if code.co_filename in ("<string>", _UNPICKLED):
         for word, following in itertools.pairwise([*sys.orig_argv[1:], ""]):
             if option := re.match(r"-[a-zA-Z]*?c", word):
                 command = word[option.end() :] or following
