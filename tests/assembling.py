@@ -110,7 +110,7 @@ _seen = set()
 
 def _ptx_for(architectures, function, name, options, arguments, keywords, grid, block):
     """Each architecture's PTX, unless the same IR has been assembled for it before."""
-    watched = None
+    watched, modules = None, {}
     for architecture in architectures:
         target = parse_target(f"cuda:{architecture}")
         if watched is None or not watched.answers_like(target):
@@ -119,7 +119,10 @@ def _ptx_for(architectures, function, name, options, arguments, keywords, grid, 
             facts = printer.render(session.function).partition("(")[2], session.function.limits, options  # No name.
             digest = hashlib.sha256(repr(facts).encode()).digest()
         if (digest, architecture) not in _seen:
-            yield cuda.generate(session.function, target, options).image.decode(), architecture
+            machine = cuda.machine_for(session.function, target)
+            if digest not in modules:  # The architectures part only in LLVM's back end. A clone may renumber registers.
+                modules[digest] = cuda.optimised_module(session.function, options, machine)
+            yield machine.emit_assembly(modules[digest].clone()), architecture
             _seen.add((digest, architecture))
 
 

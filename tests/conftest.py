@@ -4,6 +4,7 @@ A test that takes `ctx` runs once on each device, with that context current, so 
 With no GPU, each kernel that a test compiles is also compiled for four GPU architectures and assembled by `ptxas`.
 """
 
+import gc
 import os
 import tempfile
 
@@ -24,6 +25,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "no_check(reason): too large for the check device, or racy on purpose")
     if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" and assembling.find_ptxas() is None:
         raise pytest.UsageError("GRIDWORK_TEST_PTXAS=1, but there is no ptxas. It comes with the `test` extra.")
+
+
+def pytest_collection_finish():
+    """Compiling makes millions of objects, and the collector would go through all that is imported again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_unconfigure(config):

@@ -49,6 +49,15 @@ def test_an_instruction_that_only_some_architectures_have_is_compiled_for_those(
     assert has_it == {"sm_75": False, "sm_80": True, "sm_89": True, "sm_90": True}
 
 
+def test_what_is_assembled_is_what_a_gpu_would_be_given():
+    def halving(out):
+        while gw.atomic.load(out, 0) > 7:
+            gw.atomic.add(out, 0, -gw.warp.max(out[0]) / 2)
+
+    for (arch, heading), [(body, _)] in batch_of(halving).waiting.items():
+        assert heading + body == gw.kernel(halving).compile(np.zeros(1), target=f"cuda:{arch}", block=1).code
+
+
 def test_kernels_with_the_same_names_assemble_together(monkeypatch):
     batch = batch_of(sound(101), sound(102), block=64)
     assert [len(kernels) for kernels in batch.waiting.values()] == [2] * 4

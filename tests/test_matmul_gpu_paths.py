@@ -43,7 +43,10 @@ def in_order(matrix, order):
     ],
 )
 def test_each_type_and_order_through_the_pipeline(ctx, dtype, orders, instruction):
-    a, b = (abs(matrix) if dtype is np.uint8 else matrix for matrix in operands(150, 135, 530))
+    depth = (
+        530 if instruction else 680 // np.dtype(dtype).itemsize
+    )  # Round the ring of stages, and then part of a step.
+    a, b = (abs(matrix) if dtype is np.uint8 else matrix for matrix in operands(150, 135, depth))
     left, right = in_order(a.astype(dtype), orders[0]), in_order(b.astype(dtype), orders[1])
     out = np.zeros((150, 135), np.int32 if np.dtype(dtype).kind in "iu" else np.float32)
     multiply[1, 128](gw.block, left, right, out)

@@ -56,7 +56,7 @@ def uses(kernel, *instructions):
     ],
 )
 def test_each_type_and_order(ctx, dtype, orders, result):
-    (a, b), kernel = operands(150, 136, 200, dtype), gw.kernel(multiply)
+    (a, b), kernel = operands(150, 136, 104 if dtype is np.float32 else 200, dtype), gw.kernel(multiply)
     whole, out = poisoned(150, 136, result)
     kernel[2, 256](gw.grid, in_order(a, orders[0]), in_order(b, orders[1]), out, "tf32")
     expect_product(whole, out, a, b)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
@@ -24,13 +26,21 @@ def describe(arch: str | None) -> Target:
     )
 
 
-def generate(function: Function, target: Target, options: Options) -> Binary:
+def machine_for(function: Function, target: Target) -> Any:
+    ops = list(function.body.walk())
     level = max(known for known in _PTX_VERSIONS if known <= target.capability)
-    version = max(_PTX_VERSIONS[level], *map(tensor_cores.ptx_version, function.body.walk()))
-    suffix = "a" * any(op.name in hopper.ONLY_ON_HOPPER for op in function.body.walk())
-    machine = toolchain.machine("nvptx64-nvidia-cuda", f"sm_{level}{suffix}", f"+ptx{version}")
-    module = toolchain.optimise(Emitter(function, options).module(), machine, speed_level=3)
-    return Binary(machine.emit_assembly(module).encode())
+    version = max(_PTX_VERSIONS[level], *map(tensor_cores.ptx_version, ops))
+    suffix = "a" * any(op.name in hopper.ONLY_ON_HOPPER for op in ops)
+    return toolchain.machine("nvptx64-nvidia-cuda", f"sm_{level}{suffix}", f"+ptx{version}")
+
+
+def optimised_module(function: Function, options: Options, machine: Any) -> Any:
+    return toolchain.optimise(Emitter(function, options).module(), machine, speed_level=3)
+
+
+def generate(function: Function, target: Target, options: Options) -> Binary:
+    machine = machine_for(function, target)
+    return Binary(machine.emit_assembly(optimised_module(function, options, machine)).encode())
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
