@@ -73,3 +73,26 @@ def test_ipython(tmp_path):
 def test_python_dash_c(words):
     program = IMPORTS + HELPER.format(1) + KERNEL.format(0, 10) + LAUNCH + HELPER.format(2) + LAUNCH
     assert finish(start(*(word.replace("{}", program) for word in words))).stdout == "11\n12\n"
+
+
+def test_methods_from_dash_c_are_not_taken_for_those_that_dataclass_writes():
+    program = """if True:
+        import dataclasses, pickle, cloudpickle
+        import numpy as np
+        import gridwork as gw
+
+        @dataclasses.dataclass
+        class Angle:
+            degrees: int
+            def __eq__(self, other):
+                return (self.degrees - other.degrees) % 360 == 0
+
+        def compare(out):
+            out[0] = Angle(10) == Angle(370)
+
+        for _ in range(2):
+            gw.kernel(compare)[1, 1](out := np.zeros(1, np.int64))
+            print(out[0])
+            pickle.loads(cloudpickle.dumps(Angle))  # This replaces its methods with copies that have no file's name.
+    """
+    assert finish(start("-c", program)).stdout == "1\n1\n"

@@ -17,6 +17,7 @@ import numpy as np
 
 from gridwork.core.dtypes import find_dtype
 from gridwork.core.errors import CompileError, Error
+from gridwork.core.structs import is_generated
 from gridwork.frontend import foreign, inlining, iteration, objects, registry
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_time
@@ -163,12 +164,6 @@ def _enum_member(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 @registry.builtin(object.__init__)
 def _initialise_object(instance: Any, /) -> None:
     pass
-
-
-def is_generated(method: Any) -> bool:
-    """Whether `dataclass` wrote this method, so that it has no source."""
-    code = getattr(inspect.unwrap(method), "__code__", None)
-    return code is not None and code.co_filename == "<string>"
 
 
 def has_source(function: types.FunctionType) -> bool:
