@@ -8,7 +8,7 @@ from gridwork.runtime import discovery
 
 
 def devices() -> None:
-    """List the devices that can run kernels here, and say why if no GPU is among them."""
+    """List the devices that can run kernels here, and say why if CUDA or OpenCL has none."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("Device", "Name", "Arch"):
         table.add_column(heading, overflow="fold")
@@ -21,6 +21,6 @@ def devices() -> None:
         table.add_row(device.id, device.name, device.arch, str(device.compute_units), *sizes, features)
     console = Console(markup=False, highlight=False)
     console.print(table)
-    if reason := discovery.why_no_gpu():
+    for reason in filter(None, (discovery.why_no_gpu(), discovery.why_no_opencl())):
         console.print(reason, soft_wrap=True)
     console.print(f"A DeviceContext with no name is on {discovery.best_device_name()}.")

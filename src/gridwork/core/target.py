@@ -72,6 +72,8 @@ class Target:
     @property
     def max_shared_bytes(self) -> int:
         """The most that one block can have."""
+        if self.kind == "opencl":
+            return int(self.arch.rpartition("_")[2].removesuffix("k")) * 1024
         return SHARED_KIB.get(self.capability, _SHARED_KIB_SINCE_AMPERE) * 1024 if self.capability else CPU_SHARED_BYTES
 
     def __str__(self) -> str:

@@ -22,7 +22,7 @@ from gridwork.runtime.device import Device, Event, Queue
 
 
 class DeviceContext:
-    """An ordered queue of work on one device: "cuda", "cuda:1", "cpu" or "check".
+    """An ordered queue of work on one device: "cuda", "cuda:1", "opencl:0", "cpu" or "check".
 
     With no name it is the device in GRIDWORK_DEVICE, else the best GPU, else the CPU.
     """

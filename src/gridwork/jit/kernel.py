@@ -94,7 +94,7 @@ class Kernel:
         if grid is not None and 0 in grid:
             return
         variant, launch = self._prepare(queue, arguments, keywords, grid, block)
-        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
+        if queue.device.kind in ("cpu", "cuda") and self._launchers.is_due(launch[0]):
             places, missed = self._signature.places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
             self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
         placement.run_with_arrays(queue, variant._plan, arguments, launch)
@@ -262,6 +262,8 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
     if target is None:
         target = placement.choose_queue(None, arguments)
     elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and discovery.has_accelerator():
+        target = discovery.default_queue(target)
+    elif isinstance(target, str) and re.fullmatch(r"opencl:\d+", target):
         target = discovery.default_queue(target)
     device = getattr(target, "device", target)
     return _target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)

@@ -18,6 +18,7 @@ from gridwork.jit.kernel import Kernel
 from gridwork.runtime import cuda_device, device, discovery
 from gridwork.runtime.cuda import CudaQueue, queue_for_stream
 from gridwork.runtime.device import Queue
+from gridwork.runtime.opencl import OpenCLQueue
 
 _WARM_UP_MS, _MEASURING_MS = 25, 200
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 50
@@ -48,7 +49,10 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
     if streams and queuing_ms <= _LONGEST_HIDDEN_MS and not discovery.checks_everything():
         result = _time_on_gpus(function, streams, queuing_ms, whole_ms, samples)
     if result is None:  # If a call is short, it has just been found to give the GPU nothing to wait for.
-        result = _time_on_host(function, streams if queuing_ms > _LONGEST_HIDDEN_MS else [], queuing_ms, samples)
+        awaited: list[Queue] = [queue for queue in queues if queue.device.kind == "opencl"]
+        call_ms = whole_ms if awaited else queuing_ms
+        awaited += streams if queuing_ms > _LONGEST_HIDDEN_MS else []
+        result = _time_on_host(function, awaited, call_ms, samples)
     _wait_for(queues)  # Raises the fault of any call.
     return result
 
@@ -61,11 +65,13 @@ def _live_queues() -> list[Queue]:
         borrowed.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
     for ordinal, handle, owner in borrowed:
         queue_for_stream(cuda_device.find_gpu(ordinal), handle, owner)
-    return [queue for queue in list(device._queues) if not isinstance(queue, CudaQueue) or _is_usable(queue)]
+    return list(filter(_is_usable, list(device._queues)))
 
 
-def _is_usable(queue: CudaQueue) -> bool:
-    return not queue.may_be_destroyed and not queue.gpu.driver.is_inherited
+def _is_usable(queue: Queue) -> bool:
+    if isinstance(queue, CudaQueue):
+        return not queue.may_be_destroyed and not queue.gpu.driver.is_inherited
+    return not (isinstance(queue, OpenCLQueue) and queue.processor.is_inherited)
 
 
 def _wait_for(queues: list[Any]) -> None:
@@ -102,7 +108,7 @@ def _median(sample: Callable[[], float], count: int | None) -> float:
     return float(np.median(times))
 
 
-def _time_on_host(function: Callable[[], object], streams: list[CudaQueue], call_ms: float, count: int | None) -> float:
+def _time_on_host(function: Callable[[], object], streams: list[Queue], call_ms: float, count: int | None) -> float:
     calls = max(int(_HOST_BATCH_MS / call_ms), 1)
 
     def sample() -> float:

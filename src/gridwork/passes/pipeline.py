@@ -9,6 +9,7 @@ from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
 from gridwork.passes.assumptions import assume_limits
 from gridwork.passes.dead_code import remove_dead_code
+from gridwork.passes.features import needed_features
 from gridwork.passes.hoist_checks import hoist_checks
 from gridwork.passes.narrowing import narrow_integers
 from gridwork.passes.pointers import exposed_parameters, written_parameters
@@ -19,6 +20,7 @@ from gridwork.passes.trip_counts import loop_nests
 from gridwork.passes.uniformity import check_whole_scopes
 from gridwork.passes.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.waiting import merge_barriers, spinning_loops
+from gridwork.passes.whole_warps import fold_roll_calls
 
 
 def _tidy(function: Function) -> None:
@@ -40,6 +42,8 @@ def run_passes(
         simplify(function)
     check_whole_scopes(function)
     remove_dead_code(function)
+    if target.kind == "opencl" and fold_roll_calls(function):
+        _tidy(function)
     if unroll_for_registers(function):
         _tidy(function)
     hoist_checks(function)
@@ -77,4 +81,5 @@ def run_passes(
         max_threads=options.max_threads,
         cluster=options.cluster or 1,
         tensor_maps=tensor_maps,
+        features=needed_features(function) if target.kind == "opencl" else (),
     )

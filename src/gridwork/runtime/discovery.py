@@ -8,21 +8,27 @@ from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import LaunchError
-from gridwork.runtime import check, cpu, cuda_device
+from gridwork.runtime import check, cpu, cuda_device, opencl_device
 from gridwork.runtime.cuda import CudaQueue
 from gridwork.runtime.device import Device, Queue
+from gridwork.runtime.opencl import OpenCLQueue
 
 _default_queues: dict[str, Queue] = {}
 
 
 def devices() -> list[Device]:
     """Every device that can run kernels here, GPUs first."""
-    return [*(gpu.device for gpu in cuda_device.gpus()), cpu.device()]
+    others = [found.device for found in opencl_device.processors() if not found.is_gpu]
+    return [*(gpu.device for gpu in cuda_device.gpus()), *_opencl_gpus(), cpu.device(), *others]
+
+
+def _opencl_gpus() -> list[Device]:
+    return [found.device for found in opencl_device.processors() if found.is_gpu and not found.is_inherited]
 
 
 def has_accelerator() -> bool:
     """Whether there is a GPU to run on."""
-    return bool(cuda_device.gpus())
+    return bool(cuda_device.gpus() or _opencl_gpus())
 
 
 def why_no_gpu() -> str | None:
@@ -30,7 +36,7 @@ def why_no_gpu() -> str | None:
         cuda_device.find_gpu(None)
     except LaunchError as problem:
         if sys.platform == "darwin":
-            return "There is no CUDA device: macOS has no NVIDIA driver, and Apple's GPUs are not supported."
+            return "There is no CUDA device: macOS has no NVIDIA driver. Apple's GPUs are reached through OpenCL."
         if "no NVIDIA driver" in problem.message:
             library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
             return f"{problem} {library} cannot be loaded. A container gets it from `docker run --gpus all`."
@@ -39,11 +45,22 @@ def why_no_gpu() -> str | None:
     return None
 
 
+def why_no_opencl() -> str | None:
+    try:
+        opencl_device.find_processor(0)
+    except LaunchError as problem:
+        return str(problem)
+    return None
+
+
 def best_device_name() -> str:
     if chosen := settings.default_device():
         return chosen
     usable = [gpu for gpu in cuda_device.gpus() if not gpu.driver.is_inherited]
-    return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device.id if usable else "cpu"
+    if usable:
+        return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device.id
+    others = [] if cuda_device.gpus() else _opencl_gpus()  # After a fork, the same GPU is no use through OpenCL either.
+    return max(others, key=lambda device: device.compute_units).id if others else "cpu"
 
 
 def checks_everything() -> bool:
@@ -53,7 +70,7 @@ def checks_everything() -> bool:
 
 def stand_in_for(device: Any) -> Any:
     kind = device.kind if isinstance(device, Device) else _kind_of(device)
-    return settings.default_device() if kind in ("cpu", "cuda") and checks_everything() else device
+    return settings.default_device() if kind in ("cpu", "cuda", "opencl") and checks_everything() else device
 
 
 def _kind_of(name: Any) -> str:
@@ -69,6 +86,8 @@ def new_queue(device: Any) -> Queue:
         return cpu.CpuQueue()
     if kind == "cuda" and (not ordinal or ordinal.isdecimal()):
         return CudaQueue(cuda_device.find_gpu(int(ordinal) if ordinal else None))
+    if kind == "opencl" and (not ordinal or ordinal.isdecimal()):
+        return OpenCLQueue(opencl_device.find_processor(int(ordinal or 0)))
     origin = " (from GRIDWORK_DEVICE)" if device == settings.default_device() else ""
     known = ", ".join(repr(found.id) for found in devices())
     raise LaunchError(f"There is no device {device!r}{origin}. The devices here are {known}.")

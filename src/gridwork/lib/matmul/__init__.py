@@ -21,6 +21,8 @@ def _inner_loop(name: str) -> Any:
 def multiply(scope: Any, problem: Problem) -> None:
     if target.kind == "cuda":
         _inner_loop("gpu").multiply(scope, problem)
+    elif target.kind == "opencl":
+        _inner_loop("tiled").multiply(scope, problem)
     elif target.kind == "cpu" and _inner_loop("cpu").is_worth_packing(scope, problem):
         _inner_loop("cpu").multiply(scope, problem)
     else:

@@ -138,7 +138,7 @@ def _launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> 
         return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b), [a, b]
     if found := hopper_products.launch(queue, out, a, b, precision):
         return found
-    if count == 1:
+    if count == 1 and "grid_sync" in queue.device.features:
         return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision), [a, b]
     side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
     blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)

@@ -41,7 +41,8 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     zero = reductions.working_type(out.dtype)(0)
     x, target = sharing.side_by_side(x, out)
     team = sharing.team_for(queue, x, target)
-    if team.lanes == sharing.GPU_THREADS:
+    # A tile waits for those before it, and OpenCL does not promise that they will run meanwhile.
+    if team.lanes == sharing.GPU_THREADS and queue.device.kind != "opencl":
         each = scanning.LINE_BYTES // zero.itemsize
         if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * scanning.THREADS * each:
             each //= 2

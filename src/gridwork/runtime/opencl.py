@@ -1,0 +1,249 @@
+"""An OpenCL command queue as a queue.
+
+OpenCL 1.2 has buffers but no addresses. So each buffer is given a range of numbers that no host address can be in, and
+a launch turns each address back into a buffer and an offset.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gridwork.core import opencl_image
+from gridwork.core.errors import BarrierError, Error, LaunchError
+from gridwork.core.plan import Binary, LaunchPlan
+from gridwork.runtime import messages
+from gridwork.runtime.cpu import HostAllocation
+from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple, report_unseen
+from gridwork.runtime.opencl_device import OpenCLProgram, Processor
+
+_RANGE_BITS = 41  # A buffer starts in the middle of its range, since an empty view may lie before it.
+_FIRST_RANGE = 1 << 62 - _RANGE_BITS
+_FILL_SIZES = (1, 2, 4, 8, 16)
+_pack_offset, _pack_number = struct.Struct("q").pack, struct.Struct("I").pack
+
+_buffers: dict[int, Any] = {}  # By range.
+_new_ranges = itertools.count(_FIRST_RANGE)
+_spare_ranges: list[int] = []
+_host_buffers: weakref.WeakValueDictionary[int, HostAllocation] = weakref.WeakValueDictionary()
+
+
+class BufferAllocation(Allocation):
+    """The driver keeps a buffer that is dropped until the work that uses it has finished."""
+
+    def __init__(self, buffer: Any) -> None:
+        try:
+            self._range = _spare_ranges.pop()
+        except IndexError:
+            self._range = next(_new_ranges)
+        self.buffer = _buffers[self._range] = buffer
+        self.address = (2 * self._range + 1) << _RANGE_BITS - 1
+
+    def __del__(self, buffers: dict[int, Any] = _buffers, spare: list[int] = _spare_ranges) -> None:
+        del buffers[self._range]
+        spare.append(self._range)
+
+
+def _locate(address: int) -> tuple[Any, int]:
+    """The buffer and the offset in it. The buffer is None for the host's memory."""
+    return _buffers.get(address >> _RANGE_BITS), address % (1 << _RANGE_BITS) - (1 << _RANGE_BITS - 1)
+
+
+def _host_bytes(address: int, size: int) -> Any:
+    return memoryview((ctypes.c_char * size).from_address(address))
+
+
+class OpenCLEvent(Event):
+    def __init__(self, processor: Processor, handle: Any) -> None:
+        self.processor, self.handle = processor, handle
+
+    def _wait(self) -> None:
+        with self.processor.calling():
+            self.handle.wait()
+
+    def _milliseconds_until(self, later: Any) -> float:
+        if later.processor is not self.processor:
+            raise LaunchError("Time can be measured only between two events of one device.")
+        with self.processor.calling():
+            return (later.handle.profile.end - self.handle.profile.end) / 1e6
+
+
+class OpenCLQueue(Queue):
+    def __init__(self, processor: Processor) -> None:
+        self.processor, self.cl = processor, processor.cl
+        self._lock = threading.RLock()
+        self._may_have_news = False
+        self._status: Any = None  # Each is made when a kernel first needs it.
+        self._printed: Any = None
+        with processor.calling():
+            timed = self.cl.command_queue_properties.PROFILING_ENABLE
+            self.commands = self.cl.CommandQueue(processor.context, properties=timed)
+        super().__init__(processor.device)
+
+    def load(self, binary: Binary, plan: LaunchPlan) -> Program:
+        return OpenCLProgram(self.processor, binary, plan)
+
+    def launch(
+        self, program: OpenCLProgram, grid: Triple, block: Triple, shared_bytes: int, values: Sequence[Any]
+    ) -> None:
+        with self._lock, self.processor.calling():
+            visitors: dict[HostAllocation, Allocation] = {}
+            written, arguments = set(), []
+            for place, (pack, value) in enumerate(zip(program.packers, values, strict=True)):
+                if pack:
+                    arguments.append(pack(value))
+                    continue
+                buffer, offset = _locate(value)
+                if buffer is None and (host := self._visit(value, visitors)):
+                    buffer, offset = _locate(visitors[host].address + value - host.address)
+                    written |= {host} if place in program.plan.written else set()
+                arguments += buffer, _pack_offset(offset if buffer else 0)
+            workspace = self._workspace(program.plan, grid, block, values)
+            with program.lock:
+                kernel = program.kernel(block, shared_bytes)
+                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in program.image.hidden]
+                for place, argument in enumerate(arguments):
+                    kernel.set_arg(place, argument)
+                threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
+                self.cl.enqueue_nd_range_kernel(self.commands, kernel, threads, block)
+            self.commands.flush()
+            for host in written:
+                self.copy(host.address, visitors[host].address, host.size)
+
+    def _visit(self, address: int, visitors: dict[HostAllocation, Allocation]) -> HostAllocation | None:
+        """A host buffer is copied to the device for a launch. Any other host address is an empty tensor's."""
+        host = next((host for start, host in list(_host_buffers.items()) if 0 <= address - start < host.size), None)
+        if host is not None and host not in visitors:
+            visitors[host] = self.allocate(host.size)
+            self.copy(visitors[host].address, host.address, host.size)
+        return host
+
+    def _hidden(self, name: str, program: OpenCLProgram, workspace: Any, shared_bytes: int) -> Any:
+        if name == "status":
+            if self._status is None:
+                self._status = self.allocate(8 * (opencl_image.FAULT_RECORD + messages.fault_words()))
+                self._reset_status()
+            self._may_have_news = True
+            return self._status.buffer
+        if name == "printed":
+            self._printed = self._printed or self.allocate(8 * (messages.PRINT_WORDS + 1))
+            return self._printed.buffer
+        if name == "shared":
+            return self.cl.LocalMemory(max(shared_bytes + -shared_bytes % 16, 16))
+        if name == "number":
+            return _pack_number(program.number)
+        return workspace.buffer if name == "workspace" else program.tables
+
+    def launch_and_wait(self, *launch: Any) -> None:
+        with self._lock:
+            super().launch_and_wait(*launch)
+
+    def allocate(self, size: int) -> Allocation:
+        with self.processor.calling():
+            if size > (most := min(self.processor.handle.max_mem_alloc_size, 1 << _RANGE_BITS - 2)):
+                raise LaunchError(
+                    f"There is no room for {size:,} more bytes on {self.device.id}, which has "
+                    f"{self.device.memory:,} in all, and allows {most:,} in one piece."
+                )
+            size = max(size + -size % 4, 4)  # An atomic on 16 bits swaps the whole word.
+            return BufferAllocation(self.cl.Buffer(self.processor.context, self.cl.mem_flags.READ_WRITE, size))
+
+    def allocate_host(self, size: int) -> Allocation:
+        try:
+            host = HostAllocation(size)
+        except (MemoryError, ValueError):
+            raise LaunchError(f"There is no room for {size:,} more bytes on the host.") from None
+        _host_buffers[host.address] = host
+        return host
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """It waits if either side is on the host."""
+        if not size:
+            return
+        (target, start), (origin, first) = _locate(destination), _locate(source)
+        with self.processor.calling():
+            if target is not None and origin is not None:
+                self.cl.enqueue_copy(self.commands, target, origin, byte_count=size, src_offset=first, dst_offset=start)
+            elif target is not None:
+                self.cl.enqueue_copy(self.commands, target, _host_bytes(source, size), dst_offset=start)
+            elif origin is not None:
+                self.cl.enqueue_copy(self.commands, _host_bytes(destination, size), origin, src_offset=first)
+            else:
+                ctypes.memmove(destination, source, size)
+
+    def fill(self, address: int, pattern: bytes, count: int) -> bool:
+        buffer, offset = _locate(address)
+        if len(pattern) not in _FILL_SIZES or offset % len(pattern):
+            return False
+        with self.processor.calling():
+            element = np.frombuffer(pattern, np.uint8)
+            self.cl.enqueue_fill_buffer(self.commands, buffer, element, offset, len(pattern) * count)
+        return True
+
+    def record(self) -> Event:
+        with self.processor.calling():
+            marker = self.cl.enqueue_marker(self.commands)
+            self.commands.flush()  # Or another queue could wait for it for ever.
+        return OpenCLEvent(self.processor, marker)
+
+    def wait(self, event: Event) -> None:
+        if isinstance(event, OpenCLEvent) and event.processor is self.processor:
+            with self.processor.calling():
+                self.cl.enqueue_barrier(self.commands, wait_for=[event.handle])
+        else:
+            event._wait()
+
+    def synchronize(self) -> None:
+        with self._lock, self.processor.calling():
+            if not self._may_have_news:
+                self.commands.finish()
+                return
+            status = self._read(self._status, opencl_image.FAULT_RECORD + messages.fault_words())
+            self._may_have_news = False
+            used = status[opencl_image.PRINT_USED]
+            if used or status[opencl_image.FAULT_LOCK]:
+                self._reset_status()
+            if used:
+                words = self._read(self._printed, min(used, messages.PRINT_WORDS))
+                messages.write_printed(words, used > messages.PRINT_WORDS)
+            if status[opencl_image.FAULT_LOCK]:
+                raise _fault_from(status[opencl_image.FAULT_RECORD :])
+
+    def _read(self, memory: Allocation, count: int) -> list[int]:
+        words = np.empty(count, np.uint64)
+        self.copy(words.ctypes.data, memory.address, words.nbytes)
+        return words.tolist()
+
+    def _reset_status(self) -> None:
+        words = np.zeros(opencl_image.FAULT_RECORD, np.uint64)
+        words[opencl_image.PRINT_CAPACITY] = messages.PRINT_WORDS
+        self.copy(self._status.address, words.ctypes.data, words.nbytes)
+
+    def may_have_news(self) -> bool:
+        return self._may_have_news
+
+    def drain(self) -> None:
+        """It always waits, since a driver may crash if the program ends under a kernel."""
+        if not self.processor.is_inherited:
+            self.synchronize()
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if hasattr(self, "device") and not is_finalizing():
+            report_unseen(self)
+
+
+def _fault_from(record: list[int]) -> Error:
+    if record[1] != opencl_image.STUCK:
+        return messages.fault_from(record)
+    return BarrierError(
+        f"In block {tuple(record[2:5])}, thread {tuple(record[5:8])} waits for threads that are waiting at another "
+        'barrier or collective. The "check" device names the lines.'
+    )

@@ -1,0 +1,313 @@
+"""One thread's code, but for its collectives, which `lockstep.py` and `turns.py` add in their own ways.
+
+Of the user's text, only the kernel's name gets into the C, and only as letters and digits after a prefix.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gridwork.core.dtypes import DType, bool_, f64
+from gridwork.core.opencl_image import Image
+from gridwork.core.target import WARP_SIZE
+from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
+from gridwork.ir.ops import can_fail, carried_values, initial_values
+from gridwork.targets.opencl import memory, text
+from gridwork.targets.opencl.arithmetic import RULES
+from gridwork.targets.opencl.text import Lines, c_type, stored_type
+
+COLLECTIVES = ("barrier", "shuffle", "ballot")
+_CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
+_STORED_TYPES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
+
+
+def walk(ops: list[Op]) -> Iterator[Op]:
+    region = Region()
+    region.ops = ops
+    return region.walk()
+
+
+def holders(region: Region, is_wanted: Callable[[Op], bool]) -> set[Op]:
+    """The operations that are wanted, and those that have one inside."""
+    found: set[Op] = set()
+    for op in region.ops:
+        inside = set().union(*(holders(inner, is_wanted) for inner in op.regions))
+        if inside or is_wanted(op):
+            found |= inside | {op}
+    return found
+
+
+class Emitter:
+    def __init__(self, function: Function) -> None:
+        assert function.block is not None
+        self.function, self.block = function, function.block
+        self.threads = math.prod(self.block)
+        self.slots = self.threads + -self.threads % WARP_SIZE
+        self.top, self.code = Lines(), Lines()
+        self.names: dict[Any, str] = {}
+        self.declared: set[Value] = set()
+        self.exchange_bytes = self.private_bytes = 0
+        self._board: set[str] = set()
+        self._helpers: dict[str, None] = {}
+        self._hidden: set[str] = set()
+        self._numbers = itertools.count()
+        self._line = 0
+        self._ops = ops = list(function.body.walk())
+        self._uses = Counter(operand for op in ops for operand in op.operands)
+        tables = [op for op in ops if op.name == "table"]
+        self.tables, self.table_offsets = bytearray(), {}
+        for data in dict.fromkeys(op.attrs["data"] for op in tables):
+            self.table_offsets[data] = len(self.tables)
+            self.tables += data + bytes(16 - len(data) % 16)
+        # Constant memory is quickest where a warp reads one place, and slow where it does not.
+        in_bank = len(self.tables) <= _CONSTANT_BYTES and all(op.attrs.get("in_bank") for op in tables)
+        self._spaces = {
+            GLOBAL: "global",
+            SHARED: "local",
+            LOCAL: "private",
+            CONSTANT: "constant" if in_bank else "global",
+        }
+
+    # The program.
+
+    def image(self) -> Image:
+        parameters = list(self._parameters())
+        x, y, _ = self.block
+        rank = (
+            "get_local_id(0)"
+            if self.threads == x
+            else f"(get_local_id(2) * {y} + get_local_id(1)) * {x} + get_local_id(0)"
+        )
+        self.top.add(f"const uint rank = {rank};")
+        self.top.add("uint fault = 0;  // The first site that failed.")
+        self._place_shared_memory()
+        self.body()
+        self.code.add("finish:;")
+        if any(map(can_fail, self._ops)):
+            sizes = [*(f"get_num_groups({axis})" for axis in range(3)), *map(str, self.block)]
+            memory.report_fault(self, "fault", "fault", [*sizes, *map(self.word, self.function.reported)])
+        self.epilogue()
+        hidden = {name: type for name, type in self._hidden_types().items() if name in self._hidden}
+        parameters += [type + name for name, type in hidden.items()]
+        entry = "kernel_" + re.sub(r"[^A-Za-z0-9]+", "_", self.function.name)[:48]
+        lines = [
+            *self._preamble(),
+            *self._helpers,
+            f"\n__attribute__((reqd_work_group_size{self.block}))",
+            f"kernel void {entry}(" + ",".join(f"\n    {parameter}" for parameter in parameters) + ")\n{",
+            *self.top.lines,
+            *self.code.lines,
+            "}\n",
+        ]
+        return Image("\n".join(lines), entry, list(hidden), self.exchange_bytes, self.private_bytes, bytes(self.tables))
+
+    def body(self) -> None:
+        self.plain(self.function.body.ops)
+
+    def epilogue(self) -> None:
+        """What follows the report of a noted fault."""
+
+    def _hidden_types(self) -> dict[str, str]:
+        words = "global ulong *"
+        tables = f"{self._spaces[CONSTANT]} uchar *restrict "
+        return {
+            "workspace": "global uchar *",
+            "tables": tables,
+            "status": words,
+            "printed": words,
+            "number": "uint ",
+            "shared": "local uint4 *",
+        }
+
+    def _parameters(self) -> Iterator[str]:
+        for index, value in enumerate(self.function.body.params):
+            name = self.names[value] = f"p{index}"
+            if value.type is GLOBAL:
+                yield f"global uchar *buffer{index}, long offset{index}"
+                self.top.add(f"global uchar *{name} = buffer{index} + offset{index};")
+            else:
+                yield f"{stored_type(value.type)} {name}"
+
+    def _place_shared_memory(self) -> None:
+        """An array of a fixed size tells the compiler each address."""
+        spans = [[value.constant for value in op.operands] for op in self._ops if op.name == "shared_at"]
+        if any(None in span for span in spans):
+            self.hidden("shared")
+        elif spans:
+            self.top.add(f"local uint4 shared[{max(-(-max(map(sum, spans)) // 16), 1)}];")
+
+    def _preamble(self) -> Iterator[str]:
+        values = [*self.function.body.params, *(value for op in self._ops for value in (*op.operands, *op.results))]
+        has_doubles = any(value.type is f64 for value in values)
+        yield "#pragma OPENCL FP_CONTRACT OFF"
+        if has_doubles:
+            yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+        if any(op.name == "atomic" and op.result.type.bits == 64 for op in self._ops):
+            yield from (
+                f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable" for kind in ("base", "extended")
+            )
+        if self._board:
+            yield f"#define THREADS {self.threads}\n#define SLOTS {self.slots}  // Rounded up to whole warps."
+        yield "// Memory may be viewed as more than one type."
+        used = set(re.findall(r"(\w+)_any\b", "\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
+        yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in _STORED_TYPES if type in used)
+
+    def need(self, *helpers: str) -> None:
+        self._helpers.update(dict.fromkeys(helpers))
+
+    def hidden(self, name: str) -> str:
+        self._hidden.add(name)
+        return name
+
+    def board(self, part: str) -> str:
+        """Local memory through which threads exchange. Each part has two sides."""
+        if part not in self._board:
+            self._board.add(part)
+            words = {"values": 2 * self.slots, "flags": self.slots // 2, "stamps": 4}[part]
+            self.top.add(f"{'volatile ' * (part == 'stamps')}local uint {part}[{words}];")
+            self.exchange_bytes += 4 * words
+            if part == "stamps":
+                self.top.add("if (rank == 0) stamps[0] = stamps[1] = stamps[2] = stamps[3] = 0;")
+                self.top.add("barrier(CLK_LOCAL_MEM_FENCE);")
+        return part
+
+    # Values.
+
+    def fresh(self, stem: str) -> str:
+        return f"{stem}{next(self._numbers)}"
+
+    def space(self, type: PointerType) -> str:
+        return self._spaces[type]
+
+    def operand(self, value: Value) -> str:
+        if value.constant is None:
+            return self.names[value]
+        if isinstance(value.type, PointerType):
+            return f"(({self.space(value.type)} uchar *)0)"
+        return text.literal(value.constant, value.type)
+
+    def word(self, value: Value) -> str:
+        """Its bits, as an unsigned number."""
+        operand = self.operand(value)
+        return operand if value.type is bool_ else f"as_{c_type(value.type.unsigned)}({operand})"
+
+    def halves(self, value: Value) -> list[str]:
+        word = self.word(value)
+        return [word] if value.type.bits <= 32 else [f"(uint){word}", f"(uint)({word} >> 32)"]
+
+    def from_halves(self, dtype: DType, halves: list[str]) -> str:
+        bits = halves[0] if dtype.bits <= 32 else f"upsample({halves[1]}, {halves[0]})"
+        return f"as_{c_type(dtype)}({bits})" if dtype.is_float else f"({c_type(dtype)}){bits}"
+
+    def _typed(self, value: Value, name: str) -> str:
+        if isinstance(value.type, PointerType):
+            return f"{self.space(value.type)} uchar *{name}"
+        return f"{c_type(value.type)} {name}"
+
+    def declare(self, values: Iterable[Value], where: Lines | None = None) -> None:
+        """Make variables, for values that are assigned later or in an inner scope."""
+        for value in values:
+            if value not in self.declared:
+                self.declared.add(value)
+                self.names[value] = self.fresh("v")
+                (where or self.code).add(f"{self._typed(value, self.names[value])} = 0;")
+
+    def define(self, value: Value, expression: str) -> None:
+        if value in self.declared:
+            self.code.add(f"{self.names[value]} = {expression};")
+        else:
+            self.names[value] = self.fresh("v")
+            self.code.add(f"{self._typed(value, self.names[value])} = {expression};")
+
+    def assign(self, receivers: list[Value], sources: list[Value]) -> None:
+        """All at once, since one that is received may also be a source."""
+        pairs = [(self.names[a], self.operand(b), a) for a, b in zip(receivers, sources, strict=True)]
+        pairs, spoiled = [pair for pair in pairs if pair[0] != pair[1]], {pair[0] for pair in pairs}
+        copies = {}
+        for _, source, receiver in pairs:
+            if source in spoiled and source not in copies:
+                copies[source] = self.fresh("old")
+                self.code.add(f"{self._typed(receiver, copies[source])} = {source};")
+        for name, source, _ in pairs:
+            self.code.add(f"{name} = {copies.get(source, source)};")
+
+    def outliving(self, ops: list[Op]) -> list[Value]:
+        """The results of these operations that others use."""
+        inside = Counter(operand for op in walk(ops) for operand in op.operands)
+        return [value for op in ops for value in op.results if self._uses[value] > inside[value]]
+
+    # Control flow.
+
+    def plain(self, ops: list[Op]) -> None:
+        """Operations among which no thread waits for another."""
+        for op in ops:
+            self.mark(op)
+            if op.regions:
+                self.nested(op, self.plain)
+            elif op.name in ("leave", "repeat", "exit", "unreachable"):
+                getattr(self, f"on_{op.name}")(op)
+            elif (expression := RULES[op.name](self, op, *map(self.operand, op.operands))) is not None:
+                self.define(op.result, expression)
+
+    def mark(self, op: Op) -> None:
+        if op.location and op.location.line != self._line:
+            self._line = op.location.line
+            self.code.add(f"// line {self._line}")
+
+    def label(self, op: Op) -> str:
+        return self.names.get(op) or self.names.setdefault(op, self.fresh("end"))
+
+    def nested(self, op: Op, inner: Callable[[list[Op]], None]) -> None:
+        """An `if`, a block or a loop as C's own. `inner` emits what is inside."""
+        code = self.code
+        if op.name == "if":
+            condition, (then, otherwise) = self.operand(op.operands[0]), op.regions
+            with code.braces(f"if ({condition})" if then.ops else f"if (!{condition})"):
+                inner(then.ops or otherwise.ops)
+            if then.ops and otherwise.ops:
+                with code.braces("else"):
+                    inner(otherwise.ops)
+        elif op.name == "block":
+            self.declare(op.results)
+            with code.braces():
+                inner(op.body.ops)
+            code.add(f"{self.label(op)}:;")
+        else:
+            self.enter_loop(op)
+            if unroll := op.attrs.get("unroll"):
+                code.add(f"#pragma unroll {unroll}")
+            with code.braces(f"while ({self.goes_on(op)})"):
+                inner(op.body.ops)
+            self.end_loop(op)
+
+    def enter_loop(self, op: Op) -> None:
+        for param, value in zip(op.body.params, op.operands[: op.name == "for"] + initial_values(op), strict=True):
+            self.define(param, self.operand(value))
+
+    def goes_on(self, op: Op) -> str:
+        return f"{self.names[op.body.params[0]]} < {self.operand(op.operands[1])}" if op.name == "for" else "true"
+
+    def end_loop(self, op: Op) -> None:
+        for result, carried in zip(op.results, carried_values(op), strict=False):
+            self.define(result, self.names[carried])
+
+    def on_leave(self, op: Op) -> None:
+        self.assign(op.target.results, op.operands)
+        self.code.add(f"goto {self.label(op.target)};")
+
+    def on_repeat(self, op: Op) -> None:
+        loop = op.target
+        self.assign(carried_values(loop), op.operands)
+        if loop.name == "for":
+            self.code.add(f"{self.names[loop.body.params[0]]} += {self.operand(loop.operands[2])};")
+
+    def on_exit(self, op: Op) -> None:
+        self.code.add("goto finish;")
+
+    def on_unreachable(self, op: Op) -> None:
+        self.on_exit(op)

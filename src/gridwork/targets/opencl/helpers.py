@@ -1,0 +1,161 @@
+"""The C functions that kernels call. A program gets only those that it uses."""
+
+from gridwork.core import opencl_image
+
+FLOOR_DIVIDE = """
+{T} gw_floordiv_{T}({T} a, {T} b) {{
+    if (b == 0) return 0;
+    if (b == -1) return ({T})(0 - (u{T})a);
+    {T} rest = a % b;
+    return a / b - (rest != 0 && (rest ^ b) < 0);
+}}"""
+
+MODULO = """
+{T} gw_mod_{T}({T} a, {T} b) {{
+    if (b == 0 || b == -1) return 0;
+    {T} rest = a % b;
+    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+}}"""
+
+# `half` is only pointed to, which needs no extension.
+WIDEN_F16 = """
+float gw_widen_f16(ushort bits) {
+    ushort_any held = bits;
+    return vload_half(0, (const half *)&held);
+}"""
+
+NARROW_F16 = """
+ushort gw_narrow_f16(float x) {
+    ushort_any held;
+    vstore_half_rte(x, 0, (half *)&held);
+    return held;
+}"""
+
+WIDEN_BF16 = """
+float gw_widen_bf16(ushort bits) {
+    return as_float((uint)bits << 16);
+}"""
+
+NARROW_BF16 = """
+ushort gw_narrow_bf16(float x) {
+    uint bits = as_uint(x);
+    return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}"""
+
+ADD_FLOAT = """
+{T} gw_add_{space}_{T}(volatile {space} {U}_any *place, {T} value) {{
+    {U} old, seen = *place;
+    do {{
+        old = seen;
+        seen = {swap}(place, old, as_{U}(as_{T}(old) + value));
+    }} while (seen != old);
+    return as_{T}(old);
+}}"""
+
+ADD_NARROW = """
+ushort gw_add_{space}_{T}(volatile {space} ushort_any *place, ushort value) {{
+    uint upper = (size_t)place >> 1 & 1, shift = upper * 16;
+    volatile {space} uint_any *pair = (volatile {space} uint_any *)(place - upper);
+    uint old, seen = *pair;
+    do {{
+        old = seen;
+        uint sum = gw_narrow_{T}(gw_widen_{T}(old >> shift) + gw_widen_{T}(value));
+        seen = atomic_cmpxchg(pair, old, (old & ~(0xffffu << shift)) | sum << shift);
+    }} while (seen != old);
+    return old >> shift;
+}}"""
+
+# OpenCL 1.2's own fence speaks only of one work-group.
+DEVICE_FENCE = """
+void gw_device_fence(void) {
+#if defined(GW_NVIDIA)
+    asm volatile("membar.gl;" ::: "memory");
+#elif __OPENCL_C_VERSION__ == 200
+    atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE, memory_order_seq_cst, memory_scope_device);
+#else
+    mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
+#endif
+}"""
+
+RECORD = """
+void gw_begin_record(global ulong *record, uint number, uint site) {
+    record[0] = number;
+    record[1] = site;
+    record[2] = get_group_id(0), record[3] = get_group_id(1), record[4] = get_group_id(2);
+    record[5] = get_local_id(0), record[6] = get_local_id(1), record[7] = get_local_id(2);
+}"""
+
+FAULT_RECORD = f"""
+// The queue's one fault record, or null if another thread has it.
+global ulong *gw_fault_record(global ulong *status) {{
+    volatile global uint_any *lock = (volatile global uint_any *)(status + {opencl_image.FAULT_LOCK});
+    return *lock || atomic_xchg(lock, 1u) ? 0 : status + {opencl_image.FAULT_RECORD};
+}}"""
+
+PRINT_RECORD = f"""
+// Room for a message, or null. The first that does not fit leaves a zero, which tells the reader where to stop.
+global ulong *gw_print_record(global ulong *status, global ulong *printed, uint words) {{
+    volatile global uint_any *used = (volatile global uint_any *)(status + {opencl_image.PRINT_USED});
+    ulong capacity = status[{opencl_image.PRINT_CAPACITY}];
+    if (*used > capacity) return 0;
+    ulong start = atomic_add(used, words);
+    if (start + words <= capacity) return printed + start;
+    if (start <= capacity) printed[start] = 0;
+    return 0;
+}}"""
+
+# Threads exchange through a board with two sides, used by turns, so that one barrier is enough for each exchange.
+
+ANY = """
+bool gw_any(volatile local uint *stamps, uint turn, bool flag) {
+    if (flag) stamps[turn & 1] = turn;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return stamps[turn & 1] == turn;
+}"""
+
+BALLOT = """
+uint gw_ballot(local uint_any *flags, uint turn, uint rank, bool flag) {
+    flags += (turn & 1) * (SLOTS / 4);
+    ((local uchar *)flags)[rank] = flag;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint first = rank & ~31u, bits = 0;
+    // The product gathers the lowest bits of four bytes.
+#define GW_FOUR(i) bits |= (flags[first / 4 + i] & 0x01010101u) * 0x01020408u >> 24 << 4 * i;
+    GW_FOUR(0) GW_FOUR(1) GW_FOUR(2) GW_FOUR(3) GW_FOUR(4) GW_FOUR(5) GW_FOUR(6) GW_FOUR(7)
+    return first + 32 > THREADS ? bits & ((1u << THREADS % 32) - 1) : bits;
+}"""
+
+SHUFFLE = """
+uint gw_shuffle(local uint *values, uint turn, uint rank, uint value, uint lane) {
+    values += (turn & 1) * SLOTS;
+    values[rank] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint source = (rank & ~31u) | (lane & 31);
+    return values[THREADS % 32 == 0 || source < THREADS ? source : rank];
+}"""
+
+SHUFFLE_AMONG = """
+uint gw_shuffle_among(local uint *values, local uint_any *flags, uint turn, uint rank, bool on, uint value, uint lane) {
+    local uchar *running = (local uchar *)flags + (turn & 1) * SLOTS;
+    values += (turn & 1) * SLOTS;
+    values[rank] = value;
+    running[rank] = on;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint source = (rank & ~31u) | (lane & 31);
+    return values[source < THREADS && running[source] ? source : rank];
+}"""
+
+LANES_HAVE_MET = """
+// A thread waits for 1 to 32 lanes, or is in one of these states. VOTE is added to its state if its flag is set.
+enum { ENDED = 0, AT_BARRIER = 64, SPINNING = 65, VOTE = 128 };
+
+bool gw_lanes_have_met(local const uchar *states, uint rank, uint lanes, uint *votes) {
+    uint first = rank & -lanes, end = min(first + lanes, (uint)THREADS);
+    *votes = 0;
+    for (uint other = first; other < end; other++) {
+        uint state = states[other];
+        if (state != ENDED && state % VOTE != lanes) return false;
+        *votes |= state / VOTE << other % 32;
+    }
+    return true;
+}"""

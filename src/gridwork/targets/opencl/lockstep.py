@@ -1,0 +1,157 @@
+"""Collectives in a kernel whose threads can all go through the code together.
+
+OpenCL has one barrier, which every thread of the block must reach. So a thread never jumps past one alone. It sets
+`skip` to the number of the place where it is wanted again, and until then takes part only in the barriers.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from gridwork.ir.nodes import Function, Op
+from gridwork.passes.uniformity import BLOCK
+from gridwork.passes.whole_warps import WarpUniformity
+from gridwork.targets.opencl import helpers
+from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders, walk
+from gridwork.targets.opencl.memory import FENCES
+
+_FOR_GOOD = -1
+
+
+class Lockstep(Emitter):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.collective = holders(function.body, lambda op: op.name in COLLECTIVES)
+        self.all_here = True  # Whether no thread is skipping.
+        self.some_ended = False
+        self.masked: dict[Op, int] = {}  # The blocks that threads leave by skipping, and their numbers.
+        self.places = itertools.count(1)
+        self.stretch_end: str | None = None
+
+    def body(self) -> None:
+        if not self.collective:
+            return super().body()
+        self.uniformity = WarpUniformity(self.function)
+        self.top.add("int skip = 0;")
+        self.top.add("uint turn = 0;")
+        *ops, last = self.function.body.ops
+        self.together(ops if last.name == "exit" else [*ops, last])
+
+    def together(self, ops: list[Op]) -> None:
+        for is_collective, group in itertools.groupby(ops, self.collective.__contains__):
+            if not is_collective:
+                self._stretch(list(group))
+                continue
+            for op in group:
+                self.mark(op)
+                if not op.regions:
+                    getattr(self, f"_{op.name}")(op)
+                elif self._keeps_all_together(op):
+                    self.nested(op, self.together)
+                else:
+                    self._masked(op)
+
+    def _is_uniform(self, op: Op) -> bool:
+        return self.uniformity.of_control(op) <= BLOCK
+
+    def _ways_out(self, ops: list[Op]) -> list[Op]:
+        """The jumps to the end of one of `ops`, or further."""
+        inside = set(walk(ops)) - set(ops)
+        return [op for op in walk(ops) if op.name == "exit" or (op.name == "leave" and op.target not in inside)]
+
+    def _keeps_all_together(self, op: Op) -> bool:
+        deciders = op.operands[: {"if": 1, "for": 3}.get(op.name, 0)]
+        return (
+            self.all_here
+            and all(self.uniformity.of_value(value) <= BLOCK for value in deciders)
+            and all(self._is_uniform(jump) and jump.target not in self.masked for jump in self._ways_out([op]))
+        )
+
+    def _note_exits(self, ops: list[Op]) -> None:
+        self.some_ended |= any(op.name == "exit" and not self._is_uniform(op) for op in walk(ops))
+
+    def _skips(self, jump: Op) -> bool:
+        return self.some_ended if jump.name == "exit" else jump.target in self.masked
+
+    def _stretch(self, ops: list[Op]) -> None:
+        self._note_exits(ops)
+        skips = any(map(self._skips, self._ways_out(ops)))
+        if self.all_here and not skips:
+            return self.plain(ops)
+        self.declare(self.outliving(ops))
+        self.stretch_end = self.fresh("next")
+        with self.code.braces("" if self.all_here else "if (!skip)"):
+            self.plain(ops)
+        if skips:
+            self.code.add(f"{self.stretch_end}:;")
+        self.all_here = False
+
+    def on_leave(self, op: Op) -> None:
+        if not self._skips(op):
+            return super().on_leave(op)
+        self.assign(op.target.results, op.operands)
+        self.code.add(f"skip = {self.masked[op.target]}; goto {self.stretch_end};")
+
+    def on_exit(self, op: Op) -> None:
+        self.code.add(f"skip = {_FOR_GOOD}; goto {self.stretch_end};" if self.some_ended else "goto finish;")
+
+    def on_unreachable(self, op: Op) -> None:
+        """A jump here would look to the driver like a way round the barriers."""
+        if not self.collective:
+            super().on_unreachable(op)
+
+    def _masked(self, op: Op) -> None:
+        code, end, were_all_here = self.code, next(self.places), self.all_here
+        self._note_exits([op])
+        stays = not any(jump.target is not op and self._skips(jump) for jump in self._ways_out([op]))
+        if op.name == "block":
+            self.masked[op] = end
+            self.declare(op.results)
+            with code.braces():
+                self.together(op.body.ops)
+        elif op.name == "if":
+            self._masked_arms(op, end)
+        else:
+            self.all_here = False
+            self.enter_loop(op)
+            self.need(helpers.ANY)
+            with code.braces("while (true)"):
+                if op.name == "for":
+                    code.add(f"if (!skip && !({self.goes_on(op)})) skip = {end};")
+                code.add(f"if (!gw_any({self.board('stamps')}, ++turn, !skip)) break;")
+                self.together(op.body.ops)
+            self.end_loop(op)
+        code.add(f"if (skip == {end}) skip = 0;")
+        self.all_here = were_all_here and stays
+
+    def _masked_arms(self, op: Op, end: int) -> None:
+        code, (then, otherwise) = self.code, op.regions
+        second = next(self.places) if otherwise.ops else end
+        self.all_here = False
+        code.add(f"if (!skip && !{self.operand(op.operands[0])}) skip = {second};")
+        with code.braces():
+            self.together(then.ops)
+        if otherwise.ops:
+            code.add(f"skip = skip == {second} ? 0 : skip ? skip : {end};")
+            with code.braces():
+                self.together(otherwise.ops)
+
+    def _barrier(self, op: Op) -> None:
+        self.code.add(f"barrier({FENCES});")
+
+    def _ballot(self, op: Op) -> None:
+        self.need(helpers.BALLOT)
+        flag = "!skip && " * (not self.all_here) + self.operand(op.operands[0])
+        self.define(op.result, f"gw_ballot({self.board('flags')}, ++turn, rank, {flag})")
+
+    def _shuffle(self, op: Op) -> None:
+        self.need(helpers.SHUFFLE if self.all_here else helpers.SHUFFLE_AMONG)
+        values, lane, moved = self.board("values"), self.operand(op.operands[1]), []
+        for half in self.halves(op.operands[0]):
+            if self.all_here:
+                call = f"gw_shuffle({values}, ++turn, rank, {half}, {lane})"
+            else:
+                call = f"gw_shuffle_among({values}, {self.board('flags')}, ++turn, rank, !skip, {half}, {lane})"
+            moved.append(self.fresh("moved"))
+            self.code.add(f"uint {moved[-1]} = {call};")
+        self.define(op.result, self.from_halves(op.result.type, moved))
