@@ -165,7 +165,7 @@ def memory_growth(ctx):
 
 
 if __name__ == "__main__":
-    for device in gw.devices():
+    for device in (device for device in gw.devices() if device.kind != "opencl"):
         print(device.name)
         context = gw.DeviceContext(device)
         on_gpu(context) if device.kind == "cuda" else on_cpu()

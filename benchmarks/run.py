@@ -1,6 +1,6 @@
-"""Check and time the suite beside its peers: CUDA C on a GPU; PoCL and Numba on the CPU.
+"""Check and time the suite beside its peers: CUDA C on a GPU; PoCL and Numba on the CPU; OpenCL C on OpenCL.
 
-python benchmarks/run.py [--device cpu] [--only NAME ...]
+python benchmarks/run.py [--device cpu | opencl:0] [--only NAME ...]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from suite.cases import CASES
 
 import gridwork as gw
 
-console = Console(width=120)
+console = Console(width=180)
 LAUNCHES_PER_GPU_SAMPLE = 5
 
 
@@ -38,6 +38,26 @@ def time_on_gpu(launch):
     stop.record()
     stop.synchronize()
     return cupy.cuda.get_elapsed_time(start, stop) / LAUNCHES_PER_GPU_SAMPLE
+
+
+def time_by_events(queued):
+    queued()  # Keeps the device busy while the timed launches are queued.
+    start = queued.ctx.record()
+    for _ in range(LAUNCHES_PER_GPU_SAMPLE):
+        queued()
+    return start.elapsed_ms(queued.ctx.record()) / LAUNCHES_PER_GPU_SAMPLE
+
+
+def opencl_runners(ctx):
+    """With the CUDA target too, if it has a GPU of the same name."""
+    runners = {
+        "OpenCL C": functools.partial(peers.opencl_c, ctx),
+        "unchecked": functools.partial(peers.gridwork_on, ctx, checked=False),
+        "checked": functools.partial(peers.gridwork_on, ctx),
+    }
+    if twins := [device for device in gw.devices() if (device.kind, device.name) == ("cuda", ctx.device.name)]:
+        runners["CUDA target"] = functools.partial(peers.gridwork_on, gw.DeviceContext(twins[0]), checked=False)
+    return runners
 
 
 def measure(name, case, runners, timer, rounds):
@@ -74,12 +94,17 @@ def cpu_peers():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if gw.has_accelerator() else "cpu")
+    parser.add_argument("--device", default=gw.devices()[0].id, help="cuda, cpu or opencl:N")
     parser.add_argument("--only", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
 
-    if options.device == "cuda":
+    ctx = gw.DeviceContext(options.device)
+    device = ctx.device
+    if device.kind == "opencl":
+        runners, timer, scale = opencl_runners(ctx), time_by_events, device.arch[:3]
+        ratios = [(label, "OpenCL C") for label in list(runners)[1:]]
+    elif device.kind == "cuda":
         unchecked = functools.partial(peers.gridwork_on_gpu, checked=False)
         runners = {"CUDA C": peers.cuda_c, "unchecked": unchecked, "checked": peers.gridwork_on_gpu}
         ratios, timer, scale = [("unchecked", "CUDA C"), ("checked", "CUDA C")], time_on_gpu, "gpu"
@@ -88,7 +113,6 @@ def main():
         runners = {"gridwork": peers.gridwork, **others}
         ratios, timer, scale = [(label, "gridwork") for label in others], time_on_cpu, "cpu"
 
-    device = gw.DeviceContext(options.device).device
     table = Table(title=f"{device.name}, {device.compute_units} compute units", box=box.MARKDOWN)
     table.add_column("Kernel")
     for heading in ("Size", *(f"{label}, ms" for label in runners), *(f"{a} / {b}" for a, b in ratios)):

@@ -1,6 +1,7 @@
 """One suite for every device.
 
 A test that takes `ctx` runs once on each device, with that context current, so NumPy arrays go there too.
+OpenCL's drivers are slow to compile, so they get only `ON_OPENCL` unless GRIDWORK_TEST_DEVICES names them.
 With no GPU, each kernel that a test compiles is also compiled for four GPU architectures and assembled by `ptxas`.
 """
 
@@ -17,7 +18,9 @@ import assembling
 
 import gridwork as gw
 
-DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or [*(device.id for device in gw.devices()), "check"]
+NAMED_DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split()
+DEVICES = NAMED_DEVICES or [*(device.id for device in gw.devices()), "check"]
+ON_OPENCL = ("test_opencl.py::",)
 
 
 def pytest_configure(config):
@@ -25,6 +28,26 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "no_check(reason): too large for the check device, or racy on purpose")
     if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" and assembling.find_ptxas() is None:
         raise pytest.UsageError("GRIDWORK_TEST_PTXAS=1, but there is no ptxas. It comes with the `test` extra.")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        device = item.callspec.params.get("ctx", "") if hasattr(item, "callspec") else ""
+        return str(device).startswith("opencl") and not any(name in item.nodeid for name in ON_OPENCL)
+
+    if not NAMED_DEVICES:
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = [item for item in items if not is_left_out(item)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except gw.LaunchError as error:
+        if "waits at grid scope, but opencl" in error.message:
+            pytest.skip("OpenCL has no barrier for the grid")
+        raise
 
 
 def pytest_collection_finish():

@@ -19,7 +19,7 @@ def poke(out, index):
 
 def test_devices_describe_themselves():
     devices = gw.devices()
-    assert gw.has_accelerator() == any(device.kind == "cuda" for device in devices)
+    assert gw.has_accelerator() == any(device.kind == "cuda" or device.arch.startswith("gpu") for device in devices)
     assert "cpu" in [device.id for device in devices]
     for device in devices:
         assert device.name and device.arch and device.memory > 0 and device.compute_units > 0

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.no_ptxas
 N = gw.Dim("N")
 
 
-@pytest.fixture(params=[device.id for device in gw.devices()])
+@pytest.fixture(params=[device.id for device in gw.devices() if device.kind != "opencl"])
 def ctx(request):
     with gw.DeviceContext(request.param) as context:
         yield context

@@ -1,7 +1,9 @@
 """Each way to run a case. A runner gives a function that launches once, and one that reads the result."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,9 +90,47 @@ def pocl_queue():
 def pocl(name, case):
     import pyopencl as cl
 
-    queue, program = pocl_queue()
+    launch, read = _opencl(name, case, *pocl_queue(), cl.mem_flags.USE_HOST_PTR)
+    return lambda: launch().wait(), read
+
+
+class Queued(NamedTuple):
+    """A launch that does not wait, and the context whose events can time it."""
+
+    launch: Callable
+    ctx: gw.DeviceContext
+
+    def __call__(self):
+        self.launch()
+
+
+def gridwork_on(ctx, name, case, checked=True):
+    arguments = _placed(case, ctx.tensor)
+    launch = gw.kernel(getattr(kernels, name), checked=checked)[case.grid, case.block]
+    return Queued(lambda: launch(*arguments), ctx), arguments[case.output].numpy
+
+
+@functools.cache
+def _opencl_program(queue):
+    import pyopencl as cl
+
+    return cl.Program(queue.context, c_source(opencl=True)).build()
+
+
+def opencl_c(ctx, name, case):
+    """On the context's own command queue."""
+    import pyopencl as cl
+
+    queue = ctx._queue.commands
+    launch, read = _opencl(name, case, queue, _opencl_program(queue), cl.mem_flags.COPY_HOST_PTR)
+    return Queued(launch, ctx), read
+
+
+def _opencl(name, case, queue, program, placement):
+    import pyopencl as cl
+
     hosts = _placed(case, np.copy)
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+    flags = cl.mem_flags.READ_WRITE | placement
     buffers = [
         cl.Buffer(queue.context, flags, hostbuf=item) if isinstance(item, np.ndarray) else item for item in hosts
     ]
@@ -102,7 +142,7 @@ def pocl(name, case):
         cl.enqueue_copy(queue, result, buffers[case.output])
         return result
 
-    return lambda: cl.enqueue_nd_range_kernel(queue, kernel, size, case.block).wait(), read
+    return lambda: cl.enqueue_nd_range_kernel(queue, kernel, size, case.block), read
 
 
 def numba(name, case):

@@ -83,7 +83,7 @@ class Processor:
             id=f"opencl:{ordinal}",
             kind="opencl",
             name=handle.name.strip(),
-            arch=f"cl12_{handle.local_mem_size // 1024}k",
+            arch=f"{'gpu' if self.is_gpu else 'cpu'}_{handle.local_mem_size // 1024}k",
             memory=handle.global_mem_size,
             compute_units=handle.max_compute_units,
             max_threads_per_block=min(handle.max_work_group_size, MAX_THREADS_PER_BLOCK),
@@ -168,7 +168,7 @@ class OpenCLProgram(Program):
             )
         if not self.processor.is_gpu and threads * self.image.private_bytes > _CPU_STACK_BYTES:
             raise LaunchError(
-                f"The block's {threads} threads each have {self.image.private_bytes:,} bytes of `gw.local` arrays, "
+                f"The block's {threads} threads each have {self.image.private_bytes:,} bytes of arrays and variables, "
                 f"but {device.id} has room for {_CPU_STACK_BYTES:,} in all. Use a smaller block."
             )
 

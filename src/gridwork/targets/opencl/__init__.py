@@ -13,13 +13,14 @@ from gridwork.ir.nodes import Function
 from gridwork.targets.opencl import arithmetic, lockstep, memory, turns
 from gridwork.targets.opencl.emitter import Emitter
 
-_LEAST_ARCH = "cl12_32k"  # OpenCL promises this much local memory.
+_LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
+_MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
 
 
 def describe(arch: str | None) -> Target:
-    """An architecture is the version of the language and the size of local memory."""
-    if arch and not re.fullmatch(r"cl12_[1-9][0-9]{0,5}k", arch):
-        raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:cl12_48k", but this names {arch!r}.')
+    """An architecture is the kind of processor and the size of its local memory."""
+    if arch and not re.fullmatch(r"[cg]pu_[1-9][0-9]{0,5}k", arch):
+        raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:gpu_48k", but this names {arch!r}.')
     native = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
     return Target("opencl", arch or _LEAST_ARCH, native, is_gpu=True, fixed_block=True)
 
@@ -27,10 +28,12 @@ def describe(arch: str | None) -> Target:
 def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
     arithmetic.fuse_products(function)
-    if turns.are_needed(function):
+    on_cpu = target.arch.startswith("cpu")
+    exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
+    if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
         emitter: Emitter = turns.Turns(function)
     else:
-        emitter = lockstep.Lockstep(function)
+        emitter = lockstep.Lockstep(function, on_cpu)
     return Binary(emitter.image().pack())
 
 

@@ -189,7 +189,7 @@ def _index(emitter: Emitter, op: Op) -> str:
     if op.name == "block_dim":
         return str(emitter.block[axis])
     query = {"thread_idx": "local_id", "block_idx": "group_id", "grid_dim": "num_groups"}[op.name]
-    return f"(uint)get_{query}({axis})"
+    return emitter.index(query, axis)
 
 
 @rule("thread_rank")

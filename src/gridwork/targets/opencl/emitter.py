@@ -54,10 +54,10 @@ class Emitter:
         self.exchange_bytes = self.private_bytes = 0
         self._board: set[str] = set()
         self._helpers: dict[str, None] = {}
-        self._hidden: set[str] = set()
+        self.hidden_names: set[str] = set()
         self._numbers = itertools.count()
         self._line = 0
-        self._ops = ops = list(function.body.walk())
+        self.ops = ops = list(function.body.walk())
         self._uses = Counter(operand for op in ops for operand in op.operands)
         tables = [op for op in ops if op.name == "table"]
         self.tables, self.table_offsets = bytearray(), {}
@@ -88,11 +88,11 @@ class Emitter:
         self._place_shared_memory()
         self.body()
         self.code.add("finish:;")
-        if any(map(can_fail, self._ops)):
+        if any(map(can_fail, self.ops)):
             sizes = [*(f"get_num_groups({axis})" for axis in range(3)), *map(str, self.block)]
             memory.report_fault(self, "fault", "fault", [*sizes, *map(self.word, self.function.reported)])
         self.epilogue()
-        hidden = {name: type for name, type in self._hidden_types().items() if name in self._hidden}
+        hidden = {name: type for name, type in self.hidden_types().items() if name in self.hidden_names}
         parameters += [type + name for name, type in hidden.items()]
         entry = "kernel_" + re.sub(r"[^A-Za-z0-9]+", "_", self.function.name)[:48]
         lines = [
@@ -112,7 +112,7 @@ class Emitter:
     def epilogue(self) -> None:
         """What follows the report of a noted fault."""
 
-    def _hidden_types(self) -> dict[str, str]:
+    def hidden_types(self) -> dict[str, str]:
         words = "global ulong *"
         tables = f"{self._spaces[CONSTANT]} uchar *restrict "
         return {
@@ -135,19 +135,19 @@ class Emitter:
 
     def _place_shared_memory(self) -> None:
         """An array of a fixed size tells the compiler each address."""
-        spans = [[value.constant for value in op.operands] for op in self._ops if op.name == "shared_at"]
+        spans = [[value.constant for value in op.operands] for op in self.ops if op.name == "shared_at"]
         if any(None in span for span in spans):
             self.hidden("shared")
         elif spans:
             self.top.add(f"local uint4 shared[{max(-(-max(map(sum, spans)) // 16), 1)}];")
 
     def _preamble(self) -> Iterator[str]:
-        values = [*self.function.body.params, *(value for op in self._ops for value in (*op.operands, *op.results))]
+        values = [*self.function.body.params, *(value for op in self.ops for value in (*op.operands, *op.results))]
         has_doubles = any(value.type is f64 for value in values)
         yield "#pragma OPENCL FP_CONTRACT OFF"
         if has_doubles:
             yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
-        if any(op.name == "atomic" and op.result.type.bits == 64 for op in self._ops):
+        if any(op.name == "atomic" and op.result.type.bits == 64 for op in self.ops):
             yield from (
                 f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable" for kind in ("base", "extended")
             )
@@ -157,11 +157,19 @@ class Emitter:
         used = set(re.findall(r"(\w+)_any\b", "\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
         yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in _STORED_TYPES if type in used)
 
+    def index(self, query: str, axis: int) -> str:
+        return f"(uint)get_{query}({axis})"
+
+    def lasting(self, name: str, declaration: str) -> str:
+        """A variable that lasts as long as the thread."""
+        self.top.add(f"{declaration};")
+        return name
+
     def need(self, *helpers: str) -> None:
         self._helpers.update(dict.fromkeys(helpers))
 
     def hidden(self, name: str) -> str:
-        self._hidden.add(name)
+        self.hidden_names.add(name)
         return name
 
     def board(self, part: str) -> str:
@@ -204,25 +212,25 @@ class Emitter:
         bits = halves[0] if dtype.bits <= 32 else f"upsample({halves[1]}, {halves[0]})"
         return f"as_{c_type(dtype)}({bits})" if dtype.is_float else f"({c_type(dtype)}){bits}"
 
-    def _typed(self, value: Value, name: str) -> str:
+    def typed(self, value: Value, name: str) -> str:
         if isinstance(value.type, PointerType):
             return f"{self.space(value.type)} uchar *{name}"
         return f"{c_type(value.type)} {name}"
 
-    def declare(self, values: Iterable[Value], where: Lines | None = None) -> None:
+    def declare(self, values: Iterable[Value]) -> None:
         """Make variables, for values that are assigned later or in an inner scope."""
         for value in values:
             if value not in self.declared:
                 self.declared.add(value)
                 self.names[value] = self.fresh("v")
-                (where or self.code).add(f"{self._typed(value, self.names[value])} = 0;")
+                self.code.add(f"{self.typed(value, self.names[value])} = 0;")
 
     def define(self, value: Value, expression: str) -> None:
         if value in self.declared:
             self.code.add(f"{self.names[value]} = {expression};")
         else:
             self.names[value] = self.fresh("v")
-            self.code.add(f"{self._typed(value, self.names[value])} = {expression};")
+            self.code.add(f"{self.typed(value, self.names[value])} = {expression};")
 
     def assign(self, receivers: list[Value], sources: list[Value]) -> None:
         """All at once, since one that is received may also be a source."""
@@ -232,7 +240,7 @@ class Emitter:
         for _, source, receiver in pairs:
             if source in spoiled and source not in copies:
                 copies[source] = self.fresh("old")
-                self.code.add(f"{self._typed(receiver, copies[source])} = {source};")
+                self.code.add(f"{self.typed(receiver, copies[source])} = {source};")
         for name, source, _ in pairs:
             self.code.add(f"{name} = {copies.get(source, source)};")
 

@@ -77,14 +77,6 @@ void gw_device_fence(void) {
 #endif
 }"""
 
-RECORD = """
-void gw_begin_record(global ulong *record, uint number, uint site) {
-    record[0] = number;
-    record[1] = site;
-    record[2] = get_group_id(0), record[3] = get_group_id(1), record[4] = get_group_id(2);
-    record[5] = get_local_id(0), record[6] = get_local_id(1), record[7] = get_local_id(2);
-}"""
-
 FAULT_RECORD = f"""
 // The queue's one fault record, or null if another thread has it.
 global ulong *gw_fault_record(global ulong *status) {{

@@ -19,8 +19,9 @@ _FOR_GOOD = -1
 
 
 class Lockstep(Emitter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, on_cpu: bool) -> None:
         super().__init__(function)
+        self.on_cpu = on_cpu
         self.collective = holders(function.body, lambda op: op.name in COLLECTIVES)
         self.all_here = True  # Whether no thread is skipping.
         self.some_ended = False
@@ -47,9 +48,14 @@ class Lockstep(Emitter):
                 if not op.regions:
                     getattr(self, f"_{op.name}")(op)
                 elif self._keeps_all_together(op):
-                    self.nested(op, self.together)
+                    self.nested(op, self._iteration if op.name in ("for", "loop") else self.together)
                 else:
                     self._masked(op)
+
+    def _iteration(self, ops: list[Op]) -> None:
+        self.together(ops)
+        if self.on_cpu:  # PoCL 3 may never leave a loop whose threads part after its last barrier.
+            self.code.add("barrier(CLK_LOCAL_MEM_FENCE);")
 
     def _is_uniform(self, op: Op) -> bool:
         return self.uniformity.of_control(op) <= BLOCK
@@ -119,7 +125,7 @@ class Lockstep(Emitter):
                 if op.name == "for":
                     code.add(f"if (!skip && !({self.goes_on(op)})) skip = {end};")
                 code.add(f"if (!gw_any({self.board('stamps')}, ++turn, !skip)) break;")
-                self.together(op.body.ops)
+                self._iteration(op.body.ops)
             self.end_loop(op)
         code.add(f"if (skip == {end}) skip = 0;")
         self.all_here = were_all_here and stays

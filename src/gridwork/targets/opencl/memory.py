@@ -33,9 +33,8 @@ def _workspace(emitter: Emitter, op: Op, offset: str, size: str) -> str:
 @rule("local")
 def _local(emitter: Emitter, op: Op) -> str:
     name, size = emitter.fresh("array"), max(op.attrs["size"], 1)
-    emitter.top.add(f"uchar {name}[{size}] __attribute__((aligned(16)));")
     emitter.private_bytes += size
-    return name
+    return emitter.lasting(name, f"uchar {name}[{size}] __attribute__((aligned(16)))")
 
 
 @rule("table")
@@ -152,9 +151,8 @@ def report_fault(emitter: Emitter, condition: str, site: str, words: list[str]) 
 
 
 def _write_record(emitter: Emitter, room: str, site: str, words: list[str]) -> None:
-    emitter.need(helpers.RECORD)
+    indices = [emitter.index(query, axis) for query in ("group_id", "local_id") for axis in range(3)]
     emitter.code.add(f"global ulong *record = {room};")
     with emitter.code.braces("if (record)"):
-        emitter.code.add(f"gw_begin_record(record, {emitter.hidden('number')}, {site});")
-        for place, word in enumerate(words, RECORD_HEADER_WORDS):
+        for place, word in enumerate([emitter.hidden("number"), site, *indices, *words]):
             emitter.code.add(f"record[{place}] = {word};")

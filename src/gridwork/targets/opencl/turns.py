@@ -10,12 +10,13 @@ import itertools
 
 from gridwork.core.opencl_image import STUCK
 from gridwork.core.target import LANE_SCOPES
-from gridwork.ir.nodes import Function, Op
+from gridwork.ir.nodes import Function, Op, Value
 from gridwork.passes.uniformity import BLOCK, WARP
 from gridwork.passes.waiting import spinning_loops
 from gridwork.passes.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers, memory
 from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders
+from gridwork.targets.opencl.text import Lines
 
 _END_OF_ROUND = f"""\
 local uchar *states = (local uchar *)flags + (round & 1) * SLOTS;
@@ -28,9 +29,27 @@ if (*ran != round) break;
 if (state == ENDED) ready = false;
 else if (state == SPINNING) ready = true;
 else if (state == AT_BARRIER) ready = *busy != round;
-else ready = gw_lanes_have_met(states, rank, state % VOTE, &votes);"""
-_OFFER = "values[(round & 1) * SLOTS + rank] = moved;"
-_TAKE = "if (ready && source < THREADS && states[source] != ENDED) moved = values[(round & 1) * SLOTS + source];"
+else ready = gw_lanes_have_met(states, rank, state % VOTE, &self->votes);"""
+_OFFER = "values[(round & 1) * SLOTS + rank] = self->moved;"
+_TAKE = """uint source = self->source;
+        if (ready && source < THREADS && states[source] != ENDED) self->moved = values[(round & 1) * SLOTS + source];"""
+_COROUTINE = """
+typedef struct {{
+    uint place, fault, votes, moved, source;
+{fields}}} gw_thread;
+
+__attribute__((noinline)) uint gw_run(gw_thread *self, uint rank{parameters}) {{
+    uint place = self->place, fault = self->fault, state = ENDED;
+resume:
+    switch (place) {{
+    default: break;
+{cases}    }}
+{body}
+suspend:
+    self->place = place;
+    self->fault = fault;
+    return state;
+}}"""
 
 
 def are_needed(function: Function) -> bool:
@@ -51,26 +70,63 @@ class Turns(Emitter):
         self.waiting = holders(function.body, lambda op: op.name in COLLECTIVES or op in self.spinning)
         self.shuffles = any(op.name == "shuffle" for op in self.waiting)
         self.places = 0
+        self.fields: list[str] = []
+        self.indices: dict[str, str] = {}
+        self.in_coroutine = False
         self.heads: dict[Op, int] = {}
 
     def body(self) -> None:
-        code = self.code
         self.need(helpers.LANES_HAVE_MET)
+        call = self._coroutine()
         for part in ("flags", "stamps", "values")[: 2 + self.shuffles]:
             self.board(part)
-        self.top.add("uint place = 0, state = SPINNING, votes = 0, moved = 0, source = rank;")
-        self.top.add("bool ready = true;")
+        code = self.code
+        code.add("gw_thread thread, *self = &thread;")
+        code.add("self->place = self->fault = self->votes = self->moved = self->source = 0;")
+        for name, expression in self.indices.items():
+            code.add(f"self->{name} = {expression};")
+        code.add("uint state = SPINNING;")
+        code.add("bool ready = true;")
         with code.braces("for (uint round = 1;; round++)"):
-            with code.braces("if (ready)"):
-                code.add("resume:")
-                switch = len(code.lines)
-                code.add("switch (place) {")
-                self.resumable(self.function.body.ops)
-                cases = "".join(f" case {place}: goto place{place};" for place in range(1, self.places + 1))
-                code.lines[switch] += cases + " }"
-                code.add("suspend:;")
+            code.add(f"if (ready) state = {call};")
             for line in [_OFFER] * self.shuffles + _END_OF_ROUND.splitlines() + [_TAKE] * self.shuffles:
                 code.add(line)
+        code.add("fault = self->fault;")
+
+    def _coroutine(self) -> str:
+        """Write the function that runs a thread to its next wait, and gives its state. Give the call.
+
+        It is kept out of the kernel, where a driver would take long to work out what lives across the barrier.
+        """
+        outer, self.code = self.code, Lines()
+        self.in_coroutine = True
+        self.resumable(self.function.body.ops)
+        self.in_coroutine = False
+        lines, self.code = self.code.lines, outer
+        passed = {self.names[value]: self.typed(value, self.names[value]) for value in self.function.body.params}
+        used = self.hidden_names | {"shared" for op in self.ops if op.name == "shared_at"}
+        passed |= {name: type + name for name, type in self.hidden_types().items() if name in used}
+        fields = [*self.fields, *(f"uint {name}" for name in self.indices)]
+        self.need(
+            _COROUTINE.format(
+                fields="".join(f"    {field};\n" for field in fields),
+                parameters="".join(f", {parameter}" for parameter in passed.values()),
+                cases="".join(f"    case {place}: goto place{place};\n" for place in range(1, self.places + 1)),
+                body="\n".join(lines),
+            )
+        )
+        return f"gw_run({', '.join(['self', 'rank', *passed])})"
+
+    def index(self, query: str, axis: int) -> str:
+        """Some drivers inline any function that asks."""
+        if not self.in_coroutine:
+            return super().index(query, axis)
+        self.indices[f"{query}{axis}"] = super().index(query, axis)
+        return f"self->{query}{axis}"
+
+    def lasting(self, name: str, declaration: str) -> str:
+        self.fields.append(declaration)
+        return f"self->{name}"
 
     def epilogue(self) -> None:
         memory.report_fault(self, "state != ENDED", str(STUCK), [])
@@ -79,13 +135,13 @@ class Turns(Emitter):
         for waits, group in itertools.groupby(ops, self.waiting.__contains__):
             stretch = list(group)
             if not waits:
-                self.declare(self.outliving(stretch), self.top)
+                self._keep(self.outliving(stretch))
                 with self.code.braces():
                     self.plain(stretch)
                 continue
             for op in stretch:
                 self.mark(op)
-                self.declare(op.results, self.top)
+                self._keep(op.results)
                 if op.name in ("for", "loop"):
                     self._loop(op)
                 elif op.regions:
@@ -93,13 +149,20 @@ class Turns(Emitter):
                 else:
                     self._collective(op)
 
+    def _keep(self, values: list[Value]) -> None:
+        for value in values:
+            self.declared.add(value)
+            name = self.fresh("v")
+            self.names[value] = self.lasting(name, self.typed(value, name))
+            self.private_bytes += 8
+
     def _new_place(self) -> int:
         self.places += 1
         return self.places
 
     def _loop(self, op: Op) -> None:
         """It repeats through the switch, since OpenCL need not allow a loop with two ways in."""
-        self.declare(op.body.params, self.top)
+        self._keep(op.body.params)
         self.enter_loop(op)
         self.heads[op] = self._new_place()
         self.code.add(f"place{self.heads[op]}:")
@@ -127,16 +190,15 @@ class Turns(Emitter):
             self._wait(lanes)
         elif op.name == "ballot":
             self._wait(f"{lanes} + VOTE * {self.operand(op.operands[0])}")
-            self.define(op.result, "votes")
+            self.define(op.result, "self->votes")
         else:
             *lows, last = self.halves(op.operands[0])
-            kept = [self.fresh("low") for _ in lows]
-            self.code.add(f"source = (rank & ~31u) | ({self.operand(op.operands[1])} & 31);")
+            kept = [self.lasting(name := self.fresh("low"), f"uint {name}") for _ in lows]
+            self.code.add(f"self->source = (rank & ~31u) | ({self.operand(op.operands[1])} & 31);")
             for name, half in zip(kept, lows, strict=True):
-                self.top.add(f"uint {name} = 0;")
-                self.code.add(f"moved = {half};")
+                self.code.add(f"self->moved = {half};")
                 self._wait(lanes)
-                self.code.add(f"{name} = moved;")
-            self.code.add(f"moved = {last};")
+                self.code.add(f"{name} = self->moved;")
+            self.code.add(f"self->moved = {last};")
             self._wait(lanes)
-            self.define(op.result, self.from_halves(op.result.type, [*kept, "moved"]))
+            self.define(op.result, self.from_halves(op.result.type, [*kept, "self->moved"]))

@@ -1,0 +1,207 @@
+"""What only the OpenCL target does: its C, its ways of making barriers legal, and what it refuses."""
+
+import dataclasses
+import re
+import sys
+
+import numpy as np
+import pytest
+from processes import finish, start
+
+import gridwork as gw
+
+pytestmark = pytest.mark.no_ptxas
+
+
+@pytest.fixture
+def opencl():
+    if not any(device.kind == "opencl" for device in gw.devices()):
+        pytest.skip("needs pyopencl and an OpenCL driver")
+    with gw.DeviceContext("opencl:0") as context:
+        yield context
+        context.synchronize()
+
+
+def way_of(kernel):
+    code = kernel.specializations[-1].code
+    return "turns" if "goto suspend" in code else "skipping" if "if (!skip" in code else "direct"
+
+
+def test_it_compiles_with_no_device_and_users_text_stays_out_of_the_c():
+    @gw.kernel
+    def barrier(local, kernel):
+        assert kernel > 0, '*/ "%s\n#error'
+        print("\\ ??/ */", local[0])
+
+    code = barrier.compile(np.zeros(1, np.float32), 1, target="opencl").code
+    assert "kernel void kernel_barrier(" in code and code.isascii()
+    assert not re.search(r"#error|\?\?|%s|double", code)
+    with pytest.raises(gw.LaunchError, match="opencl:gpu_48k"):
+        barrier.compile(np.zeros(1), 1, target="opencl:gfx90a")
+
+
+def test_barriers_that_all_reach_need_no_mask(opencl):
+    @gw.kernel
+    def rotate(x, turns):
+        held, t = gw.shared(gw.i32, 64), gw.thread_idx.x
+        if gw.block_idx.x == 1:
+            return
+        for _ in range(turns):
+            held[t] = x[t]
+            gw.barrier()
+            x[t] = held[(t + 1) % 64]
+            gw.barrier()
+        x[t] += gw.warp.sum(t)
+
+    x = np.arange(64, dtype=np.int32)
+    rotate[2, 64](x, 3)
+    assert x.tolist() == [(t + 3) % 64 + sum(range(t // 32 * 32, t // 32 * 32 + 32)) for t in range(64)]
+    assert way_of(rotate) == "direct"
+
+
+def test_threads_that_return_in_a_loop_still_reach_its_barriers(opencl):
+    @gw.kernel
+    def relay(out):
+        counts, t = gw.shared(gw.i32, 8), gw.thread_idx.x
+        if t < 8:
+            counts[t] = 0
+        gw.barrier()
+        for turn in range(8):
+            if t % 7 < turn:
+                return
+            gw.atomic.add(counts, turn, 1)
+            gw.barrier()
+            out[t] += counts[turn]
+
+    out = np.zeros(50, np.int32)
+    relay[1, 50](out)
+    assert out.tolist() == [sum(u % 7 >= turn for turn in range(t % 7 + 1) for u in range(50)) for t in range(50)]
+    assert way_of(relay) == "skipping"
+
+
+def test_warps_take_their_own_branches_and_numbers_of_turns(opencl):
+    @gw.kernel
+    def spin(out):
+        t = gw.thread_idx.x
+        value, warp = t << 33 | t, t // 32
+        if warp == 1:
+            value = gw.warp.ballot(t % 3 == 0)
+        else:
+            for _ in range(warp + 1):
+                value = gw.warp.shuffle(value, t + 1)
+        out[t] = value
+
+    out = np.zeros(96, np.int64)
+    spin[1, 96](out)
+    sources = [(t + 1) % 32 for t in range(32)], [64 + (t + 3) % 32 for t in range(32)]
+    first, last = ([t << 33 | t for t in lanes] for lanes in sources)
+    assert out.tolist() == first + [sum(1 << t - 32 for t in range(33, 64, 3))] * 32 + last
+    assert way_of(spin) == "skipping"
+
+
+def test_a_barrier_waits_for_the_work_of_threads_that_return_further_on(opencl):
+    @gw.kernel
+    def hand_over(out):
+        held, t = gw.shared(gw.i32, 32), gw.thread_idx.x
+        if t % 2:
+            gw.barrier()
+            out[t // 2] = held[t // 2]
+        if t % 2 == 0:
+            held[t // 2] = t * t
+            return
+
+    out = np.zeros(32, np.int32)
+    hand_over[1, 64](out)
+    assert out.tolist() == [t * t for t in range(0, 64, 2)]
+    assert way_of(hand_over) == "turns"
+
+
+def test_a_thread_may_spin_on_a_later_one(opencl):
+    @gw.kernel
+    def countdown(whose, order):
+        t = gw.thread_idx.x
+        while gw.atomic.load(whose, 0, order="acquire") != t:
+            pass
+        order[gw.atomic.add(whose, 1, 1)] = t
+        gw.atomic.store(whose, 0, t - 1, order="release")
+
+    order = np.zeros(40, np.int32)
+    countdown[1, 40](np.array([39, 0], np.int32), order)
+    assert order.tolist() == list(range(39, -1, -1))
+
+
+def test_a_deadlock_is_an_error(opencl):
+    @gw.kernel
+    def parted(out):
+        if gw.thread_idx.x % 2:
+            gw.barrier()
+        else:
+            gw.warp.sync()
+        out[0] = 1
+
+    with pytest.raises(gw.BarrierError, match="another barrier"):
+        parted[1, 32](np.zeros(1, np.int32))
+
+
+def test_what_a_device_lacks_is_refused_with_its_line(opencl, monkeypatch):
+    def waits(x):
+        gw.grid.sync()
+
+    def widens(x):
+        x[0] = gw.f64(x[1]) / 3
+
+    def counts(x):
+        gw.atomic.add(x.view(gw.i64), 0, 1)
+
+    assert "grid_sync" not in opencl.device.features
+    processor = opencl._queue.processor
+    monkeypatch.setattr(processor, "device", dataclasses.replace(processor.device, features=frozenset()))
+    for function, cause in ((waits, "grid scope"), (widens, "uses f64"), (counts, "64-bit atomic")):
+        with pytest.raises(gw.LaunchError, match=cause) as caught:
+            gw.kernel(function)[1, 1](opencl.zeros(2))
+        assert f"line {function.__code__.co_firstlineno + 1}, in {function.__name__}" in str(caught.value)
+
+
+def test_a_devices_limits_are_named(opencl):
+    @gw.kernel
+    def fills(x, size):
+        held = gw.shared(gw.u8, size)
+        held[0] = gw.warp.shuffle(x[0], 0)
+
+    x = opencl.zeros(1, gw.u8)
+    with pytest.raises(gw.LaunchError, match="exchange values"):
+        fills[1, 32](x, opencl.device.max_shared_bytes)
+    with pytest.raises(gw.LaunchError, match="no room"):
+        opencl.empty(opencl.device.memory + 1, gw.u8)
+    with pytest.raises(gw.LaunchError, match="There is no opencl:99"):
+        gw.DeviceContext("opencl:99")
+    with pytest.raises(BufferError, match="OpenCL"):
+        x.__dlpack__()
+
+
+def test_a_processor_is_never_the_default_through_opencl(opencl, monkeypatch):
+    monkeypatch.delenv("GRIDWORK_DEVICE", raising=False)
+    assert not gw.DeviceContext().device.arch.startswith("cpu_")
+    assert gw.has_accelerator() == (gw.devices()[0].id != "cpu")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_process_gets_an_error_and_pyopencl_is_imported_late(opencl):
+    program = """
+import os, sys, gridwork as gw
+assert "pyopencl" not in sys.modules
+x = gw.DeviceContext("opencl").zeros(4)
+if not os.fork():
+    try:
+        x.numpy()
+    except gw.LaunchError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert "forked" in finish(start("-c", program)).stdout
+
+
+def test_the_devices_command_explains_a_missing_pyopencl():
+    program = "import sys; sys.modules['pyopencl'] = None; from gridwork.cli import app; app(['devices'])"
+    assert "pyopencl is not installed" in finish(start("-c", program)).stdout
