@@ -49,7 +49,7 @@ def _launch(function, *sizes_and_more):
     *values, _ = messages.packer(messages.parameter_format(plan)).unpack(packed)
     program = _on_the_cpu(id(plan), block)
     job = program.job_type()
-    program.packer.pack_into(job, 0, *cpu._JOB_START, 1, *grid, 0, cpu._YIELD, *values, program.number)
+    program.packer.pack_into(job, 0, *cpu._JOB_START, 1, *grid, 0, cpu._YIELD, *block, *values, program.number)
     cpu._mine.worker.run(program, job, program.scratch_bytes + shared_bytes)
 
 

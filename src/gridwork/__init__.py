@@ -15,6 +15,7 @@ from gridwork.core.tensor import Tensor
 from gridwork.jit.context import DeviceContext
 from gridwork.jit.host_tensors import array, constant
 from gridwork.jit.kernel import Kernel, kernel
+from gridwork.jit.packages import load
 from gridwork.jit.textures import Texture
 from gridwork.jit.timing import benchmark
 from gridwork.lang.atomics import fence
@@ -39,7 +40,7 @@ else:
         """Import what few programs use when it is first wanted."""
         if name == "cuda":
             return _importlib.import_module("gridwork.cuda")
-        if name in ("op", "implement"):
+        if name in ("load", "op", "implement"):
             return getattr(_importlib.import_module("gridwork.ops.dispatch.declaring"), name)
         raise AttributeError(f"module 'gridwork' has no attribute {name!r}")
 
@@ -60,6 +61,6 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
-    "cuda", "op", "implement", "ops",
+    "cuda", "load", "op", "implement", "ops",
 ]
 # fmt: on

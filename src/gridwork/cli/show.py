@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import enum
 import functools
-import importlib
-import importlib.util
 import inspect
-import os
-import sys
 import textwrap
 import types
 from typing import Annotated, Any
 
 import typer
 
-from gridwork.cli import resources
+from gridwork.cli import modules, resources
 from gridwork.core.annotations import DYNAMIC, TensorType
 from gridwork.core.dtypes import BY_NAME
 from gridwork.core.errors import Error, LaunchError
@@ -25,7 +20,6 @@ from gridwork.core.target import AUTO, Options
 from gridwork.frontend.kernel_body import room_to_compile
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
-from gridwork.ops.dispatch.messages import describe_error
 from gridwork.runtime import discovery
 from gridwork.targets import cpu, cuda
 
@@ -55,7 +49,9 @@ def show(
     try:
         kernel, namespace = _find_kernel(name)
         args, kwargs = _parse_arguments(arguments or [], namespace)
-        compile_for = functools.partial(kernel.compile, *args, **kwargs, block=_parse_block(block))
+        compile_for = functools.partial(
+            kernel.compile, *args, **kwargs, block=modules.parse_block(block) if block else AUTO
+        )
         try:
             compiled = compile_for(target=target or discovery.best_device_name())
         except LaunchError as error:
@@ -74,14 +70,7 @@ def _find_kernel(name: str) -> tuple[Kernel, dict[str, Any]]:
     place, _, attribute = name.rpartition(":")  # A path on Windows has a colon of its own.
     if not place or not attribute:
         raise LaunchError(f"Name the kernel as `module:kernel` or `file.py:kernel`, not {name!r}.")
-    is_file = place.endswith(".py")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
-    sys.argv = [place]
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            module = _import_file(place) if is_file else importlib.import_module(place)
-    except Exception as error:
-        raise LaunchError(f"{place!r} cannot be imported. {describe_error(error)}.") from None
+    module = modules.import_module(place)
     found: Any = module
     for key in attribute.split("."):
         found = getattr(found, key, None)
@@ -89,13 +78,6 @@ def _find_kernel(name: str) -> tuple[Kernel, dict[str, Any]]:
         return found if isinstance(found, Kernel) else Kernel(found, Options()), vars(module)
     kernels = [key for key, value in vars(module).items() if isinstance(value, Kernel)]
     raise LaunchError(f"{place} has no kernel `{attribute}`. It has {', '.join(kernels) or 'none'}.")
-
-
-def _import_file(path: str) -> types.ModuleType:
-    spec: Any = importlib.util.spec_from_file_location("__shown__", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _parse_arguments(words: list[str], namespace: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -136,13 +118,6 @@ def _value_of(node: ast.expr, names: dict[str, Any]) -> Any:
 
 def _is_struct(kind: Any) -> bool:
     return isinstance(kind, type) and (hasattr(kind, "_fields") or hasattr(kind, "__dataclass_fields__"))
-
-
-def _parse_block(text: str) -> Any:
-    try:
-        return tuple(map(int, text.split(","))) if text else AUTO
-    except ValueError:
-        raise LaunchError(f"A block is one to three whole numbers, such as 256 or 16,16, not {text!r}.") from None
 
 
 def _text_of(stage: Stage, kernel: Kernel, compiled: Specialization, compile_for: Any) -> str:

@@ -9,6 +9,7 @@ from gridwork.core.arithmetic import compute
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import Location
 
+# Packages hold code that relies on all of these numbers, so a change to one needs a new package format.
 # The words of a queue's status block, through which kernels report faults and print.
 FAULT_LOCK, FAULT_RECORD, PRINT_USED, PRINT_BUFFER, PRINT_CAPACITY, STATUS_WORDS = range(6)
 # A record is the kernel's number, the site's, the block's three indices and the thread's, then the values.
@@ -17,7 +18,7 @@ MAX_RECORD_VALUES = 504
 # The words of a CPU job. The counter that workers share has a cache line to itself. The parameters come last.
 JOB_NEXT_BLOCK, JOB_STOP, JOB_CHUNK, JOB_GRID = 0, 8, 9, 10
 # For blocks that take turns: the bytes of scratch memory that each has, and a function that gives up the processor.
-JOB_BLOCK_BYTES, JOB_YIELD, JOB_PARAMETERS = 13, 14, 15
+JOB_BLOCK_BYTES, JOB_YIELD, JOB_BLOCK, JOB_PARAMETERS = 13, 14, 15, 18
 
 
 @dataclass(frozen=True)

@@ -227,6 +227,14 @@ def _aligned(fields: list[Field], value_class: type | None) -> StructType:
     return _interned(tuple(placed), end + -end % max(field.dtype.itemsize for field in fields), value_class)
 
 
+def anonymous(fields: tuple[Field, ...], itemsize: int) -> StructType:
+    """With no class of the user's."""
+    found = _interned(fields, itemsize, None)
+    if not fields or found.dtype.itemsize != itemsize:  # NumPy checks the rest.
+        raise ValueError("a struct with no fields")
+    return found
+
+
 @functools.cache
 def _interned(fields: tuple[Field, ...], itemsize: int, value_class: type | None) -> StructType:
     return StructType(fields, itemsize, value_class)

@@ -57,6 +57,7 @@ class Target:
     is_gpu: bool = field(default=False, repr=False)  # Whether 32-bit integers and unrolling pay.
     fixed_block: bool = field(default=False, repr=False)  # Whether code is compiled for one shape of block.
     interpreted: bool = field(default=False, repr=False)  # Whether it runs unoptimised, with every index checked.
+    hides_source: bool = field(default=False, repr=False)  # For a package: messages name only the parameters.
     poses_as: str | None = field(default=None, repr=False)  # The kind that `gw.target` reports, if not its own.
 
     @property

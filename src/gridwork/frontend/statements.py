@@ -102,7 +102,8 @@ class Statements(Expressions):
 
     def on_Assert(self, node: ast.Assert) -> None:
         def fail() -> None:
-            message = self.evaluate(node.msg) if node.msg else f"assert {ast.unparse(node.test)}"
+            shown = "An assertion failed" if self.session.target.hides_source else f"assert {ast.unparse(node.test)}"
+            message = self.evaluate(node.msg) if node.msg else shown
             self.at(node)
             messages.emit_message("fail", AssertionError, messages.format_value(message))
             control.end_thread()

@@ -10,7 +10,7 @@ from typing import Any
 
 from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType, f32, f64, i64
-from gridwork.core.errors import CompileError
+from gridwork.core.errors import CompileError, Location
 from gridwork.core.layout import Layout
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.promotion import NumberType
@@ -85,9 +85,11 @@ class Specialization:
                     program = self._programs.get(queue.device.id) or queue.load(self._binary, self._plan)
                     self._programs[queue.device.id] = program
             except CompileError as error:
-                places = (op.location for op in self._inputs[0].body.walk() if op.name == "asm")
-                raise CompileError(error.message, next(places, None)) from None
+                raise CompileError(error.message, self._place_of_assembly()) from None
         return program
+
+    def _place_of_assembly(self) -> Location | None:
+        return next((op.location for op in self._inputs[0].body.walk() if op.name == "asm"), None)
 
     def __repr__(self) -> str:
         return f"<{self.signature} for {self.target}>"

@@ -102,5 +102,6 @@ def _sizes(function: str, allocations: Sequence[Allocation], *launch: Any) -> li
 def _too_much(allocations: Sequence[Allocation], sizes: list[int], what: str, device: str, limit: int) -> LaunchError:
     places = [allocation.location for allocation in allocations]
     users = [f"{size:,} on line {at.line} of {at.function}" for size, at in zip(sizes, places, strict=True) if at]
-    message = f"This launch needs {what} ({'; '.join(users)}), but {device} has {limit:,}."
+    listed = f" ({'; '.join(users)})" if users else ""
+    message = f"This launch needs {what}{listed}, but {device} has {limit:,}."
     return LaunchError(message, places[sizes.index(max(sizes))])

@@ -9,30 +9,29 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from gridwork.core import settings
 from gridwork.core.annotations import Static
 from gridwork.core.dtypes import DType, f32, f64, find_dtype
-from gridwork.core.errors import CompileError, LaunchError, first_caller
-from gridwork.core.plan import Limits
+from gridwork.core.errors import CompileError, first_caller
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, Options, Target
 from gridwork.frontend import registry, source
 from gridwork.frontend.calls import call
 from gridwork.jit import compiler, dimensions, placement
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
-from gridwork.jit.native import Example, Launchers
+from gridwork.jit.launching import Launchable, failed_guard, target_of
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
 from gridwork.runtime import discovery
-from gridwork.runtime.device import Device, Program, Queue, Triple
+from gridwork.runtime.device import Device, Triple
 from gridwork.targets import parse_target
 
 _RECOMPILES_BEFORE_WARNING = 8
 _MOST_STALE_KEPT = 16
 
 
-class Kernel:
+class Kernel(Launchable):
     """A function that runs once for each thread of a launch: `kernel[grid, block](*args)`."""
 
     __module__ = "gridwork"
@@ -42,86 +41,22 @@ class Kernel:
         if not callable(function) or isinstance(function, type):
             raise CompileError(f"`gw.kernel` takes a function, not {function!r}. Its options are keywords.")
         functools.update_wrapper(self, function, updated=())
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
+        super().__init__(getattr(function, "__name__", type(function).__name__), options)
         self._function: Any = function
-        self._options = options
-        self._variants: dict[Any, list[Specialization]] = {}
         self._recompiles = 0
-        self._launchers = Launchers(self._launch)
         self._namespace = _caller_locals(names_in_annotations(function))
         if isinstance(function, types.FunctionType):
             source.capture(function)
 
     @functools.cached_property
-    def _signature(self) -> Signature:
+    def _signature(self) -> Signature:  # type: ignore[override]
         try:
             return Signature(self._function, self.__name__, self._namespace)
         except ValueError:
             raise CompileError(f"`{self.__name__}` is not written in Python, so it cannot be a kernel.") from None
 
-    @property
-    def specializations(self) -> list[Specialization]:
-        """What has been compiled, in this process."""
-        return [variant for variants in list(self._variants.values()) for variant in variants]
-
-    def __getitem__(self, sizes: Any) -> Callable[..., None]:
-        if type(sizes) is not tuple:
-            self._check_sizes(sizes)
-        return self._launchers.bind(sizes)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise LaunchError(f"A kernel needs the sizes of its launch: write `{self.__name__}[grid, block](...)`.")
-
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else _BoundKernel(self, owner)
-
-    def _check_sizes(self, sizes: Any) -> tuple[Triple | None, Triple, Queue | None]:
-        if type(sizes) is not tuple or len(sizes) not in (2, 3):
-            raise LaunchError(f"Launch this as `{self.__name__}[grid, block](...)`, or with a context as a third item.")
-        queue = getattr(sizes[2], "_queue", None) if len(sizes) == 3 else None
-        if queue is None and len(sizes) == 3 and sizes[2] is not None:
-            raise LaunchError(
-                f"The third item of a launch must be a `gw.DeviceContext`, not {sizes[2]!r}. "
-                "Shared memory is sized by `gw.shared`, in the kernel."
-            )
-        return dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
-
-    def _launch(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
-        grid, block, named = self._check_sizes(sizes)
-        entries, keywords = self._signature.bind(args, kwargs)
-        arguments = Arguments(entries)
-        queue = placement.choose_queue(named, arguments)
-        if grid is not None and 0 in grid:
-            return
-        variant, launch = self._prepare(queue, arguments, keywords, grid, block)
-        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
-            places, missed = self._signature.places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
-            self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
-        placement.run_with_arrays(queue, variant._plan, arguments, launch)
-
-    def _missed_limits(self, variant: Specialization, arguments: Arguments, *sizes: Any) -> list[Limits]:
-        siblings = next((found for found in list(self._variants.values()) if variant in found), [])
-        limits = dict.fromkeys(other._plan.limits for other in siblings)
-        return [found for found in limits if found and not found.admit(arguments.values, *sizes)]
-
-    def _prepare(
-        self, queue: Queue, arguments: Arguments, keywords: Any, grid: Triple | None, block: Triple
-    ) -> tuple[Specialization, tuple[Program, Triple, Triple, int]]:
-        device = queue.device
-        variant = self._find(arguments, keywords, _target_of(device.kind, device.arch), grid, block)
-        plan, values, program = variant._plan, arguments.values, variant._program(queue)
-        shared_bytes = dimensions.shared_size(plan, device, values, grid or (1, 1, 1), block)
-        if grid is None:
-            blocks = program.resident_blocks(block[0] * block[1] * block[2], shared_bytes)
-            grid = blocks + -blocks % plan.cluster, 1, 1
-            shared_bytes = dimensions.shared_size(plan, device, values, grid, block)
-        if grid[0] % plan.cluster:
-            raise LaunchError(f"The grid's x is {grid[0]}, which is not a multiple of `cluster={plan.cluster}`.")
-        if plan.needs_residency:
-            dimensions.expect_resident(program, device, grid, block, shared_bytes)
-        if plan.workspace:
-            dimensions.expect_workspace(plan.workspace, device, values, grid, block)
-        return variant, (program, grid, block, shared_bytes)
 
     def compile(self, /, *args: Any, target: Any = None, block: Any = 256, **kwargs: Any) -> Specialization:
         """Compile for example arguments, or for their types, or for the annotations. No device is needed."""
@@ -166,11 +101,11 @@ class Kernel:
     ) -> Specialization:
         key = (target.kind, target.arch, block if target.fixed_block else None, keywords, arguments.specs)
         for variant in self._variants.get(key, ()):
-            if _failed_guard(variant, arguments, grid, block) is None:
+            if failed_guard(variant, arguments, grid, block) is None:
                 return variant
         with compiler.lock:
             variants = self._variants.get(key, [])
-            failures = [_failed_guard(variant, arguments, grid, block) for variant in variants]
+            failures = [failed_guard(variant, arguments, grid, block) for variant in variants]
             if None in failures:
                 return variants[failures.index(None)]
             changed = next((failure for failure in reversed(failures) if failure), None)
@@ -236,27 +171,6 @@ class _BoundKernel:
         return getattr(object.__getattribute__(self, "_kernel"), name)
 
 
-def _failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | None, block: Triple) -> str | None:
-    """None if the variant is right; "" if it is for other `gw.static` values; else the name of what has changed."""
-    if variant._plan.limits and not variant._plan.limits.admit(arguments.values, grid, block):
-        return ""
-    for expression, expected in variant._plan.guards:
-        try:
-            if repr(expression.evaluate(arguments.values, grid, block)) != repr(expected):
-                return ""
-        except TypeError:
-            return ""
-    for guard in variant._guards:
-        if not guard.holds():
-            return guard.name
-    return None
-
-
-@functools.cache
-def _target_of(kind: str, arch: str) -> Target:
-    return parse_target(f"{kind}:{arch}")
-
-
 def _choose_target(target: Any, arguments: Arguments) -> Target:
     """From a target's name, a device, its name or a context on it; else where a launch would run."""
     if target is None:
@@ -264,7 +178,7 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
     elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and discovery.has_accelerator():
         target = discovery.default_queue(target)
     device = getattr(target, "device", target)
-    return _target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)
+    return target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)
 
 
 def _caller_locals(names: set[str]) -> dict[str, Any]:
@@ -286,10 +200,20 @@ def _launch_from_kernel(kernel: Kernel, sizes: Any) -> Any:
     raise TypeError(f"A kernel cannot launch another. Call `{kernel.__name__}(...)`, or launch it from the host.")
 
 
+class _Keywords(TypedDict, total=False):
+    checked: bool
+    fast_math: bool
+    float: Any
+    max_threads: int | None
+    min_blocks: int | None
+    max_registers: int | None
+    cluster: int | None
+
+
 @overload
-def kernel(function: Callable[..., Any], /, **options: Any) -> Kernel: ...
+def kernel(function: Callable[..., Any], /, **options: Unpack[_Keywords]) -> Kernel: ...
 @overload
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(**options: Unpack[_Keywords]) -> Callable[[Callable[..., Any]], Kernel]: ...
 
 
 def kernel(function: Any = None, /, **options: Any) -> Any:

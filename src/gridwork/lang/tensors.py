@@ -140,7 +140,7 @@ def _fault_message(memory: KernelMemory) -> Message:
         pieces += [" or ", name, " of shape ", *shape]
     indexed, node = session.memo.get("indexed"), session.node
     written = ""
-    if session.frame and not session.frame.source.is_library:
+    if session.frame and not session.frame.source.is_library and not session.target.hides_source:
         target = node.value if isinstance(node, ast.Subscript) else next(iter(getattr(node, "args", ())), None)
         written = f"`{ast.unparse(target)}`" if isinstance(target, ast.Name | ast.Attribute) else ""
     if not written or indexed is None or indexed._memory.origins is not memory.origins:

@@ -220,7 +220,7 @@ class CpuQueue(HostQueue):
 
         def job_of(chunk: int) -> Any:
             job = program.job_type()
-            program.packer.pack_into(job, 0, *_JOB_START, chunk, *grid, block_bytes, _YIELD, *values, *hidden)
+            program.packer.pack_into(job, 0, *_JOB_START, chunk, *grid, block_bytes, _YIELD, *block, *values, *hidden)
             return job
 
         blocks = grid[0] * grid[1] * grid[2]

@@ -156,6 +156,7 @@ def _run_if_small(
         status = code.array([record if at == layout.FAULT_RECORD else word(0) for at in range(layout.STATUS_WORDS)])
         job = [word(0)] * layout.JOB_PARAMETERS
         job[layout.JOB_CHUNK], job[layout.JOB_GRID : layout.JOB_GRID + 3] = blocks, inputs.grid_dim
+        job[layout.JOB_BLOCK : layout.JOB_BLOCK + 3] = inputs.block_dim
         job += [*(as_word(code, value) for value in inputs.parameter), word(0), status, word(program.number)]
         code.without_the_gil("void", function_address(program.run), code.array(job), scratch)
 

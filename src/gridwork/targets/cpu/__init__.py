@@ -73,6 +73,23 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     return Binary(machine.emit_object(module), *sizes)
 
 
+def linkable_object(functions: dict[str, Function], target: Target) -> bytes:
+    """For a C linker. Each function's `run` has the name that it is listed under, and nothing else is exported."""
+    llvm = toolchain.binding()
+    context, whole = llvm.create_context(), None
+    for name, function in functions.items():
+        module = llvm.parse_assembly(str(_compile(function, target)[1]), context)
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.name == "run":
+                symbol.name = name
+            elif not symbol.is_declaration:
+                symbol.linkage = "internal"
+        whole = module if whole is None else whole.link_in(module) or whole
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    options = {"cpu": target.arch, "features": target.features, "reloc": "pic", "codemodel": "small"}
+    return host.create_target_machine(opt=3, **options).emit_object(whole)
+
+
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
     machine, module, _ = _compile(function, target)
     return machine.emit_assembly(module)

@@ -55,7 +55,12 @@ class _Emitter:
         for index, value in enumerate(warp.function.body.params):
             warp.define(value, operations.job_word(code, plan.JOB_PARAMETERS + index, element_type(value.type)))
         code.store(word(0), warp.fault)
-        if spare := -math.prod(warp.block) % WARP_SIZE:
+        if warp.function.block is None:
+            before = code.binary("mul", Operand("i64", "%warp"), word(WARP_SIZE))
+            left = code.binary("sub", operations.block_threads(code), before)
+            bits = code.binary("shl", word(1), code.call("i64", "llvm.umin", left, word(WARP_SIZE)))
+            warp.active = code.convert("trunc", code.binary("sub", bits, word(1)), "i32")
+        elif spare := -math.prod(warp.block) % WARP_SIZE:
             is_last = code.compare("icmp eq", Operand("i64", "%warp"), word(warp.count - 1))
             warp.active = code.select(is_last, Operand("i32", str((1 << WARP_SIZE - spare) - 1)), ALL)
         self.region(warp.function.body)

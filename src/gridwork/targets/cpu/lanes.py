@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 
 from gridwork.core.arithmetic import can_compute, compute
 from gridwork.core.dtypes import i64
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values, is_pure
 
 Pattern = tuple[int, ...]
 FLAT: Pattern = (0,) * WARP_SIZE
 IOTA: Pattern = tuple(range(WARP_SIZE))
+LARGEST_BLOCK = (MAX_THREADS_PER_BLOCK, 1, 1)  # What code for any block has room for.
 _MOST_SCALED = 3
 
 
@@ -94,7 +95,6 @@ def outside_values(loop: Op) -> list[Value]:
 
 class Lanes:
     def __init__(self, function: Function) -> None:
-        assert function.block is not None
         self.block = function.block
         self.spreads: dict[Value, Spread] = dict.fromkeys(function.body.params, UNIFORM)
         self.divergent: set[Op] = set()  # Lanes may take these differently, or reach their end at different times.
@@ -198,7 +198,11 @@ class Lanes:
 
     def _result(self, op: Op) -> Spread:
         if op.name in ("thread_idx", "thread_rank"):
-            return UNIFORM if self.is_borrowed else _thread_index(self.block, op.attrs.get("axis"))
+            if self.is_borrowed:
+                return UNIFORM
+            if self.block is None and op.name == "thread_idx":
+                return VARYING
+            return _thread_index(self.block or LARGEST_BLOCK, op.attrs.get("axis"))
         spreads = [self.of(value) for value in op.operands]
         if op.name in ("ballot", "faulted") or (op.name == "shuffle" and spreads[0].is_uniform):
             return UNIFORM

@@ -82,15 +82,44 @@ def comparison(warp: Warp, op: Op) -> Mask:
 # Indices.
 
 
+def _block_extent(warp: Warp, axis: int) -> Operand:
+    return word(warp.block[axis]) if warp.function.block else job_word(warp.code, plan.JOB_BLOCK + axis, "i64")
+
+
+def block_threads(code: Code) -> Operand:
+    """For code that serves any block."""
+    x, y, z = (job_word(code, plan.JOB_BLOCK + axis, "i64") for axis in range(3))
+    return code.binary("mul", code.binary("mul", x, y), z)
+
+
 def _coordinate(warp: Warp, rank: Operand, axis: int | None, constant: Callable[[int], Operand]) -> Operand:
     """As `lanes.thread_coordinate`."""
     if axis is None:
         return rank
+    if warp.function.block is None:
+        return _coordinate_in_any_block(warp, rank, axis)
     if warp.block[axis] == 1:
         return constant(0)
     quotient = warp.code.binary("udiv", rank, constant(math.prod(warp.block[:axis])))
     is_outermost = math.prod(warp.block[axis + 1 :]) == 1
     return quotient if is_outermost else warp.code.binary("urem", quotient, constant(warp.block[axis]))
+
+
+def _coordinate_in_any_block(warp: Warp, rank: Operand, axis: int) -> Operand:
+    code, is_vector = warp.code, rank.type != "i64"
+
+    def quotient(number: Operand, along: int) -> tuple[Operand, Operand]:
+        extent = _block_extent(warp, along)
+        if not is_vector:
+            return code.binary("udiv", number, extent), extent
+        # Vector units cannot divide integers, and for numbers this small a float gives the same.
+        extents = warp.splat(code.convert("trunc", extent, "i16"))
+        ratio = code.binary("fdiv", *(code.convert("uitofp", side, vector_of("float")) for side in (number, extents)))
+        return code.convert("fptoui", ratio, number.type), extents
+
+    for inner in range(axis):
+        rank, _ = quotient(rank, inner)
+    return code.binary("sub", rank, code.binary("mul", *quotient(rank, axis)))
 
 
 def _first_rank(warp: Warp) -> Operand:
@@ -119,7 +148,7 @@ def _launch_size(warp: Warp, op: Op) -> None:
     if op.name == "grid_dim":
         warp.define(op.result, job_word(warp.code, plan.JOB_GRID + axis, "i64"))
     else:
-        warp.define(op.result, Operand("i64", f"%block{axis}") if op.name == "block_idx" else word(warp.block[axis]))
+        warp.define(op.result, Operand("i64", f"%block{axis}") if op.name == "block_idx" else _block_extent(warp, axis))
 
 
 def _workspace(warp: Warp, op: Op) -> None:
@@ -194,7 +223,8 @@ def report_noted_fault(warp: Warp) -> None:
             return code.emit(type, f"load volatile {type}, {code.element(Operand('ptr', '%job'), 'i64', word(index))}")
 
         parameters = warp.function.body.params
-        values = [late_word(plan.JOB_GRID + axis, "i64") for axis in range(3)] + [word(size) for size in warp.block]
+        values = [late_word(plan.JOB_GRID + axis, "i64") for axis in range(3)]
+        values += [_block_extent(warp, axis) for axis in range(3)]
         for value in warp.function.reported:
             values.append(late_word(plan.JOB_PARAMETERS + parameters.index(value), element_type(value.type)))
         lane = _first_lane(warp, code.convert("trunc", fault, "i32"))

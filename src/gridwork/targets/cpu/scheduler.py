@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gridwork.core import plan
+from gridwork.core.target import WARP_SIZE
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
+from gridwork.targets.cpu.operations import block_threads
 from gridwork.targets.cpu.warp import Warp
 from gridwork.targets.llvm.text import Code, Operand, word
 
@@ -207,7 +209,10 @@ def _run_block(worker: _Worker, scratch: Operand, index: list[Operand], last: Op
     code.store(outcome, this_round)
     following = code.binary("add nuw nsw", number, word(1))
     code.store(following, which)
-    code.branch(code.compare("icmp ult", following, word(warp.count)), "turn", "turned", code.unroll_hint(1))
+    count = word(warp.count)
+    if warp.function.block is None:
+        count = code.binary("udiv", code.binary("add", block_threads(code), word(WARP_SIZE - 1)), word(WARP_SIZE))
+    code.branch(code.compare("icmp ult", following, count), "turn", "turned", code.unroll_hint(1))
 
     code.begin("turned")
     code.store(outcome, last_round)

@@ -14,7 +14,7 @@ from gridwork.ir.nodes import Function, PointerType, Value
 from gridwork.passes.waiting import spinning_loops
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import FAULT_AT, Frame, Kept
-from gridwork.targets.cpu.lanes import FLAT, Lanes, Spread
+from gridwork.targets.cpu.lanes import FLAT, LARGEST_BLOCK, Lanes, Spread
 from gridwork.targets.cpu.masks import ALL, FLAGS, NONE, Mask
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import Code, Operand, literal, scalar_type, word
@@ -46,9 +46,8 @@ class Warp:
     """A value is held as its parts: a scalar, a vector, a mask's bits, or the base and factors of a `Spread`."""
 
     def __init__(self, function: Function, features: set[str]) -> None:
-        assert function.block is not None
         self.function = function
-        self.block = function.block
+        self.block = function.block or LARGEST_BLOCK
         self.count = -(-math.prod(self.block) // WARP_SIZE)
         self.features = features
         self.code = Code()
