@@ -60,7 +60,7 @@ def compare(ctx, package):
     x, a = (ctx.tensor(random.random((n, n), np.float32)) for n in (side, small))
     for kernel, sizes, inputs, shape in [
         (saxpy, (x.size // 256, 256), (2.0, x.reshape(-1)), x.size),
-        (saxpy, (x.size // 64, 64), (2.0, x.reshape(-1)), x.size),
+        (saxpy, (x.size // 96 + 1, 96), (2.0, x.reshape(-1)), x.size),  # A block that it is not built for.
         (stencil, ((side // 16, side // 16), (16, 16)), (x,), x.shape),
         (tiled_matmul, ((small // 16, small // 16), (16, 16)), (a, a), a.shape),
     ]:

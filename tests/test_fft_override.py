@@ -1,6 +1,7 @@
 """Installs the three packages of `examples/fft_override` in a venv, one by one."""
 
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -23,7 +24,7 @@ for n in (4, 100, 256):
 def test_the_story(tmp_path):
     for module in ("hatchling", "pip"):
         pytest.importorskip(module, reason=f"building the packages needs {module}")
-    home = tmp_path / "venv"
+    home, example = tmp_path / "venv", shutil.copytree(EXAMPLE, tmp_path / "example")
     venv.create(home)
     paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
     Path(paths["purelib"], "outer.pth").write_text(f"import site; [*map(site.addsitedir, {site.getsitepackages()})]")
@@ -37,11 +38,17 @@ def test_the_story(tmp_path):
         return done
 
     def install(name):
-        run("-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-deps", EXAMPLE / name)
+        run("-m", "pip", "install", "--no-index", "--no-build-isolation", "--no-deps", example / name)
 
     install("owner")
     assert run("-c", PROGRAM).stdout.split() == ["reference"] * 3
+    build = ["build", example / "vendor/private_kernels.py", "-o", example / "vendor/vendor/kernels.gwk"]
+    run("-m", "gridwork", *build, "--target", "cpu", "--block", "128")
     install("vendor")
+    shipped = [path for path in Path(paths["purelib"]).glob("**/*.*") if path.is_file()]
+    assert "kernels.gwk" in [path.name for path in shipped] and not any(
+        b"cmath.rect(1, gw.f32(k)" in path.read_bytes() for path in shipped
+    )
     assert run("-c", PROGRAM).stdout.split() == ["vendor.radix2", "reference", "vendor.radix2"]
     install("challenger")
     tied = run("-c", PROGRAM)

@@ -27,7 +27,12 @@ from gridwork.jit.signature import OrNone, StructAnnotation, field_annotations, 
 from gridwork.runtime.device import Triple
 
 _MOST_OPTIONAL = 4
-_USUAL_BLOCKS = [[(256, 1, 1), (128, 1, 1)], [(16, 16, 1), (32, 8, 1)], [(8, 8, 4)]]  # By how many axes are used.
+_USUAL_BLOCKS = [  # By how many axes a kernel uses.
+    [(threads, 1, 1) for threads in (256, 128, 64, 32, 512, 1024)],
+    [(16, 16, 1), (32, 8, 1), (8, 8, 1), (32, 32, 1)],
+    [(8, 8, 4)],
+]
+_BLOCKS_FOR_A_GPU = 2  # Of each list. Its code seldom depends on the block, and is then slow to compile.
 _EXAMPLE_EXTENT = 4096
 _PAST_THE_LIMITS = (MAX_GRID[0], 1, 1)  # A grid for which the passes assume nothing about sizes.
 Built = tuple[Variant, Function]
@@ -153,7 +158,9 @@ class _Builder:
     def _usual_blocks(self) -> list[Triple]:
         """For as many axes as the kernel uses. One that it refuses is left out."""
         most = self.kernel._options.max_threads or MAX_THREADS_PER_BLOCK
-        tried = [block for blocks in _USUAL_BLOCKS for block in blocks if math.prod(block) <= most] or [(most, 1, 1)]
+        count = None if self.target.fixed_block else _BLOCKS_FOR_A_GPU
+        fitting = ([block for block in blocks if math.prod(block) <= most][:count] for blocks in _USUAL_BLOCKS)
+        tried = [block for blocks in fitting for block in blocks] or [(most, 1, 1)]
         usable, axes, problem = list[Triple](), 0, None
         for block in tried:
             if usable and block not in _USUAL_BLOCKS[axes]:
