@@ -179,6 +179,33 @@ def test_a_devices_limits_are_named(opencl):
         x.__dlpack__()
 
 
+def test_a_package_runs_with_any_block(opencl, tmp_path):
+    (tmp_path / "sums.py").write_text("""
+import gridwork as gw
+
+@gw.kernel
+def totals(x: gw.Tensor[gw.i32, gw.DYNAMIC]):
+    x[gw.thread_idx.x] = gw.block.sum(x[gw.thread_idx.x]) + gw.block_dim.x
+""")
+    finish(
+        start(
+            "-m",
+            "gridwork",
+            "build",
+            tmp_path / "sums.py",
+            "-o",
+            tmp_path / "sums.gwk",
+            "--target=opencl",
+            "--block=64",
+        )
+    )
+    package = gw.load(tmp_path / "sums.gwk")
+    for block, step in ((64, 1), (45, -1)):
+        x = np.arange(block, dtype=np.int32)[::step]
+        package.totals[1, block](x)
+        assert x.tolist() == [sum(range(block)) + block] * block
+
+
 def test_a_processor_is_never_the_default_through_opencl(opencl, monkeypatch):
     monkeypatch.delenv("GRIDWORK_DEVICE", raising=False)
     assert not gw.DeviceContext().device.arch.startswith("cpu_")

@@ -20,7 +20,7 @@ def build(
     ] = None,
     target: Annotated[
         list[str] | None,
-        typer.Option(help="Such as cuda:sm_80 or cpu. May be repeated. By default, cpu and cuda:sm_75."),
+        typer.Option(help="Such as cuda:sm_80, opencl or cpu. May be repeated. By default, cpu and cuda:sm_75."),
     ] = None,
     block: Annotated[
         list[str] | None,

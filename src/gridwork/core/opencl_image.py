@@ -16,6 +16,7 @@ class Image(NamedTuple):
     source: str
     entry: str
     hidden: list[str]  # Some of "workspace", "tables", "status", "printed", "number" and "shared".
+    features: list[str]  # What the device must have.
     exchange_bytes: int  # The local memory that warps and votes go through, beside the kernel's own.
     private_bytes: int  # Of each thread's arrays.
     tables: bytes

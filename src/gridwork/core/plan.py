@@ -147,7 +147,7 @@ class LaunchPlan:
     max_threads: int | None
     cluster: int  # How many blocks run side by side, as one cluster.
     tensor_maps: tuple[PlacedMap, ...]
-    features: tuple[tuple[str, Location | None], ...] = ()  # For OpenCL: what the device must have, and for which line.
+    features: tuple[tuple[str, Location | None], ...] = ()  # For OpenCL: the first use of each that it needs.
 
 
 @dataclass(frozen=True)

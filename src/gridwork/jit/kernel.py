@@ -23,7 +23,7 @@ from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
 from gridwork.jit.launching import Launchable, failed_guard, target_of
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
-from gridwork.runtime import discovery
+from gridwork.runtime import cuda_device, discovery
 from gridwork.runtime.device import Device, Triple
 from gridwork.targets import parse_target
 
@@ -175,7 +175,7 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
     """From a target's name, a device, its name or a context on it; else where a launch would run."""
     if target is None:
         target = placement.choose_queue(None, arguments)
-    elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and discovery.has_accelerator():
+    elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and cuda_device.gpus():
         target = discovery.default_queue(target)
     elif isinstance(target, str) and re.fullmatch(r"opencl:\d+", target):
         target = discovery.default_queue(target)

@@ -59,9 +59,9 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
 
 def _live_queues() -> list[Queue]:
     borrowed = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized() and discovery.has_accelerator():
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized() and cuda_device.gpus():
         borrowed.append((torch.cuda.current_device(), (stream := torch.cuda.current_stream()).cuda_stream, stream))
-    if (cupy := sys.modules.get("cupy")) and discovery.has_accelerator():
+    if (cupy := sys.modules.get("cupy")) and cuda_device.gpus():
         borrowed.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
     for ordinal, handle, owner in borrowed:
         queue_for_stream(cuda_device.find_gpu(ordinal), handle, owner)

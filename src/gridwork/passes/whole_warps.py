@@ -14,7 +14,6 @@ class WarpUniformity(Uniformity):
     """Also knows the block's shape, and so which uses of `thread_idx` are the same across a warp."""
 
     def __init__(self, function: Function) -> None:
-        assert function.block is not None
         self._block = function.block
         super().__init__(function)
 
@@ -26,8 +25,8 @@ class WarpUniformity(Uniformity):
 
     def _is_same_across_warp(self, op: Op) -> bool:
         if op.name == "thread_idx":
-            axis = op.attrs["axis"]
-            return self._block[axis] == 1 or math.prod(self._block[:axis]) % WARP_SIZE == 0
+            axis, block = op.attrs["axis"], self._block
+            return block is not None and (block[axis] == 1 or math.prod(block[:axis]) % WARP_SIZE == 0)
         if op.name not in ("shr", "floordiv", "lt", "le"):
             return False
         a, b = op.operands
@@ -41,7 +40,7 @@ class WarpUniformity(Uniformity):
         op = value.op
         if op is None or not value.type.is_integer or value.type.bits < 16:
             return False
-        if op.name == "thread_idx" and op.attrs["axis"] == 0:
+        if op.name == "thread_idx" and op.attrs["axis"] == 0 and self._block:
             return self._block[0] % WARP_SIZE == 0 or self._block[1:] == (1, 1)
         return self._counts_lanes(op.operands[0]) if op.name == "cast" else op.name == "thread_rank"
 

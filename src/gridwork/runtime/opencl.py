@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import struct
 import sys
 import threading
 import weakref
@@ -28,7 +27,6 @@ from gridwork.runtime.opencl_device import OpenCLProgram, Processor
 _RANGE_BITS = 41  # A buffer starts in the middle of its range, since an empty view may lie before it.
 _FIRST_RANGE = 1 << 62 - _RANGE_BITS
 _FILL_SIZES = (1, 2, 4, 8, 16)
-_pack_offset, _pack_number = struct.Struct("q").pack, struct.Struct("I").pack
 
 _buffers: dict[int, Any] = {}  # By range.
 _new_ranges = itertools.count(_FIRST_RANGE)
@@ -97,23 +95,21 @@ class OpenCLQueue(Queue):
         with self._lock, self.processor.calling():
             visitors: dict[HostAllocation, Allocation] = {}
             written, arguments = set(), []
-            for place, (pack, value) in enumerate(zip(program.packers, values, strict=True)):
-                if pack:
-                    arguments.append(pack(value))
+            for place, (dtype, value) in enumerate(zip(program.plan.parameters, values, strict=True)):
+                if dtype is not None:
+                    arguments.append(value)
                     continue
                 buffer, offset = _locate(value)
                 if buffer is None and (host := self._visit(value, visitors)):
                     buffer, offset = _locate(visitors[host].address + value - host.address)
                     written |= {host} if place in program.plan.written else set()
-                arguments += buffer, _pack_offset(offset if buffer else 0)
+                arguments += buffer, 0 if buffer is None else offset
             workspace = self._workspace(program.plan, grid, block, values)
             with program.lock:
                 kernel = program.kernel(block, shared_bytes)
                 arguments += [self._hidden(name, program, workspace, shared_bytes) for name in program.image.hidden]
-                for place, argument in enumerate(arguments):
-                    kernel.set_arg(place, argument)
                 threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
-                self.cl.enqueue_nd_range_kernel(self.commands, kernel, threads, block)
+                kernel(self.commands, threads, block, *arguments)
             self.commands.flush()
             for host in written:
                 self.copy(host.address, visitors[host].address, host.size)
@@ -139,7 +135,7 @@ class OpenCLQueue(Queue):
         if name == "shared":
             return self.cl.LocalMemory(max(shared_bytes + -shared_bytes % 16, 16))
         if name == "number":
-            return _pack_number(program.number)
+            return program.number
         return workspace.buffer if name == "workspace" else program.tables
 
     def launch_and_wait(self, *launch: Any) -> None:

@@ -12,6 +12,9 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from gridwork.core.dtypes import bool_
 from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
@@ -126,24 +129,22 @@ class OpenCLProgram(Program):
     def __init__(self, processor: Processor, binary: Binary, plan: LaunchPlan) -> None:
         self.processor, self.plan, self.image = processor, plan, Image.unpack(binary.image)
         device = processor.device
-        for feature, location in plan.features:
+        for feature in self.image.features:
             if feature not in device.features:
-                raise LaunchError(f"This kernel {_LACKING[feature].format(device.id)}.", location)
-        codes = messages.parameter_format(plan)[: len(plan.parameters)]
-        self.packers = [
-            None if dtype is None else struct.Struct(code).pack
-            for dtype, code in zip(plan.parameters, codes, strict=True)
-        ]
-        size = struct.calcsize(
-            "".join(code if dtype else "Qq" for dtype, code in zip(plan.parameters, codes, strict=True))
-            + "Q" * len(self.image.hidden)
-        )
+                message = f"This kernel {_LACKING[feature].format(device.id)}."
+                raise LaunchError(message, dict(plan.features).get(feature))
+        self._types: list[Any] = []  # Of the kernel's arguments. None is memory.
+        for dtype in plan.parameters:
+            self._types += [None, np.int64] if dtype is None else [np.uint8 if dtype is bool_ else dtype.dtype]
+        self._types += [np.uint32 if name == "number" else None for name in self.image.hidden]
+        size = struct.calcsize("".join("Q" if type is None else np.dtype(type).char for type in self._types))
         if size > (most := processor.handle.max_parameter_size):
             raise LaunchError(f"The arguments take {size:,} bytes, and {device.id} allows {most:,}.")
         self.number = messages.register(plan)
         self.lock = threading.Lock()  # A kernel's arguments are set one by one.
         self.tables: Any = None
         self._kernel: Any = None
+        self._block: Triple | None = None  # The last that was checked.
 
     def kernel(self, block: Triple, shared_bytes: int) -> Any:
         """Call it with the lock held."""
@@ -153,9 +154,9 @@ class OpenCLProgram(Program):
                 f"This launch needs {shared_bytes:,} bytes of shared memory a block, and {exchange:,} more for its "
                 f"threads to exchange values through, but {device.id} has {device.max_shared_bytes:,}."
             )
-        if self._kernel is None:
+        if block != self._block:
             self._check_block(block)
-            self._kernel = self._build()
+            self._kernel, self._block = self._kernel or self._build(), block
         return self._kernel
 
     def _check_block(self, block: Triple) -> None:
@@ -188,7 +189,9 @@ class OpenCLProgram(Program):
         if self.image.tables:
             flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
             self.tables = cl.Buffer(processor.context, flags, hostbuf=self.image.tables)
-        return cl.Kernel(program, self.image.entry)
+        kernel = cl.Kernel(program, self.image.entry)
+        kernel.set_scalar_arg_dtypes(self._types)
+        return kernel
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
         """An estimate, since OpenCL does not say."""

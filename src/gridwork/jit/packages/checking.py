@@ -8,6 +8,7 @@ from typing import Any
 
 from gridwork.core.arithmetic import can_compute
 from gridwork.core.dtypes import DType
+from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Expression, LaunchPlan, Site
 from gridwork.jit.packages import parameters
 from gridwork.jit.packages.contents import Contents, Entry, Outline, Variant
@@ -32,6 +33,8 @@ def expect_consistent(contents: Contents) -> None:
         dtypes = {form: _types_passed(entry, *form) for form in forms}
         for variant in entry.variants:
             _expect(variant.machine < len(contents.machines), "code for no target")
+            if contents.machines[variant.machine].kind == "opencl":
+                Image.unpack(variant.binary.image)
             is_same = dtypes[variant.absent, variant.outline] == variant.plan.parameters
             _expect(is_same, f"code for other parameters than `{entry.name}` has")
             _check_variant(variant)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gridwork.core.errors import LaunchError
+from gridwork.core.opencl_image import Image
 from gridwork.core.target import Options, Target
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
@@ -25,6 +26,8 @@ class _Loaded(Specialization):
         self._plan, self._binary, self._guards, self._programs = variant.plan, variant.binary, [], {}
         self.variant, self.machine = variant, machine
         self.code = "" if machine.kind == "cpu" else variant.binary.image.decode(errors="replace")
+        if machine.kind == "opencl":
+            self.code = Image.unpack(variant.binary.image).source
 
     def _place_of_assembly(self) -> None:
         return None

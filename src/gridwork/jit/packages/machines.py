@@ -30,6 +30,8 @@ def targets_named(name: str) -> list[Target]:
     if name == "cpu" and platform.startswith("x86_64"):
         best = next(level for level, needed in _X86_LEVELS.items() if features.issuperset(needed))
         return [parse_target(f"cpu:{level}") for level in [best, *["x86-64-v3"] * (best == "x86-64-v4")]]
+    if name == "opencl":
+        return [parse_target(f"opencl:{kind}_32k") for kind in ("gpu", "cpu")]
     target = parse_target(name)
     if target.interpreted:
         raise LaunchError(f"A package cannot be built for {name!r}, which runs the IR that a package leaves out.")
@@ -53,6 +55,8 @@ def suitability(machine: Machine, variant: Variant, kind: str, arch: str) -> int
     if kind == "cuda":
         built, present = (int(name.removeprefix("sm_")) for name in (machine.arch, arch))
         return built if built == present or (built < present and not is_for_one_generation(variant)) else None
+    if kind == "opencl":  # A CPU's driver needs its own code, which a GPU's can run too.
+        return 1 if machine.arch[:3] == arch[:3] else 0 if machine.arch.startswith("cpu") else None
     return 0 if machine.arch == arch else None
 
 

@@ -187,7 +187,7 @@ def _narrow(emitter: Emitter, op: Op, x: str) -> str:
 def _index(emitter: Emitter, op: Op) -> str:
     axis = op.attrs["axis"]
     if op.name == "block_dim":
-        return str(emitter.block[axis])
+        return emitter.block_dim(axis)
     query = {"thread_idx": "local_id", "block_idx": "group_id", "grid_dim": "num_groups"}[op.name]
     return emitter.index(query, axis)
 

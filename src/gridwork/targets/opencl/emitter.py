@@ -12,11 +12,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gridwork.core.dtypes import DType, bool_, f64
+from gridwork.core.dtypes import DType, bool_
 from gridwork.core.opencl_image import Image
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import can_fail, carried_values, initial_values
+from gridwork.passes.features import needed_features
 from gridwork.targets.opencl import memory, text
 from gridwork.targets.opencl.arithmetic import RULES
 from gridwork.targets.opencl.text import Lines, c_type, stored_type
@@ -44,10 +45,9 @@ def holders(region: Region, is_wanted: Callable[[Op], bool]) -> set[Op]:
 
 class Emitter:
     def __init__(self, function: Function) -> None:
-        assert function.block is not None
-        self.function, self.block = function, function.block
-        self.threads = math.prod(self.block)
-        self.slots = self.threads + -self.threads % WARP_SIZE
+        self.function, self.block = function, function.block  # A package also has code for any block.
+        most = math.prod(self.block) if self.block else MAX_THREADS_PER_BLOCK
+        self.slots = most + -most % WARP_SIZE
         self.top, self.code = Lines(), Lines()
         self.names: dict[Any, str] = {}
         self.declared: set[Value] = set()
@@ -57,6 +57,7 @@ class Emitter:
         self.hidden_names: set[str] = set()
         self._numbers = itertools.count()
         self._line = 0
+        self.features = [name for name, _ in needed_features(function)]
         self.ops = ops = list(function.body.walk())
         self._uses = Counter(operand for op in ops for operand in op.operands)
         tables = [op for op in ops if op.name == "table"]
@@ -77,19 +78,15 @@ class Emitter:
 
     def image(self) -> Image:
         parameters = list(self._parameters())
-        x, y, _ = self.block
-        rank = (
-            "get_local_id(0)"
-            if self.threads == x
-            else f"(get_local_id(2) * {y} + get_local_id(1)) * {x} + get_local_id(0)"
-        )
+        x, y, z = map(self.block_dim, range(3))
+        rank = f"(get_local_id(2) * {y} + get_local_id(1)) * {x} + " * ((y, z) != ("1", "1")) + "get_local_id(0)"
         self.top.add(f"const uint rank = {rank};")
         self.top.add("uint fault = 0;  // The first site that failed.")
         self._place_shared_memory()
         self.body()
         self.code.add("finish:;")
         if any(map(can_fail, self.ops)):
-            sizes = [*(f"get_num_groups({axis})" for axis in range(3)), *map(str, self.block)]
+            sizes = [*(f"get_num_groups({axis})" for axis in range(3)), *map(self.block_dim, range(3))]
             memory.report_fault(self, "fault", "fault", [*sizes, *map(self.word, self.function.reported)])
         self.epilogue()
         hidden = {name: type for name, type in self.hidden_types().items() if name in self.hidden_names}
@@ -98,13 +95,14 @@ class Emitter:
         lines = [
             *self._preamble(),
             *self._helpers,
-            f"\n__attribute__((reqd_work_group_size{self.block}))",
+            f"\n__attribute__((reqd_work_group_size{self.block}))" if self.block else "",
             f"kernel void {entry}(" + ",".join(f"\n    {parameter}" for parameter in parameters) + ")\n{",
             *self.top.lines,
             *self.code.lines,
             "}\n",
         ]
-        return Image("\n".join(lines), entry, list(hidden), self.exchange_bytes, self.private_bytes, bytes(self.tables))
+        sizes_in_bytes = self.exchange_bytes, self.private_bytes
+        return Image("\n".join(lines), entry, list(hidden), self.features, *sizes_in_bytes, bytes(self.tables))
 
     def body(self) -> None:
         self.plain(self.function.body.ops)
@@ -142,23 +140,25 @@ class Emitter:
             self.top.add(f"local uint4 shared[{max(-(-max(map(sum, spans)) // 16), 1)}];")
 
     def _preamble(self) -> Iterator[str]:
-        values = [*self.function.body.params, *(value for op in self.ops for value in (*op.operands, *op.results))]
-        has_doubles = any(value.type is f64 for value in values)
         yield "#pragma OPENCL FP_CONTRACT OFF"
-        if has_doubles:
+        if "f64" in self.features:
             yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
-        if any(op.name == "atomic" and op.result.type.bits == 64 for op in self.ops):
+        if "atomic64" in self.features:
             yield from (
                 f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable" for kind in ("base", "extended")
             )
         if self._board:
-            yield f"#define THREADS {self.threads}\n#define SLOTS {self.slots}  // Rounded up to whole warps."
+            threads = math.prod(self.block) if self.block else f"({' * '.join(map(self.block_dim, range(3)))})"
+            yield f"#define THREADS {threads}\n#define SLOTS {self.slots}  // Rounded up to whole warps."
         yield "// Memory may be viewed as more than one type."
         used = set(re.findall(r"(\w+)_any\b", "\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
         yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in _STORED_TYPES if type in used)
 
     def index(self, query: str, axis: int) -> str:
         return f"(uint)get_{query}({axis})"
+
+    def block_dim(self, axis: int) -> str:
+        return str(self.block[axis]) if self.block else self.index("local_size", axis)
 
     def lasting(self, name: str, declaration: str) -> str:
         """A variable that lasts as long as the thread."""
