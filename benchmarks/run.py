@@ -40,8 +40,22 @@ def time_on_gpu(launch):
     return cupy.cuda.get_elapsed_time(start, stop) / LAUNCHES_PER_GPU_SAMPLE
 
 
+@gw.kernel
+def keep_busy(out):
+    state = gw.u32(1)
+    for _ in range(400_000):
+        state = (state ^ (state >> 7)) * 2654435761 | 1
+    out[0] = state
+
+
+@functools.cache
+def one_word(ctx):
+    return ctx.empty(1, gw.u32)
+
+
 def time_by_events(queued):
-    queued()  # Keeps the device busy while the timed launches are queued.
+    keep_busy[1, 1](one_word(queued.ctx))  # While the launches are queued, so that Python's time is left out.
+    queued()
     start = queued.ctx.record()
     for _ in range(LAUNCHES_PER_GPU_SAMPLE):
         queued()

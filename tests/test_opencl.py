@@ -161,6 +161,23 @@ def test_what_a_device_lacks_is_refused_with_its_line(opencl, monkeypatch):
             gw.kernel(function)[1, 1](opencl.zeros(2))
         assert f"line {function.__code__.co_firstlineno + 1}, in {function.__name__}" in str(caught.value)
 
+    @gw.kernel
+    def scales(x, factor, huge):
+        x[0], x[1] = x[0] * factor, huge
+
+    scales[1, 1](x := np.ones(2, np.float32), 0.1, 1e300)  # Python's floats need no f64.
+    assert x.tolist() == [np.float32(0.1), np.inf]
+
+
+def test_more_arguments_than_a_driver_takes(opencl):
+    @gw.kernel
+    def total(out, *numbers):
+        out[0] = sum(numbers)
+
+    out = np.zeros(3, np.float32)
+    total[1, 1](out[2:], *range(200), True, np.int8(-3), np.float32(0.5), 0.25)
+    assert out.tolist() == [0, 0, sum(range(200)) - 1.25]
+
 
 def test_a_devices_limits_are_named(opencl):
     @gw.kernel

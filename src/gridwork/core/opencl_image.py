@@ -11,11 +11,15 @@ STUCK = 0  # The site in the record of a thread that can never go on.
 
 
 class Image(NamedTuple):
-    """The kernel takes a buffer and an offset in bytes for each address, each other parameter, and then `hidden`."""
+    """The kernel takes a buffer and an offset in bytes for each address, each other parameter, and then `hidden`.
+
+    If "numbers" is hidden, the offsets and the other parameters are there instead, each in a word.
+    """
 
     source: str
     entry: str
-    hidden: list[str]  # Some of "workspace", "tables", "status", "printed", "number" and "shared".
+    hidden: list[str]  # Some of "numbers", "workspace", "tables", "status", "printed", "number" and "shared".
+    rounded: list[int]  # The `f64` parameters that are passed as `f32`.
     features: list[str]  # What the device must have.
     exchange_bytes: int  # The local memory that warps and votes go through, beside the kernel's own.
     private_bytes: int  # Of each thread's arrays.

@@ -94,20 +94,19 @@ class OpenCLQueue(Queue):
     ) -> None:
         with self._lock, self.processor.calling():
             visitors: dict[HostAllocation, Allocation] = {}
-            written, arguments = set(), []
-            for place, (dtype, value) in enumerate(zip(program.plan.parameters, values, strict=True)):
-                if dtype is not None:
-                    arguments.append(value)
-                    continue
-                buffer, offset = _locate(value)
-                if buffer is None and (host := self._visit(value, visitors)):
-                    buffer, offset = _locate(visitors[host].address + value - host.address)
+            written, buffers, numbers = set(), {}, list(values)
+            for place in (place for place, dtype in enumerate(program.plan.parameters) if dtype is None):
+                buffer, offset = _locate(values[place])
+                if buffer is None and (host := self._visit(values[place], visitors)):
+                    buffer, offset = _locate(visitors[host].address + values[place] - host.address)
                     written |= {host} if place in program.plan.written else set()
-                arguments += buffer, 0 if buffer is None else offset
+                buffers[place], numbers[place] = buffer, 0 if buffer is None else offset
+            arguments = program.arguments(buffers, numbers)
             workspace = self._workspace(program.plan, grid, block, values)
             with program.lock:
                 kernel = program.kernel(block, shared_bytes)
-                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in program.image.hidden]
+                hidden = (name for name in program.image.hidden if name != "numbers")
+                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in hidden]
                 threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
                 kernel(self.commands, threads, block, *arguments)
             self.commands.flush()

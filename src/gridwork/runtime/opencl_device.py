@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import bool_
+from gridwork.core.dtypes import bool_, f32
 from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
@@ -29,6 +30,12 @@ _LACKING = {
 }
 _THREADS_PER_GPU_UNIT, _BLOCKS_PER_CORE = 2048, 4
 _CPU_STACK_BYTES = 4 << 20  # A CPU's driver keeps a whole block's arrays on one stack, and crashes if they overflow it.
+_WARP_TRIAL = """
+__attribute__((intel_reqd_sub_group_size(32))) __attribute__((reqd_work_group_size(128, 1, 1)))
+kernel void trial(global uint *found) {
+    uint rank = get_local_id(0);
+    found[rank] = intel_sub_group_shuffle(rank, rank % 32 ^ 31);
+}"""
 _opening = threading.Lock()
 
 
@@ -116,11 +123,32 @@ class Processor:
         except self.cl.Error as error:
             raise LaunchError(f"The driver of {self.device.id} reports: {error}") from None
 
-    def build_options(self) -> list[str]:
+    def build(self, source: str, with_sub_groups: bool = False) -> Any:
         options = ["-w", "-cl-std=CL2.0" if self.handle.opencl_c_version.startswith("OpenCL C 2") else "-cl-std=CL1.2"]
         if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        return options + ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
+        options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
+        options += ["-DGW_SUB_GROUPS"] * with_sub_groups
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", self.cl.CompilerWarning)
+            return self.cl.Program(self.context, source).build(options, cache_dir=False)  # Drivers keep caches.
+
+    @functools.cached_property
+    def has_warps(self) -> bool:
+        """Whether a sub-group can be 32 neighbouring threads. OpenCL leaves their order open, so this tries it."""
+        if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= self.extensions:
+            return False
+        cl, found = self.cl, np.zeros(128, np.uint32)
+        try:
+            queue, buffer = (
+                cl.CommandQueue(self.context),
+                cl.Buffer(self.context, cl.mem_flags.READ_WRITE, found.nbytes),
+            )
+            cl.Kernel(self.build(_WARP_TRIAL), "trial")(queue, found.shape, found.shape, buffer)
+            cl.enqueue_copy(queue, found, buffer)
+        except cl.Error:
+            return False
+        return bool((found == np.arange(len(found)) ^ 31).all())
 
 
 class OpenCLProgram(Program):
@@ -133,9 +161,13 @@ class OpenCLProgram(Program):
             if feature not in device.features:
                 message = f"This kernel {_LACKING[feature].format(device.id)}."
                 raise LaunchError(message, dict(plan.features).get(feature))
+        self._numbers = [  # The type of each parameter, or of its offset.
+            np.dtype(np.int64 if dtype is None else np.uint8 if dtype is bool_ else dtype.dtype)
+            for dtype in (f32 if place in self.image.rounded else dtype for place, dtype in enumerate(plan.parameters))
+        ]
         self._types: list[Any] = []  # Of the kernel's arguments. None is memory.
-        for dtype in plan.parameters:
-            self._types += [None, np.int64] if dtype is None else [np.uint8 if dtype is bool_ else dtype.dtype]
+        for dtype, number in zip(plan.parameters, self._numbers, strict=True):
+            self._types += [None] * (dtype is None) + [number] * ("numbers" not in self.image.hidden)
         self._types += [np.uint32 if name == "number" else None for name in self.image.hidden]
         size = struct.calcsize("".join("Q" if type is None else np.dtype(type).char for type in self._types))
         if size > (most := processor.handle.max_parameter_size):
@@ -144,20 +176,42 @@ class OpenCLProgram(Program):
         self.lock = threading.Lock()  # A kernel's arguments are set one by one.
         self.tables: Any = None
         self._kernel: Any = None
-        self._block: Triple | None = None  # The last that was checked.
+        self._checked: tuple[Triple, int] | None = None
+        self._fixed_bytes = 0  # Of local memory, beside what a launch asks for.
+
+    def arguments(self, buffers: dict[int, Any], numbers: list[Any]) -> list[Any]:
+        """Up to the hidden ones, and with "numbers". Where a parameter has a buffer, its number is the offset."""
+        for place in self.image.rounded:
+            numbers[place] = ctypes.c_float(numbers[place]).value
+        if "numbers" in self.image.hidden:
+            words = (np.array(*pair).tobytes().ljust(8, b"\0") for pair in zip(numbers, self._numbers, strict=True))
+            return [*buffers.values(), self._read_only(b"".join(words))]
+        for place in reversed(buffers):
+            numbers.insert(place, buffers[place])
+        return numbers
+
+    def _read_only(self, data: bytes) -> Any:
+        cl = self.processor.cl
+        return cl.Buffer(self.processor.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
     def kernel(self, block: Triple, shared_bytes: int) -> Any:
         """Call it with the lock held."""
-        device, exchange = self.processor.device, self.image.exchange_bytes
-        if shared_bytes + exchange > device.max_shared_bytes:
-            raise LaunchError(
-                f"This launch needs {shared_bytes:,} bytes of shared memory a block, and {exchange:,} more for its "
-                f"threads to exchange values through, but {device.id} has {device.max_shared_bytes:,}."
-            )
-        if block != self._block:
+        if (block, shared_bytes) != self._checked:
             self._check_block(block)
-            self._kernel, self._block = self._kernel or self._build(), block
+            self._check_shared(shared_bytes, self.image.exchange_bytes)
+            self._kernel = self._kernel or self._build()
+            if "shared" in self.image.hidden:
+                self._check_shared(shared_bytes, self._fixed_bytes + -self._fixed_bytes % 16)
+            self._checked = block, shared_bytes
         return self._kernel
+
+    def _check_shared(self, shared_bytes: int, more: int) -> None:
+        device = self.processor.device
+        if shared_bytes + more > device.max_shared_bytes:
+            raise LaunchError(
+                f"This launch needs {shared_bytes:,} bytes of shared memory a block, and {more:,} more for the driver "
+                f"and for threads to exchange values through, but {device.id} has {device.max_shared_bytes:,}."
+            )
 
     def _check_block(self, block: Triple) -> None:
         device, threads = self.processor.device, math.prod(block)
@@ -174,23 +228,15 @@ class OpenCLProgram(Program):
             )
 
     def _build(self) -> Any:
-        processor, cl = self.processor, self.processor.cl
+        processor, cl, source = self.processor, self.processor.cl, self.image.source
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", cl.CompilerWarning)
-                # Drivers keep caches of their own.
-                program = cl.Program(processor.context, self.image.source).build(
-                    processor.build_options(), cache_dir=False
-                )
+            program = processor.build(source, "GW_SUB_GROUPS" in source and processor.has_warps)
         except cl.RuntimeError as error:
-            raise CompileError(
-                f"The driver of {processor.device.id} refused this kernel's OpenCL C:\n{error}"
-            ) from None
-        if self.image.tables:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-            self.tables = cl.Buffer(processor.context, flags, hostbuf=self.image.tables)
+            raise CompileError(f"The driver of {processor.device.id} refused this kernel:\n{error}") from None
+        self.tables = self._read_only(self.image.tables) if self.image.tables else None
         kernel = cl.Kernel(program, self.image.entry)
         kernel.set_scalar_arg_dtypes(self._types)
+        self._fixed_bytes = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, processor.handle)
         return kernel
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:

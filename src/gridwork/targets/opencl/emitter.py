@@ -12,18 +12,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gridwork.core.dtypes import DType, bool_
+from gridwork.core.dtypes import DType, bool_, f32
 from gridwork.core.opencl_image import Image
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import can_fail, carried_values, initial_values
-from gridwork.passes.features import needed_features
+from gridwork.passes.features import needed_features, only_rounded
 from gridwork.targets.opencl import memory, text
 from gridwork.targets.opencl.arithmetic import RULES
 from gridwork.targets.opencl.text import Lines, c_type, stored_type
 
 COLLECTIVES = ("barrier", "shuffle", "ballot")
 _CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
+_MOST_ARGUMENTS = 120  # OpenCL promises 1,024 bytes for them and the hidden ones.
 _STORED_TYPES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
 
 
@@ -57,6 +58,7 @@ class Emitter:
         self.hidden_names: set[str] = set()
         self._numbers = itertools.count()
         self._line = 0
+        self.rounded = self._round_on_host()
         self.features = [name for name, _ in needed_features(function)]
         self.ops = ops = list(function.body.walk())
         self._uses = Counter(operand for op in ops for operand in op.operands)
@@ -96,16 +98,22 @@ class Emitter:
             *self._preamble(),
             *self._helpers,
             f"\n__attribute__((reqd_work_group_size{self.block}))" if self.block else "",
+            *self.attributes(),
             f"kernel void {entry}(" + ",".join(f"\n    {parameter}" for parameter in parameters) + ")\n{",
             *self.top.lines,
             *self.code.lines,
             "}\n",
         ]
         sizes_in_bytes = self.exchange_bytes, self.private_bytes
-        return Image("\n".join(lines), entry, list(hidden), self.features, *sizes_in_bytes, bytes(self.tables))
+        return Image(
+            "\n".join(lines), entry, list(hidden), self.rounded, self.features, *sizes_in_bytes, bytes(self.tables)
+        )
 
     def body(self) -> None:
         self.plain(self.function.body.ops)
+
+    def attributes(self) -> list[str]:
+        return []
 
     def epilogue(self) -> None:
         """What follows the report of a noted fault."""
@@ -114,6 +122,7 @@ class Emitter:
         words = "global ulong *"
         tables = f"{self._spaces[CONSTANT]} uchar *restrict "
         return {
+            "numbers": words,
             "workspace": "global uchar *",
             "tables": tables,
             "status": words,
@@ -123,13 +132,27 @@ class Emitter:
         }
 
     def _parameters(self) -> Iterator[str]:
-        for index, value in enumerate(self.function.body.params):
+        params = self.function.body.params
+        are_many = len(params) + sum(value.type is GLOBAL for value in params) > _MOST_ARGUMENTS
+        for index, value in enumerate(params):
             name = self.names[value] = f"p{index}"
             if value.type is GLOBAL:
-                yield f"global uchar *buffer{index}, long offset{index}"
-                self.top.add(f"global uchar *{name} = buffer{index} + offset{index};")
+                yield f"global uchar *buffer{index}"
+            type, number = ("long", f"offset{index}") if value.type is GLOBAL else (stored_type(value.type), name)
+            if are_many:
+                self.top.add(f"{type} {number} = *(global {type}_any *)({self.hidden('numbers')} + {index});")
             else:
-                yield f"{stored_type(value.type)} {name}"
+                yield f"{type} {number}"
+            if value.type is GLOBAL:
+                self.top.add(f"global uchar *{name} = buffer{index} + offset{index};")
+
+    def _round_on_host(self) -> list[int]:
+        """So that a Python float needs no `f64` on the device."""
+        params, twins = self.function.body.params, {value: Value(f32) for value in only_rounded(self.function)}
+        self.function.body.params = [twins.get(value, value) for value in params]
+        for op in self.function.body.walk():
+            op.operands = [twins.get(value, value) for value in op.operands]
+        return [place for place, value in enumerate(params) if value in twins]
 
     def _place_shared_memory(self) -> None:
         """An array of a fixed size tells the compiler each address."""

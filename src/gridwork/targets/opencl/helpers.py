@@ -137,6 +137,23 @@ uint gw_shuffle_among(local uint *values, local uint_any *flags, uint turn, uint
     return values[source < THREADS && running[source] ? source : rank];
 }"""
 
+# The runtime defines GW_SUB_GROUPS if it has seen sub-groups of 32 hold neighbouring threads.
+SUB_GROUP_SIZE = """\
+#ifdef GW_SUB_GROUPS
+__attribute__((intel_reqd_sub_group_size(32)))
+#endif"""
+
+SUB_GROUPS = """
+#ifdef GW_SUB_GROUPS
+uint gw_from_running(bool on, uint value, uint lane) {
+    uint moved = intel_sub_group_shuffle(value, lane & 31);
+    return intel_sub_group_shuffle((uint)on, lane & 31) ? moved : value;
+}
+#define gw_ballot(flags, turn, rank, flag) sub_group_reduce_add((uint)(flag) << rank % 32)
+#define gw_shuffle(values, turn, rank, value, lane) intel_sub_group_shuffle((uint)(value), (uint)(lane) & 31)
+#define gw_shuffle_among(values, flags, turn, rank, on, value, lane) gw_from_running(on, value, lane)
+#endif"""
+
 LANES_HAVE_MET = """
 // A thread waits for 1 to 32 lanes, or is in one of these states. VOTE is added to its state if its flag is set.
 enum { ENDED = 0, AT_BARRIER = 64, SPINNING = 65, VOTE = 128 };

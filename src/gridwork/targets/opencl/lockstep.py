@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 
+from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op
 from gridwork.passes.uniformity import BLOCK
 from gridwork.passes.whole_warps import WarpUniformity
@@ -34,9 +35,18 @@ class Lockstep(Emitter):
             return super().body()
         self.uniformity = WarpUniformity(self.function)
         self.top.add("int skip = 0;")
-        self.top.add("uint turn = 0;")
+        self.top.add("uint turn = 0, poll = 0;")
         *ops, last = self.function.body.ops
         self.together(ops if last.name == "exit" else [*ops, last])
+        if self._fits_sub_groups():
+            self.need(helpers.SUB_GROUPS)
+
+    def _fits_sub_groups(self) -> bool:
+        is_whole_warps = self.block is not None and self.block[1:] == (1, 1) and self.block[0] % WARP_SIZE == 0
+        return is_whole_warps and any(op.name in ("shuffle", "ballot") for op in self.collective)
+
+    def attributes(self) -> list[str]:
+        return [helpers.SUB_GROUP_SIZE] * self._fits_sub_groups()
 
     def together(self, ops: list[Op]) -> None:
         for is_collective, group in itertools.groupby(ops, self.collective.__contains__):
@@ -124,7 +134,7 @@ class Lockstep(Emitter):
             with code.braces("while (true)"):
                 if op.name == "for":
                     code.add(f"if (!skip && !({self.goes_on(op)})) skip = {end};")
-                code.add(f"if (!gw_any({self.board('stamps')}, ++turn, !skip)) break;")
+                code.add(f"if (!gw_any({self.board('stamps')}, ++poll, !skip)) break;")
                 self._iteration(op.body.ops)
             self.end_loop(op)
         code.add(f"if (skip == {end}) skip = 0;")

@@ -104,7 +104,7 @@ class Turns(Emitter):
         self.in_coroutine = False
         lines, self.code = self.code.lines, outer
         passed = {self.names[value]: self.typed(value, self.names[value]) for value in self.function.body.params}
-        used = self.hidden_names | {"shared" for op in self.ops if op.name == "shared_at"}
+        used = self.hidden_names - {"numbers"} | {"shared" for op in self.ops if op.name == "shared_at"}
         passed |= {name: type + name for name, type in self.hidden_types().items() if name in used}
         fields = [*self.fields, *(f"uint {name}" for name in self.indices)]
         self.need(
