@@ -210,3 +210,51 @@ def test_a_kernel_can_be_another_kernels_helper(ctx):
         return x + 1
 
     assert on_device(lambda x: helper(x), [1, 2]).tolist() == [2, 3]
+
+
+def read_by_a_default(a, b):
+    n = 1
+    get = lambda n=lambda: n: n()
+    if a > b:
+        n = a
+    return get()
+
+
+def read_by_a_first_iterable(a, b):
+    x = (1, 2)
+    if a > b:
+        x = (a, b)
+    return sum([x for x in x])
+
+
+def read_through_two_functions(a, b):
+    def outer(m):
+        def inner():
+            nonlocal n
+            n += m
+
+        inner()
+
+    n = 1
+    for _ in range(a):
+        n *= 2
+    outer(b)
+    return n
+
+
+def shadowed_by_a_parameter(a, b):
+    total = 0
+    for i in range(a):
+
+        def add(total, i=i):
+            return total + i * b
+
+        total = add(total)
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [read_by_a_default, read_by_a_first_iterable, read_through_two_functions, shadowed_by_a_parameter]
+)
+def test_a_name_that_an_inner_scope_also_has(ctx, function):
+    assert_like_python(function, [0, 5, 3], [2, 1, 7])
