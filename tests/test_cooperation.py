@@ -123,7 +123,7 @@ def test_shared_memory_past_48_kib_sized_at_launch(ctx):
         for i in gw.block.range(len(x)):
             x[i] = staged[len(x) - 1 - i]
 
-    for size in (0, 100, 12 * 1024, 15 * 1024):
+    for size in (0, 100, 12 * 1024, 15 * 1024)[: 4 if ctx.device.max_shared_bytes > 48 * 1024 else 2]:
         x = np.arange(size, dtype=np.float32)
         reverse[1, 200](x)
         np.testing.assert_array_equal(x, np.arange(size)[::-1])

@@ -66,7 +66,7 @@ def test_a_gpu_copies_into_shared_memory_asynchronously(ctx, layout):
         x, out = numbers((10, 40), np.float16)[:, first : first + 29], np.zeros((16, 32), np.float16)
         through_shared[1, 32, ctx](x, out)
         np.testing.assert_array_equal(out, np.pad(x, [(0, 6), (0, 3)], constant_values=-1))
-    assert ("cp_async" in through_shared.specializations[0].ir) == (ctx.device.kind != "cpu")
+    assert ("cp_async" in through_shared.specializations[0].ir) == (ctx.device.kind in ("cuda", "check"))
 
 
 def test_fill_and_copy_of_structs(ctx):

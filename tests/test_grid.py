@@ -44,6 +44,8 @@ def test_a_thousand_blocks_wait_together(ctx):
 
 
 def test_a_grid_that_is_too_large_names_the_largest_that_fits(ctx):
+    if "grid_sync" not in ctx.device.features:
+        pytest.skip("OpenCL has no barrier for the grid")
     with pytest.raises(gw.LaunchError, match=r"all 100,000 of its blocks.*at most ([\d,]+) of 32") as caught:
         pass_round[100_000, 32](np.zeros(1, np.int64), 0, grid_sync)
     most = int(str(caught.value).partition("at most ")[2].split()[0].replace(",", ""))

@@ -120,7 +120,7 @@ def test_too_much_shared_memory_names_the_limit(ctx):
         out[0] = tile[n - 1]
 
     out, limit = np.zeros(1), ctx.device.max_shared_bytes
-    stage[1, 1](out, limit)
+    stage[1, 1](out, limit - 16 * (ctx.device.kind == "opencl"))  # NVIDIA's OpenCL keeps a little for itself.
     assert out[0] == 7
     with pytest.raises(gw.LaunchError, match=f"has {limit:,}"):
         stage[1, 1](out, limit + 1)

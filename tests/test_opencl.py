@@ -9,6 +9,8 @@ import pytest
 from processes import finish, start
 
 import gridwork as gw
+from gridwork.jit import cache
+from gridwork.targets.opencl import turns
 
 pytestmark = pytest.mark.no_ptxas
 
@@ -128,6 +130,24 @@ def test_a_thread_may_spin_on_a_later_one(opencl):
     order = np.zeros(40, np.int32)
     countdown[1, 40](np.array([39, 0], np.int32), order)
     assert order.tolist() == list(range(39, -1, -1))
+
+
+def test_a_spin_is_given_up_only_if_nothing_changes(opencl, monkeypatch):
+    monkeypatch.setattr(turns, "_PATIENCE", 1 << 17)
+    monkeypatch.setattr(cache, "fetch", lambda key, generate: generate())
+
+    @gw.kernel
+    def waits(flag, step):
+        count = 0
+        while gw.atomic.load(flag, 0) == 0 and count < 1 << 18:
+            count += step
+        flag[1] = count
+
+    flag = np.zeros(2, np.int32)
+    waits[1, 1](flag, 1)
+    assert flag[1] == 1 << 18
+    with pytest.raises(gw.BarrierError, match="gave up spinning"):
+        waits[3, 1](flag, 0)
 
 
 def test_a_deadlock_is_an_error(opencl):

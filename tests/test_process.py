@@ -66,7 +66,7 @@ def test_exit_is_quiet_with_everything_still_alive(ctx, tmp_path):
 
         ctx = gw.DeviceContext()
         out, pinned, event = ctx.zeros(4096), ctx.enqueue_create_host_buffer(gw.f32, 4), ctx.record()
-        capsule = out.__dlpack__()
+        capsule = None if out.ctx.device.kind == "opencl" else out.__dlpack__()
         bump[8, 64](out)
         atexit.register(lambda: (bump[8, 64](out), print(out[0])))
         """,

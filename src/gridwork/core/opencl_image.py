@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 # A queue's status buffer has these words, and then its fault record.
 FAULT_LOCK, PRINT_USED, PRINT_CAPACITY, FAULT_RECORD = range(4)
-STUCK = 0  # The site in the record of a thread that can never go on.
+# The site in the record of a thread that cannot go on. Its one value is 1 if it was spinning.
+STUCK = 0
 
 
 class Image(NamedTuple):

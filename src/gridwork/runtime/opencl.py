@@ -18,7 +18,7 @@ import numpy as np
 
 from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
-from gridwork.core.plan import Binary, LaunchPlan
+from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
 from gridwork.runtime import messages
 from gridwork.runtime.cpu import HostAllocation
 from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple, report_unseen
@@ -238,7 +238,12 @@ class OpenCLQueue(Queue):
 def _fault_from(record: list[int]) -> Error:
     if record[1] != opencl_image.STUCK:
         return messages.fault_from(record)
+    who = f"In block {tuple(record[2:5])}, thread {tuple(record[5:8])}"
+    if record[RECORD_HEADER_WORDS]:
+        return BarrierError(
+            f"{who} gave up spinning on an atomic that never changed. OpenCL does not promise that another block runs "
+            "while this one waits for it."
+        )
     return BarrierError(
-        f"In block {tuple(record[2:5])}, thread {tuple(record[5:8])} waits for threads that are waiting at another "
-        'barrier or collective. The "check" device names the lines.'
+        f'{who} waits for threads that are waiting at another barrier or collective. The "check" device names the lines.'
     )

@@ -240,6 +240,8 @@ class OpenCLProgram(Program):
         return kernel
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """An estimate, since OpenCL does not say."""
+        """An estimate, since OpenCL does not say. If blocks may wait for each other, a low one."""
+        if self.plan.spins:
+            return self.processor.device.compute_units if self.processor.is_gpu else 1
         each = max(_THREADS_PER_GPU_UNIT // max(threads, 64), 1) if self.processor.is_gpu else _BLOCKS_PER_CORE
         return each * self.processor.device.compute_units

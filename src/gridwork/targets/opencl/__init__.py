@@ -31,7 +31,7 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     on_cpu = target.arch.startswith("cpu")
     exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
     if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
-        emitter: Emitter = turns.Turns(function)
+        emitter: Emitter = turns.Turns(function, on_cpu)
     else:
         emitter = lockstep.Lockstep(function, on_cpu)
     return Binary(emitter.image().pack())

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import itertools
 
-from gridwork.core.opencl_image import STUCK
-from gridwork.core.target import LANE_SCOPES
-from gridwork.ir.nodes import Function, Op, Value
+from gridwork.core.opencl_image import FAULT_LOCK, STUCK
+from gridwork.core.target import LANE_SCOPES, WARP_SIZE
+from gridwork.ir.nodes import Function, Op, PointerType, Value
+from gridwork.ir.ops import carried_values
 from gridwork.passes.uniformity import BLOCK, WARP
 from gridwork.passes.waiting import spinning_loops
 from gridwork.passes.whole_warps import WarpUniformity
@@ -18,6 +19,8 @@ from gridwork.targets.opencl import helpers, memory
 from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders
 from gridwork.targets.opencl.text import Lines
 
+_PATIENCE, _PATIENCE_AFTER_A_FAULT = 1 << 25, 1 << 16  # In idle rounds. The first is tens of seconds.
+_MIXER = "0x9e3779b97f4a7c15ul"
 _END_OF_ROUND = f"""\
 local uchar *states = (local uchar *)flags + (round & 1) * SLOTS;
 volatile local uint *ran = stamps + (round & 1), *busy = ran + 2;
@@ -35,7 +38,8 @@ _TAKE = """uint source = self->source;
         if (ready && source < THREADS && states[source] != ENDED) self->moved = values[(round & 1) * SLOTS + source];"""
 _COROUTINE = """
 typedef struct {{
-    uint place, fault, votes, moved, source;
+    uint place, fault, votes, moved, source, idle;
+    ulong news, last_news;
 {fields}}} gw_thread;
 
 __attribute__((noinline)) uint gw_run(gw_thread *self, uint rank{parameters}) {{
@@ -64,11 +68,14 @@ def are_needed(function: Function) -> bool:
 
 
 class Turns(Emitter):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, on_cpu: bool) -> None:
         super().__init__(function)
         self.spinning = spinning_loops(function)
         self.waiting = holders(function.body, lambda op: op.name in COLLECTIVES or op in self.spinning)
         self.shuffles = any(op.name == "shuffle" for op in self.waiting)
+        self.watched = {op.result for loop in self.spinning for op in loop.body.walk() if op.name == "atomic"}
+        # A CPU takes longer over a round the more threads there are.
+        self.patience = _PATIENCE * (WARP_SIZE if on_cpu else self.slots) // self.slots
         self.places = 0
         self.fields: list[str] = []
         self.indices: dict[str, str] = {}
@@ -83,6 +90,7 @@ class Turns(Emitter):
         code = self.code
         code.add("gw_thread thread, *self = &thread;")
         code.add("self->place = self->fault = self->votes = self->moved = self->source = 0;")
+        code.add("self->news = self->last_news = self->idle = 0;")
         for name, expression in self.indices.items():
             code.add(f"self->{name} = {expression};")
         code.add("uint state = SPINNING;")
@@ -129,7 +137,31 @@ class Turns(Emitter):
         return f"self->{name}"
 
     def epilogue(self) -> None:
-        memory.report_fault(self, "state != ENDED", str(STUCK), [])
+        memory.report_fault(self, "state != ENDED", str(STUCK), ["0"])
+
+    def define(self, value: Value, expression: str) -> None:
+        super().define(value, expression)
+        if value in self.watched:
+            self._note_news([value])
+
+    def _note_news(self, values: list[Value]) -> None:
+        for value in values:
+            if not isinstance(value.type, PointerType):
+                self.code.add(f"self->news = self->news * {_MIXER} + {self.word(value)};")
+
+    def _give_up_if_idle(self, loop: Op) -> None:
+        """A spin is idle while its atomics and its variables stay as they were, which a hash of them shows."""
+        code = self.code
+        self._note_news(carried_values(loop))
+        code.add("self->idle = self->news == self->last_news ? self->idle + 1 : 0;")
+        code.add("self->last_news = self->news;")
+        code.add("self->news = 0;")
+        has_failed = f"*(volatile global uint_any *)({self.hidden('status')} + {FAULT_LOCK})"
+        with code.braces(
+            f"if (self->idle > {_PATIENCE_AFTER_A_FAULT} && (self->idle > {self.patience} || {has_failed}))"
+        ):
+            memory.report_fault(self, "!fault", str(STUCK), ["1"])
+            code.add("state = ENDED; goto suspend;")
 
     def resumable(self, ops: list[Op]) -> None:
         for waits, group in itertools.groupby(ops, self.waiting.__contains__):
@@ -172,6 +204,8 @@ class Turns(Emitter):
 
     def on_repeat(self, op: Op) -> None:
         super().on_repeat(op)
+        if op.target in self.spinning:
+            self._give_up_if_idle(op.target)
         if op.target in self.heads:
             way = "state = SPINNING; goto suspend;" if op.target in self.spinning else "goto resume;"
             self.code.add(f"place = {self.heads[op.target]}; {way}")
