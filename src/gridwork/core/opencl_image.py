@@ -20,7 +20,7 @@ class Image(NamedTuple):
     source: str
     entry: str
     hidden: list[str]  # Some of "numbers", "workspace", "tables", "status", "printed", "number" and "shared".
-    rounded: list[int]  # The `f64` parameters that are passed as `f32`.
+    narrowed: list[int]  # The 64-bit parameters that are passed in 32 bits.
     features: list[str]  # What the device must have.
     exchange_bytes: int  # The local memory that warps and votes go through, beside the kernel's own.
     private_bytes: int  # Of each thread's arrays.

@@ -245,5 +245,5 @@ def _fault_from(record: list[int]) -> Error:
             "while this one waits for it."
         )
     return BarrierError(
-        f'{who} waits for threads that are waiting at another barrier or collective. The "check" device names the lines.'
+        f'{who} waits for threads that are at another barrier or collective. The "check" device names the lines.'
     )

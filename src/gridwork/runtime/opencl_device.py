@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import bool_, f32
+from gridwork.core.dtypes import bool_, f64
 from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
@@ -161,10 +161,13 @@ class OpenCLProgram(Program):
             if feature not in device.features:
                 message = f"This kernel {_LACKING[feature].format(device.id)}."
                 raise LaunchError(message, dict(plan.features).get(feature))
+        self._rounded = [place for place in self.image.narrowed if plan.parameters[place] is f64]
         self._numbers = [  # The type of each parameter, or of its offset.
             np.dtype(np.int64 if dtype is None else np.uint8 if dtype is bool_ else dtype.dtype)
-            for dtype in (f32 if place in self.image.rounded else dtype for place, dtype in enumerate(plan.parameters))
+            for dtype in plan.parameters
         ]
+        for place in self.image.narrowed:
+            self._numbers[place] = np.dtype(np.float32 if place in self._rounded else np.int32)
         self._types: list[Any] = []  # Of the kernel's arguments. None is memory.
         for dtype, number in zip(plan.parameters, self._numbers, strict=True):
             self._types += [None] * (dtype is None) + [number] * ("numbers" not in self.image.hidden)
@@ -181,7 +184,7 @@ class OpenCLProgram(Program):
 
     def arguments(self, buffers: dict[int, Any], numbers: list[Any]) -> list[Any]:
         """Up to the hidden ones, and with "numbers". Where a parameter has a buffer, its number is the offset."""
-        for place in self.image.rounded:
+        for place in self._rounded:
             numbers[place] = ctypes.c_float(numbers[place]).value
         if "numbers" in self.image.hidden:
             words = (np.array(*pair).tobytes().ljust(8, b"\0") for pair in zip(numbers, self._numbers, strict=True))

@@ -58,7 +58,9 @@ class Emitter:
         self.hidden_names: set[str] = set()
         self._numbers = itertools.count()
         self._line = 0
-        self.rounded = self._round_on_host()
+        # A driver makes one widening multiplication of a size only if it sees that the size is narrow.
+        self.small = function.limits.small if function.limits else ()
+        self.narrowed = [*self._round_on_host(), *self.small]
         self.features = [name for name, _ in needed_features(function)]
         self.ops = ops = list(function.body.walk())
         self._uses = Counter(operand for op in ops for operand in op.operands)
@@ -106,7 +108,7 @@ class Emitter:
         ]
         sizes_in_bytes = self.exchange_bytes, self.private_bytes
         return Image(
-            "\n".join(lines), entry, list(hidden), self.rounded, self.features, *sizes_in_bytes, bytes(self.tables)
+            "\n".join(lines), entry, list(hidden), self.narrowed, self.features, *sizes_in_bytes, bytes(self.tables)
         )
 
     def body(self) -> None:
@@ -139,12 +141,16 @@ class Emitter:
             if value.type is GLOBAL:
                 yield f"global uchar *buffer{index}"
             type, number = ("long", f"offset{index}") if value.type is GLOBAL else (stored_type(value.type), name)
+            if index in self.small:
+                type, number = "int", f"size{index}"
             if are_many:
                 self.top.add(f"{type} {number} = *(global {type}_any *)({self.hidden('numbers')} + {index});")
             else:
                 yield f"{type} {number}"
             if value.type is GLOBAL:
                 self.top.add(f"global uchar *{name} = buffer{index} + offset{index};")
+            elif index in self.small:
+                self.top.add(f"long {name} = {number};")
 
     def _round_on_host(self) -> list[int]:
         """So that a Python float needs no `f64` on the device."""
