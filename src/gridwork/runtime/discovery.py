@@ -18,17 +18,13 @@ _default_queues: dict[str, Queue] = {}
 
 def devices() -> list[Device]:
     """Every device that can run kernels here, GPUs first."""
-    others = [found.device for found in opencl_device.processors() if not found.is_gpu]
-    return [*(gpu.device for gpu in cuda_device.gpus()), *_opencl_gpus(), cpu.device(), *others]
-
-
-def _opencl_gpus() -> list[Device]:
-    return [found.device for found in opencl_device.processors() if found.is_gpu and not found.is_inherited]
+    gpus = [*(gpu.device for gpu in cuda_device.gpus()), *opencl_device.gpus()]
+    return [*gpus, cpu.device(), *(found.device for found in opencl_device.processors() if found.device not in gpus)]
 
 
 def has_accelerator() -> bool:
     """Whether there is a GPU to run on."""
-    return bool(cuda_device.gpus() or _opencl_gpus())
+    return bool(cuda_device.gpus() or opencl_device.gpus())
 
 
 def why_no_gpu() -> str | None:
@@ -59,7 +55,9 @@ def best_device_name() -> str:
     usable = [gpu for gpu in cuda_device.gpus() if not gpu.driver.is_inherited]
     if usable:
         return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device.id
-    others = [] if cuda_device.gpus() else _opencl_gpus()  # After a fork, the same GPU is no use through OpenCL either.
+    others = (
+        [] if cuda_device.gpus() else opencl_device.gpus()
+    )  # After a fork, the same GPU is no use through OpenCL either.
     return max(others, key=lambda device: device.compute_units).id if others else "cpu"
 
 

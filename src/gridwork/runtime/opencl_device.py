@@ -40,7 +40,8 @@ _opening = threading.Lock()
 
 
 @functools.cache
-def _open() -> tuple[list[Processor], str]:
+def _platforms() -> tuple[list[Any], str]:
+    """And why there is no device, if there is none."""
     try:
         import pyopencl as cl
     except ImportError as problem:
@@ -48,16 +49,22 @@ def _open() -> tuple[list[Processor], str]:
             return [], 'pyopencl is not installed. It comes with `pip install "gridwork[opencl]"`'
         return [], f"pyopencl cannot be imported ({problem})"
     try:
-        platforms = cl.get_platforms()
+        return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a compiler"
     except cl.Error:
         return [], "no OpenCL driver is installed, or no .icd file in /etc/OpenCL/vendors or OCL_ICD_VENDORS names it"
-    found = []
-    for platform in platforms:
-        with contextlib.suppress(cl.Error):  # A driver with no hardware.
-            found += platform.get_devices()
+
+
+@functools.cache
+def _open(is_pocl: bool) -> list[Processor]:
+    found, first = [], len(_open(False)) if is_pocl else 0
+    for platform in _platforms()[0]:
+        import pyopencl as cl
+
+        if (platform.name == "Portable Computing Language") == is_pocl:
+            with contextlib.suppress(cl.Error):  # A driver with no hardware.
+                found += platform.get_devices()
     usable = sorted(filter(_is_usable, found), key=lambda handle: not handle.type & cl.device_type.GPU)
-    reason = "gridwork needs OpenCL 1.2's full profile, with a compiler" if found else "the drivers list none"
-    return [Processor(cl, handle, ordinal) for ordinal, handle in enumerate(usable)], reason
+    return [Processor(cl, handle, ordinal) for ordinal, handle in enumerate(usable, first)]
 
 
 def _is_usable(handle: Any) -> bool:
@@ -69,12 +76,18 @@ def _is_usable(handle: Any) -> bool:
 def processors() -> list[Processor]:
     """GPUs first."""
     with _opening:
-        return _open()[0]
+        return _open(False) + _open(True)
+
+
+def gpus() -> list[Device]:
+    """PoCL is not asked, since it then starts threads and takes over signals in a program that may never use it."""
+    with _opening:
+        return [found.device for found in _open(False) if found.is_gpu and not found.is_inherited]
 
 
 def find_processor(ordinal: int) -> Processor:
     if not (found := processors()):
-        raise LaunchError(f"There is no OpenCL device: {_open()[1]}.")
+        raise LaunchError(f"There is no OpenCL device: {_platforms()[1]}.")
     if ordinal >= len(found):
         raise LaunchError(f"There is no opencl:{ordinal}. OpenCL has {', '.join(item.device.id for item in found)}.")
     return found[ordinal]
