@@ -81,6 +81,25 @@ def test_threads_that_return_in_a_loop_still_reach_its_barriers(opencl):
     assert way_of(relay) == "skipping"
 
 
+def test_a_whole_block_returns_from_a_loop_before_single_threads_may(opencl):
+    @gw.kernel
+    def leaves(out, turns):
+        t = gw.thread_idx.x
+        if turns > 0:
+            for turn in range(turns):
+                gw.barrier()
+                if turn > gw.block_idx.x * turns:
+                    return
+            if t % 2:
+                return
+        gw.barrier()
+        out[gw.block_idx.x, t] = 1
+
+    out = np.zeros((2, 4), np.int32)
+    leaves[2, 4](out, 3)
+    assert out.tolist() == [[0, 0, 0, 0], [1, 0, 1, 0]]
+
+
 def test_warps_take_their_own_branches_and_numbers_of_turns(opencl):
     @gw.kernel
     def spin(out):

@@ -80,7 +80,7 @@ class Lockstep(Emitter):
         return (
             self.all_here
             and all(self.uniformity.of_value(value) <= BLOCK for value in deciders)
-            and all(self._is_uniform(jump) and jump.target not in self.masked for jump in self._ways_out([op]))
+            and all(self._is_uniform(jump) and not self._skips(jump) for jump in self._ways_out([op]))
         )
 
     def _note_exits(self, ops: list[Op]) -> None:
