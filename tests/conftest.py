@@ -20,7 +20,28 @@ import gridwork as gw
 
 NAMED_DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split()
 DEVICES = NAMED_DEVICES or [*(device.id for device in gw.devices()), "check"]
-ON_OPENCL = ("test_opencl.py::",)
+ON_OPENCL = (
+    "test_a_bad_read_gives_zero_and_is_reported",
+    "test_a_failed_assert_ends_its_thread",
+    "test_print_writes_what_python_writes",
+    "test_integers_wrap_and_divide_as_in_python",
+    "test_shifts_and_powers",
+    "test_floats_truncate_and_saturate[opencl:0-f32]",
+    "test_narrow_floats_convert_as_numpy_and_ml_dtypes_do[opencl:0-f16]",
+    "test_every_kind_from_every_thread[opencl:0-i64]",
+    "test_every_kind_from_every_thread[opencl:0-f32]",
+    "test_adding_halves_leaves_their_neighbours_alone[opencl:0-f16]",
+    "test_buffers_and_pinned_buffers",
+    "test_a_copy_may_overlap_its_source",
+    "test_events[",
+    "test_captured_constants_use_the_constant_bank_while_they_fit",
+    "test_sampling[opencl:0-shape10",
+    "test_shuffles[opencl:0-45-float64]",
+    "test_the_sum_of_one_over_a_block_of_180",
+    "test_any_shape_with_one_compilation[opencl:0-block]",
+    "test_cumsum[one long row",
+    "test_a_random_kernel_also_assembles",
+)
 
 
 def pytest_configure(config):
@@ -31,10 +52,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    def is_left_out(item):
-        device = item.callspec.params.get("ctx", "") if hasattr(item, "callspec") else ""
-        return str(device).startswith("opencl") and not any(name in item.nodeid for name in ON_OPENCL)
+    def is_on_opencl(item):
+        return hasattr(item, "callspec") and str(item.callspec.params.get("ctx")).startswith("opencl")
 
+    def is_left_out(item):
+        return is_on_opencl(item) and not any(name in item.nodeid for name in ON_OPENCL)
+
+    for item in filter(is_on_opencl, items):
+        item.add_marker("no_ptxas")  # The other devices' runs see to that.
     if not NAMED_DEVICES:
         config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
         items[:] = [item for item in items if not is_left_out(item)]

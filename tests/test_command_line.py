@@ -138,7 +138,7 @@ def test_cache_info_and_clear(gridwork, tmp_path, monkeypatch):
     [
         ("linux", None, "no NVIDIA driver is installed. libcuda.so.1 cannot be loaded"),
         ("win32", None, "no NVIDIA driver is installed. nvcuda.dll cannot be loaded"),
-        ("darwin", None, "Apple's GPUs are not supported"),
+        ("darwin", None, "Apple's GPUs are reached through OpenCL"),
         ("linux", "the driver lists none", "the driver lists none. CUDA_VISIBLE_DEVICES is ''"),
     ],
 )
