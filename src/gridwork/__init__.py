@@ -12,6 +12,7 @@ from gridwork.core.layout import Layout
 from gridwork.core.pointer import Pointer
 from gridwork.core.target import AUTO, dim3
 from gridwork.core.tensor import Tensor
+from gridwork.graphs import graph
 from gridwork.jit.context import DeviceContext
 from gridwork.jit.host_tensors import array, constant
 from gridwork.jit.kernel import Kernel, kernel
@@ -40,7 +41,7 @@ else:
         """Import what few programs use when it is first wanted."""
         if name == "cuda":
             return _importlib.import_module("gridwork.cuda")
-        if name in ("load", "op", "implement"):
+        if name in ("graph", "load", "op", "implement"):
             return getattr(_importlib.import_module("gridwork.ops.dispatch.declaring"), name)
         raise AttributeError(f"module 'gridwork' has no attribute {name!r}")
 
@@ -61,6 +62,6 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
-    "cuda", "load", "op", "implement", "ops",
+    "cuda", "graph", "load", "op", "implement", "ops",
 ]
 # fmt: on

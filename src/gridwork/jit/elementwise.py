@@ -23,37 +23,42 @@ _in_rows = Kernel(elementwise.in_rows, Options(checked=False))
 _BLOCK = 256
 
 
-def launch(queue: Queue, function: Any, out: Tensor, operands: list[Any]) -> Launch | None:
-    """Each operand is a number or a strided tensor shaped like `out`, and overlaps it only element for element."""
-    if not out.size:
+def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operands: list[Any]) -> Launch | None:
+    """Each operand is a number or a strided tensor shaped like `out`, and overlaps it only element for element.
+
+    For a tuple of tensors, the function gives a tuple.
+    """
+    outs = out if isinstance(out, tuple) else (out,)
+    if not outs[0].size:
         return None
+    views = _collapsed(outs[0], [*outs[1:], *operands])
     run = _launch_in_rows if queue.device.kind == "cpu" else _launch_in_runs
-    return run(queue, function, *_collapsed(out, operands))
+    return run(queue, function, views[: len(outs)], views[len(outs) :])
 
 
-def _launch_in_runs(queue: Queue, function: Any, out: Tensor, *operands: Any) -> Launch:
-    size, dense = out.size, Layout.row_major(*out.shape).strides
+def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+    size, dense = outs[0].size, Layout.row_major(*outs[0].shape).strides
     flat = Layout._trusted((size,), (1,))
     views = [
-        item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (out, *operands)
+        item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (*outs, *operands)
     ]
     tensors = [view for view in views if isinstance(view, Tensor)]
-    width = WIDEST // max(tensor.dtype.itemsize for tensor in tensors) if out.strides == dense else 1
+    width = WIDEST // max(tensor.dtype.itemsize for tensor in tensors) if all(x.strides == dense for x in outs) else 1
     is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
-    runs, inner_axes = elementwise.Runs(width, is_aligned), tuple(map(_divisor, out.shape[1:]))
+    runs, inner_axes = elementwise.Runs(width, is_aligned), tuple(map(_divisor, outs[0].shape[1:]))
+    arrays = tuple(views[: len(outs)]), *views[len(outs) :]
     return recipes.launch(
-        _in_runs, queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *views
+        _in_runs, queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays
     )
 
 
-def _launch_in_rows(queue: Queue, function: Any, out: Tensor, *operands: Any) -> Launch:
-    def as_rows(tensor: Tensor) -> Tensor:
-        is_constant_along_rows = tensor.strides[-1] == 0 and tensor is not out
-        return tensor[..., 0] if is_constant_along_rows else tensor
-
-    views = [as_rows(item) if isinstance(item, Tensor) else item for item in (out, *operands)]
-    blocks = ceildiv(out.size, elementwise.ELEMENTS_PER_CPU_BLOCK)
-    return recipes.launch(_in_rows, queue, blocks, WARP_SIZE, function, tuple(map(_divisor, out.shape[1:])), *views)
+def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+    views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
+    blocks, inner_axes = (
+        ceildiv(outs[0].size, elementwise.ELEMENTS_PER_CPU_BLOCK),
+        tuple(map(_divisor, outs[0].shape[1:])),
+    )
+    return recipes.launch(_in_rows, queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
 
 
 def _collapsed(out: Tensor, operands: list[Any]) -> list[Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from gridwork.core.errors import CompileError, LaunchError, also_builtin
 from gridwork.core.promotion import NumberType, promote, type_of_constant
 from gridwork.core.target import Options
 from gridwork.core.tensor import Tensor
+from gridwork.frontend.guards import is_stable
 from gridwork.frontend.kernel_body import room_to_compile
 from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
 from gridwork.jit import elementwise, placement, recipes, transfers
 from gridwork.lang import tensor_expressions
-from gridwork.runtime import arrays
+from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 from gridwork.targets import parse_target
 
@@ -27,19 +29,42 @@ _COMPILED_EXPONENTS = (-1, 0.5, 2, 3)  # They need no `pow`.
 
 
 def apply(tensor: Tensor, function: Any, operands: tuple[Any, ...], out: Any) -> Any:
+    if recorder := recording.recorder():
+        return recorder.apply(function, operands, out)
     queue = tensor._memory.queue
-    key, addresses = recipes.describe(queue, function, operands, out)
+    key, addresses = recipes.describe(None if is_users(function) else queue, function, operands, out)
     result = recipes.follow(key, queue, addresses, out)
     return _work_out(function, operands, out, key) if result is None else result
 
 
-def _work_out(function: Any, operands: tuple[Any, ...], out: Any, key: Any) -> Any:
+@functools.lru_cache(maxsize=256)
+def is_users(function: Any) -> bool:
+    return not isinstance(function, np.ufunc | DType) and not is_stable(
+        (getattr(function, "__module__", None) or "").lstrip("_")
+    )
+
+
+class Work(NamedTuple):
+    values: list[Any]
+    dtype: DType
+    shape: tuple[int, ...]
+    queue: Queue
+    destination: Tensor | None
+
+
+def with_exponent_compiled_in(function: Any, operands: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     if function is operator.pow and type(operands[1]) in (int, float) and operands[1] in _COMPILED_EXPONENTS:
-        function, operands = _power(operands[1]), operands[:1]
+        return _power(operands[1]), operands[:1]
+    return function, operands
+
+
+def check(function: Any, operands: tuple[Any, ...], out: Any) -> Work:
     values = [_as_operand(operand) for operand in operands]
     tensors = [value for value in values if isinstance(value, Tensor)]
-    values = [_typed_if_it_fits(value, tensors) for value in values]
-    dtype = _result_type(function, tuple(map(_type_of, values)), any(item.dtype.real is f64 for item in tensors))
+    values = [typed_if_it_fits(value, [tensor.dtype for tensor in tensors]) for value in values]
+    # A user's function may read a global that has changed since.
+    find_type = _result_type.__wrapped__ if is_users(function) else _result_type
+    dtype = find_type(function, tuple(map(_type_of, values)), any(item.dtype.real is f64 for item in tensors))
     destination = None if out is None else arrays.view_of(out, "`out`")
     queue = queue_for(tensors if destination is None else [destination, *tensors])
     shapes = [tensor.shape for tensor in tensors]
@@ -50,6 +75,12 @@ def _work_out(function: Any, operands: tuple[Any, ...], out: Any, key: Any) -> A
 
     if destination is not None:
         expect_writable(destination, dtype)
+    return Work(values, dtype, shape, queue, destination)
+
+
+def _work_out(function: Any, operands: tuple[Any, ...], out: Any, key: Any) -> Any:
+    function, operands = with_exponent_compiled_in(function, operands)
+    values, dtype, shape, queue, destination = check(function, operands, out)
     result = transfers.allocate(queue, dtype, shape) if destination is None or destination._parts else destination
     sources = [transfers.readable(queue, value, result) if isinstance(value, Tensor) else value for value in values]
     launch = elementwise.launch(queue, function, result, sources)
@@ -66,6 +97,7 @@ def _power(exponent: Any) -> Any:
     def power(base: Any) -> Any:
         return base**exponent
 
+    power.exponent = exponent  # type: ignore[attr-defined]
     return power
 
 
@@ -78,9 +110,9 @@ def _as_operand(value: Any) -> Any:
     return tensor
 
 
-def _typed_if_it_fits(value: Any, tensors: list[Tensor]) -> Any:
+def typed_if_it_fits(value: Any, met: Sequence[DType]) -> Any:
     """A kernel cannot see the size of an int that is passed to it, and so would widen `x // 2` to 64 bits."""
-    dtype = functools.reduce(promote, (tensor.dtype for tensor in tensors), bool_)
+    dtype = functools.reduce(promote, met, bool_)
     return dtype(value) if type(value) is int and dtype.is_integer and dtype.min <= value <= dtype.max else value
 
 

@@ -14,6 +14,7 @@ from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.native import Example, Launchers
 from gridwork.jit.signature import Signature
+from gridwork.runtime import recording
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import parse_target
 
@@ -66,6 +67,8 @@ class Launchable:
         return dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
 
     def _launch(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
+        if recorder := recording.recorder():
+            return recorder.launch(self, sizes, args, kwargs)
         grid, block, named = self._check_sizes(sizes)
         arguments, keywords = self._take(args, kwargs)
         queue = placement.choose_queue(named, arguments)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import os
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
 
 _ALIGNMENT = 256
+_DEVICE_VARIABLE = os.environ.encodekey(settings.DEVICE_VARIABLE)
 
 
 class _Current(threading.local):
@@ -32,6 +35,11 @@ current = _Current()
 def ambient_queue() -> Queue:
     """Where work goes that names no context and has no device arrays."""
     return current.queues[-1] if current.queues else discovery.default_queue(settings.default_device() or "cpu")
+
+
+def ambient_key() -> Any:
+    """Changes when `ambient_queue` would, and is quicker."""
+    return current.queues[-1] if current.queues else os.environ._data.get(_DEVICE_VARIABLE)  # type: ignore[attr-defined]
 
 
 def choose_queue(named: Queue | None, arguments: Arguments) -> Queue:

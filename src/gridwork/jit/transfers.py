@@ -19,7 +19,7 @@ from gridwork.jit import elementwise, recipes
 from gridwork.jit.kernel import Kernel
 from gridwork.lang.tensor_access import on_parts
 from gridwork.lib import copying
-from gridwork.runtime import arrays, discovery
+from gridwork.runtime import arrays, discovery, recording
 from gridwork.runtime.check import note_written
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
@@ -29,6 +29,8 @@ _BLOCK, _MOST_BLOCKS = 256, 1 << 16
 
 
 def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool = False) -> Tensor:
+    if recorder := recording.recorder():
+        return recorder.allocate(queue, dtype, shape)
     layout = Layout.row_major(*shape)
     allocation = (queue.allocate_host if on_host else queue.allocate)(layout.size * dtype.itemsize)
     return Tensor._make(
@@ -37,6 +39,8 @@ def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool =
 
 
 def wait_for(tensor: Tensor) -> None:
+    if recorder := recording.recorder():
+        recorder.read()
     if tensor._memory.queue is not None:
         tensor._memory.queue.synchronize()
 
@@ -64,6 +68,8 @@ def _as_structs(data: Any, dtype: StructType) -> Any:
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
+    if recorder := recording.recorder():
+        recorder.read()
     result = np.empty(tensor.shape, tensor.dtype.dtype)
     copy(arrays.view_of(result), tensor)
     return result
@@ -71,6 +77,8 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
 
 def fill(tensor: Tensor, value: Any) -> None:
     dtype, queue = tensor.dtype, tensor._memory.queue
+    if recorder := recording.recorder():
+        return recorder.fill(tensor, value)
     if np.iscomplexobj(value) and not dtype.is_complex:
         raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
     element = np.array(dtype(value))
@@ -88,6 +96,8 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
         raise LaunchError(f"A tensor of shape {source.shape} cannot be copied to one of shape {destination.shape}.")
     if not _can_convert(source.dtype, destination.dtype):
         raise LaunchError(f"A tensor of {source.dtype} cannot be copied to one of {destination.dtype}.")
+    if recorder := recording.recorder():
+        return recorder.store(destination, source)
     note_written(destination)
     on_device = [side._memory.queue for side in (destination, source) if not side._memory.on_host]
     if not on_device:
@@ -190,7 +200,7 @@ def readable(queue: Queue, source: Tensor, destination: Tensor) -> Tensor:
 
 def copy_of(queue: Queue, source: Tensor) -> Tensor:
     staged = allocate(queue, source.dtype, source.shape)
-    _launch_copy(queue, staged, source)
+    copy(staged, source) if recording.recorder() else _launch_copy(queue, staged, source)
     return staged
 
 

@@ -1,6 +1,7 @@
 """The kernels behind the host's elementwise work: `out = function(*operands)`.
 
-An operand is a number, or a tensor that has been broadcast to the shape of `out`.
+An operand is a number, or a tensor that has been broadcast to the shape of `out`. With several `outs`,
+the function gives a tuple.
 """
 
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ class Runs(NamedTuple):
     aligned: CompiledIn
 
 
-def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, out: Any, *operands: Any) -> None:
+def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
     """For GPUs. A tensor of rank 1 is dense, and so needs no coordinates."""
     width = runs.width
     start = global_idx.x * width
@@ -53,12 +54,18 @@ def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, out: Any, *ope
         for place, item in enumerate(operands):
             if _rank(item) > 1:
                 columns[place] = _strided_run(item, start, width, inner_axes)
-        results = [function(*row) for row in zip(*columns, strict=True)]
-        write_all(out[start : start + width].reshape(width), results, runs.aligned)
+        results = [_each(function(*row)) for row in zip(*columns, strict=True)]
+        for place, target in enumerate(outs):
+            write_all(target[start : start + width].reshape(width), [found[place] for found in results], runs.aligned)
     else:
         for index in unroll(range(start, min(start + width, size)), by=1):
             values = [item[_place(item, index, inner_axes)] if _rank(item) else item for item in operands]
-            out[_place(out, index, inner_axes)] = function(*values)
+            for target, result in zip(outs, _each(function(*values)), strict=True):
+                target[_place(target, index, inner_axes)] = result
+
+
+def _each(one_or_more: Any) -> Any:
+    return one_or_more if isinstance(one_or_more, tuple) else (one_or_more,)
 
 
 def _rank(operand: Any) -> int:
@@ -80,38 +87,42 @@ def _strided_run(tensor: Any, start: Any, width: int, inner_axes: Any) -> Any:
     return [tensor[_coordinates(start + k, inner_axes)] for k in unroll(range(width))]
 
 
-def in_rows(function: Any, inner_axes: Any, out: Any, *operands: Any) -> None:
+def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
     """For CPUs. Each block is one warp that goes along rows. A tensor that lacks the last axis is constant along it."""
-    start = block_idx.x * ELEMENTS_PER_CPU_BLOCK
+    start, out = block_idx.x * ELEMENTS_PER_CPU_BLOCK, outs[0]
     end = min(start + ELEMENTS_PER_CPU_BLOCK, out.size)
     if out.ndim == 2 and out.shape[1] < _SHORT_ROW and len(out) > 1:
-        _across_rows(function, start, end, out, operands)
+        _across_rows(function, start, end, outs, operands)
         return
     while start < end:
         *outer, first = _coordinates(start, inner_axes)
         count = min(out.shape[-1] - first, end - start)
-        row, *sources = [item[tuple(outer)] if isinstance(item, Tensor) else item for item in (out, *operands)]
+        rows = tuple([target[tuple(outer)] for target in outs])
+        sources = [item[tuple(outer)] if isinstance(item, Tensor) else item for item in operands]
         for base in range(first, first + count, WARP_SIZE):
             column = base + thread_idx.x
             if column < first + count:
-                row[column] = function(*[item[column] if isinstance(item, Tensor) else item for item in sources])
+                results = function(*[item[column] if isinstance(item, Tensor) else item for item in sources])
+                for row, result in zip(rows, _each(results), strict=True):
+                    row[column] = result
         start += count
 
 
-def _across_rows(function: Any, start: Any, end: Any, out: Any, operands: Any) -> None:
+def _across_rows(function: Any, start: Any, end: Any, outs: Any, operands: Any) -> None:
     """A warp takes several short rows at once, which fills its lanes."""
-    length = max(out.shape[1], 1)
+    length = max(outs[0].shape[1], 1)
     first_row, reciprocal = start // length, ((1 << _SCALE_BITS) + length - 1) // length
     for base in range(start, end, WARP_SIZE):
         index = base + thread_idx.x
         if index < end:
             row = first_row + ((index - first_row * length) * reciprocal >> _SCALE_BITS)
             place = row, index - row * length
-            result = function(*[_element(item, index, place) if _rank(item) else item for item in operands])
-            if _is_dense(out):
-                out.ptr[index] = result
-            else:
-                out[place] = result
+            results = function(*[_element(item, index, place) if _rank(item) else item for item in operands])
+            for out, result in zip(outs, _each(results), strict=True):
+                if _is_dense(out):
+                    out.ptr[index] = result
+                else:
+                    out[place] = result
 
 
 def _element(tensor: Any, index: Any, place: Any) -> Any:

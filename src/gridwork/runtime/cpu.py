@@ -31,7 +31,8 @@ _MOST_KEPT = 256 << 20
 _JOB_START = (0,) * layout.JOB_CHUNK
 _NOT_HANDLED = (None, 1)  # SIG_DFL and SIG_IGN.
 # What LLVM may call where the processor has no instruction. It aborts the process if one cannot be found.
-_LIBRARY_CALLS = "memset memcpy memmove bzero __chkstk fma fmaf floor floorf ceil ceilf trunc truncf rint rintf".split()
+_LIBRARY_CALLS = "memset memcpy memmove bzero __bzero __chkstk".split()
+_LIBRARY_CALLS += "fma fmaf floor floorf ceil ceilf trunc truncf rint rintf".split()
 
 _YIELD = ctypes.cast(
     ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield,

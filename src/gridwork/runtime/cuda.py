@@ -195,6 +195,20 @@ class CudaQueue(Queue):
             config = LaunchConfig(sizes, self.stream, ctypes.addressof(_EARLY_START), program.plan.starts_early)
             self.gpu.call("cuLaunchKernelEx", ctypes.byref(config), function, pointers, None)
 
+    def launch_graph(self, executable: int) -> None:
+        """The caller holds the lock."""
+        if self.gpu.driver.is_inherited or self.has_failed():
+            self.synchronize()
+        self.gpu.call("cuGraphLaunch", executable, self.stream)
+        self._state.has_launched = True
+
+    def is_being_recorded(self) -> bool:
+        """By its owner, into a CUDA graph of its own."""
+        status = ctypes.c_int()
+        if self.is_borrowed and self.stream:
+            self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
+        return bool(status)
+
     def launch_and_wait(self, *launch: Any) -> None:
         with self._alone():
             super().launch_and_wait(*launch)

@@ -39,6 +39,12 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuStreamCreate": [_HANDLE, c_uint],
     "cuStreamSynchronize": [c_void_p],
     "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
+    "cuStreamBeginCapture_v2": [c_void_p, c_int],
+    "cuStreamEndCapture": [c_void_p, c_void_p],
+    "cuStreamIsCapturing": [c_void_p, c_void_p],
+    "cuGraphDestroy": [c_void_p],
+    "cuGraphExecDestroy": [c_void_p],
+    "cuGraphLaunch": [c_void_p, c_void_p],
     "cuEventCreate": [_HANDLE, c_uint],
     "cuEventDestroy_v2": [c_void_p],
     "cuEventRecord": [c_void_p, c_void_p],
@@ -63,7 +69,8 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuMemsetD16Async": [c_uint64, ctypes.c_ushort, c_size_t, c_void_p],
     "cuMemsetD32Async": [c_uint64, c_uint, c_size_t, c_void_p],
 }
-_SINCE_CUDA_12: dict[str, list[Any]] = {  # Only sm_90 and later use these, and their drivers all have them.
+_SINCE_CUDA_12: dict[str, list[Any]] = {  # Only graphs, and sm_90 and later, use these.
+    "cuGraphInstantiateWithFlags": [_HANDLE, c_void_p, c_uint64],
     "cuLaunchKernelEx": [c_void_p] * 4,
     "cuOccupancyMaxActiveClusters": [_INT, c_void_p, c_void_p],
     "cuTensorMapEncodeTiled": [c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4, *[c_int] * 4],

@@ -14,7 +14,7 @@ from gridwork.jit.native import Example, conditions, queues
 from gridwork.jit.native.arguments import Reader
 from gridwork.jit.native.expressions import Inputs
 from gridwork.jit.native.writer import DECLINE, DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
-from gridwork.runtime import cpu, discovery
+from gridwork.runtime import cpu, discovery, recording
 from gridwork.targets.llvm import toolchain
 from gridwork.targets.llvm.text import Operand, word
 
@@ -73,6 +73,7 @@ def _write_launch(code: Writer, example: Example) -> None:
         raise Unsupported
     code.constant(program)
 
+    code.expect(code.load("i64", pointer(ctypes.addressof(recording.count))), "eq", 0)
     sizes, given = _read_call(code, example)
     conditions.expect_block(code, sizes[1], example.sizes[1], block)
     blocks = conditions.read_grid(code, sizes[0], example.sizes[0], grid)

@@ -1,4 +1,7 @@
-"""The kernels behind the host's `matmul`. All but the first take a batch of matrices."""
+"""The kernels behind the host's `matmul`. All but the first take a batch of matrices.
+
+`finish` is None; or a function of (value, row, col, *others), and then those others.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,12 @@ from gridwork.lib.matmul.problem import checked, sum_type
 from gridwork.lib.scopes import block, grid
 
 
-def by_the_grid(out: Any, a: Any, b: Any, precision: Any) -> None:
-    grid.matmul(a, b, out, precision=precision)
+def _epilogue(finish: Any) -> Any:
+    return None if finish is None else lambda value, row, col: finish[0](value, row, col, *finish[1:])
+
+
+def by_the_grid(out: Any, a: Any, b: Any, precision: Any, finish: Any = None) -> None:
+    grid.matmul(a, b, out, epilogue=_epilogue(finish), precision=precision)
 
 
 def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn) -> None:
@@ -28,7 +35,7 @@ def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn) -> Non
         block.matmul(left, right, out[i].tile((side, side), (row, col)), precision=precision)
 
 
-def by_threads(out: Any, a: Any, b: Any) -> None:
+def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:
     """Each takes single elements."""
     (count, m, n), kind = out.shape, sum_type(a.dtype, b.dtype)
     for index in grid.range(count * m * n):
@@ -37,12 +44,12 @@ def by_threads(out: Any, a: Any, b: Any) -> None:
         total = kind(0)
         for k in range(a.shape[2]):
             total += kind(a[i, row, k]) * kind(b[i, k, col])
-        out[i, row, col] = total
+        out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
 
 
-def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn) -> None:
+def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, finish: Any = None) -> None:
     """What `grid.matmul` does on sm_90, but with one plan, and for operands that the host knows TMA can take."""
-    _, problem = checked(a[0], b[0], out[0], 1, 0, None, precision)
+    _, problem = checked(a[0], b[0], out[0], 1, 0, _epilogue(finish), precision)
     problem = problem._replace(batch=(len(out), a.strides[0], b.strides[0], out.strides[0]))
     fields = {"splits_k": choice.splits_k, "cluster": cluster_size(), "few_rows": choice.few_rows}
     plan: Any = hopper.plan_for(problem, fixed_block_size(), choice.tile, True, True, is_whole_kernel=True, **fields)

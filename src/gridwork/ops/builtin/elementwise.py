@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import threading
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,13 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     """To that many decimals, with halves going to the even neighbour."""
     return _apply(_rounding(operands.integer("`decimals`", decimals)), (a,), out)
+
+
+def map(function: Any, /, *tensors: Any, out: Any = None) -> Any:
+    """`function` of each element, with broadcasting. It is kernel code that takes numbers and gives one."""
+    if not callable(function) or not isinstance(function, Hashable) or not tensors:
+        raise also_builtin(TypeError, "`map` takes a function, and then at least one array.")
+    return _apply(function, tensors, out)
 
 
 @functools.lru_cache

@@ -61,7 +61,7 @@ def choose(count: int, m: int, n: int, k: int, a: Tensor, units: int) -> Choice:
     return min(filter(fits, _COSTS), key=duration)
 
 
-def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> Any:
+def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> Any:
     """The launch and the operands that it used; or None, if another kernel must do it."""
     (count, m, n), k, device = out.shape, a.shape[2], queue.device
     if device.arch != "sm_90" or a.dtype is not b.dtype or max(count, m, n, k) > _LARGEST_EXTENT:
@@ -74,7 +74,9 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> A
         return None
     a, b = (side if _suits_tma(side) else _repacked(queue, side) for side, _ in sides)
     b, choice = b.permute(0, 2, 1), choose(count, m, n, k, a, device.compute_units)
-    return recipes.launch(_kernels[choice.cluster], queue, None, choice.threads, out, a, b, precision, choice), [a, b]
+    return recipes.launch(
+        _kernels[choice.cluster], queue, None, choice.threads, out, a, b, precision, choice, finish
+    ), [a, b]
 
 
 def _suits_tma(operand: Tensor) -> bool:

@@ -68,18 +68,23 @@ def some_axes(name: str, axis: Any, rank: int) -> list[int]:
     return axes
 
 
+def checked_out(name: str, out: Any, shape: Sequence[int], dtype: DType) -> Tensor:
+    view = arrays.view_of(out, "`out`")
+    if view.shape != tuple(shape):
+        raise also_builtin(ValueError, f"`{name}` gives shape {tuple(shape)}, but `out` has shape {view.shape}.")
+    host_arithmetic.expect_writable(view, dtype)
+    refuse_broadcast(name, view)
+    return view
+
+
 class Destination:
     """Where an op runs, and the dense tensor that its kernels fill: `out` itself if that will do."""
 
     def __init__(self, name: str, out: Any, shape: Sequence[int], dtype: DType, *operands: Tensor) -> None:
-        self._out, self._view = out, None if out is None else arrays.view_of(out, "`out`")
+        self._out, self._view = out, None if out is None else checked_out(name, out, shape, dtype)
         view, shape = self._view, tuple(shape)
         self.queue = host_arithmetic.queue_for([*operands] if view is None else [view, *operands])
         if view is not None:
-            if view.shape != shape:
-                raise also_builtin(ValueError, f"`{name}` gives shape {shape}, but `out` has shape {view.shape}.")
-            host_arithmetic.expect_writable(view, dtype)
-            refuse_broadcast(name, view)
             is_plain = view.dtype is dtype and transfers.is_dense(view) and is_on(self.queue, view)
             if is_plain and not any(transfers.overlap(view, operand) for operand in operands):
                 self.tensor = view

@@ -19,7 +19,7 @@ from gridwork.jit.kernel import Kernel
 from gridwork.lib.matmul import kernels
 from gridwork.ops.builtin import hopper_products, operands, samples
 from gridwork.ops.dispatch.declaring import op
-from gridwork.runtime import arrays
+from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 
 _by_the_grid = Kernel(kernels.by_the_grid, Options(checked=False))
@@ -48,6 +48,9 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, precision: 
     a, b = _operand(a, "a"), _operand(b, "b")
     destination = None if out is None else arrays.view_of(out, "`out`")
     wanted, queue = None if dtype is None else operands.number_type(dtype), a._memory.queue
+    if recording.recorder():
+        result = _work_out(a, b, destination, wanted, precision, None)
+        return result if out is None else out
     key, addresses = recipes.describe(queue, (matmul, wanted, precision), (a, b), destination)
     result = recipes.follow(key, queue, addresses, destination)
     if result is None:
@@ -86,12 +89,14 @@ def _work_out(a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, pre
             problem = f"`matmul` of shapes {a.shape} and {b.shape} cannot fill an `out` of shape {out.shape}."
             raise also_builtin(ValueError, problem)
         host_arithmetic.expect_writable(out, dtype)
+    if recorder := recording.recorder():
+        return recorder.matmul(a, b, (shape, dtype if out is None else out.dtype), out, precision)
     queue = host_arithmetic.queue_for([a, b] if out is None else [out, a, b])
     result = out
     if result is None or not _can_fill(result, len(batch), a, b):
         result = transfers.allocate(queue, dtype if out is None else out.dtype, shape)
     if result.size:
-        made, used = _launch(queue, *_as_batches(queue, result, a, b, batch), precision)
+        made, used = launch(queue, *_as_batches(queue, result, a, b, batch), precision)
         is_direct = all(x._memory is given._memory for x, given in zip(used, (a, b), strict=True))
         if key and is_direct and (out is None or out is result):
             recipes.remember(key, made, result)
@@ -128,18 +133,20 @@ def _as_batch(queue: Queue, matrix: Tensor, batch: tuple[int, ...]) -> Tensor:
     return _merged(matrix.view(u8) if matrix.dtype is bool_ else matrix, len(batch))
 
 
-def _launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> tuple[recipes.Launch, list[Tensor]]:
-    """Also gives the operands that were used, which may be copies."""
+def launch(
+    queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any = None
+) -> tuple[recipes.Launch, list[Tensor]]:
+    """Also gives the operands that were used, which may be copies. `finish` is for one product; see `kernels`."""
     if not b.strides[0] and all(operands.common_stride(x, range(2)) is not None for x in (a, out)):
         a, b, out = _merged(a, 2)[None], b[:1], _merged(out, 2)[None]  # One taller matrix.
     (count, m, n), k, is_cpu = out.shape, a.shape[2], queue.device.kind == "cpu"
     if m * n * k <= _MOST_FOR_THREADS or out.dtype is bool_:
         blocks = min(ceildiv(out.size, _THREADS), _MOST_BLOCKS)
-        return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b), [a, b]
-    if found := hopper_products.launch(queue, out, a, b, precision):
+        return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b, finish), [a, b]
+    if found := hopper_products.launch(queue, out, a, b, precision, finish):
         return found
     if count == 1:
-        return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision), [a, b]
+        return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision, finish), [a, b]
     side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
     blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)
     threads = WARP_SIZE if is_cpu else 2 * side

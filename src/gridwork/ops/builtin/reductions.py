@@ -17,6 +17,7 @@ from gridwork.ops.builtin import operands, samples, sharing
 from gridwork.ops.builtin.operands import Destination
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import reducing
+from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
 
 _combine_pieces, _find_in_pieces = map(sharing.unchecked, (reducing.combine_pieces, reducing.find_in_pieces))
@@ -115,23 +116,38 @@ def _worst(x: Tensor, wants_greatest: bool) -> Any:
 
 
 def _reduce(name: str, x: Tensor, axis: Any, out: Any, keepdims: bool, dtype: DType, combine: Any, start: Any) -> Any:
-    axes, is_search = sorted(operands.some_axes(name, axis, x.ndim)), name.startswith("arg")
+    axes = sorted(operands.some_axes(name, axis, x.ndim))
     count, kept = math.prod(x.shape[item] for item in axes), [item for item in range(x.ndim) if item not in axes]
     if not count and name.endswith(("min", "max")):
         raise also_builtin(ValueError, f"`{name}` needs at least one element, but the shape is {x.shape}.")
     shape = [1 if item in axes else extent for item, extent in enumerate(x.shape) if keepdims or item in kept]
+    divisor = start.real.dtype.type(count) if name == "mean" else None
+    if recorder := recording.recorder():
+        if out is not None:
+            operands.checked_out(name, out, shape, dtype)
+        return recorder.reduce(name, x, axes, (tuple(shape), dtype), out, combine, start, divisor)
     destination = Destination(name, out, shape, dtype, x)
-    if destination.tensor.size:
-        queue, cut = destination.queue, _cut(x, kept)
+    reduce_into(name, x, axes, destination.tensor, combine, start, divisor, destination.queue)
+    return destination.result()
+
+
+def reduce_into(
+    name: str, x: Tensor, along: Any, out: Tensor, combine: Any, start: Any, divisor: Any, queue: Any = None
+) -> Tensor:
+    """`out` is dense."""
+    if out.size:
+        queue, axes = queue or out._memory.queue, [axis % x.ndim for axis in along]
+        kept, is_search = [axis for axis in range(x.ndim) if axis not in axes], name.startswith("arg")
         if not is_search and not x._parts:  # Any order will do, so take the memory's.
             axes.sort(key=lambda item: -abs(x.strides[item]))
+        cut = _cut(x, kept)
         rows = operands.merged(queue, x, kept[:cut], kept[cut:], axes)
-        rows, results = sharing.side_by_side(rows, destination.tensor.reshape(*rows.shape[:2], 1))
+        rows, results = sharing.side_by_side(rows, out.reshape(*rows.shape[:2], 1))
         if is_search:
             _find(queue, combine, start, rows, None, results)
         else:
-            _combine(queue, combine, start, rows, results, start.real.dtype.type(count) if name == "mean" else None)
-    return destination.result()
+            _combine(queue, combine, start, rows, results, divisor)
+    return out
 
 
 def _cut(x: Tensor, kept: list[int]) -> int:

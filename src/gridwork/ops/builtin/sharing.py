@@ -38,10 +38,10 @@ def side_by_side(*tensors: Tensor) -> list[Tensor]:
     """Teams in a block take neighbours along `inner`, so there should be enough of those."""
     outer, inner, _ = tensors[0].shape
     turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, _LEAST_COLUMNS) else tensors
-    return [_settled(tensor) for tensor in turned]
+    return [settled(tensor) for tensor in turned]
 
 
-def _settled(tensor: Tensor) -> Tensor:
+def settled(tensor: Tensor) -> Tensor:
     """An axis with one element may have any stride. It gets that of the usual case, which has been compiled."""
     (outer, inner, n), (between, across, along) = tensor.shape, tensor.strides
     along = along if n > 1 else 1

@@ -17,6 +17,7 @@ from gridwork.ops.dispatch.places import environment, place_of
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.routes import Route
 from gridwork.ops.dispatch.signatures import Function
+from gridwork.runtime import recording
 
 _LOG_VARIABLE = os.environ.encodekey("GRIDWORK_LOG")
 _in_use: ContextVar[dict[str, str] | None] = ContextVar("gridwork.ops.use", default=None)
@@ -24,12 +25,14 @@ _in_use: ContextVar[dict[str, str] | None] = ContextVar("gridwork.ops.use", defa
 
 def chooser(op: Op) -> Function:
     """A function from a call's arguments to what runs it. Every call comes through this, so it does little."""
-    name, picks_in_use = op.name, _in_use.get
+    name, picks_in_use, tracing = op.name, _in_use.get, recording.count
 
     def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:
         place = place_of((*args, *kwargs.values()) if kwargs else args)
         picks = picks_in_use()
         route = op.routes.get((place, picks.get(name)) if picks else place) or route_for(op, place)
+        if tracing and (recorder := recording.recorder()):
+            return recorder.implementation(op, _traced(route, args, kwargs))
         if _LOG_VARIABLE in environment and settings.logs("ops"):
             return _traced(route, args, kwargs)
         if route.fixed:
@@ -43,6 +46,12 @@ def chooser(op: Op) -> Function:
         return route.decide(args, kwargs).run
 
     return choose
+
+
+def state() -> Any:
+    """Changes whenever a call might get another implementation."""
+    picks = _in_use.get()
+    return registry.changes, picks and tuple(picks.items())
 
 
 def _traced(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:

@@ -80,6 +80,7 @@ class Candidate(NamedTuple):
         return first or second
 
 
+changes = 0  # How often a choice that had been made was forgotten.
 lock = threading.RLock()
 ops: dict[str, Op] = {}
 implementations: dict[str, dict[str, Implementation]] = {}  # By op, then by name.
@@ -130,8 +131,10 @@ def forget(has_failed: Callable[[str], bool]) -> None:
 
 
 def forget_choices(op_name: str) -> None:
+    global changes
     for op in (ops.get(op_name), *_replaced):
         if op and op.name == op_name:
+            changes += bool(op.routes)
             op.routes = {}
 
 

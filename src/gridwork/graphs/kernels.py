@@ -1,0 +1,204 @@
+"""Kernel code that carries out a `Program`. The frontend unrolls its loops over steps, so none of it is left to run."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor import Tensor
+from gridwork.frontend.registry import native
+from gridwork.lang.conversion import select
+from gridwork.lang.indices import block_dim
+from gridwork.lang.ranges import unroll
+from gridwork.lib.scopes import block, thread, warp
+from gridwork.ops.kernels.teams import is_spare, job_of, read_run, write_run
+
+HELD = 16  # The elements that a thread keeps in registers.
+
+
+def on_elements(program: Any) -> Callable[..., Any]:
+    """A function from one element of each operand to one of each result."""
+
+    def fused(*operands: Any) -> Any:
+        values: list[Any] = []
+        for step in program.steps:
+            values.append(
+                operands[step.inputs[0]] if step.function is None else _apply(step, [values[i] for i in step.inputs])
+            )
+        return tuple([values[number] for number in program.results])
+
+    fused.program = program  # type: ignore[attr-defined]  # With an attribute, it is quick to tell apart as an argument.
+    return fused
+
+
+def as_epilogue(program: Any, product: int, dtype: Any) -> Callable[..., Any]:
+    """The other operands are numbers, vectors along the columns, and matrices."""
+    on_one = on_elements(program)
+
+    def epilogue(total: Any, row: Any, col: Any, *others: Any) -> Any:
+        values = [(x[col] if x.ndim == 1 else x[row, col]) if isinstance(x, Tensor) else x for x in others]
+        return on_one(*values[:product], dtype(total), *values[product:])[0]
+
+    epilogue.program = program  # type: ignore[attr-defined]
+    return epilogue
+
+
+def _apply(step: Any, operands: Any) -> Any:
+    return step.dtype(step.function(*operands))
+
+
+class Rows(NamedTuple):
+    shape: Any  # (outer, inner, n)
+    length: Any  # Of a piece.
+    pieces: Any
+    is_aligned: Any  # Whether each row is whole runs.
+
+
+def on_rows(program: Any, way: str, width: int) -> Callable[..., None]:
+    """Operands and results with a value for each element have rank 3. For each row, operands have rank 2.
+
+    A GPU's kernel has code for each length of row, and chooses as it runs, so that a new length compiles nothing.
+    """
+
+    def fused_rows(rows: Rows, outs: Any, *operands: Any) -> None:
+        if way in ("columns", "warps"):
+            _in_passes(program, thread if way == "columns" else warp, 1, rows, outs, operands)
+        elif width == 1 or not rows.is_aligned:
+            _in_passes(program, block, 1, rows, outs, operands)
+        elif way == "pieces":
+            _in_passes(program, block, width, rows, outs, operands)
+        elif rows.length <= HELD * WARP_SIZE:
+            _in_registers(program, warp, width, rows, outs, operands)
+        else:
+            _in_registers(program, block, width, rows, outs, operands)
+
+    return fused_rows
+
+
+def _lanes(scope: Any) -> Any:
+    return block_dim.x if scope is block else scope._lanes
+
+
+def _for_row(item: Any, job: Any, rows: Rows) -> Any:
+    if not isinstance(item, Tensor):
+        return item
+    return item[job.outer, job.inner] if item.ndim == 2 else item[job.outer, job.inner, job.piece * rows.length :]
+
+
+def _reduced(step: Any, scope: Any, total: Any, values: Any) -> Any:
+    total = scope.reduce(total, step.function)
+    return step.dtype(total if len(step.inputs) == 1 else total / values[step.inputs[1]])
+
+
+def _folded(step: Any, total: Any, run: Any) -> Any:
+    for value in tuple(run):
+        total = step.function(total, type(step.start)(value))
+    return total
+
+
+def _run_of(program: Any, values: Any, number: int, start: int, width: int) -> Any:
+    return values[number][start : start + width] if program.steps[number].is_per_element else (values[number],) * width
+
+
+def _mapped(program: Any, step: Any, values: Any, count: int) -> Any:
+    """A tuple of `count` values, or one for the whole row."""
+    if not step.is_per_element:
+        return _apply(step, [values[i] for i in step.inputs])
+    columns = [_run_of(program, values, number, 0, count) for number in step.inputs]
+    return tuple([_apply(step, [column[k] for column in columns]) for k in range(count)])
+
+
+def _store_rows(program: Any, scope: Any, job: Any, outs: Any, values: Any) -> None:
+    if scope.rank == 0:
+        for out, number in zip(outs, program.results, strict=True):
+            if not program.steps[number].is_per_element:
+                out[job] = values[number]
+
+
+def _in_registers(program: Any, scope: Any, width: int, rows: Rows, outs: Any, operands: Any) -> None:
+    """Each element is read once, and each step is done once."""
+    job = job_of(scope, rows, 1)
+    if is_spare(scope, job, rows):
+        return
+    firsts = tuple([(scope.rank + k * _lanes(scope)) * width for k in range(HELD // width)])
+    values: list[Any] = []
+    for step in program.steps:
+        if step.function is None:
+            source = _for_row(operands[step.inputs[0]], job, rows)
+            values.append(_held(source, firsts, width, rows.length) if step.is_per_element else source)
+        elif step.start is None:
+            values.append(_mapped(program, step, values, HELD))
+        else:
+            total = step.start
+            for k, first in enumerate(firsts):
+                run = _run_of(program, values, step.inputs[0], k * width, width)
+                total = select(first < rows.length, _folded(step, total, run), total)
+            values.append(_reduced(step, scope, total, values))
+    for out, number in zip(outs, program.results, strict=True):
+        if program.steps[number].is_per_element:
+            for k, first in enumerate(firsts):
+                if first < rows.length:
+                    write_run(out[job.outer, job.inner], first, values[number][k * width : (k + 1) * width])
+    _store_rows(program, scope, job, outs, values)
+
+
+def _held(row: Any, firsts: Any, width: int, length: Any) -> Any:
+    values: list[Any] = []
+    for first in firsts:
+        run = (row.dtype(0),) * width
+        if first < length:
+            run = tuple(read_run(row, first, width))
+        values += run
+    return tuple(values)
+
+
+@native
+def _needed_for(program: Any, numbers: tuple[int, ...]) -> tuple[bool, ...]:
+    """Which steps must be done again for each element, to get these."""
+    needed = [number in numbers for number in range(len(program.steps))]
+    for number, step in reversed(list(enumerate(program.steps))):
+        needed[number] = needed[number] and step.is_per_element
+        for other in step.inputs if needed[number] and step.function else ():
+            needed[other] = True
+    return tuple(needed)
+
+
+def _in_passes(program: Any, scope: Any, width: int, rows: Rows, outs: Any, operands: Any) -> None:
+    """One for each reduction, and one for the results. The caches may hold a row between them."""
+    job = job_of(scope, rows, rows.pieces)
+    if is_spare(scope, job, rows):
+        return
+    sources = tuple([_for_row(item, job, rows) for item in operands])
+    length = min(rows.length, rows.shape[2] - job.piece * rows.length)
+    values: list[Any] = []
+
+    def at(first: Any, numbers: tuple[int, ...]) -> Any:
+        found = list(values)
+        for number, is_needed in enumerate(_needed_for(program, numbers)):
+            if is_needed and (step := program.steps[number]).function is None:
+                found[number] = tuple(read_run(sources[step.inputs[0]], first, width))
+            elif is_needed:
+                found[number] = _mapped(program, step, found, width)
+        return [_run_of(program, found, number, 0, width) for number in numbers]
+
+    def bases() -> Any:
+        return unroll(range(0, length, _lanes(scope) * width), by=1 if scope is warp else 4)
+
+    for step in program.steps:
+        if step.start is not None:
+            total = step.start
+            for base in bases():
+                if (first := base + scope.rank * width) < length:
+                    total = _folded(step, total, at(first, step.inputs[:1])[0])
+            values.append(_reduced(step, scope, total, values))
+        elif step.is_per_element:
+            values.append(None)
+        else:
+            values.append(sources[step.inputs[0]] if step.function is None else _mapped(program, step, values, 1))
+
+    pairs = tuple([pair for pair in zip(outs, program.results, strict=True) if program.steps[pair[1]].is_per_element])
+    if pairs:
+        for base in bases():
+            if (first := base + scope.rank * width) < length:
+                for (out, _), run in zip(pairs, tuple(at(first, tuple([number for _, number in pairs]))), strict=True):
+                    write_run(_for_row(out, job, rows), first, run)
+    _store_rows(program, scope, job, outs, values)

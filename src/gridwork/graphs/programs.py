@@ -1,0 +1,188 @@
+"""A group of steps as plain data that has no sizes in it, so that equal programs share their kernels."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any, NamedTuple
+
+from gridwork.core.dtypes import DType, as_dtype
+from gridwork.graphs.graph import Graph
+from gridwork.graphs.nodes import Kind, Node, view_key
+
+
+class Level(enum.Enum):
+    ELEMENT = "a value for each element of the space"
+    ROW = "a value for each row that is reduced"
+
+
+class Space(NamedTuple):
+    """What a kernel goes over. `axes` count from the end."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in range(-len(self.shape), 0) if axis not in self.axes]
+
+    @property
+    def with_ones(self) -> tuple[int, ...]:
+        return tuple(1 if axis in self.axes else self.shape[axis] for axis in range(-len(self.shape), 0))
+
+    @property
+    def without_axes(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self.kept)
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.without_axes)
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    @property
+    def is_along_rows(self) -> bool:
+        return -1 in self.axes
+
+
+class Step(NamedTuple):
+    """With no `function`, it reads the operand `inputs[0]`. With a `start`, it reduces; a second input divides."""
+
+    function: Any
+    inputs: tuple[int, ...]
+    dtype: DType | None  # None for a number.
+    is_per_element: bool
+    start: Any = None
+
+
+class Program(NamedTuple):
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]  # The steps that go to new tensors, and then those that are stored.
+
+
+class Operand(NamedTuple):
+    """How one of a fused node's inputs is passed."""
+
+    place: int
+    shape: Any = None  # For one that is read for each row: the shape of the step that reads it.
+    met: tuple[DType, ...] = ()  # For a number: the types of the tensors that it meets.
+
+
+class Fusion(NamedTuple):
+    space: Space
+    program: Program
+    operands: tuple[Operand, ...]
+    made: tuple[tuple[Any, DType], ...]  # The shape and type of each new tensor.
+    stores: tuple[int, ...]  # The places of the inputs that are written.
+    length: int  # Of a piece, if rows are reduced in pieces.
+
+
+def type_of(number: Any) -> DType:
+    return as_dtype(number.dtype)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+class _Builder:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.inputs: list[Any] = []
+        self.operands: list[Operand] = []
+        self.steps: list[Step] = []
+        self.values: dict[Any, int] = {}  # By member, and by what is read.
+
+    def add(self, step: Step) -> int:
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def place_of(self, item: Any) -> int:
+        if type(item) is not Node or not any(item is other for other in self.inputs):
+            self.inputs.append(item)
+            return len(self.inputs) - 1
+        return next(place for place, other in enumerate(self.inputs) if other is item)
+
+    def read(self, item: Any, shape: Any, level: Level, met: tuple[DType, ...] = ()) -> int:
+        if type(item) is not Node:
+            self.operands.append(Operand(self.place_of(item), met=met))
+            return self.add(Step(None, (len(self.operands) - 1,), None, False))
+        if item in self.values or (view_key(item), None) in self.values:
+            return self.values[item] if item in self.values else self.values[view_key(item), None]
+        axes = [axis for axis in self.space.axes if -axis <= len(item.shape)]
+        is_constant_along_rows = bool(self.space.axes) and all(item.shape[axis] == 1 for axis in axes)
+        row_shape = shape if level is Level.ROW else self.space.with_ones if is_constant_along_rows else None
+        if (key := (view_key(item), row_shape)) not in self.values:
+            self.operands.append(Operand(self.place_of(item), row_shape))
+            self.values[key] = self.add(Step(None, (len(self.operands) - 1,), item.dtype, row_shape is None))
+        return self.values[key]
+
+    def member(self, node: Node, level: Level) -> None:
+        is_per_element, details = level is Level.ELEMENT, node._details
+        if node._kind is Kind.VIEW:
+            self.values[node] = self.values[node.inputs[0]]
+        elif node._kind is Kind.REDUCTION:
+            inputs = [self.read(node.inputs[0], None, Level.ELEMENT)]
+            inputs += [] if details.divisor is None else [self.read(details.divisor, None, level)]
+            self.values[node] = self.add(Step(details.combine, tuple(inputs), node.dtype, False, details.start))
+        elif node._kind is Kind.STORE:
+            target, source = node.inputs
+            value = self.read(source, target.shape, level, (target.dtype,))
+            self.values[node] = self.add(Step(_unchanged, (value,), target.dtype, is_per_element))
+            if is_per_element:  # What reads it later in the group gets this.
+                self.values[view_key(target), None] = self.values[node]
+        else:
+            met: Any = tuple(item.dtype for item in node._arrays)
+            inputs = [self.read(item, node.shape, level, met) for item in node.inputs]
+            self.values[node] = self.add(Step(details, tuple(inputs), node.dtype, is_per_element))
+
+
+def _fused(space: Space, levels: dict[Node, Level], results: list[Node]) -> tuple[Fusion, list[Any]]:
+    builder = _Builder(space)
+    for node, level in levels.items():
+        builder.member(node, level)
+    stores = list({view_key(node.inputs[0]): node for node in levels if node._kind is Kind.STORE}.values())
+    program = Program(tuple(builder.steps), tuple(builder.values[node] for node in (*results, *stores)))
+    made: Any = tuple((node.shape, node.dtype) for node in results)
+    length = max(node._details.length if node._kind is Kind.REDUCTION else 0 for node in levels)
+    places = tuple(builder.place_of(node.inputs[0]) for node in stores)
+    return Fusion(space, program, tuple(builder.operands), made, places, length), builder.inputs
+
+
+def install(graph: Graph, space: Space, levels: dict[Node, Level], place: int) -> int:
+    """Put one node where the group's last step stood, and give its place."""
+    later = graph.nodes[place + 1 :]
+    used = {item for item in (*graph.outputs, *(x for node in later for x in node.inputs)) if type(item) is Node}
+    results = [node for node in levels if node in used]
+    fusion, inputs = _fused(space, levels, results)
+    attrs, queue = {"ops": tuple(node.op for node in levels)}, graph.nodes[place]._queue
+    shape, dtype = fusion.made[0] if len(results) == 1 else (None, None)
+    fused = Node("fused", tuple(inputs), shape, dtype, attrs, Kind.FUSED, queue, fusion)
+    items = [Node("item", (fused,), *made, {"index": at}, Kind.ITEM, queue) for at, made in enumerate(fusion.made)]
+    items = [] if len(results) == 1 else items
+    earlier = [node for node in graph.nodes[:place] if node not in levels]
+    graph.nodes = [*earlier, fused, *items, *later]
+    graph._redirect(dict(zip(results, items or [fused], strict=False)), later)
+    return len(earlier)
+
+
+class Epilogue(NamedTuple):
+    """The operand at `product` is the product, which is first rounded to `dtype` as it would have been stored."""
+
+    fusion: Fusion
+    product: int
+    dtype: Any
+
+
+def as_epilogue(user: Node, product: Node) -> tuple[Epilogue, list[Any]] | None:
+    """Also gives the user's other inputs, which keep their order."""
+    if user._kind is Kind.ELEMENTWISE:
+        fusion, inputs = _fused(Space(user.shape, ()), {user: Level.ELEMENT}, [user])
+    elif user._kind is Kind.FUSED and not user._details.space.axes and not user._details.stores:
+        fusion, inputs = user._details, list(user.inputs)
+    else:
+        return None
+    place = next(at for at, item in enumerate(inputs) if item is product)
+    return Epilogue(fusion, place, product.dtype), [*inputs[:place], *inputs[place + 1 :]]

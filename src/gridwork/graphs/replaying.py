@@ -1,0 +1,231 @@
+"""Records a schedule as a CUDA graph, which serves while the arguments lie at the same addresses."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from gridwork.core.errors import Error, LaunchError
+from gridwork.core.tensor import Tensor
+from gridwork.graphs.nodes import Kind, Node
+from gridwork.graphs.running import Schedule
+from gridwork.graphs.tracing import outside_arrays
+from gridwork.runtime.cuda import CudaQueue
+from gridwork.runtime.device import Allocation, Queue
+from gridwork.runtime.memory import RealMemory, byte_span
+
+_MOST_RESULT_SETS = 3  # A loop such as `y = f(x)` needs two.
+_MOST_RECORDINGS = 16
+_RELAXED = 2
+_MADE_UP = 1 << 56  # An address that no memory has.
+
+
+class _CannotRecord(LaunchError):
+    pass
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise _CannotRecord("A CUDA graph cannot wait for the host.")
+
+
+class _Loan(Allocation):
+    def __init__(self, address: int, size: int, number: int, free: list[tuple[int, int]] | None) -> None:
+        self.address, self.size, self.number, self._free = address, size, number, free
+
+    def __del__(self) -> None:
+        if self._free is not None:
+            self._free.append((self.size, self.address))
+
+
+class _RecordingQueue(CudaQueue):
+    """Stands in for a queue, whose own stream may be one that cannot be recorded."""
+
+    synchronize = finish = record = wait = keep_alive = allocate_host = _refuse  # type: ignore[assignment]
+
+    def __init__(self, replayer: Replayer, results: dict[int, Allocation] | None, spans: list[Any]) -> None:
+        """With no `results` it is a rehearsal, which needs no memory."""
+        real = replayer.queue
+        super().__init__(real.gpu)
+        self._replayer, self._results, self._spans = replayer, results, spans
+        self._mailbox = real._mailbox or real._open_mailbox()
+        self._state.record, self._state.status = real._state.record, real._state.status
+        self._free, self._count = [(size, block.address) for size, block in replayer.scratch], 0
+
+    def allocate(self, size: int) -> Allocation:
+        self._count += 1
+        if self._results is None:
+            loan = _Loan(_MADE_UP + (self._count << 40), size, self._count, None)
+        elif self._count in self._results:
+            loan = _Loan(self._results[self._count].address, size, self._count, None)
+        else:
+            if not any(room >= size for room, _ in self._free):
+                self._replayer.scratch.append((size, block := self._replayer.queue.allocate(size)))
+                self._free.append((size, block.address))
+            self._free.remove(found := min(item for item in self._free if item[0] >= size))
+            loan = _Loan(found[1], found[0], self._count, self._free)
+        self._spans.append((loan.address, loan.address + size))
+        return loan
+
+    def launch(self, program: Any, *launch: Any) -> None:
+        _refuse() if program.plan.prints else super().launch(program, *launch)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        is_on_device = all(any(start <= at < end for start, end in self._spans) for at in (destination, source))
+        super().copy(destination, source, size) if is_on_device or not size else _refuse()
+
+    def drain(self) -> None:
+        """Its faults are the real queue's."""
+
+    def close(self) -> None:
+        self._mailbox = self.context = None
+
+
+class _Output(NamedTuple):
+    """A view of new memory, by its allocation's number; or else of an argument, or a fixed value."""
+
+    number: int | None
+    argument: int | None
+    value: Any
+
+
+class _Executable:
+    def __init__(self, queue: CudaQueue, graph: int) -> None:
+        self.gpu = queue.gpu
+        self.handle = self.gpu.get("cuGraphInstantiateWithFlags", graph, 0)
+
+    def __del__(self) -> None:
+        if hasattr(self, "handle") and self.gpu.can_clean_up():
+            self.gpu.driver.functions["cuGraphExecDestroy"](self.handle)
+
+
+class _ResultSet(NamedTuple):
+    allocations: dict[int, Any]
+    recordings: dict[Any, tuple[_Executable, list[_Output]]]
+
+    def is_free(self, queue: CudaQueue) -> bool:
+        """Whether nothing but this refers to its memory, so that no result that was returned can be overwritten."""
+        for number in self.allocations:
+            if sys.getrefcount(self.allocations[number]) > 2 or self.allocations[number].borrowers - {queue}:
+                return False
+        return True
+
+
+def queue_to_replay_on(schedule: Schedule, leaves: Sequence[Any]) -> CudaQueue | None:
+    """None unless all the work is gridwork's own, on one GPU's queue."""
+    graph = schedule.graph
+    memories = [tensor._memory for _, tensor in outside_arrays(graph, leaves)]
+    queues = {memory.queue for memory in memories} | ({node._queue for node in graph.nodes} - {None})
+    is_foreign = any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in graph.nodes)
+    if len(queues) != 1 or is_foreign or any(memory.on_host or not memory.freed_in_order for memory in memories):
+        return None
+    (queue,) = queues
+    return (
+        queue if isinstance(queue, CudaQueue) and "cuGraphInstantiateWithFlags" in queue.gpu.driver.functions else None
+    )
+
+
+class Replayer:
+    def __init__(self, schedule: Schedule, queue: CudaQueue) -> None:
+        self.schedule, self.queue = schedule, queue
+        self.scratch: list[tuple[int, Allocation]] = []  # Its recordings run in order, and so can share this.
+        self.can_record = True
+        self._sizes: dict[int, int] | None = None  # Of the allocations that become results, by their numbers.
+        self._sets: list[_ResultSet] = []
+
+    def replay(self, key: Any, arguments: Sequence[Any]) -> list[Any] | None:
+        """The outputs, if there is a recording for these arguments whose results are free."""
+        queue = self.queue
+        with queue._lock:
+            for results in self._sets:
+                if (found := results.recordings.get(key)) and results.is_free(queue):
+                    return self._start(results, *found, arguments) if not queue.is_being_recorded() else None
+        return None
+
+    def _start(self, results: _ResultSet, executable: _Executable, outputs: list[_Output], arguments: Any) -> list[Any]:
+        queue = self.queue
+        queue.launch_graph(executable.handle)
+        memories = {
+            number: RealMemory(item.address, item, queue, False) for number, item in results.allocations.items()
+        }
+        made = []
+        for number, argument, value in outputs:
+            if number is not None:
+                value = Tensor._make(memories[number], *value)
+            elif argument is not None:
+                value = Tensor._make(Tensor(arguments[argument])._memory, *value)
+            made.append(value)
+        return made
+
+    def record_and_replay(self, key: Any, leaves: Sequence[Any]) -> list[Any] | None:
+        queue = self.queue
+        with queue._lock:
+            if not self.can_record or queue.is_being_recorded() or queue.has_failed():
+                return None
+            try:
+                if self._sizes is None:
+                    self._sizes = self._record(leaves, None)[2]
+                results = self._free_set(self._sizes)
+                if results is None:
+                    return None
+                executable, outputs, sizes = self._record(leaves, results.allocations)
+            except Error:  # Running it in the usual way shows the error, if it is a real one.
+                self.can_record = queue.has_failed()
+                return None
+            if executable is None or sizes != self._sizes:
+                self.can_record = False
+                return None
+            if len(results.recordings) >= _MOST_RECORDINGS:
+                del results.recordings[next(iter(results.recordings))]
+            results.recordings[key] = executable, outputs
+            return self._start(results, executable, outputs, leaves)
+
+    def _free_set(self, sizes: dict[int, int]) -> _ResultSet | None:
+        """If the caller keeps its results, recording each call would cost more than it saves."""
+        found = next((results for results in self._sets if results.is_free(self.queue)), None)
+        if found is None and len(self._sets) < _MOST_RESULT_SETS:
+            self._sets.append(found := _ResultSet({at: self.queue.allocate(size) for at, size in sizes.items()}, {}))
+        return found
+
+    def _record(self, leaves: Sequence[Any], results: Any) -> tuple[_Executable | None, list[_Output], dict[int, int]]:
+        outside = outside_arrays(self.schedule.graph, leaves)
+        stand_in = _RecordingQueue(self, results, [byte_span(tensor) for _, tensor in outside])
+        origins: dict[int, tuple[Any, Tensor]] = {}
+
+        def moved(item: Any) -> Any:
+            if isinstance(item, Queue):
+                return stand_in if item is self.queue else _refuse()
+            memory = dataclasses.replace(item._memory, queue=stand_in)
+            origins[id(memory)] = memory, item
+            return Tensor._make(memory, item.dtype, item.layout, item._offset)
+
+        gpu, graph = self.queue.gpu, ctypes.c_void_p()
+        gpu.call("cuStreamBeginCapture_v2", stand_in.stream, _RELAXED)
+        try:
+            try:
+                values = self.schedule.run(leaves, moved)
+            finally:
+                stand_in.close()
+                gpu.call("cuStreamEndCapture", stand_in.stream, ctypes.byref(graph))
+            executable = None if results is None else _Executable(self.queue, graph.value or 0)
+        finally:
+            if graph:
+                gpu.call("cuGraphDestroy", graph)
+        loans = [item._memory.owner for item in values if isinstance(item, Tensor)]
+        sizes = {loan.number: loan.size for loan in loans if isinstance(loan, _Loan)}
+        return executable, [_describe(value, origins, outside, leaves) for value in values], sizes
+
+
+def _describe(value: Any, origins: Any, outside: list[tuple[Node, Tensor]], leaves: Sequence[Any]) -> _Output:
+    if not isinstance(value, Tensor):
+        return _Output(None, None, value)
+    view = value.dtype, value.layout, value._offset
+    if isinstance(value._memory.owner, _Loan):
+        return _Output(value._memory.owner.number, None, view)
+    origin = origins[id(value._memory)][1]
+    node = next(node for node, tensor in outside if tensor is origin)
+    if node._kind is Kind.INPUT:
+        return _Output(None, node._details, view)
+    return _Output(None, None, Tensor._make(origin._memory, *view))
