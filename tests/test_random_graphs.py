@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import gridwork as gw
@@ -62,7 +62,12 @@ def run(program, kept, *arguments):
 
 
 @settings(
-    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    phases=[Phase.generate],
+    max_examples=EXAMPLES,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 @given(programs, st.lists(st.integers(2, 9), max_size=2), st.sampled_from([(4, 4), (3, 8), (5, 1)]), st.booleans())
 def test_random_graphs(ctx, program, kept, shape, is_aliased):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from gridwork.graphs.calling import GraphFunction
-    from gridwork.graphs.graph import Graph
+    from gridwork.graphs.structure import Graph
 
     Transforms = Sequence[Callable[[Graph], Graph]]
 

@@ -16,10 +16,10 @@ from gridwork.core import settings
 from gridwork.core.errors import CompileError, Error, LaunchError, also_builtin
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import replaying, tracing, transforms, trees
-from gridwork.graphs.graph import Graph, fault_in
 from gridwork.graphs.nodes import Node, written_by
 from gridwork.graphs.recorder import Recorder
 from gridwork.graphs.running import Schedule
+from gridwork.graphs.structure import Graph, fault_in
 from gridwork.jit import placement
 from gridwork.lang.tensor_access import WIDEST
 from gridwork.ops.dispatch import choice

@@ -10,10 +10,10 @@ import numpy as np
 
 from gridwork.core.errors import CompileError
 from gridwork.graphs import tracing
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node, must_stay_before
 from gridwork.graphs.numbers import Number
 from gridwork.graphs.recorder import Recorder, identity_of
+from gridwork.graphs.structure import Graph
 from gridwork.runtime import arrays
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")

@@ -7,8 +7,8 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, as_dtype
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node, view_key
+from gridwork.graphs.structure import Graph
 
 
 class Level(enum.Enum):

@@ -13,8 +13,8 @@ from gridwork.core.errors import CompileError
 from gridwork.core.layout import Layout
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import numbers, trees
-from gridwork.graphs.graph import signature_of
 from gridwork.graphs.nodes import ANYWHERE, Kind, Node, view_key
+from gridwork.graphs.structure import signature_of
 from gridwork.graphs.traced_memory import TracedMemory, refuse_to_read
 from gridwork.jit import host_arithmetic, transfers
 from gridwork.jit.specs import StaticSpec

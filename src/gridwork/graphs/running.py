@@ -9,9 +9,9 @@ from typing import Any
 from gridwork.core.errors import LaunchError
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import kernels, numbers, rows, trees
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
+from gridwork.graphs.structure import Graph
 from gridwork.jit import elementwise, host_arithmetic, transfers
 from gridwork.jit.context import DeviceContext, context_of
 from gridwork.jit.specs import StaticSpec

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from gridwork.core.errors import CompileError
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import trees
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.numbers import Number
 from gridwork.graphs.recorder import Recorder
+from gridwork.graphs.structure import Graph
 from gridwork.runtime import recording
 from gridwork.runtime.memory import address_of, byte_span
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gridwork.graphs import programs
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node, must_stay_before
+from gridwork.graphs.structure import Graph
 
 
 def fuse_epilogues(graph: Graph) -> Graph:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from gridwork.graphs import programs
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import Kind, Node, may_alias, must_stay_before, root_of, view_key
 from gridwork.graphs.programs import Level, Space
 from gridwork.graphs.rows import pieces_for
+from gridwork.graphs.structure import Graph
 
 _MOST_STEPS, _MOST_ARRAYS = 100, 24  # More would take long to compile, or would not fit a launch's arguments.
 _LEAST_LONG_ROW = 1 << 18

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.graphs.graph import Graph
 from gridwork.graphs.nodes import ANYWHERE, Kind, Node, has_unknown_effects, may_alias, root_of, written_by
 from gridwork.graphs.numbers import Number
 from gridwork.graphs.recorder import identity_of
+from gridwork.graphs.structure import Graph
 from gridwork.jit.specs import StaticSpec
 
 _PURE = (Kind.VIEW, Kind.ELEMENTWISE, Kind.REDUCTION, Kind.MATMUL, Kind.CALL, Kind.ITEM)
