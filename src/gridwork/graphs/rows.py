@@ -94,6 +94,10 @@ def _choose(
     is_aligned = width > 1 and shape[2] % width == 0 and sharing.run_width(queue, *full) >= width
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
+    if queue.device.kind == "opencl":  # Its code is for one block, and many of its devices allow no larger.
+        is_held = is_aligned and length <= kernels.HELD * threads
+        teams = threads // WARP_SIZE if is_held and length <= kernels.HELD * WARP_SIZE else 1
+        return "blocks", width, is_held, ceildiv(shape[1], teams), threads
     is_held = is_aligned and length <= kernels.HELD * _MOST_THREADS
     if is_held and length <= kernels.HELD * WARP_SIZE:
         return "blocks", width, True, ceildiv(shape[1], threads // WARP_SIZE), threads

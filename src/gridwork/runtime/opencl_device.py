@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ kernel void trial(global uint *found) {
     uint rank = get_local_id(0);
     found[rank] = intel_sub_group_shuffle(rank, rank % 32 ^ 31);
 }"""
+_POCL = "Portable Computing Language"
 _opening = threading.Lock()
 
 
@@ -60,7 +61,9 @@ def _open(is_pocl: bool) -> list[Processor]:
     for platform in _platforms()[0]:
         import pyopencl as cl
 
-        if (platform.name == "Portable Computing Language") == is_pocl:
+        if (platform.name == _POCL) == is_pocl:
+            if is_pocl:  # Or PoCL 7.1 reads memory again after a barrier, in place of keeping what it read before.
+                os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
             with contextlib.suppress(cl.Error):  # A driver with no hardware.
                 found += platform.get_devices()
     usable = sorted(filter(_is_usable, found), key=lambda handle: not handle.type & cl.device_type.GPU)
@@ -98,6 +101,8 @@ class Processor:
         self.cl, self.handle = cl, handle
         self.is_gpu = bool(handle.type & cl.device_type.GPU)
         self.extensions = set(handle.extensions.split())
+        # PoCL 7.1's optimiser can make the only thread of a block run a loop twice.
+        self.spoils_lone_threads = handle.platform.name == _POCL and "PoCL 3." not in handle.platform.version
         self._process = os.getpid()
         features = {"f64"} if "cl_khr_fp64" in self.extensions else set()
         if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self.extensions:
@@ -136,12 +141,12 @@ class Processor:
         except self.cl.Error as error:
             raise LaunchError(f"The driver of {self.device.id} reports: {error}") from None
 
-    def build(self, source: str, with_sub_groups: bool = False) -> Any:
+    def build(self, source: str, more_options: Sequence[str] = ()) -> Any:
         options = ["-w", "-cl-std=CL2.0" if self.handle.opencl_c_version.startswith("OpenCL C 2") else "-cl-std=CL1.2"]
         if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
-        options += ["-DGW_SUB_GROUPS"] * with_sub_groups
+        options += more_options
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
             return self.cl.Program(self.context, source).build(options, cache_dir=False)  # Drivers keep caches.
@@ -191,6 +196,7 @@ class OpenCLProgram(Program):
         self.number = messages.register(plan)
         self.lock = threading.Lock()  # A kernel's arguments are set one by one.
         self.tables: Any = None
+        self._kernels: dict[bool, Any] = {}  # By whether it is optimised.
         self._kernel: Any = None
         self._checked: tuple[Triple, int] | None = None
         self._fixed_bytes = 0  # Of local memory, beside what a launch asks for.
@@ -215,7 +221,8 @@ class OpenCLProgram(Program):
         if (block, shared_bytes) != self._checked:
             self._check_block(block)
             self._check_shared(shared_bytes, self.image.exchange_bytes)
-            self._kernel = self._kernel or self._build()
+            is_optimised = block != (1, 1, 1) or not self.processor.spoils_lone_threads
+            self._kernel = self._kernels[is_optimised] = self._kernels.get(is_optimised) or self._build(is_optimised)
             if "shared" in self.image.hidden:
                 self._check_shared(shared_bytes, self._fixed_bytes + -self._fixed_bytes % 16)
             self._checked = block, shared_bytes
@@ -243,10 +250,11 @@ class OpenCLProgram(Program):
                 f"but {device.id} has room for {_CPU_STACK_BYTES:,} in all. Use a smaller block."
             )
 
-    def _build(self) -> Any:
+    def _build(self, is_optimised: bool) -> Any:
         processor, cl, source = self.processor, self.processor.cl, self.image.source
+        options = ["-DGW_SUB_GROUPS"] * ("GW_SUB_GROUPS" in source and processor.has_warps)
         try:
-            program = processor.build(source, "GW_SUB_GROUPS" in source and processor.has_warps)
+            program = processor.build(source, options + ["-cl-opt-disable"] * (not is_optimised))
         except cl.RuntimeError as error:
             raise CompileError(f"The driver of {processor.device.id} refused this kernel:\n{error}") from None
         self.tables = self._read_only(self.image.tables) if self.image.tables else None

@@ -20,11 +20,15 @@ def _epilogue(finish: Any) -> Any:
     return None if finish is None else lambda value, row, col: finish[0](value, row, col, *finish[1:])
 
 
+def _epilogue_of_tile(finish: Any, top: Any, left: Any) -> Any:
+    return lambda value, row, col: _epilogue(finish)(value, top + row, left + col)
+
+
 def by_the_grid(out: Any, a: Any, b: Any, precision: Any, finish: Any = None) -> None:
     grid.matmul(a, b, out, epilogue=_epilogue(finish), precision=precision)
 
 
-def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn) -> None:
+def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn, finish: Any = None) -> None:
     """Each takes square tiles."""
     count, m, n = out.shape
     across = max(ceildiv(n, side), 1)
@@ -32,7 +36,8 @@ def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn) -> Non
         i, tile = divmod(job, max(ceildiv(m, side) * across, 1))
         row, col = divmod(tile, across)
         left, right = a[i].tile((side, a.shape[2]), (row, 0)), b[i].tile((a.shape[2], side), (0, col))
-        block.matmul(left, right, out[i].tile((side, side), (row, col)), precision=precision)
+        epilogue = None if finish is None else _epilogue_of_tile(finish, row * side, col * side)
+        block.matmul(left, right, out[i].tile((side, side), (row, col)), epilogue=epilogue, precision=precision)
 
 
 def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:

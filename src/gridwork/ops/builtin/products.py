@@ -150,4 +150,4 @@ def launch(
     side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
     blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)
     threads = WARP_SIZE if is_cpu else 2 * side
-    return recipes.launch(_by_blocks, queue, blocks, threads, out, a, b, precision, side), [a, b]
+    return recipes.launch(_by_blocks, queue, blocks, threads, out, a, b, precision, side, finish), [a, b]
