@@ -24,7 +24,9 @@ import gridwork as gw  # noqa: E402
 
 
 def gelu(x):
-    return 0.5 * x * (1 + math.erf(x * math.sqrt(0.5)))
+    """Worked out in `f32`, as PyTorch's is."""
+    wide = gw.f32(x)
+    return type(x)(0.5 * wide * (1 + math.erf(wide * math.sqrt(0.5))))
 
 
 def library(name):

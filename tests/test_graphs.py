@@ -104,6 +104,17 @@ def test_other_reductions_take_work_in_and_out(ctx, shape, axis, count):
     agrees(ctx, lambda x: np.sqrt((x * x).mean(axis) + 1), random(*shape), kernels=["fused"] * count)
 
 
+def test_division_by_a_rows_value_is_right_at_the_edges(ctx):
+    edges = np.float32([0, -0.0, 1, 3, -7, 1e-45, 1e-39, 1e-31, 1e31, 3e38, np.inf, np.nan])
+    x = np.tile(np.concatenate([edges, random(52) * 9]), (64, 1))
+    by = np.concatenate([edges, random(52)])[:, None]
+    found = gw.graph(lambda x, by: x / ops.max(by + np.zeros(64, np.float32) * -1, -1, keepdims=True))(x, by).numpy()
+    with np.errstate(all="ignore"):
+        expected = x / by
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2e-45)
+    assert (np.signbit(found) == np.signbit(expected))[expected == expected].all()
+
+
 def test_an_adam_step_is_one_kernel_and_one_trace(ctx):
     traces = []
     fast = gw.graph(lambda *args: (traces.append(1), adam(*args))[1])

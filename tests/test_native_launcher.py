@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import inspect
 import re
 import sys
 import threading
@@ -256,6 +257,12 @@ def test_only_a_brief_launch_stays_on_the_callers_thread(learn, monkeypatch, fun
             kernel[2, 32](out := np.zeros(n))
             assert out.all() and bool(shared) == is_shared
         learn(lambda: kernel[2, 32](out))
+
+
+def test_it_has_the_signature_that_pythons_has(learn):
+    kernel, out = gw.kernel(scaled), np.zeros(8, np.float32)
+    learn(lambda: kernel[1, 32](out, out))
+    assert str(inspect.signature(kernel[1, 32])) == "(*args, **kwargs)"
 
 
 def test_it_can_be_turned_off(learn, monkeypatch):

@@ -47,6 +47,13 @@ class _Plan:
         return self._regions is None or self._regions == self._regions_of(leaves)
 
 
+class _Call:
+    """Stands for one set of exact arguments, whose own key is slow to hash."""
+
+    def __init__(self, plan: _Plan) -> None:
+        self.plan = plan
+
+
 def _as_leaf(value: Any, name: str) -> Any:
     if isinstance(value, _NUMBERS) and type(value).__module__ in ("builtins", "numpy") and type(value) is not bool:
         return value
@@ -109,7 +116,7 @@ class GraphFunction:
         self._name = getattr(function, "__name__", type(function).__name__)
         self._plans: dict[Any, list[_Plan]] = {}
         self._replayers: dict[_Plan, replaying.Replayer] = {}
-        self._seen: dict[Any, _Plan] = {}  # By the exact arguments.
+        self._calls: dict[Any, _Call] = {}  # By the exact arguments.
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,18 +124,17 @@ class GraphFunction:
             return self._function(*args, **kwargs)
         setting = choice.state(), placement.ambient_key()
         quick = _exactly(args) if self._replayers and not kwargs else None
-        if quick is not None and (plan := self._seen.get(key := (setting, quick))):
-            replayer = self._replayers.get(plan)
-            if replayer and (outputs := replayer.replay(key, args)) is not None:
+        if quick is not None and (call := self._calls.get((setting, quick))):
+            plan, replayer = call.plan, self._replayers.get(call.plan)
+            if replayer and (outputs := replayer.replay(call, args)) is not None:
                 return outputs[0] if plan.results is None else trees.rebuild(plan.results, iter(outputs))
         tree, leaves = self._flatten(args, kwargs)
         plan, outputs = self._plan_for(tree, leaves, setting), None
         if replayer := self._replayer_for(plan, leaves):
             quick = None if kwargs or len(args) != len(leaves) else _exactly(args)
-            key = setting, (tree, _exactly(leaves)) if quick is None else quick
-            if self._is_repeat(key, plan):
-                outputs = replayer.replay(key, leaves)
-                outputs = replayer.record_and_replay(key, leaves) if outputs is None else outputs
+            if call := self._earlier_call((setting, (tree, _exactly(leaves)) if quick is None else quick), plan):
+                outputs = replayer.replay(call, leaves)
+                outputs = replayer.record_and_replay(call, leaves) if outputs is None else outputs
         return trees.rebuild(plan.results, iter(plan.schedule.run(leaves) if outputs is None else outputs))
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
@@ -158,11 +164,13 @@ class GraphFunction:
                 _trim(self._replayers, _MOST_REPLAYERS)
             return self._replayers.get(plan) if queue else None
 
-    def _is_repeat(self, key: Any, plan: _Plan) -> bool:
+    def _earlier_call(self, key: Any, plan: _Plan) -> _Call | None:
         with self._lock:
-            is_repeat, self._seen[key] = self._seen.get(key) is plan, plan
-            _trim(self._seen, _MOST_CALLS_REMEMBERED)
-        return is_repeat
+            if (call := self._calls.get(key)) and call.plan is plan:
+                return call
+            self._calls[key] = _Call(plan)
+            _trim(self._calls, _MOST_CALLS_REMEMBERED)
+        return None
 
     def _trace(self, tree: trees.Tree, leaves: list[Any]) -> tuple[tracing.Trace, Graph]:
         def call(stand_ins: list[Any]) -> Any:

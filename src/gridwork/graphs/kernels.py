@@ -1,13 +1,17 @@
 """Kernel code that carries out a `Program`. The frontend unrolls its loops over steps, so none of it is left to run."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gridwork.core.target import WARP_SIZE
+import numpy as np
+
+from gridwork.core.dtypes import f32
 from gridwork.core.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.lang.conversion import select
 from gridwork.lang.indices import block_dim
+from gridwork.lang.math.basic import fma
 from gridwork.lang.ranges import unroll
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.kernels.teams import is_spare, job_of, read_run, write_run
@@ -56,7 +60,7 @@ class Rows(NamedTuple):
 def on_rows(program: Any, way: str, width: int) -> Callable[..., None]:
     """Operands and results with a value for each element have rank 3. For each row, operands have rank 2.
 
-    A GPU's kernel has code for each length of row, and chooses as it runs, so that a new length compiles nothing.
+    A GPU's kernel has code for rows that fit its registers and for others, so a new length compiles nothing.
     """
 
     def fused_rows(rows: Rows, outs: Any, *operands: Any) -> None:
@@ -66,10 +70,8 @@ def on_rows(program: Any, way: str, width: int) -> Callable[..., None]:
             _in_passes(program, block, 1, rows, outs, operands)
         elif way == "pieces":
             _in_passes(program, block, width, rows, outs, operands)
-        elif rows.length <= HELD * WARP_SIZE:
-            _in_registers(program, warp, width, rows, outs, operands)
         else:
-            _in_registers(program, block, width, rows, outs, operands)
+            _in_registers(program, width, rows, outs, operands)
 
     return fused_rows
 
@@ -103,8 +105,30 @@ def _mapped(program: Any, step: Any, values: Any, count: int) -> Any:
     """A tuple of `count` values, or one for the whole row."""
     if not step.is_per_element:
         return _apply(step, [values[i] for i in step.inputs])
+    if count > 1 and _divides_by_a_rows_value(program, step):
+        return _quotients(values[step.inputs[0]], f32(values[step.inputs[1]]))
     columns = [_run_of(program, values, number, 0, count) for number in step.inputs]
     return tuple([_apply(step, [column[k] for column in columns]) for k in range(count)])
+
+
+@native
+def _divides_by_a_rows_value(program: Any, step: Any) -> bool:
+    if step.function not in (operator.truediv, np.divide):
+        return False
+    dividend, divisor = (program.steps[number] for number in step.inputs)
+    return dividend.is_per_element and not divisor.is_per_element and dividend.dtype is step.dtype is f32
+
+
+def _quotients(dividends: Any, divisor: Any) -> Any:
+    """One division, and a step of Newton's for each. A GPU's own would have a branch for each, and hold registers."""
+    scale = select(abs(divisor) < 2.0**-100, f32(2.0**64), select(abs(divisor) > 2.0**100, f32(2.0**-64), f32(1)))
+    divisor *= scale
+    reciprocal, results = 1 / divisor, []
+    for dividend in dividends:
+        rough = dividend * scale * reciprocal
+        better = fma(fma(-rough, divisor, dividend * scale), reciprocal, rough)
+        results.append(select(abs(better) > 0, better, rough))  # An infinity would become NaN, and -0.0 be 0.0.
+    return tuple(results)
 
 
 def _store_rows(program: Any, scope: Any, job: Any, outs: Any, values: Any) -> None:
@@ -114,12 +138,10 @@ def _store_rows(program: Any, scope: Any, job: Any, outs: Any, values: Any) -> N
                 out[job] = values[number]
 
 
-def _in_registers(program: Any, scope: Any, width: int, rows: Rows, outs: Any, operands: Any) -> None:
+def _in_registers(program: Any, width: int, rows: Rows, outs: Any, operands: Any) -> None:
     """Each element is read once, and each step is done once."""
-    job = job_of(scope, rows, 1)
-    if is_spare(scope, job, rows):
-        return
-    firsts = tuple([(scope.rank + k * _lanes(scope)) * width for k in range(HELD // width)])
+    scope, job = block, job_of(block, rows, 1)
+    firsts = tuple([(scope.rank + k * block_dim.x) * width for k in range(HELD // width)])
     values: list[Any] = []
     for step in program.steps:
         if step.function is None:

@@ -107,8 +107,11 @@ class _ResultSet(NamedTuple):
 
     def is_free(self, queue: CudaQueue) -> bool:
         """Whether nothing but this refers to its memory, so that no result that was returned can be overwritten."""
-        for number in self.allocations:
-            if sys.getrefcount(self.allocations[number]) > 2 or self.allocations[number].borrowers - {queue}:
+        allocations = self.allocations
+        for number in allocations:
+            if sys.getrefcount(allocations[number]) > 2:  # The dict's, and this call's.
+                return False
+            if (borrowers := allocations[number].borrowers) and borrowers != {queue}:
                 return False
         return True
 
@@ -147,13 +150,11 @@ class Replayer:
     def _start(self, results: _ResultSet, executable: _Executable, outputs: list[_Output], arguments: Any) -> list[Any]:
         queue = self.queue
         queue.launch_graph(executable.handle)
-        memories = {
-            number: RealMemory(item.address, item, queue, False) for number, item in results.allocations.items()
-        }
         made = []
         for number, argument, value in outputs:
             if number is not None:
-                value = Tensor._make(memories[number], *value)
+                allocation = results.allocations[number]
+                value = Tensor._make(RealMemory(allocation.address, allocation, queue, False), *value)
             elif argument is not None:
                 value = Tensor._make(Tensor(arguments[argument])._memory, *value)
             made.append(value)

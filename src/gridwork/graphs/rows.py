@@ -22,7 +22,7 @@ _MOST_THREADS = 512
 
 @functools.lru_cache(maxsize=512)
 def _kernel(program: StaticSpec, way: str, width: int) -> Kernel:
-    return sharing.unchecked(kernels.on_rows(program.value[0], way, width), max_threads=_MOST_THREADS)
+    return sharing.unchecked(kernels.on_rows(program.value[0], way, width), max_threads=_MOST_THREADS, min_blocks=2)
 
 
 def pieces_for(queue: Any, space: Space) -> tuple[int, int]:
@@ -95,7 +95,5 @@ def _choose(
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
     is_held = is_aligned and length <= kernels.HELD * _MOST_THREADS
-    if is_held and length <= kernels.HELD * WARP_SIZE:
-        return "blocks", width, True, ceildiv(shape[1], threads // WARP_SIZE), threads
     needed = ceildiv(length, (kernels.HELD if is_held else 4) * WARP_SIZE) * WARP_SIZE
     return "blocks", width, is_held, shape[1], min(needed, _MOST_THREADS)

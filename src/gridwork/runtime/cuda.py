@@ -197,16 +197,17 @@ class CudaQueue(Queue):
 
     def launch_graph(self, executable: int) -> None:
         """The caller holds the lock."""
-        if self.gpu.driver.is_inherited or self.has_failed():
+        if self.gpu.driver.inherited or self.has_failed():
             self.synchronize()
         self.gpu.call("cuGraphLaunch", executable, self.stream)
         self._state.has_launched = True
 
     def is_being_recorded(self) -> bool:
         """By its owner, into a CUDA graph of its own."""
+        if not (self.is_borrowed and self.stream):
+            return False
         status = ctypes.c_int()
-        if self.is_borrowed and self.stream:
-            self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
+        self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
         return bool(status)
 
     def launch_and_wait(self, *launch: Any) -> None:

@@ -106,7 +106,9 @@ class Gpu:
 
     def _in_context(self, method: Any, name: str, arguments: tuple[Any, ...]) -> Any:
         """Another library may have made another GPU current in this thread, and expects it to stay so."""
-        current = self.driver.get("cuCtxGetCurrent")
+        found = ctypes.c_void_p()
+        self.driver.call("cuCtxGetCurrent", ctypes.byref(found))
+        current = found.value
         if current == self.context:
             return method(name, *arguments)
         self.driver.call("cuCtxSetCurrent", self.context)

@@ -20,6 +20,7 @@ from gridwork.targets.llvm.text import Operand, word
 
 _FAST_CALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x82, 0x8
 _NAME = ctypes.c_char_p(b"launch")
+_SIGNATURE = ctypes.c_char_p(b"launch(sizes, /, *args, **kwargs)\n--\n\n")  # As `inspect` reads it.
 _ARGUMENTS, _COUNT, _KEYWORDS = Operand("ptr", "%arguments"), Operand("i64", "%count"), Operand("ptr", "%keywords")
 _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
@@ -28,11 +29,12 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_o
 
 def _define(address: int, flags: int) -> bytes:
     """A `PyMethodDef`."""
-    return struct.pack("PPiP", ctypes.cast(_NAME, ctypes.c_void_p).value, address, flags, 0)
+    name, doc = (ctypes.cast(text, ctypes.c_void_p).value for text in (_NAME, _SIGNATURE))
+    return struct.pack("PPiP", name, address, flags, doc)
 
 
 _BIND = _define(function_address(ctypes.pythonapi.PyMethod_New), _ONE_ARGUMENT)  # `types.MethodType`, but quicker.
-for _needed_until_exit in (_NAME, _BIND):
+for _needed_until_exit in (_NAME, _SIGNATURE, _BIND):
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_needed_until_exit))
 
 
