@@ -1,0 +1,130 @@
+"""From each gaussian to an ellipse on the image, and back for the gradients."""
+
+import math
+
+import numpy as np
+
+import gridwork as gw
+from splatting import harmonics
+from splatting.camera import View
+from splatting.gaussians import Gaussians
+from splatting.splats import LEAST_ALPHA, TILE, Boxes, Splat, SplatGrads, Splats
+
+THREADS = 128
+BLUR = 0.3  # Added to each variance, in square pixels, so that no splat falls between pixels.
+MARGIN = 0.15  # Of the image. Further outside it than this, perspective stretches a splat no more.
+_TO_EXPONENT = -0.5 / math.log(2)
+
+
+class Projection:
+    """One gaussian's way to the image, with the steps that the backward pass needs too."""
+
+    def __init__(self, gaussians, i, view):
+        matrix, self.focal = gw.array(view.matrix).reshape(3, 4), gw.array(view.focal)
+        centre, size, mean = gw.array(view.centre), gw.array(view.size), gaussians.means[i].copy()
+        self.turn = matrix[:, :3]
+        place = self.turn @ mean + matrix[:, 3]
+        self.depth = place[2]
+        self.slope = place[:2] / self.depth
+        self.pixel = self.focal * self.slope + centre
+        held = np.clip(self.pixel, -MARGIN * size, (1 + MARGIN) * size)
+        self.is_free = held == self.pixel
+        lean = centre - held
+        self.jacobian = gw.array([[self.focal[0], 0, lean[0]], [0, self.focal[1], lean[1]]]) / self.depth
+
+        self.quaternion, self.length = _unit(gaussians.rotations[i].copy())
+        self.rotation, self.scales = _rotation(*self.quaternion), gaussians.scales[i].copy()
+        self.to_image = self.jacobian @ self.turn
+        self.unit_axes = self.to_image @ self.rotation
+        self.axes = self.unit_axes * self.scales
+        across, down = self.axes[0], self.axes[1]
+        self.variances = gw.array([across @ across, down @ down]) + BLUR
+        # As a sum of positive terms, since the usual difference cancels for a long thin splat.
+        minors = gw.array([across[j] * down[k] - across[k] * down[j] for j, k in ((0, 1), (0, 2), (1, 2))])
+        self.determinant = minors @ minors + BLUR * (self.variances.sum() - BLUR)
+        skew = -(across @ down)
+        self.conic = gw.array([[self.variances[1], skew], [skew, self.variances[0]]]) * (1 / self.determinant)
+        self.direction, self.distance = _unit(mean - gw.array(view.eye))
+
+
+def _unit(vector):
+    length = max(np.linalg.norm(vector), 1e-12)
+    return vector * (1 / length), length
+
+
+def _unit_backward(unit, length, grad):
+    return (grad - unit * (unit @ grad)) * (1 / length)
+
+
+def _rotation(w, x, y, z):
+    return 2 * gw.array(
+        [
+            [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+            [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+            [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+        ]
+    )
+
+
+def _rotation_backward(quaternion, grad):
+    w, vector = quaternion[0], quaternion[1:]
+    twist = gw.array([grad[2, 1] - grad[1, 2], grad[0, 2] - grad[2, 0], grad[1, 0] - grad[0, 1]])
+    trace = grad[0, 0] + grad[1, 1] + grad[2, 2]
+    return 2 * gw.array([twist @ vector, *(w * twist + (grad + grad.T) @ vector - 2 * trace * vector)])
+
+
+def _tiles_reached(pixel, reach, side):
+    """Along one axis, the first tile with a pixel's middle within reach, and how many there are."""
+    first, last = max(np.ceil(pixel - reach - 0.5), 0), min(np.floor(pixel + reach - 0.5), side - 1)
+    start = gw.i32(first) // TILE
+    return start, gw.i32(last) // TILE + 1 - start if first <= last else 0
+
+
+@gw.kernel
+def project(gaussians: Gaussians, view: View, splats: Splats, depths, boxes: Boxes, overlaps):
+    """Adds to `overlaps[0]`. A gaussian that is not drawn gets a box of no tiles, and no splat."""
+    i, area = gw.global_idx.x, 0
+    if i < len(boxes):
+        seen, opacity = Projection(gaussians, i, view), gaussians.opacities[i]
+        reach = np.sqrt(2 * math.log(opacity / LEAST_ALPHA) * seen.variances)  # Beyond it, alpha is too small.
+        left, columns = _tiles_reached(seen.pixel[0], reach[0], view.size[0])
+        top, rows = _tiles_reached(seen.pixel[1], reach[1], view.size[1])
+        if seen.depth > view.near and columns * rows > 0 and math.isfinite(seen.determinant + reach.sum()):
+            colour = harmonics.colour(gaussians.harmonics[i], seen.direction)
+            if math.isfinite(colour.sum()):
+                shape = seen.conic * _TO_EXPONENT
+                splat = Splat(*seen.pixel, shape[0, 0], 2 * shape[0, 1], shape[1, 1], opacity, *np.maximum(colour, 0))
+                splats[i], depths[i], area = gw.array([*splat, 0, 0, 0]), seen.depth, columns * rows
+        boxes[i] = gw.array([left, top, columns, rows if area else 0])
+    total = gw.block.sum(gw.i64(area))
+    if gw.thread_idx.x == 0:
+        gw.atomic.add(overlaps, 0, total)
+
+
+@gw.kernel
+def project_backward(
+    gaussians: Gaussians, view: View, splats: Splats, boxes: Boxes, splat_grads: SplatGrads, grads: Gaussians
+):
+    """Writes the rows of `grads` whose gaussians were drawn."""
+    i = gw.global_idx.x
+    if i >= len(boxes) or boxes[i, 2] * boxes[i, 3] == 0:
+        return
+    seen, grad = Projection(gaussians, i, view), Splat(*splat_grads[i])
+    grads.opacities[i] = grad.opacity
+
+    colour_grad = np.where(splats[i, 6:9] > 0, gw.array([grad.red, grad.green, grad.blue]), 0)
+    direction_grad = harmonics.colour_backward(gaussians.harmonics[i], seen.direction, colour_grad, grads.harmonics[i])
+
+    conic_grad = gw.array([[grad.xx, grad.xy], [grad.xy, grad.yy]]) * _TO_EXPONENT
+    axes_grad = -2 * (seen.conic @ conic_grad) @ (seen.conic @ seen.axes)
+    grads.scales[i] = (axes_grad * seen.unit_axes).sum(axis=0)
+    unit_axes_grad = axes_grad * seen.scales
+    quaternion_grad = _rotation_backward(seen.quaternion, seen.to_image.T @ unit_axes_grad)
+    grads.rotations[i] = _unit_backward(seen.quaternion, seen.length, quaternion_grad)
+
+    jacobian_grad = unit_axes_grad @ seen.rotation.T @ seen.turn.T
+    pixel_grad = gw.array([grad.x, grad.y]) - np.where(seen.is_free, jacobian_grad[:, 2] / seen.depth, 0)
+    slope_grad = pixel_grad * seen.focal
+    place_grad = gw.array([*slope_grad, -(slope_grad @ seen.slope) - (jacobian_grad * seen.jacobian).sum()])
+    by_colour = _unit_backward(seen.direction, seen.distance, direction_grad)
+    grads.means[i] = seen.turn.T @ place_grad / seen.depth + by_colour
