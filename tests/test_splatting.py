@@ -18,8 +18,10 @@ from gridwork.jit import compiler
 EXAMPLE = Path(__file__).parent.parent / "examples" / "splatting"
 sys.path.insert(0, str(EXAMPLE))
 from splatting import Camera, Gaussians, binning, harmonics, read_ply, render, sorting, write_png  # noqa: E402
+from splatting.camera import View, pack  # noqa: E402
 from splatting.cli import app  # noqa: E402
 from splatting.pictures import read_picture  # noqa: E402
+from splatting.rendering import Frame  # noqa: E402
 
 pytestmark = pytest.mark.no_ptxas
 BACKGROUND = (0.1, 0.5, 0.9)
@@ -88,8 +90,6 @@ def test_the_harmonics_are_orthonormal():
 def compare_with_the_reference(torch, ctx, arrays, camera):
     """Through `Frame`, which runs on any context, where the op runs only on PyTorch's devices."""
     from splatting import reference
-    from splatting.camera import View, pack
-    from splatting.rendering import Frame
 
     leaves = Gaussians(*[torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays])
     expected = reference.render(leaves, camera, background=BACKGROUND)
@@ -136,7 +136,7 @@ def test_each_tile_is_sorted(ctx):
 
 @pytest.mark.no_check("too many frames")
 def test_only_the_first_frame_compiles(ctx, monkeypatch):
-    """The first is empty, and what earlier tests compiled is too little to matter unless that frame needs it too."""
+    """Earlier tests may have compiled for it, so the first frame must also use every kernel, each in one version."""
     used, compiled, rng = set(), [], np.random.default_rng(0)
     subscript = gw.Kernel.__getitem__
     monkeypatch.setattr(gw.Kernel, "__getitem__", lambda kernel, sizes: used.add(kernel) or subscript(kernel, sizes))
@@ -191,7 +191,6 @@ def test_a_gaussian_that_is_not_finite_is_not_drawn(ctx):
 def test_the_op(ctx, torch):
     from splatting import reference
     from splatting import torch as differentiable
-    from splatting.camera import pack
 
     camera, device = camera_for(33, 20), ctx.device.id
     leaves = Gaussians(*[torch.tensor(x, dtype=torch.float64, device=device, requires_grad=True) for x in cloud(40)])
@@ -233,9 +232,6 @@ def test_bad_input(call, message):
 
 @pytest.mark.no_check("too many gaussians")
 def test_too_many_overlaps_are_refused(ctx):
-    from splatting.camera import View, pack
-    from splatting.rendering import Frame
-
     count, camera = binning.MOST_OVERLAPS // 2**16 + 1, Camera(np.eye(4), 4096, 4096, (100, 100))
     gaussians = balls(*[((0, 0, 1), 100, 1, (1, 1, 1))] * count)
     with pytest.raises(ValueError, match=f"overlap {count * 2**16:,} tiles"):
@@ -302,6 +298,7 @@ def test_a_missing_property_is_named(read, form, name):
     "change",
     [
         lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r"),
         lambda text: text.replace(b"\n", b" \n\n").replace(b" ", b"\t"),
         lambda text: text.replace(b"ply\n", b"ply\ncomment caf\xe9 end_header\nobj_info x\n").rstrip(),
         lambda text: text.replace(b"end_header", b"element face 0\nproperty list uchar int vertex_indices\nend_header"),
@@ -322,7 +319,7 @@ def test_a_ply_as_other_programs_save_it(read, change):
         ("ascii", lambda text: text.replace(b"property float nx\n", b""), "vertex 0 has 62 values"),
         ("ascii", lambda text: text.replace(b"vertex 3", b"vertex 2"), "promises 2 lines"),
         ("ascii", lambda text: text.replace(b"vertex 3", b"vertex 4"), "promises 4 lines"),
-        ("ascii", lambda text: text.replace(b"0.", b"0,"), "not what its PLY header says|`0,"),
+        ("ascii", lambda text: text.replace(b"0.", b"0,"), "not what its PLY header says"),
         ("ascii", lambda text: text.replace(b"vertex", b"point"), "no `vertex` element"),
         ("ascii", lambda text: text.replace(b"float x", b"real x"), "type 'real'"),
         ("ascii", lambda text: text.replace(b"nx", b"f_rest_45"), "degree 3"),
@@ -372,6 +369,14 @@ def test_the_fit_command(pillow, torch, tmp_path):
         assert "100%" in done.output and "dB" in done.output
         errors.append(np.mean((read_picture(out, 48) - read_picture(picture, 48)) ** 2))
     assert errors[1] < errors[0] / 4
+
+
+def test_the_readme(pillow, torch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (EXAMPLE / "README.md").read_text(encoding="utf-8"), re.DOTALL):
+        exec(code, names)
+    assert pillow.open("knot.png").size == (320, 180) and names["leaves"].means.grad.any()
 
 
 def test_its_wheel_holds_the_package_which_needs_only_the_public_interface(tmp_path):

@@ -86,23 +86,23 @@ def blend_backward(splats: Splats, keys, starts, image: Image, image_grad: Image
             share = min(alpha, MOST_ALPHA) * light
             is_done |= alpha >= LEAST_ALPHA and light - share < LEAST_LIGHT
             counts = alpha >= LEAST_ALPHA and not is_done
-            if not gw.warp.any(counts):
+            if not gw.warp.ballot(counts):
                 continue
-            grad = Splat(*[gw.f32(0)] * FIELDS)
+            grad = (gw.f32(0),) * FIELDS
             if counts:
                 own = gw.array([splat.red, splat.green, splat.blue]) @ pixel_grad
                 behind -= share * own
                 alpha_grad = light * own - gw.fast.divide(behind, 1 - alpha) if alpha < MOST_ALPHA else 0
                 grad = _splat_grad(splat, dx, dy, falloff, alpha_grad, share * pixel_grad)
                 light -= share
-            totals = gw.warp.sum(tuple(grad))
+            totals = gw.warp.sum(grad)
             if gw.warp.rank < FIELDS:
                 gw.atomic.add(splat_grads, (indices[k], gw.warp.rank), totals[gw.warp.rank])
 
 
 def _splat_grad(splat, dx, dy, falloff, alpha_grad, colour_grad):
+    """One pixel's part, in the order of a splat's fields."""
     exponent_grad = alpha_grad * splat.opacity * falloff * math.log(2)
-    by_shape = gw.array(
-        [-2 * splat.xx * dx - splat.xy * dy, -2 * splat.yy * dy - splat.xy * dx, dx * dx, dx * dy, dy * dy]
-    )
-    return Splat(*(exponent_grad * by_shape), alpha_grad * falloff, *colour_grad)
+    x, y = -2 * splat.xx * dx - splat.xy * dy, -2 * splat.yy * dy - splat.xy * dx
+    by_exponent = [exponent_grad * slope for slope in (x, y, dx * dx, dx * dy, dy * dy)]
+    return (*by_exponent, alpha_grad * falloff, *colour_grad)

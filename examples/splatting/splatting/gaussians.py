@@ -9,13 +9,23 @@ HARMONIC_COUNTS = (1, 4, 9, 16)  # For degrees 0 to 3.
 
 
 class Gaussians(NamedTuple):
-    """Arrays of any library, with a row for each gaussian. Kernels get them as annotated."""
+    """Arrays of any library, with a row for each of N gaussians."""
+
+    means: Any  # (N, 3).
+    scales: Any  # (N, 3): standard deviations along its own axes.
+    rotations: Any  # (N, 4): quaternions (w, x, y, z), of any length.
+    opacities: Any  # (N,): from 0 to 1.
+    harmonics: Any  # (N, K, 3): coefficients of red, green and blue.
+
+
+class GaussianTensors(NamedTuple):
+    """The same, as kernels take them."""
 
     means: gw.Tensor[gw.f32, N, 3]
-    scales: gw.Tensor[gw.f32, N, 3]  # Standard deviations along its own axes.
-    rotations: gw.Tensor[gw.f32, N, 4]  # Quaternions (w, x, y, z), of any length.
-    opacities: gw.Tensor[gw.f32, N]  # From 0 to 1.
-    harmonics: gw.Tensor[gw.f32, N, gw.DYNAMIC, 3]  # Coefficients of red, green and blue.
+    scales: gw.Tensor[gw.f32, N, 3]
+    rotations: gw.Tensor[gw.f32, N, 4]
+    opacities: gw.Tensor[gw.f32, N]
+    harmonics: gw.Tensor[gw.f32, N, gw.DYNAMIC, 3]
 
 
 def check_shapes(gaussians: Any) -> None:
@@ -26,7 +36,7 @@ def check_shapes(gaussians: Any) -> None:
             raise TypeError(f"`{name}` must be an array, not {type(array).__name__}.")
     shapes = [tuple(array.shape) for array in gaussians]
     n = shapes[0][0] if shapes[0] else 1
-    allowed = [(n, 3)], [(n, 3)], [(n, 4)], [(n,)], [(n, count, 3) for count in HARMONIC_COUNTS]
+    allowed: list[Any] = [[(n, 3)], [(n, 3)], [(n, 4)], [(n,)], [(n, count, 3) for count in HARMONIC_COUNTS]]
     for name, shape, choices in zip(Gaussians._fields, shapes, allowed, strict=True):
         if shape not in choices:
             wanted = " or ".join(map(str, choices))

@@ -54,7 +54,7 @@ def _vertex_element(content):
 def _split(content):
     """The header's lines as words, less the comments and blank lines that trimesh trips on; and what follows."""
     content = content.removeprefix(codecs.BOM_UTF8)
-    end = re.search(rb"^[ \t]*end_header[ \t\r]*(\n|\Z)", content, re.MULTILINE)
+    end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(\r*\n|\r|\Z)", content)
     header = [line.split() for line in content[: end.start()].splitlines() if line.strip()] if end else []
     if end is None or header[:1] != [[b"ply"]]:
         raise ValueError("it does not start with a PLY header, from `ply` to `end_header`.")

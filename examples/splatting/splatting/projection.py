@@ -7,7 +7,7 @@ import numpy as np
 import gridwork as gw
 from splatting import harmonics
 from splatting.camera import View
-from splatting.gaussians import Gaussians
+from splatting.gaussians import GaussianTensors
 from splatting.splats import LEAST_ALPHA, TILE, Boxes, Splat, SplatGrads, Splats
 
 THREADS = 128
@@ -48,7 +48,7 @@ class Projection:
 
 
 def _unit(vector):
-    length = max(np.linalg.norm(vector), 1e-12)
+    length = np.maximum(np.linalg.norm(vector), 1e-12)
     return vector * (1 / length), length
 
 
@@ -81,7 +81,7 @@ def _tiles_reached(pixel, reach, side):
 
 
 @gw.kernel
-def project(gaussians: Gaussians, view: View, splats: Splats, depths, boxes: Boxes, overlaps):
+def project(gaussians: GaussianTensors, view: View, splats: Splats, depths, boxes: Boxes, overlaps):
     """Adds to `overlaps[0]`. A gaussian that is not drawn gets a box of no tiles, and no splat."""
     i, area = gw.global_idx.x, 0
     if i < len(boxes):
@@ -93,7 +93,8 @@ def project(gaussians: Gaussians, view: View, splats: Splats, depths, boxes: Box
             colour = harmonics.colour(gaussians.harmonics[i], seen.direction)
             if math.isfinite(colour.sum()):
                 shape = seen.conic * _TO_EXPONENT
-                splat = Splat(*seen.pixel, shape[0, 0], 2 * shape[0, 1], shape[1, 1], opacity, *np.maximum(colour, 0))
+                x, y = seen.pixel
+                splat = Splat(x, y, shape[0, 0], 2 * shape[0, 1], shape[1, 1], opacity, *np.maximum(colour, 0))
                 splats[i], depths[i], area = gw.array([*splat, 0, 0, 0]), seen.depth, columns * rows
         boxes[i] = gw.array([left, top, columns, rows if area else 0])
     total = gw.block.sum(gw.i64(area))
@@ -103,7 +104,12 @@ def project(gaussians: Gaussians, view: View, splats: Splats, depths, boxes: Box
 
 @gw.kernel
 def project_backward(
-    gaussians: Gaussians, view: View, splats: Splats, boxes: Boxes, splat_grads: SplatGrads, grads: Gaussians
+    gaussians: GaussianTensors,
+    view: View,
+    splats: Splats,
+    boxes: Boxes,
+    splat_grads: SplatGrads,
+    grads: GaussianTensors,
 ):
     """Writes the rows of `grads` whose gaussians were drawn."""
     i = gw.global_idx.x

@@ -9,7 +9,7 @@ import numpy as np
 import gridwork as gw
 from splatting import binning, blending, projection, sorting
 from splatting.camera import Camera, View, finite_numbers, pack
-from splatting.gaussians import Gaussians, check_shapes
+from splatting.gaussians import Gaussians, GaussianTensors, check_shapes
 from splatting.splats import FIELDS, PADDED, TILE
 
 
@@ -37,7 +37,8 @@ class Frame:
 
     def __init__(self, ctx: gw.DeviceContext, gaussians: Gaussians, view: View):
         self.ctx, self.view = ctx, view
-        self.gaussians = Gaussians(*[_dense_on(ctx, *item) for item in zip(Gaussians._fields, gaussians, strict=True)])
+        named = zip(Gaussians._fields, gaussians, strict=True)
+        self.gaussians = GaussianTensors(*[_dense_on(ctx, name, array) for name, array in named])
         self.count = len(self.gaussians.means)
         self.tiles_across = gw.ceildiv(view.size[0], TILE)
         self.tiles = self.tiles_across * gw.ceildiv(view.size[1], TILE)
@@ -87,7 +88,7 @@ class Frame:
             self.splats, self.keys, self.starts, image, image_grad, splat_grads
         )
         self._launch(projection.project_backward, self.count, projection.THREADS)(
-            self.gaussians, self.view, self.splats, self.boxes, splat_grads, grads
+            self.gaussians, self.view, self.splats, self.boxes, splat_grads, GaussianTensors(*grads)
         )
 
     def _launch(self, kernel, count, threads):

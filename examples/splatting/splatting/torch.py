@@ -19,12 +19,11 @@ def render(gaussians: Gaussians, camera: Camera, *, background: Sequence[float] 
     for name, tensor in zip(Gaussians._fields, gaussians, strict=True):
         if not isinstance(tensor, torch.Tensor) or tensor.is_complex():
             raise TypeError(f"`{name}` must be a PyTorch tensor of real numbers.")
-    tensors: list[torch.Tensor] = list(gaussians)
-    if len({tensor.device for tensor in tensors}) > 1:
-        raise ValueError(f"The tensors must be on one device, not on {[str(tensor.device) for tensor in tensors]}.")
+    if len({tensor.device for tensor in gaussians}) > 1:
+        raise ValueError(f"The tensors must be on one device, not on {[str(tensor.device) for tensor in gaussians]}.")
     if isinstance(background, torch.Tensor) and background.requires_grad:
         raise ValueError("`background` gets no gradient. Detach it.")
-    dense = [tensor.float().contiguous() for tensor in tensors]
+    dense = [tensor.float().contiguous() for tensor in gaussians]
     return _render(*dense, pack(camera), camera.width, camera.height, [float(part) for part in background])
 
 
