@@ -87,9 +87,10 @@ def _overview(means, up, fov):
     """An eye and a target that show most of the gaussians. Captures have strays far away, so not all."""
     means = means[np.isfinite(means).all(axis=1)].astype(np.float64)
     middle = np.median(means, axis=0) if len(means) else np.zeros(3)
-    radius = np.quantile(np.linalg.norm(means - middle, axis=1), 0.8) if len(means) else 0
-    forward = np.array([0, 1, 0] if abs(up[2]) > abs(up[1]) else [0, 0, 1])
-    return middle - forward * (radius or 1) / math.sin(math.radians(np.clip(fov, 1, 179)) / 2), middle
+    radius = np.quantile(np.linalg.norm(means - middle, axis=1), 0.7) if len(means) else 0
+    level = np.array([0, -1, 0] if abs(up[2]) > abs(up[1]) else [0, 0, -1])
+    back = 0.9 * level + 0.4 * np.array(up) / (math.hypot(*up) or 1)  # From a little above, so that a floor shows.
+    return middle + back * (radius or 1) / math.sin(math.radians(np.clip(fov, 1, 179)) / 2), middle
 
 
 def _expect_folder(out):
