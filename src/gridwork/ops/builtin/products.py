@@ -145,7 +145,7 @@ def launch(
         return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b, finish), [a, b]
     if found := hopper_products.launch(queue, out, a, b, precision, finish):
         return found
-    if count == 1:
+    if count == 1 and "grid_sync" in queue.device.features:
         return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision, finish), [a, b]
     side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
     blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)

@@ -1,0 +1,41 @@
+"""Any OpenCL 1.2 device: OpenCL C, which the driver compiles."""
+
+from __future__ import annotations
+
+import re
+
+from gridwork.core.errors import LaunchError
+from gridwork.core.opencl_image import Image
+from gridwork.core.plan import Binary
+from gridwork.core.target import Options, Target
+from gridwork.ir.builder import copy_of
+from gridwork.ir.nodes import Function
+from gridwork.targets.opencl import arithmetic, lockstep, memory, turns
+from gridwork.targets.opencl.emitter import Emitter
+
+_LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
+_MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
+
+
+def describe(arch: str | None) -> Target:
+    """An architecture is the kind of processor and the size of its local memory."""
+    if arch and not re.fullmatch(r"[cg]pu_[1-9][0-9]{0,5}k", arch):
+        raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:gpu_48k", but this names {arch!r}.')
+    native = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
+    return Target("opencl", arch or _LEAST_ARCH, native, is_gpu=True, fixed_block=True)
+
+
+def generate(function: Function, target: Target, options: Options) -> Binary:
+    function = copy_of(function)
+    arithmetic.fuse_products(function)
+    on_cpu = target.arch.startswith("cpu")
+    exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
+    if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
+        emitter: Emitter = turns.Turns(function, on_cpu)
+    else:
+        emitter = lockstep.Lockstep(function, on_cpu)
+    return Binary(emitter.image().pack())
+
+
+def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
+    return Image.unpack(binary.image).source
