@@ -20,7 +20,7 @@ from small_kernels import EXPECTED, SHAPES, SIZE, with_gridwork
 
 import gridwork as gw
 from gridwork.jit import compiler
-from gridwork.targets import BACKENDS
+from gridwork.targets import backend
 
 PEERS = {
     "cuda": {"CuPy": "with_cupy", "Triton": "with_triton", "numba.cuda": "with_numba_cuda"},
@@ -45,7 +45,7 @@ def time_stages(contexts):
     wrap(compiler, "evaluate_kernel", "frontend")
     wrap(compiler, "run_passes", "passes")
     for ctx in contexts:
-        wrap(BACKENDS[ctx.device.kind], "generate", "LLVM")
+        wrap(backend(ctx.device.kind), "generate", "LLVM")
         wrap(type(ctx._queue), "load", "load")
 
 

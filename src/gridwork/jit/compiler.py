@@ -31,8 +31,8 @@ from gridwork.lang.tensors import new_tensor
 from gridwork.passes.pipeline import run_passes
 from gridwork.passes.uniformity import resolve_partial_blocks
 from gridwork.runtime.device import Program, Queue, Triple
-from gridwork.targets import BACKENDS
-from gridwork.targets.cuda.source_names import entry_name
+from gridwork.targets import backend
+from gridwork.targets.names import entry_name
 
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
 lock = threading.RLock()  # Held while compiling or loading code.
@@ -54,7 +54,7 @@ class Specialization:
         self._guards: list[Guard] = list(session.guards.entries.values())
         self._programs: dict[str, Program] = {}
         self._inputs = function, session.target, session.options
-        self._backend = BACKENDS[session.target.kind]
+        self._backend = backend(session.target.kind)
         generate = functools.partial(self._backend.generate, *self._inputs)
         assumed = f"{self.ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
         assumed += printer.places(function) if session.target.is_gpu else ""  # PTX has a table of them.

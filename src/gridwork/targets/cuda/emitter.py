@@ -11,7 +11,7 @@ from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType
 from gridwork.ir.ops import carried_values, initial_values
 from gridwork.passes.uniformity import BLOCK, Uniformity
 from gridwork.targets.cuda import instructions
-from gridwork.targets.cuda.source_names import LineTable
+from gridwork.targets.cuda.line_table import LineTable
 from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_type

@@ -20,7 +20,7 @@ from gridwork.jit.packages.for_c.plans import string
 from gridwork.runtime import cpu, messages
 from gridwork.targets import cpu as cpu_target
 from gridwork.targets import parse_target
-from gridwork.targets.cuda.source_names import entry_name
+from gridwork.targets.names import entry_name
 
 _MAX_RANK = 8
 _WEAK: dict[Any, DType] = {int: i64, float: f64, complex: c128}

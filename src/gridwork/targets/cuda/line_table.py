@@ -1,4 +1,4 @@
-"""What profilers and `compute-sanitizer` show of a kernel: its Python name, and each instruction's file and line."""
+"""What profilers and `compute-sanitizer` show of a kernel: each instruction's file and line."""
 
 from __future__ import annotations
 
@@ -8,17 +8,8 @@ import re
 from gridwork.core.errors import Location
 from gridwork.targets.llvm.text import Code, quoted
 
-# PTX's keywords start with a dot, but for these. The rest is what the driver, LLVM and gridwork name their own symbols.
-_RESERVED = re.compile(r"|_|A7|WARP_SZ|function_name|inlined_at|vprintf|malloc|free|(\d|__|gridwork_).*")
 _DIRECTIVES_ONLY = "isOptimized: true, emissionKind: DebugDirectivesOnly"
 _UNSAFE_IN_A_FILE_NAME = re.compile(rb'[\x00-\x1f"\x7f]')
-
-
-def entry_name(python_name: str) -> str:
-    """PTX's names are ASCII, so another letter is spelt as its code point."""
-    name = re.sub(r"\W+", "_", python_name.strip("<>"))
-    name = "".join(letter if letter.isascii() else f"u{ord(letter):04x}" for letter in name)
-    return f"kernel_{name}" if _RESERVED.fullmatch(name) else name
 
 
 class LineTable:
