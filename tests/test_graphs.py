@@ -417,6 +417,16 @@ def test_a_repeated_call_is_a_cuda_graph(gpu, replays):
     assert len(replays) == 3
 
 
+def test_replays_go_on_after_results_are_kept(gpu, replays):
+    fast, x = gw.graph(lambda x: x + 1), gpu.zeros(2)
+    kept = [fast(x) for _ in range(6)]
+    x.fill(1)
+    for _ in range(40):
+        fast(x)
+    replays.clear()
+    assert fast(x)[0] == 2 and replays and [item[0] for item in kept] == [1] * 6
+
+
 def test_a_replay_reports_its_fault(gpu, replays):
     pick = gw.kernel(lambda out, at: out[at[0] :][0:1].fill(out[at[0]]))
     fast, out, at = gw.graph(lambda out, at: pick[1, 1](out, at)), gpu.zeros(2), gpu.zeros(1, gw.i32)

@@ -19,6 +19,7 @@ from gridwork.runtime.memory import RealMemory, byte_span
 
 _MOST_RESULT_SETS = 3  # A loop such as `y = f(x)` needs two.
 _MOST_RECORDINGS = 16
+_MISSES_BEFORE_STARTING_AGAIN = 32
 _RELAXED = 2
 _MADE_UP = 1 << 56  # An address that no memory has.
 
@@ -105,13 +106,11 @@ class _ResultSet(NamedTuple):
     allocations: dict[int, Any]
     recordings: dict[Any, tuple[_Executable, list[_Output]]]
 
-    def is_free(self, queue: CudaQueue) -> bool:
+    def is_free(self) -> bool:
         """Whether nothing but this refers to its memory, so that no result that was returned can be overwritten."""
         allocations = self.allocations
         for number in allocations:
             if sys.getrefcount(allocations[number]) > 2:  # The dict's, and this call's.
-                return False
-            if (borrowers := allocations[number].borrowers) and borrowers != {queue}:
                 return False
         return True
 
@@ -137,18 +136,21 @@ class Replayer:
         self.can_record = True
         self._sizes: dict[int, int] | None = None  # Of the allocations that become results, by their numbers.
         self._sets: list[_ResultSet] = []
+        self._misses = 0
 
     def replay(self, key: Any, arguments: Sequence[Any]) -> list[Any] | None:
         """The outputs, if there is a recording for these arguments whose results are free."""
         queue = self.queue
         with queue._lock:
             for results in self._sets:
-                if (found := results.recordings.get(key)) and results.is_free(queue):
+                if (found := results.recordings.get(key)) and results.is_free():
                     return self._start(results, *found, arguments) if not queue.is_being_recorded() else None
         return None
 
     def _start(self, results: _ResultSet, executable: _Executable, outputs: list[_Output], arguments: Any) -> list[Any]:
         queue = self.queue
+        for allocation in results.allocations.values():
+            allocation.take_back()
         queue.launch_graph(executable.handle)
         made = []
         for number, argument, value in outputs:
@@ -185,7 +187,10 @@ class Replayer:
 
     def _free_set(self, sizes: dict[int, int]) -> _ResultSet | None:
         """If the caller keeps its results, recording each call would cost more than it saves."""
-        found = next((results for results in self._sets if results.is_free(self.queue)), None)
+        found = next((results for results in self._sets if results.is_free()), None)
+        self._misses = 0 if found else self._misses + 1
+        if self._misses % _MISSES_BEFORE_STARTING_AGAIN == 0 and not found:  # It may have kept only those few.
+            self._sets.clear()
         if found is None and len(self._sets) < _MOST_RESULT_SETS:
             self._sets.append(found := _ResultSet({at: self.queue.allocate(size) for at, size in sizes.items()}, {}))
         return found
@@ -196,8 +201,8 @@ class Replayer:
         origins: dict[int, tuple[Any, Tensor]] = {}
 
         def moved(item: Any) -> Any:
-            if isinstance(item, Queue):
-                return stand_in if item is self.queue else _refuse()
+            if item is None or isinstance(item, Queue):
+                return stand_in if item in (None, self.queue) else _refuse()
             memory = dataclasses.replace(item._memory, queue=stand_in)
             origins[id(memory)] = memory, item
             return Tensor._make(memory, item.dtype, item.layout, item._offset)

@@ -13,7 +13,7 @@ from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
 from gridwork.graphs.structure import Graph
 from gridwork.jit import elementwise, host_arithmetic, transfers
-from gridwork.jit.context import DeviceContext, context_of
+from gridwork.jit.context import context_of
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops.builtin import operands, products, reductions
 from gridwork.runtime import arrays
@@ -42,7 +42,7 @@ class Schedule:
         self._specs = {node: StaticSpec((node._details.program,)) for node in graph.nodes if node._kind is Kind.FUSED}
 
     def run(self, leaves: Sequence[Any], moved: Callable[[Any], Any] = lambda item: item) -> list[Any]:
-        """`moved` gives what to use for each queue, and for each tensor from outside."""
+        """`moved` gives what to use for each queue, for no queue, and for each tensor from outside."""
         values: dict[Node, Any] = {node: moved(leaves[node._details]) for node in self.graph.inputs}
 
         def value_of(item: Any) -> Any:
@@ -81,8 +81,8 @@ class Schedule:
                 return _store(queue, *inputs)
             case Kind.LAUNCH:
                 sizes, args, kwargs = trees.rebuild(details.arguments, iter(inputs))
-                named = [context_of(moved(x._queue)) if isinstance(x, DeviceContext) else x for x in sizes[2:]]
-                return details.function[(*sizes[:2], *named)](*args, **kwargs)
+                named = moved(getattr(sizes[2], "_queue", None) if len(sizes) == 3 else None)
+                return details.function[(*sizes[:2], context_of(named)) if named else sizes](*args, **kwargs)
         return _call(node, inputs)
 
     def _memory_for(self, node: Node, inputs: list[Any], queue: Queue, wanted: Any) -> list[Tensor]:

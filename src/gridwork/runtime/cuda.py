@@ -60,12 +60,17 @@ class DeviceAllocation(Allocation):
         else:
             self.address = gpu.get("cuMemAlloc_v2", size)
 
+    def take_back(self) -> None:
+        """Make its queue's later work wait for the streams that it was lent to."""
+        while self.borrowers:
+            borrower = self.borrowers.pop()
+            borrower.finish_if_it_exists() if borrower.may_be_destroyed else self.queue.follow(borrower)
+
     def __del__(self) -> None:
         gpu = self.queue.gpu
         if hasattr(self, "address") and gpu.can_clean_up():
             with contextlib.suppress(LaunchError):
-                for borrower in self.borrowers:
-                    borrower.finish_if_it_exists() if borrower.may_be_destroyed else self.queue.follow(borrower)
+                self.take_back()
                 if gpu.pool:
                     gpu.call("cuMemFreeAsync", self.address, self.queue.stream)
                 else:
