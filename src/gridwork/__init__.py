@@ -41,7 +41,7 @@ else:
         """Import what few programs use when it is first wanted."""
         if name == "cuda":
             return _importlib.import_module("gridwork.cuda")
-        if name in ("graph", "load", "op", "implement"):
+        if name in ("op", "implement"):
             return getattr(_importlib.import_module("gridwork.ops.dispatch.declaring"), name)
         raise AttributeError(f"module 'gridwork' has no attribute {name!r}")
 

@@ -60,12 +60,17 @@ class DeviceAllocation(Allocation):
         else:
             self.address = gpu.get("cuMemAlloc_v2", size)
 
+    def take_back(self) -> None:
+        """Make its queue's later work wait for the streams that it was lent to."""
+        while self.borrowers:
+            borrower = self.borrowers.pop()
+            borrower.finish_if_it_exists() if borrower.may_be_destroyed else self.queue.follow(borrower)
+
     def __del__(self) -> None:
         gpu = self.queue.gpu
         if hasattr(self, "address") and gpu.can_clean_up():
             with contextlib.suppress(LaunchError):
-                for borrower in self.borrowers:
-                    borrower.finish_if_it_exists() if borrower.may_be_destroyed else self.queue.follow(borrower)
+                self.take_back()
                 if gpu.pool:
                     gpu.call("cuMemFreeAsync", self.address, self.queue.stream)
                 else:
@@ -197,16 +202,17 @@ class CudaQueue(Queue):
 
     def launch_graph(self, executable: int) -> None:
         """The caller holds the lock."""
-        if self.gpu.driver.is_inherited or self.has_failed():
+        if self.gpu.driver.inherited or self.has_failed():
             self.synchronize()
         self.gpu.call("cuGraphLaunch", executable, self.stream)
         self._state.has_launched = True
 
     def is_being_recorded(self) -> bool:
         """By its owner, into a CUDA graph of its own."""
+        if not (self.is_borrowed and self.stream):
+            return False
         status = ctypes.c_int()
-        if self.is_borrowed and self.stream:
-            self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
+        self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
         return bool(status)
 
     def launch_and_wait(self, *launch: Any) -> None:
