@@ -95,9 +95,7 @@ def _choose(
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
     if queue.device.kind == "opencl":  # Its code is for one block, and many of its devices allow no larger.
-        is_held = is_aligned and length <= kernels.HELD * threads
-        teams = threads // WARP_SIZE if is_held and length <= kernels.HELD * WARP_SIZE else 1
-        return "blocks", width, is_held, ceildiv(shape[1], teams), threads
+        return "blocks", width, is_aligned and length <= kernels.HELD * threads, shape[1], threads
     is_held = is_aligned and length <= kernels.HELD * _MOST_THREADS
     needed = ceildiv(length, (kernels.HELD if is_held else 4) * WARP_SIZE) * WARP_SIZE
     return "blocks", width, is_held, shape[1], min(needed, _MOST_THREADS)

@@ -49,6 +49,8 @@ def _platforms() -> tuple[list[Any], str]:
         if problem.name == "pyopencl":
             return [], 'pyopencl is not installed. It comes with `pip install "gridwork[opencl]"`'
         return [], f"pyopencl cannot be imported ({problem})"
+    # Or PoCL 7.1 reads memory again after a barrier, in place of keeping what it read. It looks when it is loaded.
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     try:
         return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a compiler"
     except cl.Error:
@@ -62,8 +64,6 @@ def _open(is_pocl: bool) -> list[Processor]:
         import pyopencl as cl
 
         if (platform.name == _POCL) == is_pocl:
-            if is_pocl:  # Or PoCL 7.1 reads memory again after a barrier, in place of keeping what it read before.
-                os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
             with contextlib.suppress(cl.Error):  # A driver with no hardware.
                 found += platform.get_devices()
     usable = sorted(filter(_is_usable, found), key=lambda handle: not handle.type & cl.device_type.GPU)
