@@ -49,8 +49,6 @@ def _platforms() -> tuple[list[Any], str]:
         if problem.name == "pyopencl":
             return [], 'pyopencl is not installed. It comes with `pip install "gridwork[opencl]"`'
         return [], f"pyopencl cannot be imported ({problem})"
-    # Or PoCL 7.1 reads memory again after a barrier, in place of keeping what it read. It looks when it is loaded.
-    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
     try:
         return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a compiler"
     except cl.Error:
@@ -103,6 +101,8 @@ class Processor:
         self.extensions = set(handle.extensions.split())
         # PoCL 7.1's optimiser can make the only thread of a block run a loop twice.
         self.spoils_lone_threads = handle.platform.name == _POCL and "PoCL 3." not in handle.platform.version
+        if handle.platform.name == _POCL:  # Or 7.1 reads memory again after a barrier, and so may get a later value.
+            os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
         self._process = os.getpid()
         features = {"f64"} if "cl_khr_fp64" in self.extensions else set()
         if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self.extensions:
