@@ -166,7 +166,9 @@ def test_any_librarys_arrays(ctx, torch):
     for convert in (
         ctx.tensor,
         gw.DeviceContext("cpu").tensor,
-        lambda array: torch.tensor(array, device=ctx.device.id, requires_grad=True),
+        lambda array: torch.tensor(
+            array, device=ctx.device.id if ctx.device.kind == "cuda" else "cpu", requires_grad=True
+        ),
         lambda array: torch.tensor(array).double(),
         lambda array: array.astype(">f8"),
         lambda array: array.repeat(2, axis=-1)[..., ::2],
@@ -189,6 +191,8 @@ def test_a_gaussian_that_is_not_finite_is_not_drawn(ctx):
 
 @pytest.mark.no_check("PyTorch has no such device")
 def test_the_op(ctx, torch):
+    if ctx.device.kind == "opencl":
+        pytest.skip("PyTorch has no such device")
     from splatting import reference
     from splatting import torch as differentiable
 
