@@ -20,6 +20,7 @@ from small_kernels import EXPECTED, SHAPES, SIZE, with_gridwork
 
 import gridwork as gw
 from gridwork.jit import compiler
+from gridwork.passes import pipeline
 from gridwork.targets import backend
 
 PEERS = {
@@ -43,7 +44,7 @@ def time_stages(contexts):
         setattr(owner, name, timed)
 
     wrap(compiler, "evaluate_kernel", "frontend")
-    wrap(compiler, "run_passes", "passes")
+    wrap(pipeline, "run_passes", "passes")
     for ctx in contexts:
         wrap(backend(ctx.device.kind), "generate", "LLVM")
         wrap(type(ctx._queue), "load", "load")

@@ -32,9 +32,10 @@ def main(where):
     gw.ops.matmul(a, b, out) if where == "host" else multiply[gw.AUTO, 256](a, b, out)
     ctx.synchronize()
     print(f"{where}: {time.perf_counter() - start:.2f} s, of which {sum(frontend):.2f} s in the frontend")
-    start = time.perf_counter()
-    for _ in range(50):
-        gw.ops.matmul(a, b, out) if where == "host" else multiply[gw.AUTO, 256](a, b, out)
+    for _ in ("until the launcher is native", "timed"):
+        start = time.perf_counter()
+        for _ in range(50):
+            gw.ops.matmul(a, b, out) if where == "host" else multiply[gw.AUTO, 256](a, b, out)
     print(f"Each later call takes {(time.perf_counter() - start) / 50 * 1e6:.0f} µs of the host's time")
 
 

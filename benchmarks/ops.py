@@ -60,6 +60,8 @@ def compare(name, ours, theirs, *args):
         its = np.asarray(its.cpu() if hasattr(its, "cpu") else its)
         tolerance = 0 if its.dtype.kind == "i" else 1e-3 * abs(its).max()
         assert abs(mine.numpy() - its).max() <= tolerance, f"{name} is wrong"
+    for _ in range(16 * hasattr(args[0], "cpu")):  # Until its launches are native.
+        ours(*args)
     mine, its = milliseconds({"ours": lambda: ours(*args), "theirs": lambda: theirs(*args)}, rounds=5).values()
     print(f"{name:15} {mine:9.3f} ms; peer {its:9.3f} ms, {its / mine:5.2f}x")
 

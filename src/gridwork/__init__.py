@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from gridwork import atomic, fast, ops, random
+from gridwork import atomic, ops
 from gridwork.core.annotations import DYNAMIC, Dim, Static
 from gridwork.core.dtypes import bf16, c64, c128, f8e4m3, f8e5m2, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from gridwork.core.dtypes import bool_ as bool
@@ -17,8 +17,6 @@ from gridwork.jit.context import DeviceContext
 from gridwork.jit.host_tensors import array, constant
 from gridwork.jit.kernel import Kernel, kernel
 from gridwork.jit.packages import load
-from gridwork.jit.textures import Texture
-from gridwork.jit.timing import benchmark
 from gridwork.lang.atomics import fence
 from gridwork.lang.compile_time import comptime, static, static_assert, target
 from gridwork.lang.conversion import bitcast
@@ -33,16 +31,20 @@ from gridwork.runtime.device import Device
 from gridwork.runtime.discovery import devices, has_accelerator
 
 if _typing.TYPE_CHECKING:
-    from gridwork import cuda
+    from gridwork import cuda, fast, random
+    from gridwork.jit.textures import Texture
+    from gridwork.jit.timing import benchmark
     from gridwork.ops.dispatch.declaring import implement, op
 else:
+    _HOMES = {"Texture": "jit.textures", "benchmark": "jit.timing"}
+    _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
     def __getattr__(name: str) -> object:
         """Import what few programs use when it is first wanted."""
-        if name == "cuda":
-            return _importlib.import_module("gridwork.cuda")
-        if name in ("op", "implement"):
-            return getattr(_importlib.import_module("gridwork.ops.dispatch.declaring"), name)
+        if name in ("cuda", "fast", "random"):
+            return _importlib.import_module(f"gridwork.{name}")
+        if name in _HOMES:
+            return getattr(_importlib.import_module(f"gridwork.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'gridwork' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 from oracle import Oracle, Unspecified
 
 import gridwork as gw
-from gridwork.jit import compiler
+from gridwork.passes import pipeline
 from gridwork.passes.pipeline import run_passes
 
 GPU_PASSES = "gpu-passes"  # In place of a device: the CPU runs the IR that the passes make for a GPU.
@@ -124,7 +124,7 @@ def _passes_for_a_gpu(function, sites, guards, options, target, launch):
 
 def _compiling_for(device):
     return (
-        mock.patch.object(compiler, "run_passes", _passes_for_a_gpu)
+        mock.patch.object(pipeline, "run_passes", _passes_for_a_gpu)
         if device == GPU_PASSES
         else contextlib.nullcontext()
     )

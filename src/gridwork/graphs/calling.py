@@ -93,10 +93,13 @@ def _exactly(values: Sequence[Any]) -> Any:
         elif kind is int or kind is float or isinstance(value, _NUMBERS):
             key += kind, value or repr(value)  # Which tells 0.0 from -0.0.
         elif torch and (kind is torch.Tensor or kind is torch.nn.Parameter):
-            if not value.is_cuda or value.layout is not torch.strided or value.is_neg() or value.is_conj():
+            dtype, device = value.dtype, value.get_device()
+            if device < 0 or value.is_neg() or (dtype.is_complex and value.is_conj()):
                 return None
-            key += value.data_ptr(), value.dtype, value.shape, value.stride()
-            device = value.get_device()
+            try:
+                key += value.data_ptr(), dtype, value.shape, value.stride()
+            except RuntimeError:  # It is sparse, say.
+                return None
         else:
             return None
     # On another stream, each tensor must be told that it is in use there.

@@ -1,6 +1,5 @@
 """The IR as text: for people, and as the key of the compile cache."""
 
-import hashlib
 import itertools
 from typing import Any
 
@@ -63,4 +62,8 @@ class _Printer:
 
 
 def _attribute(value: Any) -> str:
-    return f"<{len(value)} bytes {hashlib.sha256(value).hexdigest()}>" if isinstance(value, bytes) else repr(value)
+    if not isinstance(value, bytes):
+        return repr(value)
+    import hashlib  # It is slow to import.
+
+    return f"<{len(value)} bytes {hashlib.sha256(value).hexdigest()}>"

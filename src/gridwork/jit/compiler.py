@@ -23,13 +23,10 @@ from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir import printer
 from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import GLOBAL, Function, Value
-from gridwork.jit import cache
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
 from gridwork.lang.tensors import new_tensor
-from gridwork.passes.pipeline import run_passes
-from gridwork.passes.uniformity import resolve_partial_blocks
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import backend
 from gridwork.targets.names import entry_name
@@ -46,6 +43,8 @@ class Specialization:
     __module__ = "gridwork"
 
     def __init__(self, function: Function, plan: LaunchPlan, session: Session, signature: str) -> None:
+        from gridwork.jit import cache  # Hashing is slow to import.
+
         self.signature = signature
         self.target = str(session.target)
         self.ir = printer.render(function)
@@ -147,6 +146,8 @@ def lower_kernel(
 
 
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:
+    from gridwork.passes import pipeline, uniformity  # Only now, so that `import gridwork` stays quick.
+
     with activate(session):
         builder, target = _Parameters(session), session.target
         values = [builder.build(*pair) for pair in zip(arguments.names, arguments.specs, strict=True)]
@@ -155,10 +156,10 @@ def _evaluate_and_plan(session: Session, python_function: Any, arguments: Argume
             python_function, tuple(values[:positional]), dict(zip(keywords, values[positional:], strict=True))
         )
         # The interpreter runs what the frontend made, so that it can catch the passes' mistakes too.
-        resolve_partial_blocks(session.function)
+        uniformity.resolve_partial_blocks(session.function)
         function = copy_of(session.function) if target.interpreted else session.function
         launch = session.argument_values
-        return run_passes(function, session.sites, session.launch_guards, session.options, target, launch)
+        return pipeline.run_passes(function, session.sites, session.launch_guards, session.options, target, launch)
 
 
 def known_shared_bytes(plan: LaunchPlan, values: Sequence[Any], grid: Triple | None, block: Triple) -> int | None:

@@ -99,16 +99,18 @@ class Gpu:
         return self.driver.get("cuDevicePrimaryCtxRetain", self.handle)
 
     def call(self, name: str, *arguments: Any) -> None:
-        self._in_context(self.driver.call, name, arguments)
+        driver, current = self.driver, ctypes.c_void_p()
+        if driver.inherited or driver.functions["cuCtxGetCurrent"](current) or current.value != self.context:
+            self._in_context(driver.call, name, arguments)
+        elif code := driver.functions[name](*arguments):  # The usual way, with no more Python than it needs.
+            raise driver.error(name, code)
 
     def get(self, name: str, *arguments: Any) -> Any:
         return self._in_context(self.driver.get, name, arguments)
 
     def _in_context(self, method: Any, name: str, arguments: tuple[Any, ...]) -> Any:
         """Another library may have made another GPU current in this thread, and expects it to stay so."""
-        found = ctypes.c_void_p()
-        self.driver.call("cuCtxGetCurrent", ctypes.byref(found))
-        current = found.value
+        current = self.driver.get("cuCtxGetCurrent")
         if current == self.context:
             return method(name, *arguments)
         self.driver.call("cuCtxSetCurrent", self.context)

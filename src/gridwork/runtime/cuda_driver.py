@@ -122,9 +122,9 @@ class Driver:
                 f"This process was forked after the GPU was opened, and CUDA does not survive a fork. {_FORK_ADVICE}"
             )
         if code := self.functions[name](*arguments):
-            raise self._error(name, code)
+            raise self.error(name, code)
 
-    def _error(self, name: str, code: int) -> DriverError:
+    def error(self, name: str, code: int) -> DriverError:
         text = c_char_p()
         self.functions["cuGetErrorString"](code, ctypes.byref(text))
         message = f"The CUDA driver's {name} failed: {(text.value or b'unknown').decode()} (error {code})."
