@@ -127,7 +127,7 @@ def test_accesses_are_16_bytes_wide_on_a_gpu():
             found = wide(add, dtype, extent, checked)
             assert found.count(("ld", "global")) >= 2 and ("st", "global") in found, (dtype, extent, checked)
     x = np.zeros(64, np.float32)
-    host_sum = elementwise._in_runs.compile(operator.add, Runs(4, True), 64, (), x, x, x, target="cuda:sm_90").code
+    host_sum = elementwise._in_runs.compile(operator.add, Runs(4, True), 64, (), (x,), x, x, target="cuda:sm_90").code
     assert (host_sum.count("ld.global.v4"), host_sum.count("st.global.v4"), host_sum.count("div.")) == (2, 1, 0)
     assert {("ld", "shared"), ("st", "shared")} <= set(wide(through_shared, gw.f32, 4))
 
