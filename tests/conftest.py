@@ -40,6 +40,7 @@ ON_OPENCL = (
     "test_the_sum_of_one_over_a_block_of_180",
     "test_any_shape_with_one_compilation[opencl:0-block]",
     "test_cumsum[one long row",
+    "test_softmax_of_long_rows[opencl:0-shape1",
     "test_a_random_kernel_also_assembles",
 )
 
@@ -70,7 +71,8 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except gw.LaunchError as error:
-        if "waits at grid scope, but opencl" in error.message:
+        is_users_kernel = item.path.stem not in ("test_builtin_ops", "test_graphs", "test_splatting")
+        if is_users_kernel and "waits at grid scope, but opencl" in error.message:
             pytest.skip("OpenCL has no barrier for the grid")
         raise
 

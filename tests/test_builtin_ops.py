@@ -113,8 +113,14 @@ def test_long_rows_lose_little(ctx):
 
 
 def test_softmax_of_other_lengths(ctx):
-    for x in (random((3, 300), np.float16, 5), random(1 << 18, spread=5)):
-        close(ops.softmax(x), reference_softmax(x), 1e-3 if x.itemsize == 2 else 1e-6)
+    x = random((3, 300), np.float16, 5)
+    close(ops.softmax(x), reference_softmax(x), 1e-3)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [(1 << 18, np.float32), ((2, 1 << 18), np.float16)])
+def test_softmax_of_long_rows(ctx, shape, dtype):
+    x = random(shape, dtype, 5)
+    close(ops.softmax(x), reference_softmax(x), 1e-3 if x.itemsize == 2 else 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.complex128])

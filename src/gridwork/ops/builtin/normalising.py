@@ -12,7 +12,7 @@ from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.core.tensor import Tensor
 from gridwork.lib.scopes import block, warp
-from gridwork.ops.builtin import operands, samples, sharing
+from gridwork.ops.builtin import elementwise, operands, reductions, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import normalising
 from gridwork.runtime.device import Queue
@@ -38,11 +38,20 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     return destination.tensor
 
 
+def _in_steps(x: Tensor, out: Tensor) -> None:
+    """For long rows where blocks cannot wait for each other: the end of each kernel is the barrier."""
+    weights = elementwise.exp(x - reductions.max(x, 2, keepdims=True))
+    out[...] = weights / reductions.sum(weights, 2, keepdims=True)
+
+
 def _launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
     (outer, inner, n), team = x.shape, sharing.team_for(queue, x, out)
     needed = ceildiv(n, normalising.EACH)
     if n >= _LEAST_FOR_THE_GRID and (team.lanes == 1 or sharing.is_cpu(queue) or n > outer * inner << 12):
-        sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+        if "grid_sync" in queue.device.features:
+            sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+        else:
+            _in_steps(x.astype(lowest.dtype), out)
     elif team.lanes == 1 or sharing.is_cpu(queue) or needed > MAX_THREADS_PER_BLOCK:
         sharing.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
     else:
