@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 import inspect
 import io
 import os
@@ -91,10 +92,15 @@ def _public_objects() -> dict[int, tuple[Any, ...]]:
     """How to get each of gridwork's own objects again. The frontend knows many of them by their identity."""
     found: dict[int, tuple[Any, ...]] = {id(warp.split(2**k)): (_lane_group, (2**k,)) for k in range(5)}
     for module in _PUBLIC_MODULES:
-        for name in sys.modules[module].__all__:
-            if not isinstance(value := _look_up(module, name), type):
-                found[id(value)] = _look_up, (module, name)
+        for name in importlib.import_module(module).__all__:
+            if not isinstance(value := _public(module, name), type):
+                found[id(value)] = _public, (module, name)
     return found
+
+
+def _public(module: str, name: str) -> Any:
+    """gridwork imports its parts on first use, so the loading process may not have this one yet."""
+    return getattr(importlib.import_module(module), name)
 
 
 def _lane_group(lanes: int) -> Any:
