@@ -15,6 +15,7 @@ os.environ.setdefault("GRIDWORK_CACHE_DIR", os.path.join(tempfile.gettempdir(), 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes three quarters of the GPU.
 
 import assembling
+import pocl_header
 
 import gridwork as gw
 
@@ -46,6 +47,7 @@ ON_OPENCL = (
 
 
 def pytest_configure(config):
+    pocl_header.shorten_in_builds()
     config.addinivalue_line("markers", "no_ptxas: do not also compile this test's kernels for GPUs")
     config.addinivalue_line("markers", "no_check(reason): too large for the check device, or racy on purpose")
     if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" and assembling.find_ptxas() is None:

@@ -231,7 +231,7 @@ def test_a_devices_limits_are_named(opencl):
         opencl.empty(opencl.device.memory + 1, gw.u8)
     with pytest.raises(gw.LaunchError, match="There is no opencl:99"):
         gw.DeviceContext("opencl:99")
-    with pytest.raises(BufferError, match="OpenCL"):
+    with pytest.raises(BufferError, match="opencl:0 cannot be lent"):
         x.__dlpack__()
 
 

@@ -21,6 +21,6 @@ def devices() -> None:
         table.add_row(device.id, device.name, device.arch, str(device.compute_units), *sizes, features)
     console = Console(markup=False, highlight=False)
     console.print(table)
-    for reason in filter(None, (discovery.why_no_gpu(), discovery.why_no_opencl())):
+    for reason in discovery.why_some_are_missing():
         console.print(reason, soft_wrap=True)
     console.print(f"A DeviceContext with no name is on {discovery.best_device_name()}.")

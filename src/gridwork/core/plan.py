@@ -147,14 +147,14 @@ class LaunchPlan:
     max_threads: int | None
     cluster: int  # How many blocks run side by side, as one cluster.
     tensor_maps: tuple[PlacedMap, ...]
-    features: tuple[tuple[str, Location | None], ...] = ()  # For OpenCL: the first use of each that it needs.
+    features: tuple[tuple[str, Location | None], ...] = ()  # Those that a device may lack, with their first uses.
 
 
 @dataclass(frozen=True)
 class Binary:
     """What a target makes of a kernel."""
 
-    image: bytes  # PTX, an object file, or an OpenCL `Image`.
+    image: bytes  # PTX, an object file, or whatever else a target hands to its runtime.
     scratch_bytes: int = 0  # On the CPU, what a block needs beside its shared memory.
     work_bytes: int = 0  # And what a worker needs, however many blocks it runs.
     interpret: Any = None  # For the `check` device, the function that carries out a launch.

@@ -58,6 +58,9 @@ class Target:
     fixed_block: bool = field(default=False, repr=False)  # Whether code is compiled for one shape of block.
     interpreted: bool = field(default=False, repr=False)  # Whether it runs unoptimised, with every index checked.
     hides_source: bool = field(default=False, repr=False)  # For a package: messages name only the parameters.
+    emulates_warps: bool = field(default=False, repr=False)  # Whether a shuffle or a ballot may cost a barrier.
+    may_lack_features: bool = field(default=False, repr=False)  # Whether only its device can say if it has `f64`, say.
+    shared_bytes: int = field(default=0, repr=False)  # For a block, if it is not a CPU's or an NVIDIA GPU's.
     poses_as: str | None = field(default=None, repr=False)  # The kind that `gw.target` reports, if not its own.
 
     @property
@@ -73,8 +76,8 @@ class Target:
     @property
     def max_shared_bytes(self) -> int:
         """The most that one block can have."""
-        if self.kind == "opencl":
-            return int(self.arch.rpartition("_")[2].removesuffix("k")) * 1024
+        if self.shared_bytes:
+            return self.shared_bytes
         return SHARED_KIB.get(self.capability, _SHARED_KIB_SINCE_AMPERE) * 1024 if self.capability else CPU_SHARED_BYTES
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from gridwork.graphs import kernels
 from gridwork.graphs.programs import Fusion, Space
 from gridwork.jit import transfers
 from gridwork.jit.kernel import Kernel
+from gridwork.jit.launching import target_of
 from gridwork.jit.specs import StaticSpec
 from gridwork.lang.tensor_access import WIDEST
 from gridwork.ops.builtin import operands, sharing
@@ -94,7 +95,9 @@ def _choose(
     is_aligned = width > 1 and shape[2] % width == 0 and sharing.run_width(queue, *full) >= width
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
-    if queue.device.kind == "opencl":  # Its code is for one block, and many of its devices allow no larger.
+    if target_of(
+        queue.device.kind, queue.device.arch
+    ).fixed_block:  # Each size would need compiling, and may not fit.
         return "blocks", width, is_aligned and length <= kernels.HELD * threads, shape[1], threads
     is_held = is_aligned and length <= kernels.HELD * _MOST_THREADS
     needed = ceildiv(length, (kernels.HELD if is_held else 4) * WARP_SIZE) * WARP_SIZE

@@ -104,8 +104,8 @@ def _why_not_numpy(tensor: Tensor) -> str:
 def _dlpack_device(tensor: Tensor) -> tuple[int, int]:
     if tensor._memory.on_host:
         return dlpack.CPU, 0
-    kind, _, ordinal = tensor._memory.queue.device.id.partition(":")
-    return dlpack.OPENCL if kind == "opencl" else dlpack.CUDA, int(ordinal)
+    queue = tensor._memory.queue
+    return queue.dlpack_type, int(queue.device.id.partition(":")[2])
 
 
 def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bool | None) -> Any:
@@ -115,8 +115,9 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
         if tuple(device) != (dlpack.CPU, 0) or copy is False:
             raise also_builtin(BufferError, f"This tensor cannot be lent to DLPack's device {tuple(device)}.")
         tensor = arrays.view_of(transfers.to_numpy(tensor))
-    elif _dlpack_device(tensor)[0] == dlpack.OPENCL:
-        raise also_builtin(BufferError, "A tensor on an OpenCL device cannot be lent. Copy it with `.numpy()`.")
+    elif _dlpack_device(tensor)[0] not in (dlpack.CPU, dlpack.CUDA):  # Others have no addresses to lend.
+        problem = f"A tensor on {tensor.ctx.device.id} cannot be lent. Copy it with `.numpy()`."
+        raise also_builtin(BufferError, problem)
     elif copy:
         tensor = tensor.to(tensor.ctx)
     memory = tensor._memory

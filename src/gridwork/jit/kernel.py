@@ -177,7 +177,7 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
         target = placement.choose_queue(None, arguments)
     elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and cuda_device.gpus():
         target = discovery.default_queue(target)
-    elif isinstance(target, str) and re.fullmatch(r"opencl:\d+", target):
+    elif isinstance(target, str) and re.fullmatch(r"(?!cuda|check|cpu)\w+:\d+", target):
         target = discovery.default_queue(target)
     device = getattr(target, "device", target)
     return target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)

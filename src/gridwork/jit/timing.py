@@ -18,7 +18,6 @@ from gridwork.jit.kernel import Kernel
 from gridwork.runtime import cuda_device, device, discovery
 from gridwork.runtime.cuda import CudaQueue, queue_for_stream
 from gridwork.runtime.device import Queue
-from gridwork.runtime.opencl import OpenCLQueue
 
 _WARM_UP_MS, _MEASURING_MS = 25, 200
 _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 50
@@ -49,7 +48,7 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
     if streams and queuing_ms <= _LONGEST_HIDDEN_MS and not discovery.checks_everything():
         result = _time_on_gpus(function, streams, queuing_ms, whole_ms, samples)
     if result is None:  # If a call is short, it has just been found to give the GPU nothing to wait for.
-        awaited: list[Queue] = [queue for queue in queues if queue.device.kind == "opencl"]
+        awaited: list[Queue] = [queue for queue in queues if not queue.uses_host_memory and queue not in streams]
         call_ms = whole_ms if awaited else queuing_ms
         awaited += streams if queuing_ms > _LONGEST_HIDDEN_MS else []
         result = _time_on_host(function, awaited, call_ms, samples)
@@ -65,13 +64,7 @@ def _live_queues() -> list[Queue]:
         borrowed.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
     for ordinal, handle, owner in borrowed:
         queue_for_stream(cuda_device.find_gpu(ordinal), handle, owner)
-    return list(filter(_is_usable, list(device._queues)))
-
-
-def _is_usable(queue: Queue) -> bool:
-    if isinstance(queue, CudaQueue):
-        return not queue.may_be_destroyed and not queue.gpu.driver.is_inherited
-    return not (isinstance(queue, OpenCLQueue) and queue.processor.is_inherited)
+    return [queue for queue in list(device._queues) if queue.is_usable()]
 
 
 def _wait_for(queues: list[Any]) -> None:

@@ -42,7 +42,7 @@ def run_passes(
         simplify(function)
     check_whole_scopes(function)
     remove_dead_code(function)
-    if target.kind == "opencl" and fold_roll_calls(function):
+    if target.emulates_warps and fold_roll_calls(function):
         _tidy(function)
     if unroll_for_registers(function):
         _tidy(function)
@@ -81,5 +81,5 @@ def run_passes(
         max_threads=options.max_threads,
         cluster=options.cluster or 1,
         tensor_maps=tensor_maps,
-        features=needed_features(function) if target.kind == "opencl" else (),
+        features=needed_features(function) if target.may_lack_features else (),
     )

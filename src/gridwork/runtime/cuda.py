@@ -15,7 +15,7 @@ from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import MAX_PARAMETER_BYTES, Binary, LaunchPlan
-from gridwork.runtime import cpu
+from gridwork.runtime import cpu, dlpack
 from gridwork.runtime.cuda_device import CudaProgram, Gpu
 from gridwork.runtime.cuda_driver import NOT_READY, OUT_OF_MEMORY, DriverError, LaunchConfig
 from gridwork.runtime.cuda_mailbox import PORTABLE_AND_MAPPED, Mailbox
@@ -132,6 +132,7 @@ class QueueState(ctypes.Structure):
 
 class CudaQueue(Queue):
     stream: int
+    dlpack_type = dlpack.CUDA
     _mailbox: Mailbox | None = None  # Made at the first launch.
 
     def __init__(self, gpu: Gpu, stream: int | None = None) -> None:
@@ -157,6 +158,9 @@ class CudaQueue(Queue):
     @property
     def may_be_destroyed(self) -> bool:
         return self.is_borrowed and self.stream != 0 and self.stream_owner is None
+
+    def is_usable(self) -> bool:
+        return not self.may_be_destroyed and not self.gpu.driver.is_inherited
 
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         return CudaProgram(self.gpu, binary, plan)

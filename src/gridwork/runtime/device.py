@@ -86,6 +86,7 @@ class Queue:
 
     uses_host_memory = False  # Whether kernels here reach host arrays in place.
     stream: int | None = None
+    dlpack_type: int  # What DLPack calls its device, unless it uses the host's memory.
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -154,6 +155,10 @@ class Queue:
     def has_failed(self) -> bool:
         """Whether a fault is known, without waiting."""
         return self.may_have_news()
+
+    def is_usable(self) -> bool:
+        """False if the driver's queue may be gone, as after a fork."""
+        return True
 
     def drain(self) -> None:
         """The last wait, when the queue is dropped or the program ends."""

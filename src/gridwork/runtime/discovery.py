@@ -1,4 +1,4 @@
-"""Devices by name."""
+"""Devices by name. A runtime other than the CPU's, CUDA's and the checker's is named only here."""
 
 from __future__ import annotations
 
@@ -8,26 +8,34 @@ from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import LaunchError
-from gridwork.runtime import check, cpu, cuda_device, opencl_device
+from gridwork.runtime import check, cpu, cuda_device, opencl
 from gridwork.runtime.cuda import CudaQueue
 from gridwork.runtime.device import Device, Queue
-from gridwork.runtime.opencl import OpenCLQueue
+
+# Each has `gpus()`, `all_devices()`, `new_queue(ordinal)` and `why_none()`.
+_FURTHER_RUNTIMES = {"opencl": opencl}
+REAL_KINDS = ("cuda", *_FURTHER_RUNTIMES, "cpu")
 
 _default_queues: dict[str, Queue] = {}
 
 
 def devices() -> list[Device]:
     """Every device that can run kernels here, GPUs first."""
-    gpus = [*(gpu.device for gpu in cuda_device.gpus()), *opencl_device.gpus()]
-    return [*gpus, cpu.device(), *(found.device for found in opencl_device.processors() if found.device not in gpus)]
+    gpus = [*(gpu.device for gpu in cuda_device.gpus()), *_further_gpus()]
+    further = (device for runtime in _FURTHER_RUNTIMES.values() for device in runtime.all_devices())
+    return [*gpus, cpu.device(), *(device for device in further if device not in gpus)]
+
+
+def _further_gpus() -> list[Device]:
+    return [device for runtime in _FURTHER_RUNTIMES.values() for device in runtime.gpus()]
 
 
 def has_accelerator() -> bool:
     """Whether there is a GPU to run on."""
-    return bool(cuda_device.gpus() or opencl_device.gpus())
+    return bool(cuda_device.gpus() or _further_gpus())
 
 
-def why_no_gpu() -> str | None:
+def _why_no_cuda() -> str | None:
     try:
         cuda_device.find_gpu(None)
     except LaunchError as problem:
@@ -41,12 +49,9 @@ def why_no_gpu() -> str | None:
     return None
 
 
-def why_no_opencl() -> str | None:
-    try:
-        opencl_device.find_processor(0)
-    except LaunchError as problem:
-        return str(problem)
-    return None
+def why_some_are_missing() -> list[str]:
+    """A sentence or two for each runtime that has no device."""
+    return list(filter(None, [_why_no_cuda(), *(runtime.why_none() for runtime in _FURTHER_RUNTIMES.values())]))
 
 
 def best_device_name() -> str:
@@ -55,9 +60,8 @@ def best_device_name() -> str:
     usable = [gpu for gpu in cuda_device.gpus() if not gpu.driver.is_inherited]
     if usable:
         return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device.id
-    others = (
-        [] if cuda_device.gpus() else opencl_device.gpus()
-    )  # After a fork, the same GPU is no use through OpenCL either.
+    # After a fork, the same GPU is no use through another runtime either.
+    others = [] if cuda_device.gpus() else _further_gpus()
     return max(others, key=lambda device: device.compute_units).id if others else "cpu"
 
 
@@ -68,7 +72,7 @@ def checks_everything() -> bool:
 
 def stand_in_for(device: Any) -> Any:
     kind = device.kind if isinstance(device, Device) else _kind_of(device)
-    return settings.default_device() if kind in ("cpu", "cuda", "opencl") and checks_everything() else device
+    return settings.default_device() if kind in REAL_KINDS and checks_everything() else device
 
 
 def _kind_of(name: Any) -> str:
@@ -84,8 +88,8 @@ def new_queue(device: Any) -> Queue:
         return cpu.CpuQueue()
     if kind == "cuda" and (not ordinal or ordinal.isdecimal()):
         return CudaQueue(cuda_device.find_gpu(int(ordinal) if ordinal else None))
-    if kind == "opencl" and (not ordinal or ordinal.isdecimal()):
-        return OpenCLQueue(opencl_device.find_processor(int(ordinal or 0)))
+    if kind in _FURTHER_RUNTIMES and (not ordinal or ordinal.isdecimal()):
+        return _FURTHER_RUNTIMES[kind].new_queue(int(ordinal or 0))
     origin = " (from GRIDWORK_DEVICE)" if device == settings.default_device() else ""
     known = ", ".join(repr(found.id) for found in devices())
     raise LaunchError(f"There is no device {device!r}{origin}. The devices here are {known}.")

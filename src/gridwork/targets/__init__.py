@@ -1,4 +1,8 @@
-"""From IR to code. Each target is a folder with `describe(arch)`, `generate(...)` and `listing(...)`."""
+"""From IR to code. Each target is a folder with `describe(arch)`, `generate(...)` and `listing(...)`.
+
+A target other than the CPU, CUDA and the checker is named only here. For packages, it also has `PACKAGED_ARCHS`,
+`suitability(built_for, arch)` and `source_in(binary)`.
+"""
 
 import importlib
 from types import ModuleType
@@ -6,7 +10,8 @@ from types import ModuleType
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import Target
 
-_FOLDERS = {"cpu": "cpu", "cuda": "cuda", "opencl": "opencl", "check": "interpreter"}
+FURTHER_KINDS = ("opencl",)
+_FOLDERS = {"cpu": "cpu", "cuda": "cuda", "check": "interpreter"} | {kind: kind for kind in FURTHER_KINDS}
 
 
 def backend(kind: str) -> ModuleType:

@@ -8,10 +8,10 @@ from typing import Any
 
 from gridwork.core.arithmetic import can_compute
 from gridwork.core.dtypes import DType
-from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Expression, LaunchPlan, Site
 from gridwork.jit.packages import parameters
 from gridwork.jit.packages.contents import Contents, Entry, Outline, Variant
+from gridwork.targets import FURTHER_KINDS, backend
 
 _OPERAND_COUNTS = {"neg": 1, "cast": 1, "address": 1, "select": 3}  # The rest take two.
 
@@ -33,8 +33,8 @@ def expect_consistent(contents: Contents) -> None:
         dtypes = {form: _types_passed(entry, *form) for form in forms}
         for variant in entry.variants:
             _expect(variant.machine < len(contents.machines), "code for no target")
-            if contents.machines[variant.machine].kind == "opencl":
-                Image.unpack(variant.binary.image)
+            if (kind := contents.machines[variant.machine].kind) in FURTHER_KINDS:
+                backend(kind).source_in(variant.binary)
             is_same = dtypes[variant.absent, variant.outline] == variant.plan.parameters
             _expect(is_same, f"code for other parameters than `{entry.name}` has")
             _check_variant(variant)

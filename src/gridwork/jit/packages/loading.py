@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.opencl_image import Image
 from gridwork.core.target import Options, Target
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
@@ -18,6 +17,7 @@ from gridwork.jit.packages.contents import Entry, Machine, Struct, Variant
 from gridwork.jit.signature import Signature
 from gridwork.runtime import cpu, discovery
 from gridwork.runtime.device import Device, Triple
+from gridwork.targets import FURTHER_KINDS, backend
 
 
 class _Loaded(Specialization):
@@ -26,8 +26,8 @@ class _Loaded(Specialization):
         self._plan, self._binary, self._guards, self._programs = variant.plan, variant.binary, [], {}
         self.variant, self.machine = variant, machine
         self.code = "" if machine.kind == "cpu" else variant.binary.image.decode(errors="replace")
-        if machine.kind == "opencl":
-            self.code = Image.unpack(variant.binary.image).source
+        if machine.kind in FURTHER_KINDS:
+            self.code = backend(machine.kind).source_in(variant.binary)
 
     def _place_of_assembly(self) -> None:
         return None

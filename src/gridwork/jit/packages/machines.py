@@ -8,7 +8,7 @@ import sys
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import Target
 from gridwork.jit.packages.contents import Machine, Variant
-from gridwork.targets import parse_target
+from gridwork.targets import FURTHER_KINDS, backend, parse_target
 from gridwork.targets.llvm import toolchain
 
 _V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
@@ -30,8 +30,8 @@ def targets_named(name: str) -> list[Target]:
     if name == "cpu" and platform.startswith("x86_64"):
         best = next(level for level, needed in _X86_LEVELS.items() if features.issuperset(needed))
         return [parse_target(f"cpu:{level}") for level in [best, *["x86-64-v3"] * (best == "x86-64-v4")]]
-    if name == "opencl":
-        return [parse_target(f"opencl:{kind}_32k") for kind in ("gpu", "cpu")]
+    if name in FURTHER_KINDS:
+        return [parse_target(f"{name}:{arch}") for arch in backend(name).PACKAGED_ARCHS]
     target = parse_target(name)
     if target.interpreted:
         raise LaunchError(f"A package cannot be built for {name!r}, which runs the IR that a package leaves out.")
@@ -55,8 +55,8 @@ def suitability(machine: Machine, variant: Variant, kind: str, arch: str) -> int
     if kind == "cuda":
         built, present = (int(name.removeprefix("sm_")) for name in (machine.arch, arch))
         return built if built == present or (built < present and not is_for_one_generation(variant)) else None
-    if kind == "opencl":  # A CPU's driver needs its own code, which a GPU's can run too.
-        return 1 if machine.arch[:3] == arch[:3] else 0 if machine.arch.startswith("cpu") else None
+    if kind in FURTHER_KINDS:
+        return backend(kind).suitability(machine.arch, arch)
     return 0 if machine.arch == arch else None
 
 

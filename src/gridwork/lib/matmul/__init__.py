@@ -21,7 +21,7 @@ def _inner_loop(name: str) -> Any:
 def multiply(scope: Any, problem: Problem) -> None:
     if target.kind == "cuda":
         _inner_loop("gpu").multiply(scope, problem)
-    elif target.kind == "opencl":
+    elif target.kind not in ("cpu", "check"):
         _inner_loop("tiled").multiply(scope, problem)
     elif target.kind == "cpu" and _inner_loop("cpu").is_worth_packing(scope, problem):
         _inner_loop("cpu").multiply(scope, problem)

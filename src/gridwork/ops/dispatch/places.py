@@ -21,7 +21,8 @@ from gridwork.runtime.device import Device
 # What is behind `os.environ`, which itself takes a microsecond to find that a variable is not set.
 environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
 _DEVICE_VARIABLE = os.environ.encodekey("GRIDWORK_DEVICE")
-_KINDS = ("cuda", "opencl", "cpu", "check", "gpu")
+_KINDS = (*discovery.REAL_KINDS, "check", "gpu")
+_OFF_THE_HOST = tuple(kind for kind in discovery.REAL_KINDS if kind != "cpu")
 _MOST_ITEMS_SEARCHED = 16
 _ARRAY = np.ndarray
 
@@ -42,7 +43,7 @@ def place_of(values: Iterable[Any]) -> Any:
                     return memory.queue.device.id
                 fallback = fallback or memory.queue.device.id
         elif (find := _finders[kind]) and (found := find(value)):
-            if found.startswith(("cuda", "opencl")):
+            if found.startswith(_OFF_THE_HOST):
                 return found
             fallback = fallback or found
     if fallback:
@@ -150,4 +151,4 @@ def size_of(values: Iterable[Any]) -> int:
 
 def is_on_a_gpu(value: Any) -> bool:
     find = None if isinstance(value, tuple | list) else _finders[type(value)]
-    return bool(find) and str(find(value)).startswith(("cuda", "opencl"))  # type: ignore[misc]
+    return bool(find) and str(find(value)).startswith(_OFF_THE_HOST)  # type: ignore[misc]

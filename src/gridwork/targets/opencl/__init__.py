@@ -14,15 +14,25 @@ from gridwork.targets.opencl import arithmetic, lockstep, memory, turns
 from gridwork.targets.opencl.emitter import Emitter
 
 _LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
+PACKAGED_ARCHS = (_LEAST_ARCH, "cpu_32k")
 _MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
 
 
 def describe(arch: str | None) -> Target:
     """An architecture is the kind of processor and the size of its local memory."""
-    if arch and not re.fullmatch(r"[cg]pu_[1-9][0-9]{0,5}k", arch):
+    if not (parts := re.fullmatch(r"[cg]pu_([1-9][0-9]{0,5})k", arch or _LEAST_ARCH)):
         raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:gpu_48k", but this names {arch!r}.')
     native = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
-    return Target("opencl", arch or _LEAST_ARCH, native, is_gpu=True, fixed_block=True)
+    return Target(
+        "opencl",
+        parts[0],
+        native,
+        is_gpu=True,
+        fixed_block=True,
+        emulates_warps=True,
+        may_lack_features=True,
+        shared_bytes=int(parts[1]) * 1024,
+    )
 
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
@@ -38,4 +48,13 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
+    return source_in(binary)
+
+
+def source_in(binary: Binary) -> str:
     return Image.unpack(binary.image).source
+
+
+def suitability(built_for: str, arch: str) -> int | None:
+    """A CPU's driver needs its own code, which a GPU's can run too."""
+    return 1 if built_for[:3] == arch[:3] else 0 if built_for.startswith("cpu") else None

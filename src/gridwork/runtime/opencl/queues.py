@@ -19,10 +19,11 @@ import numpy as np
 from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
-from gridwork.runtime import messages
+from gridwork.runtime import dlpack, messages
 from gridwork.runtime.cpu import HostAllocation
 from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple, report_unseen
-from gridwork.runtime.opencl_device import OpenCLProgram, Processor
+from gridwork.runtime.opencl.devices import Processor
+from gridwork.runtime.opencl.programs import OpenCLProgram
 
 _RANGE_BITS = 41  # A buffer starts in the middle of its range, since an empty view may lie before it.
 _FIRST_RANGE = 1 << 62 - _RANGE_BITS
@@ -75,6 +76,8 @@ class OpenCLEvent(Event):
 
 
 class OpenCLQueue(Queue):
+    dlpack_type = dlpack.OPENCL
+
     def __init__(self, processor: Processor) -> None:
         self.processor, self.cl = processor, processor.cl
         self._lock = threading.RLock()
@@ -225,9 +228,12 @@ class OpenCLQueue(Queue):
     def may_have_news(self) -> bool:
         return self._may_have_news
 
+    def is_usable(self) -> bool:
+        return not self.processor.is_inherited
+
     def drain(self) -> None:
         """It always waits, since a driver may crash if the program ends under a kernel."""
-        if not self.processor.is_inherited:
+        if self.is_usable():
             self.synchronize()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:

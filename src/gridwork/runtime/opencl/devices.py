@@ -1,0 +1,160 @@
+"""OpenCL's devices, and their compilers. pyopencl is imported only when they are looked for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gridwork.core.errors import LaunchError
+from gridwork.core.target import MAX_THREADS_PER_BLOCK
+from gridwork.runtime.device import Device
+
+_WARP_TRIAL = """
+__attribute__((intel_reqd_sub_group_size(32))) __attribute__((reqd_work_group_size(128, 1, 1)))
+kernel void trial(global uint *found) {
+    uint rank = get_local_id(0);
+    found[rank] = intel_sub_group_shuffle(rank, rank % 32 ^ 31);
+}"""
+_POCL = "Portable Computing Language"
+_opening = threading.Lock()
+
+
+@functools.cache
+def _platforms() -> tuple[list[Any], str]:
+    """And why there is no device, if there is none."""
+    try:
+        import pyopencl as cl
+    except ImportError as problem:
+        if problem.name == "pyopencl":
+            return [], 'pyopencl is not installed. It comes with `pip install "gridwork[opencl]"`'
+        return [], f"pyopencl cannot be imported ({problem})"
+    try:
+        return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a compiler"
+    except cl.Error:
+        return [], "no OpenCL driver is installed, or no .icd file in /etc/OpenCL/vendors or OCL_ICD_VENDORS names it"
+
+
+@functools.cache
+def _open(is_pocl: bool) -> list[Processor]:
+    found, first = [], len(_open(False)) if is_pocl else 0
+    for platform in _platforms()[0]:
+        import pyopencl as cl
+
+        if (platform.name == _POCL) == is_pocl:
+            with contextlib.suppress(cl.Error):  # A driver with no hardware.
+                found += platform.get_devices()
+    usable = sorted(filter(_is_usable, found), key=lambda handle: not handle.type & cl.device_type.GPU)
+    return [Processor(cl, handle, ordinal) for ordinal, handle in enumerate(usable, first)]
+
+
+def _is_usable(handle: Any) -> bool:
+    is_recent = not handle.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+    is_whole = handle.profile == "FULL_PROFILE" and handle.compiler_available
+    return bool(is_recent and is_whole and handle.available and handle.endian_little)
+
+
+def processors() -> list[Processor]:
+    """GPUs first."""
+    with _opening:
+        return _open(False) + _open(True)
+
+
+def gpus() -> list[Device]:
+    """PoCL is not asked, since it then starts threads and takes over signals in a program that may never use it."""
+    with _opening:
+        return [found.device for found in _open(False) if found.is_gpu and not found.is_inherited]
+
+
+def why_none() -> str | None:
+    return None if processors() else f"There is no OpenCL device: {_platforms()[1]}."
+
+
+def find_processor(ordinal: int) -> Processor:
+    if reason := why_none():
+        raise LaunchError(reason)
+    found = processors()
+    if ordinal >= len(found):
+        raise LaunchError(f"There is no opencl:{ordinal}. OpenCL has {', '.join(item.device.id for item in found)}.")
+    return found[ordinal]
+
+
+class Processor:
+    def __init__(self, cl: Any, handle: Any, ordinal: int) -> None:
+        self.cl, self.handle = cl, handle
+        self.is_gpu = bool(handle.type & cl.device_type.GPU)
+        self.extensions = set(handle.extensions.split())
+        # PoCL 7.1's optimiser can make the only thread of a block run a loop twice.
+        self.spoils_lone_threads = handle.platform.name == _POCL and "PoCL 3." not in handle.platform.version
+        if handle.platform.name == _POCL:  # Or 7.1 reads memory again after a barrier, and so may get a later value.
+            os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
+        self._process = os.getpid()
+        features = {"f64"} if "cl_khr_fp64" in self.extensions else set()
+        if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self.extensions:
+            features.add("atomic64")
+        self.device = Device(
+            id=f"opencl:{ordinal}",
+            kind="opencl",
+            name=handle.name.strip(),
+            arch=f"{'gpu' if self.is_gpu else 'cpu'}_{handle.local_mem_size // 1024}k",
+            memory=handle.global_mem_size,
+            compute_units=handle.max_compute_units,
+            max_threads_per_block=min(handle.max_work_group_size, MAX_THREADS_PER_BLOCK),
+            max_shared_bytes=handle.local_mem_size // 1024 * 1024,
+            features=frozenset(features),
+        )
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    @functools.cached_property
+    def context(self) -> Any:
+        return self.cl.Context([self.handle])
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around each use of the driver."""
+        if self.is_inherited:
+            raise LaunchError(
+                'OpenCL cannot be used in a process that was forked after it was opened. Start processes with "spawn".'
+            )
+        try:
+            yield
+        except self.cl.MemoryError as error:
+            raise LaunchError(f"There is no room on {self.device.id} ({error}).") from None
+        except self.cl.Error as error:
+            raise LaunchError(f"The driver of {self.device.id} reports: {error}") from None
+
+    def build(self, source: str, more_options: Sequence[str] = ()) -> Any:
+        options = ["-w", "-cl-std=CL2.0" if self.handle.opencl_c_version.startswith("OpenCL C 2") else "-cl-std=CL1.2"]
+        if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
+        options += more_options
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", self.cl.CompilerWarning)
+            return self.cl.Program(self.context, source).build(options, cache_dir=False)  # Drivers keep caches.
+
+    @functools.cached_property
+    def has_warps(self) -> bool:
+        """Whether a sub-group can be 32 neighbouring threads. OpenCL leaves their order open, so this tries it."""
+        if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= self.extensions:
+            return False
+        cl, found = self.cl, np.zeros(128, np.uint32)
+        try:
+            queue, buffer = (
+                cl.CommandQueue(self.context),
+                cl.Buffer(self.context, cl.mem_flags.READ_WRITE, found.nbytes),
+            )
+            cl.Kernel(self.build(_WARP_TRIAL), "trial")(queue, found.shape, found.shape, buffer)
+            cl.enqueue_copy(queue, found, buffer)
+        except cl.Error:
+            return False
+        return bool((found == np.arange(len(found)) ^ 31).all())
