@@ -110,6 +110,15 @@ def gpu():
         context.synchronize()
 
 
+@pytest.fixture
+def opencl():
+    if not any(device.kind == "opencl" for device in gw.devices()):
+        pytest.skip("needs pyopencl and an OpenCL driver")
+    with gw.DeviceContext("opencl:0") as context:
+        yield context
+        context.synchronize()
+
+
 @pytest.fixture(params=["check:sm_90", "cuda"])
 def hopper(request):
     if request.param == "cuda" and not any(device.arch == "sm_90" for device in gw.devices()):

@@ -1,8 +1,10 @@
 """What only the OpenCL target does: its C, its ways of making barriers legal, and what it refuses."""
 
+import ast
 import dataclasses
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,18 +12,12 @@ from processes import finish, start
 
 import gridwork as gw
 from gridwork.jit import cache
+from gridwork.runtime.memory import address_of
+from gridwork.runtime.opencl import buffers
 from gridwork.targets.opencl import turns
 
 pytestmark = pytest.mark.no_ptxas
-
-
-@pytest.fixture
-def opencl():
-    if not any(device.kind == "opencl" for device in gw.devices()):
-        pytest.skip("needs pyopencl and an OpenCL driver")
-    with gw.DeviceContext("opencl:0") as context:
-        yield context
-        context.synchronize()
+NAME_FIELDS = "id", "attr", "name", "module", "value"
 
 
 def way_of(kernel):
@@ -40,6 +36,18 @@ def test_it_compiles_with_no_device_and_users_text_stays_out_of_the_c():
     assert not re.search(r"#error|\?\?|%s|double", code)
     with pytest.raises(gw.LaunchError, match="opencl:gpu_48k"):
         barrier.compile(np.zeros(1), 1, target="opencl:gfx90a")
+
+
+def test_aligned_neighbours_move_as_a_vector(opencl):
+    @gw.kernel
+    def doubles(x, out):
+        out.tile(4, gw.thread_idx.x)[:] = 2 * x[4 * gw.thread_idx.x :][:4].reshape(4)
+
+    x, out = opencl.tensor(np.arange(33, dtype=np.float32)), opencl.zeros(32)
+    for first in (0, 1):
+        doubles[1, 8](x[first:], out)
+        assert out.numpy().tolist() == list(range(2 * first, 64 + 2 * first, 2))
+    assert re.search(r"float4 run\d+ = .*\(float4\)\(", doubles.specializations[-1].code, re.DOTALL)
 
 
 def test_barriers_that_all_reach_need_no_mask(opencl):
@@ -235,6 +243,35 @@ def test_a_devices_limits_are_named(opencl):
         x.__dlpack__()
 
 
+def test_a_dropped_buffer_is_used_again_only_by_the_one_queue_that_knew_it(opencl):
+    @gw.kernel
+    def sets(x):
+        x[0] = 1
+
+    def handle_of(tensor):
+        return buffers.locate(address_of(tensor), tensor.ctx._queue.commands)[0]
+
+    other, first = gw.DeviceContext(opencl.device), handle_of(opencl.empty(12345))
+    assert handle_of(other.empty(12345)) is not first
+    x = opencl.zeros(12340)
+    assert handle_of(x) is first
+    sets[1, 1, other](x)
+    del x
+    assert handle_of(opencl.empty(12345)) is not first
+    other.synchronize()
+
+
+def test_dropped_buffers_give_way_to_new_ones(opencl, monkeypatch):
+    processor = opencl._queue.processor
+    monkeypatch.setattr(processor, "device", dataclasses.replace(processor.device, memory=1 << 20))
+    pool = buffers.Pool(processor)
+    for size in (1 << 16, 1 << 15, 1 << 14, 3 << 14):
+        pool.allocate(size, opencl._queue.commands)
+    assert [buffer.size for buffer in pool._kept] == [1 << 15, 1 << 14, 3 << 14]
+    large = pool.allocate(1 << 19, opencl._queue.commands)
+    assert large.buffer.size == 1 << 19 and not pool._kept
+
+
 def test_a_package_runs_with_any_block(opencl, tmp_path):
     (tmp_path / "sums.py").write_text("""
 import gridwork as gw
@@ -283,6 +320,19 @@ if not os.fork():
 os.wait()
 """
     assert "forked" in finish(start("-c", program)).stdout
+
+
+def test_the_rest_of_gridwork_does_not_test_for_opencl():
+    root = Path(gw.__file__).parent
+    naming = {path.relative_to(root).as_posix() for path in root.rglob("*.py") if names_opencl(path)}
+    lists = {"targets/__init__.py", "runtime/discovery.py", "ops/builtin/__init__.py"}
+    assert {name for name in naming if "opencl" not in name} == lists
+
+
+def names_opencl(path):
+    """In code, and not in a sentence."""
+    words = (getattr(node, field, None) for node in ast.walk(ast.parse(path.read_text())) for field in NAME_FIELDS)
+    return any(isinstance(word, str) and re.fullmatch(r"[\w.]*opencl[\w.]*", word, re.IGNORECASE) for word in words)
 
 
 def test_the_devices_command_explains_a_missing_pyopencl():

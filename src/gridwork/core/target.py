@@ -69,6 +69,11 @@ class Target:
         return self.poses_as or self.kind
 
     @property
+    def has_wide_accesses(self) -> bool:
+        """Whether one thread's neighbouring elements can be moved at once."""
+        return self.is_gpu or self.poses_as == "cuda"
+
+    @property
     def capability(self) -> int:
         """A GPU's compute capability, such as 89; 0 for anything else."""
         return int(self.arch.removeprefix("sm_")) if self.apparent_kind == "cuda" else 0

@@ -10,13 +10,10 @@ from gridwork.core.dtypes import f32
 from gridwork.core.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.lang.conversion import select
-from gridwork.lang.indices import block_dim
 from gridwork.lang.math.basic import fma
 from gridwork.lang.ranges import unroll
 from gridwork.lib.scopes import block, thread, warp
-from gridwork.ops.kernels.teams import is_spare, job_of, read_run, write_run
-
-HELD = 16  # The elements that a thread keeps in registers.
+from gridwork.ops.kernels.teams import HELD, firsts_held, is_spare, job_of, lanes_of, read_held, read_run, write_run
 
 
 def on_elements(program: Any) -> Callable[..., Any]:
@@ -74,10 +71,6 @@ def on_rows(program: Any, way: str, width: int) -> Callable[..., None]:
             _in_registers(program, width, rows, outs, operands)
 
     return fused_rows
-
-
-def _lanes(scope: Any) -> Any:
-    return block_dim.x if scope is block else scope._lanes
 
 
 def _for_row(item: Any, job: Any, rows: Rows) -> Any:
@@ -141,12 +134,14 @@ def _store_rows(program: Any, scope: Any, job: Any, outs: Any, values: Any) -> N
 def _in_registers(program: Any, width: int, rows: Rows, outs: Any, operands: Any) -> None:
     """Each element is read once, and each step is done once."""
     scope, job = block, job_of(block, rows, 1)
-    firsts = tuple([(scope.rank + k * block_dim.x) * width for k in range(HELD // width)])
+    firsts = firsts_held(scope, width)
     values: list[Any] = []
     for step in program.steps:
         if step.function is None:
             source = _for_row(operands[step.inputs[0]], job, rows)
-            values.append(_held(source, firsts, width, rows.length) if step.is_per_element else source)
+            if step.is_per_element:
+                source = read_held(source, firsts, width, rows.length, source.dtype(0))
+            values.append(source)
         elif step.start is None:
             values.append(_mapped(program, step, values, HELD))
         else:
@@ -161,16 +156,6 @@ def _in_registers(program: Any, width: int, rows: Rows, outs: Any, operands: Any
                 if first < rows.length:
                     write_run(out[job.outer, job.inner], first, values[number][k * width : (k + 1) * width])
     _store_rows(program, scope, job, outs, values)
-
-
-def _held(row: Any, firsts: Any, width: int, length: Any) -> Any:
-    values: list[Any] = []
-    for first in firsts:
-        run = (row.dtype(0),) * width
-        if first < length:
-            run = tuple(read_run(row, first, width))
-        values += run
-    return tuple(values)
 
 
 @native
@@ -203,7 +188,7 @@ def _in_passes(program: Any, scope: Any, width: int, rows: Rows, outs: Any, oper
         return [_run_of(program, found, number, 0, width) for number in numbers]
 
     def bases() -> Any:
-        return unroll(range(0, length, _lanes(scope) * width), by=1 if scope is warp else 4)
+        return unroll(range(0, length, lanes_of(scope) * width), by=1 if scope is warp else 4)
 
     for step in program.steps:
         if step.start is not None:

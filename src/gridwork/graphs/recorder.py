@@ -20,6 +20,7 @@ from gridwork.jit import host_arithmetic, transfers
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops import builtin
 from gridwork.ops.builtin import operands
+from gridwork.ops.dispatch import registry
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import address_of
@@ -183,7 +184,7 @@ class Recorder:
             result = arrays.view_of(np.zeros((2, 2), "f")) if self.is_pattern else chosen(*examples[0], **examples[1])
             results = trees.flatten(result, lambda value, _: _result_leaf(op, value), found)
         call = self.add(Kind.CALL, op.name, leaves, None, None, Call(chosen, tree, results))
-        is_foreign = call.attrs["_is_foreign"] = chosen is not op.reference or not op.name.startswith("gridwork.")
+        is_foreign = call.attrs["_is_foreign"] = not registry.is_built_in(op, chosen)
         call.attrs["_results"] = [(tensor.shape, tensor.dtype) for tensor in found]
         nodes = (
             [call]

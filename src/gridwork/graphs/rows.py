@@ -16,6 +16,7 @@ from gridwork.jit.launching import target_of
 from gridwork.jit.specs import StaticSpec
 from gridwork.lang.tensor_access import WIDEST
 from gridwork.ops.builtin import operands, sharing
+from gridwork.ops.kernels.teams import HELD
 from gridwork.runtime.device import Queue
 
 _MOST_THREADS = 512
@@ -27,11 +28,10 @@ def _kernel(program: StaticSpec, way: str, width: int) -> Kernel:
 
 
 def pieces_for(queue: Any, space: Space) -> tuple[int, int]:
-    """Their length and their number: enough to fill the device, and short enough that rounding does not build up."""
+    """Their length and their number."""
     lanes = WARP_SIZE if sharing.is_cpu(queue) else sharing.GPU_THREADS
     step, groups = (lanes * 8, space.rows) if space.is_along_rows else (1, ceildiv(space.rows, lanes))
-    wanted = ceildiv(16 * queue.device.compute_units, groups)
-    length = min(max(ceildiv(space.length, wanted * step), 4 if space.is_along_rows else 32), 128) * step
+    length = sharing.length_of_pieces(queue, space.length, groups, step, 4 if space.is_along_rows else 32, 128)
     return length, ceildiv(space.length, length)
 
 
@@ -95,10 +95,8 @@ def _choose(
     is_aligned = width > 1 and shape[2] % width == 0 and sharing.run_width(queue, *full) >= width
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
-    if target_of(
-        queue.device.kind, queue.device.arch
-    ).fixed_block:  # Each size would need compiling, and may not fit.
-        return "blocks", width, is_aligned and length <= kernels.HELD * threads, shape[1], threads
-    is_held = is_aligned and length <= kernels.HELD * _MOST_THREADS
-    needed = ceildiv(length, (kernels.HELD if is_held else 4) * WARP_SIZE) * WARP_SIZE
+    if target_of(queue.device.kind, queue.device.arch).fixed_block:  # Each size would need compiling, and may not fit.
+        return "blocks", width, is_aligned and length <= HELD * threads, shape[1], threads
+    is_held = is_aligned and length <= HELD * _MOST_THREADS
+    needed = ceildiv(length, (HELD if is_held else 4) * WARP_SIZE) * WARP_SIZE
     return "blocks", width, is_held, shape[1], min(needed, _MOST_THREADS)

@@ -84,7 +84,7 @@ declare("table", Effect.READS, "A pointer to the read-only bytes `data`.")
 declare("address", Effect.PURE, "(pointer) -> its address as a u64, for inline assembly.")
 declare("load", Effect.READS, "(guard, pointer, index). With a false guard, gives 0 and notes a fault at `site`.")
 declare("store", Effect.WRITES, "(guard, pointer, index, value). With a false guard, only notes a fault at `site`.")
-# For CUDA only, either may be part of a wide access: it is `beyond` elements past the index, and aligned to `align`.
+# On a GPU, either may be part of a wide access: it is `beyond` elements past the index, and aligned to `align`.
 declare("atomic", Effect.WRITES, "(guard, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`.")
 declare("fence", Effect.WRITES, "Order this thread's accesses as the threads of `scope` see them.")
 declare("barrier", Effect.COLLECTIVE, "Wait for the threads of `scope` that have not exited, and fence.")

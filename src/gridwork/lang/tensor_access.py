@@ -167,8 +167,12 @@ def _kept_apart(accesses: Callable[[], Any]) -> Any:
 
 def _width(tensor: Tensor, length: int) -> int:
     """How many elements one access could move, of runs of `length` along the last axis."""
-    address, is_gpu = tensor._memory.address, active().target.apparent_kind == "cuda"
-    if not is_gpu or isinstance(tensor.dtype, StructType) or not isinstance(address, Address):
+    address = tensor._memory.address
+    if (
+        not active().target.has_wide_accesses
+        or isinstance(tensor.dtype, StructType)
+        or not isinstance(address, Address)
+    ):
         return 1
     width = math.gcd(length, WIDEST // tensor.dtype.itemsize)
     if isinstance(tensor, Mapped):  # A swizzle keeps together the elements that differ only below its base.

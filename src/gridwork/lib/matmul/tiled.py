@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 from gridwork.core.symbolic import ceildiv
 from gridwork.frontend.registry import native
@@ -10,63 +11,120 @@ from gridwork.frontend.session import active
 from gridwork.lang.indices import thread_rank
 from gridwork.lang.integer_facts import upper_bound
 from gridwork.lang.launch_bounds import fixed_block_size, scratch_memory
+from gridwork.lang.memory import local
 from gridwork.lang.ranges import unroll
 from gridwork.lang.synchronisation import synchronise
+from gridwork.lang.tensor_access import read_all
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import is_column_major
+from gridwork.lib.matmul.sources import is_column_major, run_of
 
-_PATCH = 4  # A thread works out this many rows and columns.
-_DEPTHS = (16, 8, 4)
-_MOST_BYTES = 16 * 1024
-_LEAST_SIDE = 4  # In threads. With fewer, each element would be staged for too few uses.
+_RUN = 4  # The most neighbours that a thread reads at once. Lines are padded by as many.
+_DEPTHS = (16, 8, 4, 2)
+_MOST_BYTES = 17 * 1024
+_MOST_FETCHED = 8  # Of one operand's elements, by one thread in a step.
+_LEAST_THREADS = 16  # With fewer, each element would be staged for too few uses.
+_MOST_THREADS_FOR_64_SUMS = 256
+
+
+class _Side(NamedTuple):
+    """A tile's rows, or its columns."""
+
+    threads: int
+    each: int
+
+    @property
+    def width(self) -> int:
+        return self.threads * self.each
+
+    @property
+    @native
+    def run(self) -> int:
+        return math.gcd(self.each, _RUN)
+
+    def place(self, thread: Any, number: Any) -> Any:
+        """Of one of a thread's rows. Neighbouring threads have neighbouring runs."""
+        return (number // self.run * self.threads + thread) * self.run + number % self.run
 
 
 @native
-def _plan(problem: Problem, threads: int) -> tuple[int, int, int]:
-    """The threads along a side of the square tile, each one's rows, and the depth, which is 0 if nothing suits."""
-    side = 1 << (threads.bit_length() - 1) // 2
-    patch = max(min(_PATCH, ceildiv(max(map(upper_bound, problem.shape[:2])), side)), 1)
-    room = min(active().spare_shared_bytes, _MOST_BYTES) // (2 * (side * patch + 1) * problem.total.itemsize)
-    return side, patch, next((depth for depth in _DEPTHS if depth <= room and side >= _LEAST_SIDE), 0)
+def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
+    """The last is the depth of a step, which is 0 if nothing suits."""
+    bits, itemsize = threads.bit_length() - 1, problem.total.itemsize
+    most = 8 if itemsize == 4 and 64 <= threads <= _MOST_THREADS_FOR_64_SUMS else 4
+    down, across = (
+        _Side(count, min(1 << (max(ceildiv(upper_bound(extent), count), 1) - 1).bit_length(), most))
+        for count, extent in zip((1 << bits - bits // 2, 1 << bits // 2), problem.shape, strict=False)
+    )
+    room = min(active().spare_shared_bytes, _MOST_BYTES) // ((down.width + across.width + 2 * _RUN) * itemsize)
+    deepest = min(room, _MOST_FETCHED * threads // max(down.width, across.width)) * (threads >= _LEAST_THREADS)
+    return down, across, next((depth for depth in _DEPTHS if depth <= deepest), 0)
 
 
 def multiply(scope: Any, problem: Problem) -> None:
     threads = fixed_block_size()
-    side, patch, depth = _plan(problem, threads)
+    down, across, depth = _plan(problem, threads)
     if scope._name != "block" or scope._is_part or not depth:
         plain.multiply(problem, scope.rank, scope.size)
         return
-    (m, n, k), total, width = problem.shape, problem.total, side * patch
-    memory = scratch_memory(2 * depth * (width + 1) * total.itemsize).view(total).reshape(2, depth, width + 1)
-    left, right = memory[0], memory[1]
+    (m, n, k), a, b, total = problem.shape, problem.a, problem.b.T, problem.total
+    memory = scratch_memory(depth * (down.width + across.width + 2 * _RUN) * total.itemsize).view(total)
+    left = memory[: depth * (down.width + _RUN)].reshape(depth, -1)
+    right = memory[left.size :].reshape(depth, -1)
     # Spare threads repeat the work of others, and store nothing.
-    down, across = divmod(thread_rank() % (side * side), side)
-    for top in unroll(range(0, m, width), by=1):
-        for first in unroll(range(0, n, width), by=1):
-            sums = [[total(0) for _ in unroll(range(patch))] for _ in unroll(range(patch))]
+    row, col = divmod(thread_rank() % (down.threads * across.threads), across.threads)
+    for top in unroll(range(0, m, down.width), by=1):
+        for first in unroll(range(0, n, across.width), by=1):
+            sums = tuple([total(0) for _ in unroll(range(down.each * across.each))])
+            fetched = _fetch(left, a, top, 0, threads), _fetch(right, b, first, 0, threads)
             for start in unroll(range(0, k, depth), by=1):
-                _stage(left, problem.a, top, start, threads)
-                _stage(right, problem.b.T, first, start, threads)
+                _stage(left, a, fetched[0], threads)
+                _stage(right, b, fetched[1], threads)
                 synchronise("block")
-                for step in unroll(range(depth), by=4):
-                    xs = [left[step, down + i * side] for i in unroll(range(patch))]
-                    ys = [right[step, across + j * side] for j in unroll(range(patch))]
-                    sums = [[sums[i][j] + x * y for j, y in enumerate(ys)] for i, x in enumerate(xs)]
+                # The next step's elements arrive while this one's are multiplied.
+                fetched = _fetch(left, a, top, start + depth, threads), _fetch(right, b, first, start + depth, threads)
+                for step in unroll(range(depth), by=2):
+                    xs, ys = _read(left[step], down, row), _read(right[step], across, col)
+                    sums = tuple([sums[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
                 synchronise("block")
-            for i, line in enumerate(sums):
-                for j, value in enumerate(line):
-                    row, col = top + down + i * side, first + across + j * side
-                    if (row < m) & (col < n) & (thread_rank() < side * side):
-                        problem.store(value, row, col)
+            if thread_rank() < down.threads * across.threads:
+                _store(problem, sums, (top, first), (down, across), (row, col))
 
 
-def _stage(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> None:
-    """`tile[k, row] = operand[top + row, start + k]`, or 0 past its edges. Neighbours read neighbours."""
-    depth, width = tile.shape[0], tile.shape[1] - 1
-    for base in unroll(range(0, depth * width, threads), by=1):
-        number = base + thread_rank()
-        k, row = divmod(number, width) if is_column_major(operand) else divmod(number, depth)[::-1]
-        if number < depth * width:
-            is_inside = (top + row < operand.shape[0]) & (start + k < operand.shape[1])
-            tile[k, row] = tile.dtype(operand[top + row, start + k]) if is_inside else tile.dtype(0)
+def _shares(tile: Any, operand: Any, threads: int) -> Any:
+    """The (k, row) of each element that this thread stages. Neighbours take neighbours."""
+    depth, width = tile.shape[0], tile.shape[1] - _RUN
+    numbers = [(base + thread_rank()) % (depth * width) for base in unroll(range(0, depth * width, threads))]
+    return [divmod(number, width) if is_column_major(operand) else divmod(number, depth)[::-1] for number in numbers]
+
+
+def _fetch(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> tuple[Any, ...]:
+    """With 0 past the operand's edges."""
+    (rows, depth), values = operand.shape, []
+    for k, row in tuple(_shares(tile, operand, threads)):
+        is_inside = (top + row < rows) & (start + k < depth)
+        values.append(tile.dtype(operand[top + row, start + k]) if is_inside else tile.dtype(0))
+    return tuple(values)
+
+
+def _stage(tile: Any, operand: Any, values: tuple[Any, ...], threads: int) -> None:
+    for turn, place in enumerate(tuple(_shares(tile, operand, threads))):
+        if turn * threads + thread_rank() < len(tile) * (tile.shape[1] - _RUN):
+            tile[place] = values[turn]
+
+
+def _read(line: Any, side: _Side, thread: Any) -> tuple[Any, ...]:
+    starts = [side.place(thread, number) for number in unroll(range(0, side.each, side.run))]
+    return tuple([value for start in starts for value in read_all(run_of(line, start, side.run), True)])
+
+
+def _store(problem: Problem, sums: tuple[Any, ...], corner: Any, sides: tuple[_Side, _Side], thread: Any) -> None:
+    """In a loop, so that the epilogue is compiled once."""
+    (m, n, _), (down, across), kept = problem.shape, sides, local(problem.total, len(sums)).unchecked()
+    for number, value in enumerate(sums):
+        kept[number] = value
+    for number in unroll(range(len(sums)), by=1):
+        row = corner[0] + down.place(thread[0], number // across.each)
+        col = corner[1] + across.place(thread[1], number % across.each)
+        if (row < m) & (col < n):
+            problem.store(kept[number], row, col)

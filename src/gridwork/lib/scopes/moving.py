@@ -120,7 +120,7 @@ def _flat(tensor: Tensor) -> Tensor:
 def _width(dst: Tensor, src: Tensor | None) -> int:
     """A CPU's warp already moves its lanes' elements as one vector."""
     dtypes = [tensor.dtype for tensor in (dst, src) if tensor is not None]
-    if active().target.apparent_kind != "cuda" or any(isinstance(dtype, StructType) for dtype in dtypes):
+    if not active().target.has_wide_accesses or any(isinstance(dtype, StructType) for dtype in dtypes):
         return 1
     is_strided = any(not x._parts and not surely(x.strides[-1] == 1) for x in (dst, src) if x is not None)
     return 1 if is_strided else WIDEST // max(dtype.itemsize for dtype in dtypes)

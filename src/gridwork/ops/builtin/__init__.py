@@ -30,12 +30,17 @@ _MODULES = {
     "copies": ["contiguous"],
     "elementwise": ["where", "clip", "round", *UFUNCS],
 }
+_IMPLEMENTATIONS = {"opencl": ("products", "scans", "normalising", "sorting")}  # For other targets.
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def load(name: str) -> Any:
     name = ALIASES.get(name, name)
-    return getattr(importlib.import_module(f"{__name__}.{NAMES[name]}"), name)
+    reference = importlib.import_module(f"{__name__}.{NAMES[name]}")
+    for package, modules in _IMPLEMENTATIONS.items():
+        if NAMES[name] in modules:
+            importlib.import_module(f"gridwork.ops.{package}.{NAMES[name]}")
+    return getattr(reference, name)
 
 
 OPERATIONS.update(

@@ -19,7 +19,7 @@ from gridwork.ops.kernels.fourier import RADIX, RADIX_BITS, Ends
 from gridwork.runtime.device import Queue
 
 _in_a_block, _one_pass, _make_chirp = map(sharing.unchecked, (fourier.in_a_block, fourier.one_pass, fourier.make_chirp))
-_BLOCK_BYTES = 32 * 1024
+_BLOCK_BYTES, _PADDED_BYTES = 32 * 1024, 36 * 1024
 _LONGEST = 1 << 30
 
 
@@ -55,7 +55,8 @@ def _transform(name: str, a: Any, n: Any, axis: Any, norm: Any, out: Any) -> Any
 
 def _power_of_two(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float) -> Tensor:
     outer, inner, n = out.shape
-    bits, threads = n.bit_length() - 1, _BLOCK_BYTES // (RADIX * out.dtype.itemsize)
+    room = _BLOCK_BYTES if queue.device.max_shared_bytes >= _PADDED_BYTES else _BLOCK_BYTES // 2
+    bits, threads = n.bit_length() - 1, room // (RADIX * out.dtype.itemsize)
     radices = [RADIX] * (max(bits - 1, 0) // RADIX_BITS)
     radices.append(n >> RADIX_BITS * len(radices))
     if RADIX < n <= RADIX * threads:

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import f32
 from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.symbolic import ceildiv
-from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor import Tensor
 from gridwork.lib.scopes import block, warp
-from gridwork.ops.builtin import elementwise, operands, reductions, samples, sharing
+from gridwork.ops.builtin import operands, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import normalising
+from gridwork.ops.kernels.teams import HELD, Team
 from gridwork.runtime.device import Queue
 
 _in_registers, _in_passes, _by_the_grid = map(
     sharing.unchecked, (normalising.in_registers, normalising.in_passes, normalising.by_the_grid)
 )
-_LEAST_FOR_THE_GRID = 1 << 18
 
 
 @op("gridwork.softmax", samples=samples.along_axes())
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """`exp(x)` over its sum along an axis, with no overflow. Integers and `f8` give `f32`."""
+    return softmax_by(launch, x, axis)
+
+
+def softmax_by(launch: Callable[..., None], x: Any, axis: int) -> Tensor:
     source = operands.numbers("softmax", x)
     if source.dtype.is_complex:
         raise also_builtin(TypeError, f"`softmax` takes real numbers, not {source.dtype}.")
@@ -34,25 +39,21 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     destination = operands.Destination("softmax", None, source.shape, dtype, source)
     if source.size:
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
-        _launch(destination.queue, promote(dtype, f32)(-math.inf), *sharing.side_by_side(*rows))
+        launch(destination.queue, promote(dtype, f32)(-math.inf), *sharing.side_by_side(*rows))
     return destination.tensor
 
 
-def _in_steps(x: Tensor, out: Tensor) -> None:
-    """For long rows where blocks cannot wait for each other: the end of each kernel is the barrier."""
-    weights = elementwise.exp(x - reductions.max(x, 2, keepdims=True))
-    out[...] = weights / reductions.sum(weights, 2, keepdims=True)
+def needs_the_grid(queue: Queue, x: Tensor, team: Team) -> bool:
+    outer, inner, n = x.shape
+    return sharing.are_long(0 if team.lanes == 1 or sharing.is_cpu(queue) else outer * inner, n)
 
 
-def _launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
+def launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
     (outer, inner, n), team = x.shape, sharing.team_for(queue, x, out)
-    needed = ceildiv(n, normalising.EACH)
-    if n >= _LEAST_FOR_THE_GRID and (team.lanes == 1 or sharing.is_cpu(queue) or n > outer * inner << 12):
-        if "grid_sync" in queue.device.features:
-            sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
-        else:
-            _in_steps(x.astype(lowest.dtype), out)
-    elif team.lanes == 1 or sharing.is_cpu(queue) or needed > MAX_THREADS_PER_BLOCK:
+    needed = ceildiv(n, HELD)
+    if needs_the_grid(queue, x, team) and sharing.blocks_can_wait(queue):
+        sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+    elif team.lanes == 1 or sharing.is_cpu(queue) or needed > queue.device.max_threads_per_block:
         sharing.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
     else:
         width = 1 if n % team.width else team.width

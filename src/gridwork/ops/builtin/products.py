@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gridwork.core import views
@@ -17,7 +17,7 @@ from gridwork.core.tensor import Tensor
 from gridwork.jit import host_arithmetic, recipes, transfers
 from gridwork.jit.kernel import Kernel
 from gridwork.lib.matmul import kernels
-from gridwork.ops.builtin import hopper_products, operands, samples
+from gridwork.ops.builtin import hopper_products, operands, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
@@ -33,6 +33,7 @@ def _samples() -> Iterator[tuple[Tensor, Tensor]]:
     for m, n, k in ((3, 5, 7), (100, 33, 65), (256, 256, 256), (1024, 1024, 1024)):
         for dtype in ("f4", "f2"):
             yield samples.random((m, k), dtype), samples.random((k, n), dtype, 1)
+    yield samples.random((20, 3000)), samples.random((3000, 9), seed=1)
     yield samples.random((65, 100)).T, samples.random((4, 65, 33))
 
 
@@ -43,18 +44,23 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, precision: 
     Sums have at least 32 bits, and `dtype` is the type that they are stored as. `precision="tf32"` lets tensor cores
     multiply `f32`.
     """
+    return matmul_by(launch, a, b, out, dtype, precision)
+
+
+def matmul_by(run: Callable[..., Any], a: Any, b: Any, out: Any, dtype: Any, precision: Any) -> Any:
+    """`run` is like `launch`. It gives None if it made several launches."""
     if not (precision is None or (isinstance(precision, str) and precision == "tf32")):
         raise also_builtin(ValueError, f'`precision` must be None or "tf32", but is {precision!r}.')
     a, b = _operand(a, "a"), _operand(b, "b")
     destination = None if out is None else arrays.view_of(out, "`out`")
     wanted, queue = None if dtype is None else operands.number_type(dtype), a._memory.queue
     if recording.recorder():
-        result = _work_out(a, b, destination, wanted, precision, None)
+        result = _work_out(run, a, b, destination, wanted, precision, None)
         return result if out is None else out
-    key, addresses = recipes.describe(queue, (matmul, wanted, precision), (a, b), destination)
+    key, addresses = recipes.describe(queue, (run, wanted, precision), (a, b), destination)
     result = recipes.follow(key, queue, addresses, destination)
     if result is None:
-        result = _work_out(a, b, destination, wanted, precision, key)
+        result = _work_out(run, a, b, destination, wanted, precision, key)
     return result if out is None else out
 
 
@@ -78,7 +84,9 @@ def _shapes(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return batch, (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-def _work_out(a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, precision: Any, key: Any) -> Tensor:
+def _work_out(
+    run: Any, a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, precision: Any, key: Any
+) -> Tensor:
     batch, shape = _shapes(a, b)
     natural = promote(a.dtype, b.dtype)
     dtype = dtype or (f32 if natural.is_float and natural.bits == 8 else natural)
@@ -95,8 +103,8 @@ def _work_out(a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, pre
     result = out
     if result is None or not _can_fill(result, len(batch), a, b):
         result = transfers.allocate(queue, dtype if out is None else out.dtype, shape)
-    if result.size:
-        made, used = launch(queue, *_as_batches(queue, result, a, b, batch), precision)
+    if result.size and (launched := run(queue, *_as_batches(queue, result, a, b, batch), precision)):
+        made, used = launched
         is_direct = all(x._memory is given._memory for x, given in zip(used, (a, b), strict=True))
         if key and is_direct and (out is None or out is result):
             recipes.remember(key, made, result)
@@ -145,7 +153,7 @@ def launch(
         return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b, finish), [a, b]
     if found := hopper_products.launch(queue, out, a, b, precision, finish):
         return found
-    if count == 1 and "grid_sync" in queue.device.features:
+    if count == 1 and sharing.blocks_can_wait(queue):
         return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision, finish), [a, b]
     side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
     blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)

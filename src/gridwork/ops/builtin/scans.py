@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import bool_
@@ -22,6 +23,10 @@ _LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be em
 @op("gridwork.cumsum", samples=samples.along_axes(), rtol=1e-4)
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *, exclusive: bool = False) -> Any:
     """The running sum along an axis, or of all elements. With `exclusive`, each is the sum of those before it."""
+    return cumsum_by(scan_rows, a, axis, dtype, out, exclusive)
+
+
+def cumsum_by(scan_rows: Callable[..., Tensor], a: Any, axis: Any, dtype: Any, out: Any, exclusive: bool) -> Any:
     x, dtype = reductions.with_sum_type("cumsum", a, dtype)
     if dtype is bool_:
         raise also_builtin(TypeError, "`cumsum` cannot add in bool. Leave `dtype` out, and compare the result with 0.")
@@ -41,8 +46,8 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     zero = reductions.working_type(out.dtype)(0)
     x, target = sharing.side_by_side(x, out)
     team = sharing.team_for(queue, x, target)
-    # A tile waits for those before it, and OpenCL does not promise that they will run meanwhile.
-    if team.lanes == sharing.GPU_THREADS and queue.device.kind != "opencl":
+    # A tile waits for those before it, so they must go on running.
+    if team.lanes == sharing.GPU_THREADS and sharing.blocks_can_wait(queue):
         each = scanning.LINE_BYTES // zero.itemsize
         if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * scanning.THREADS * each:
             each //= 2
@@ -51,8 +56,7 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
         sharing.launch(_scan_tiles, queue, blocks, scanning.THREADS, tiling, zero, x, target, exclusive)
         return out
     plan, starts = sharing.whole_rows(queue, x, team), None
-    # Pieces cost a second read, which only pays if whole rows would leave the device idle.
-    if plan.groups < 2 * queue.device.compute_units and (cut := sharing.in_pieces(queue, x, team)).pieces > 1:
+    if sharing.leaves_idle(queue, plan) and (cut := sharing.in_pieces(queue, x, team)).pieces > 1:
         plan, totals = cut, reductions.totals_of_pieces(queue, operator.add, zero, x, cut)
         starts = scan_rows(queue, totals, reductions.for_pieces(queue, totals.dtype, x, cut), True)
     sharing.launch(

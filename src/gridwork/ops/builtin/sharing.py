@@ -17,6 +17,7 @@ from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import address_of
 
 GPU_THREADS = 256
+LEAST_LONG_ROW = 1 << 18
 _LEAST_COLUMNS = 16  # For threads to go side by side.
 
 
@@ -32,6 +33,15 @@ def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args
 def is_cpu(queue: Queue) -> bool:
     """`check` takes a GPU's plans."""
     return queue.device.kind == "cpu"
+
+
+def blocks_can_wait(queue: Queue) -> bool:
+    return "grid_sync" in queue.device.features
+
+
+def are_long(rows: int, length: int) -> bool:
+    """Whether a block for each row would take far longer than all blocks on each."""
+    return length >= max(LEAST_LONG_ROW, rows << 12)
 
 
 def side_by_side(*tensors: Tensor) -> list[Tensor]:
@@ -88,11 +98,20 @@ def whole_rows(queue: Queue, x: Tensor, team: Team) -> Plan:
     return Plan(team, threads, x.shape[0] * ceildiv(x.shape[1], threads // team.lanes), x.shape[2], 1)
 
 
+def leaves_idle(queue: Queue, plan: Plan) -> bool:
+    """If it does, pieces are worth a second read."""
+    return plan.groups < 2 * queue.device.compute_units
+
+
+def length_of_pieces(queue: Queue, n: int, groups: int, step: int, least: int, most: int) -> int:
+    """From `least` to `most` steps: enough pieces to fill the device, so short that rounding does not build up."""
+    wanted = ceildiv(16 * queue.device.compute_units, groups)
+    return min(max(ceildiv(n, wanted * step), least), most) * step
+
+
 def in_pieces(queue: Queue, x: Tensor, team: Team) -> Plan:
-    """Enough to fill the device, and so that no thread adds up so many that rounding builds up."""
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
     least, most = (16, 256) if not is_cpu(queue) else (32, 32) if team.lanes == 1 else (256, 512)
-    wanted = ceildiv(16 * queue.device.compute_units, plan.groups)
-    length = min(max(ceildiv(n, wanted * step), least), most) * step
+    length = length_of_pieces(queue, n, plan.groups, step, least, most)
     return plan._replace(length=length, pieces=max(ceildiv(n, length), 1))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,15 +13,26 @@ from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor import Tensor
 from gridwork.jit import host_arithmetic, transfers
+from gridwork.jit.kernel import Kernel
 from gridwork.ops.builtin import operands, samples, scans, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import sorting
 from gridwork.ops.kernels.sorting import Order, Pairs
 from gridwork.runtime.device import Queue
 
-_ALONE = tuple(map(sharing.unchecked, (sorting.count_alone, sorting.scatter_alone)))
-_TOGETHER = (
+
+class Pass(NamedTuple):
+    """What sorts long rows by one digit."""
+
+    tally: Kernel
+    scan_rows: Callable[..., Tensor]
+    scatter: Kernel
+
+
+_ALONE = Pass(sharing.unchecked(sorting.count_alone), scans.scan_rows, sharing.unchecked(sorting.scatter_alone))
+TOGETHER = Pass(
     sharing.unchecked(sorting.count_together),
+    scans.scan_rows,
     sharing.unchecked(sorting.scatter_together, max_threads=sorting.THREADS, min_blocks=2),
 )
 _sort_short, _gather = map(sharing.unchecked, (sorting.sort_short, sorting.gather))
@@ -32,15 +44,13 @@ _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 @op("gridwork.sort", samples=samples.along_axes())
 def sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
     """A copy that rises along an axis; with `axis=None`, of all elements."""
-    queue, x, axis = _checked("sort", a, axis, kind)
-    return _sorted(queue, x, axis, None, None, None)[0]
+    return sort_by(TOGETHER, "sort", a, axis, kind)
 
 
 @op("gridwork.argsort", samples=samples.along_axes())
 def argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
     """The indices that would sort along an axis."""
-    queue, x, axis = _checked("argsort", a, axis, kind)
-    return _sorted(queue, x, axis, None, i64, None)[1]
+    return sort_by(TOGETHER, "argsort", a, axis, kind)
 
 
 @op("gridwork.sort_pairs", samples=samples.matrices(np.int32, np.float32))
@@ -49,6 +59,10 @@ def sort_pairs(keys: Any, values: Any, bits: int | None = None) -> tuple[Tensor,
 
     With `bits`, only that many of an integer key's lowest bits count, which takes fewer passes.
     """
+    return sort_pairs_by(TOGETHER, keys, values, bits)
+
+
+def sort_pairs_by(on_a_gpu: Pass, keys: Any, values: Any, bits: int | None) -> tuple[Tensor, Tensor]:
     keys, values = operands.real_numbers("sort_pairs", keys), transfers.from_host_data(values)
     if not keys.ndim or values.shape[: keys.ndim] != keys.shape:
         shapes = f"the shapes are {keys.shape} and {values.shape}"
@@ -60,8 +74,8 @@ def sort_pairs(keys: Any, values: Any, bits: int | None = None) -> tuple[Tensor,
             raise also_builtin(ValueError, f"`bits` must be from 0 to {keys.dtype.bits} for {keys.dtype}, not {bits}.")
     queue, axis = host_arithmetic.queue_for([keys, values]), keys.ndim - 1
     if values.ndim == keys.ndim and values.dtype.kind != "V" and values.dtype.itemsize <= 8:
-        return _sorted(queue, keys, axis, values, values.dtype, bits)
-    sorted_keys, indices = _sorted(queue, keys, axis, None, i64, bits)
+        return _sorted(on_a_gpu, queue, keys, axis, values, values.dtype, bits)
+    sorted_keys, indices = _sorted(on_a_gpu, queue, keys, axis, None, i64, bits)
     out = transfers.allocate(queue, values.dtype, values.shape)
     if out.size:
         groups = range(axis), [axis], range(keys.ndim, values.ndim)
@@ -70,14 +84,16 @@ def sort_pairs(keys: Any, values: Any, bits: int | None = None) -> tuple[Tensor,
     return sorted_keys, out
 
 
-def _checked(name: str, a: Any, axis: Any, kind: Any) -> tuple[Queue, Tensor, int]:
+def sort_by(on_a_gpu: Pass, name: str, a: Any, axis: Any, kind: Any) -> Tensor:
     if not (kind is None or isinstance(kind, str)) or kind not in _KINDS:
         raise also_builtin(ValueError, f"`kind` must be one of {_KINDS}, not {kind!r}. Each gives a stable sort.")
     x = operands.real_numbers(name, a)
     queue = host_arithmetic.queue_for([x])
     if axis is None:
-        return queue, operands.merged(queue, x, range(x.ndim)), 0
-    return queue, x, operands.one_axis(name, axis, x.ndim)
+        x, axis = operands.merged(queue, x, range(x.ndim)), 0
+    axis, wants_indices = operands.one_axis(name, axis, x.ndim), name == "argsort"
+    keys, indices = _sorted(on_a_gpu, queue, x, axis, None, i64 if wants_indices else None, None)
+    return indices if wants_indices else keys
 
 
 def _order(dtype: DType, bits: int) -> Order:
@@ -89,7 +105,9 @@ def _order(dtype: DType, bits: int) -> Order:
     )
 
 
-def _sorted(queue: Queue, keys: Tensor, axis: int, values: Any, value_type: Any, bits: int | None) -> tuple[Any, Any]:
+def _sorted(
+    on_a_gpu: Pass, queue: Queue, keys: Tensor, axis: int, values: Any, value_type: Any, bits: int | None
+) -> tuple[Any, Any]:
     """With a `value_type` but no `values`, those are the indices."""
     results = [dtype and transfers.allocate(queue, dtype, keys.shape) for dtype in (keys.dtype, value_type)]
     if not keys.size:
@@ -109,17 +127,17 @@ def _sorted(queue: Queue, keys: Tensor, axis: int, values: Any, value_type: Any,
         blocks = ceildiv(outer * inner << size_bits, tile)
         sharing.launch(_sort_short, queue, blocks, threads, order, source, target, size_bits, tile)
     else:
-        _by_digits(queue, order, source, target, max(ceildiv(bits, sorting.DIGIT_BITS), 1))
+        _by_digits(on_a_gpu, queue, order, source, target, max(ceildiv(bits, sorting.DIGIT_BITS), 1))
     return results[0], results[1]
 
 
-def _by_digits(queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
+def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
     outer, inner, n = shape = source.keys.shape
     widest = max(4, *(item.dtype.itemsize for item in target if item is not None))
-    (count, scatter), threads, length = (
+    (tally, scan_rows, scatter), threads, length = (
         (_ALONE, 1, _TILE_ON_A_CPU)
         if sharing.is_cpu(queue)
-        else (_TOGETHER, sorting.THREADS, sorting.TILE_BYTES // widest)
+        else (on_a_gpu, sorting.THREADS, sorting.TILE_BYTES // widest)
     )
     rows, tiles = outer * inner, ceildiv(n, length)
     index_type = i32 if n <= i32.max else i64
@@ -133,7 +151,7 @@ def _by_digits(queue: Queue, order: Order, source: Pairs, target: Pairs, passes:
     for number in range(passes):
         left, shift = passes - 1 - number, number * sorting.DIGIT_BITS
         written = turns[left % 2] if left else target
-        sharing.launch(count, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
-        scans.scan_rows(queue, counts.reshape(1, rows, -1), starts.reshape(1, rows, -1), exclusive=True)
+        sharing.launch(tally, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
+        scan_rows(queue, counts.reshape(1, rows, -1), starts.reshape(1, rows, -1), exclusive=True)
         sharing.launch(scatter, queue, rows * tiles, threads, order, shift, source, written, starts, length)
         source = written

@@ -89,6 +89,6 @@ def _why_beaten(route: Route, candidate: Candidate | None, winner: Entry, rivals
         return f"you picked {winner.name}"
     if winner.name == tuned:
         return f"{winner.name} was faster when the op was tuned"
-    if candidate is None:
+    if candidate is None or candidate.implementation.is_built_in:
         return "it runs only when no other applies"
-    return f"its target, {route.targets[route.level(candidate)] or 'any device'}, is less specific"
+    return f"its target, {route.target_of(candidate) or 'any device'}, is less specific"

@@ -57,6 +57,10 @@ class Implementation:
     approximate: bool
     configs: tuple[dict[str, Any], ...]  # The first is used until another is found to be faster.
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin.package == "gridwork"
+
 
 class Candidate(NamedTuple):
     """An implementation, fitted to its op's signature."""
@@ -149,6 +153,12 @@ def candidates(op: Op) -> list[Candidate]:
         except Error as error:
             warn_once(implementation, f"{error} It is left out.")
     return found
+
+
+def is_built_in(op: Op, function: Function) -> bool:
+    """Whether it is gridwork's own code for this op."""
+    own = (item.function for item in list(implementations.get(op.name, {}).values()) if item.is_built_in)
+    return op.owner == "gridwork" and function in (op.reference, *own)
 
 
 def fit(op: Op, implementation: Implementation) -> Candidate:

@@ -67,9 +67,12 @@ class Route:
             return "it is approximate, so it runs only where you pick it"
         return None
 
+    def target_of(self, candidate: Candidate) -> str | None:
+        return next(target for target in self.targets if target in candidate.implementation.targets)
+
     def level(self, candidate: Candidate) -> int:
-        """0 for the most specific target."""
-        return next(level for level, target in enumerate(self.targets) if target in candidate.implementation.targets)
+        """0 for the most specific target. gridwork's own come after all others, as its references do."""
+        return self.targets.index(self.target_of(candidate)) + len(self.targets) * candidate.implementation.is_built_in
 
     def _requests(self, used: str | None) -> list[Request]:
         op, settings, known = self.op, config.current(), [REFERENCE, *self.candidates]
@@ -87,9 +90,10 @@ class Route:
             reason = f"the fastest from size {winner.from_size:,} on, as tuned in {self.tuning_file}"
             rungs.append(self._pick(winner.use, reason, winner, is_picked=False))
         free = [candidate for candidate in self.candidates.values() if not self.obstacle(candidate, False)]
-        for level, target in enumerate(self.targets):
-            reason = f"its target, {target or 'any device'}, is the most specific that applies"
-            rungs.append(tuple(self._entry(item, reason, winner) for item in free if self.level(item) == level))
+        for level in sorted(set(map(self.level, free))):
+            equals = [item for item in free if self.level(item) == level]
+            reason = f"its target, {self.target_of(equals[0]) or 'any device'}, is the most specific that applies"
+            rungs.append(tuple(self._entry(item, reason, winner) for item in equals))
         return [*filter(None, rungs), self._pick(REFERENCE, "no other implementation applies", None, False)]
 
     def _pick(self, name: str, reason: str, winner: tuning.Winner | None, is_picked: bool) -> Rung:

@@ -5,11 +5,8 @@ from typing import Any
 
 from gridwork.core.annotations import CompiledIn
 from gridwork.lang.conversion import select
-from gridwork.lang.indices import block_dim
-from gridwork.lib.scopes import block, grid
-from gridwork.ops.kernels.teams import Team, fold, is_spare, job_of, read_run, write_run
-
-EACH = 16  # The elements that one thread holds.
+from gridwork.lib.scopes import grid
+from gridwork.ops.kernels.teams import Team, firsts_held, fold, is_spare, job_of, read_held, write_run
 
 
 def _greater(a: Any, b: Any) -> Any:
@@ -19,20 +16,13 @@ def _greater(a: Any, b: Any) -> Any:
 
 def in_registers(scope: Any, width: CompiledIn, lowest: Any, x: Any, out: Any) -> None:
     """One read and one write, of rows that fit the scope's threads and are a multiple of `width` long."""
-    lanes = block_dim.x if scope is block else scope._lanes
     job = job_of(scope, x, 1)
     if is_spare(scope, job, x):
         return
     source, target = x[job.outer, job.inner], out[job.outer, job.inner]
-    firsts = tuple([(scope.rank + k * lanes) * width for k in range(EACH // width)])
-    values = []
-    for first in firsts:
-        run = (lowest,) * width
-        if first < len(source):
-            run = tuple([type(lowest)(value) for value in read_run(source, first, width)])
-        values += run
-    top = lowest
-    for value in tuple(values):
+    firsts = firsts_held(scope, width)
+    values, top = read_held(source, firsts, width, len(source), lowest), lowest
+    for value in values:
         top = _greater(top, value)
     top = scope.reduce(top, _greater)
     weights = [math.exp(value - top) for value in values]
@@ -42,6 +32,15 @@ def in_registers(scope: Any, width: CompiledIn, lowest: Any, x: Any, out: Any) -
             write_run(target, first, [weight * scale for weight in weights[k * width : (k + 1) * width]])
 
 
+def greatest_of(team: Team, row: Any, lowest: Any) -> Any:
+    def climb(top: Any, values: Any, first: Any) -> Any:
+        for value in tuple(values):
+            top = _greater(top, type(lowest)(value))
+        return top
+
+    return team.scope.reduce(fold(team, row, lowest, climb), _greater)
+
+
 def in_passes(team: Team, lowest: Any, x: Any, out: Any) -> None:
     """For rows of any length, which the caches may hold between passes."""
     job = job_of(team.scope, x, 1)
@@ -49,11 +48,6 @@ def in_passes(team: Team, lowest: Any, x: Any, out: Any) -> None:
         return
     source, target, dtype = x[job.outer, job.inner], out[job.outer, job.inner], type(lowest)
     keeps_weights = out.dtype.bits >= 32
-
-    def climb(top: Any, values: Any, first: Any) -> Any:
-        for value in tuple(values):
-            top = _greater(top, dtype(value))
-        return top
 
     def weigh(total: Any, values: Any, first: Any) -> Any:
         weights = [math.exp(dtype(value) - top) for value in values]
@@ -65,7 +59,7 @@ def in_passes(team: Team, lowest: Any, x: Any, out: Any) -> None:
         write_run(target, first, [(v if keeps_weights else math.exp(dtype(v) - top)) * scale for v in values])
         return state
 
-    top = team.scope.reduce(fold(team, source, lowest, climb), _greater)
+    top = greatest_of(team, source, lowest)
     scale = 1 / team.scope.sum(fold(team, source, dtype(0), weigh))
     fold(team, target if keeps_weights else source, 0, finish)
 

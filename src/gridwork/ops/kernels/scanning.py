@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
     ahead: Any  # How many tiles further on a block prefetches.
 
 
-def _before_and_total(scope: Any, value: Any) -> tuple[Any, Any]:
+def before_and_total(scope: Any, value: Any) -> tuple[Any, Any]:
     has_before, before, total = scope._combine(value, operator.add, True)
     return select(has_before, before, type(value)(0)), total
 
@@ -45,7 +45,7 @@ def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: An
         index, value = base + team.scope.rank, zero
         if index < len(source):
             value = type(zero)(source[index])
-        before, total = _before_and_total(team.scope, value)
+        before, total = before_and_total(team.scope, value)
         if index < len(source):
             target[index] = start + (carried + (before if exclusive else before + value))
         carried += total
@@ -63,7 +63,7 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
     if is_whole:
         runs = [[type(zero)(value) for value in read_run(source, first, width)] for first in firsts]
     else:
-        runs = [[_or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
+        runs = [[or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
 
     if width > 1 and block_idx.x + ahead < grid_dim.x:
         _prefetch_tile(x, divmod(block_idx.x + ahead, tiles), THREADS * each)
@@ -73,7 +73,7 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
         partial = [zero]
         for value in tuple(run):
             partial.append(partial[-1] + value)
-        before, total = _before_and_total(warp, partial[-1])
+        before, total = before_and_total(warp, partial[-1])
         sums.append([of_warp + before + value for value in (partial[:-1] if exclusive else partial[1:])])
         of_warp += total
     start = _sum_before_warp(of_warp, number, tile)
@@ -95,7 +95,7 @@ def _prefetch_tile(x: Any, place: Any, length: int) -> None:
         prefetch(row_of(x, row)[tile * length + within :])
 
 
-def _or_zero(row: Any, index: Any, zero: Any) -> Any:
+def or_zero(row: Any, index: Any, zero: Any) -> Any:
     return type(zero)(row[index]) if index < len(row) else zero
 
 
@@ -107,7 +107,7 @@ def _sum_before_warp(of_warp: Any, number: Any, tile: Any) -> Any:
         sums[number] = of_warp
     barrier()
     if number == 0:
-        before, of_tile = _before_and_total(warp, _or_zero(sums, warp.rank, zero))
+        before, of_tile = before_and_total(warp, or_zero(sums, warp.rank, zero))
         earlier = zero
         if tile > 0:
             _publish(notices, _OWN, of_tile)

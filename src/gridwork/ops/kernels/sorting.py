@@ -50,7 +50,7 @@ class Pairs(NamedTuple):
         return index if self.values is None else self.values[index]
 
 
-def _tile(counts: Any) -> tuple[Any, Any]:
+def this_tile(counts: Any) -> tuple[Any, Any]:
     """This block's row, and its tile of that. `counts` is (rows, digits, tiles)."""
     return divmod(block_idx.x, max(counts.shape[2], 1))
 
@@ -63,7 +63,7 @@ def _each_digit() -> Any:
 
 
 def count_alone(order: Order, shift: Any, source: Pairs, counts: Any, length: Any) -> None:
-    row, tile = _tile(counts)
+    row, tile = this_tile(counts)
     found = shared(i32, DIGITS)
     for digit in _each_digit():
         found[digit] = 0
@@ -74,7 +74,7 @@ def count_alone(order: Order, shift: Any, source: Pairs, counts: Any, length: An
 
 
 def scatter_alone(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: Any) -> None:
-    row, tile = _tile(starts)
+    row, tile = this_tile(starts)
     source, target, places = source.row(row), target.row(row), shared(starts.dtype, DIGITS)
     for digit in _each_digit():
         places[digit] = starts[row, digit, tile]
@@ -90,7 +90,7 @@ def scatter_alone(order: Order, shift: Any, source: Pairs, target: Pairs, starts
 
 
 def count_together(order: Order, shift: Any, source: Pairs, counts: Any, length: CompiledIn) -> None:
-    row, tile = _tile(counts)
+    row, tile = this_tile(counts)
     keys, found = source.row(row).keys, shared(i32, DIGITS)
     found[thread_idx.x] = 0
     indices = [tile * length + k * THREADS + thread_idx.x for k in range(length // THREADS)]
@@ -105,7 +105,7 @@ def count_together(order: Order, shift: Any, source: Pairs, counts: Any, length:
 
 def scatter_together(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: CompiledIn) -> None:
     """The tile is sorted in shared memory first, so that neighbouring threads write neighbouring elements."""
-    (row, tile), each, number = _tile(starts), length // THREADS, thread_idx.x // WARP_SIZE
+    (row, tile), each, number = this_tile(starts), length // THREADS, thread_idx.x // WARP_SIZE
     source, target, last = source.row(row), target.row(row), source.keys.shape[2] - 1
     indices = tuple([tile * length + (number * each + k) * WARP_SIZE + warp.rank for k in range(each)])
     keys = tuple([source.keys[min(index, last)] for index in indices])

@@ -11,6 +11,8 @@ from gridwork.lang.tensor_access import read_all, write_all
 from gridwork.lib.matmul.sources import run_of
 from gridwork.lib.scopes import block
 
+HELD = 16  # The elements of a row that a thread keeps in registers.
+
 
 class Team(NamedTuple):
     scope: Any
@@ -50,6 +52,26 @@ def write_run(row: Any, first: Any, values: Any) -> None:
         row[first] = values[0]
     else:
         write_all(run_of(row, first, len(values)), values, True)
+
+
+def lanes_of(scope: Any) -> Any:
+    return block_dim.x if scope is block else scope._lanes
+
+
+def firsts_held(scope: Any, width: int) -> tuple[Any, ...]:
+    """Where each run that this thread holds begins."""
+    return tuple([(scope.rank + k * lanes_of(scope)) * width for k in range(HELD // width)])
+
+
+def read_held(row: Any, firsts: Any, width: int, length: Any, filler: Any) -> tuple[Any, ...]:
+    """In the type of `filler`, which stands for those past `length`."""
+    values: list[Any] = []
+    for first in firsts:
+        run = (filler,) * width
+        if first < length:
+            run = tuple([type(filler)(value) for value in read_run(row, first, width)])
+        values += run
+    return tuple(values)
 
 
 def fold(team: Team, row: Any, state: Any, step: Callable[..., Any]) -> Any:

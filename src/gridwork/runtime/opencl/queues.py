@@ -1,13 +1,8 @@
-"""An OpenCL command queue as a queue.
-
-OpenCL 1.2 has buffers but no addresses. So each buffer is given a range of numbers that no host address can be in, and
-a launch turns each address back into a buffer and an offset.
-"""
+"""An OpenCL command queue as a queue."""
 
 from __future__ import annotations
 
 import ctypes
-import itertools
 import sys
 import threading
 import weakref
@@ -19,41 +14,16 @@ import numpy as np
 from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
-from gridwork.runtime import dlpack, messages
+from gridwork.runtime import messages
 from gridwork.runtime.cpu import HostAllocation
 from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple, report_unseen
+from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor
 from gridwork.runtime.opencl.programs import OpenCLProgram
 
-_RANGE_BITS = 41  # A buffer starts in the middle of its range, since an empty view may lie before it.
-_FIRST_RANGE = 1 << 62 - _RANGE_BITS
 _FILL_SIZES = (1, 2, 4, 8, 16)
 
-_buffers: dict[int, Any] = {}  # By range.
-_new_ranges = itertools.count(_FIRST_RANGE)
-_spare_ranges: list[int] = []
 _host_buffers: weakref.WeakValueDictionary[int, HostAllocation] = weakref.WeakValueDictionary()
-
-
-class BufferAllocation(Allocation):
-    """The driver keeps a buffer that is dropped until the work that uses it has finished."""
-
-    def __init__(self, buffer: Any) -> None:
-        try:
-            self._range = _spare_ranges.pop()
-        except IndexError:
-            self._range = next(_new_ranges)
-        self.buffer = _buffers[self._range] = buffer
-        self.address = (2 * self._range + 1) << _RANGE_BITS - 1
-
-    def __del__(self, buffers: dict[int, Any] = _buffers, spare: list[int] = _spare_ranges) -> None:
-        del buffers[self._range]
-        spare.append(self._range)
-
-
-def _locate(address: int) -> tuple[Any, int]:
-    """The buffer and the offset in it. The buffer is None for the host's memory."""
-    return _buffers.get(address >> _RANGE_BITS), address % (1 << _RANGE_BITS) - (1 << _RANGE_BITS - 1)
 
 
 def _host_bytes(address: int, size: int) -> Any:
@@ -76,10 +46,10 @@ class OpenCLEvent(Event):
 
 
 class OpenCLQueue(Queue):
-    dlpack_type = dlpack.OPENCL
+    dlpack_type = 4  # kDLOpenCL
 
     def __init__(self, processor: Processor) -> None:
-        self.processor, self.cl = processor, processor.cl
+        self.processor, self.cl, self._pool = processor, processor.cl, pool_of(processor)
         self._lock = threading.RLock()
         self._may_have_news = False
         self._status: Any = None  # Each is made when a kernel first needs it.
@@ -99,9 +69,9 @@ class OpenCLQueue(Queue):
             visitors: dict[HostAllocation, Allocation] = {}
             written, buffers, numbers = set(), {}, list(values)
             for place in (place for place, dtype in enumerate(program.plan.parameters) if dtype is None):
-                buffer, offset = _locate(values[place])
+                buffer, offset = self._locate(values[place])
                 if buffer is None and (host := self._visit(values[place], visitors)):
-                    buffer, offset = _locate(visitors[host].address + values[place] - host.address)
+                    buffer, offset = self._locate(visitors[host].address + values[place] - host.address)
                     written |= {host} if place in program.plan.written else set()
                 buffers[place], numbers[place] = buffer, 0 if buffer is None else offset
             arguments = program.arguments(buffers, numbers)
@@ -115,6 +85,9 @@ class OpenCLQueue(Queue):
             self.commands.flush()
             for host in written:
                 self.copy(host.address, visitors[host].address, host.size)
+
+    def _locate(self, address: int) -> tuple[Any, int]:
+        return locate(address, self.commands)
 
     def _visit(self, address: int, visitors: dict[HostAllocation, Allocation]) -> HostAllocation | None:
         """A host buffer is copied to the device for a launch. Any other host address is an empty tensor's."""
@@ -146,13 +119,7 @@ class OpenCLQueue(Queue):
 
     def allocate(self, size: int) -> Allocation:
         with self.processor.calling():
-            if size > (most := min(self.processor.handle.max_mem_alloc_size, 1 << _RANGE_BITS - 2)):
-                raise LaunchError(
-                    f"There is no room for {size:,} more bytes on {self.device.id}, which has "
-                    f"{self.device.memory:,} in all, and allows {most:,} in one piece."
-                )
-            size = max(size + -size % 4, 4)  # An atomic on 16 bits swaps the whole word.
-            return BufferAllocation(self.cl.Buffer(self.processor.context, self.cl.mem_flags.READ_WRITE, size))
+            return self._pool.allocate(size, self.commands)
 
     def allocate_host(self, size: int) -> Allocation:
         try:
@@ -166,7 +133,7 @@ class OpenCLQueue(Queue):
         """It waits if either side is on the host."""
         if not size:
             return
-        (target, start), (origin, first) = _locate(destination), _locate(source)
+        (target, start), (origin, first) = self._locate(destination), self._locate(source)
         with self.processor.calling():
             if target is not None and origin is not None:
                 self.cl.enqueue_copy(self.commands, target, origin, byte_count=size, src_offset=first, dst_offset=start)
@@ -178,7 +145,7 @@ class OpenCLQueue(Queue):
                 ctypes.memmove(destination, source, size)
 
     def fill(self, address: int, pattern: bytes, count: int) -> bool:
-        buffer, offset = _locate(address)
+        buffer, offset = self._locate(address)
         if len(pattern) not in _FILL_SIZES or offset % len(pattern):
             return False
         with self.processor.calling():

@@ -11,11 +11,13 @@ from gridwork.core.target import LANE_SCOPES, MAX_BLOCK, MAX_GRID, MAX_THREADS_P
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op
 from gridwork.ir.ops import can_fail
 from gridwork.targets.llvm.text import TRUE, Code, Operand, quoted, scalar_type, word
+from gridwork.targets.rules import Rules
 
 if TYPE_CHECKING:
     from gridwork.targets.cuda.emitter import Emitter
 
-RULES: dict[str, Callable[..., Any]] = {}
+RULES = Rules()
+rule = RULES.rule
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 WORKSPACE = Operand("ptr addrspace(1)", "%workspace")
 _ALL_LANES = Operand("i32", "-1")
@@ -31,14 +33,6 @@ def native_intrinsics(architecture: int) -> frozenset[str]:
     if architecture >= 90:
         names |= {"atomic_add_bf16"}
     return frozenset(names)
-
-
-def rule(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def assembly(

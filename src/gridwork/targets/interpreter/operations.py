@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,12 +19,14 @@ from gridwork.targets.interpreter.accesses import access
 from gridwork.targets.interpreter.arithmetic import all_within, in_range
 from gridwork.targets.interpreter.lanes import RANK_BITS, Batch, Group, Register, coordinates
 from gridwork.targets.interpreter.program import as_lanes
+from gridwork.targets.rules import Rules
 
 if TYPE_CHECKING:
     from gridwork.targets.interpreter.launch import Launch
 
-RULES: dict[str, Callable[..., Any]] = dict.fromkeys(("load", "store", "atomic"), access)
-RULES |= tensor_cores.RULES | mbarriers.RULES | tma.RULES | wgmma.RULES
+RULES = Rules(dict.fromkeys(("load", "store", "atomic"), access))
+RULES.update(tensor_cores.RULES | mbarriers.RULES | tma.RULES | wgmma.RULES)
+rule = RULES.rule
 
 
 class Machine:
@@ -79,14 +80,6 @@ class Machine:
         for place, column in enumerate(columns):
             records[:, place] = column
         return records
-
-
-def rule(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 # Indices.

@@ -5,15 +5,15 @@ No operand may make one trap or give poison: a lane that is switched off can hol
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import DType, bool_, f32, f64, i64
 from gridwork.ir.nodes import Op, Value
 from gridwork.targets.llvm.text import LIKELY, Code, Operand, literal, scalar_type, word
+from gridwork.targets.rules import Rules
 
-Rule = Callable[..., Operand]
-RULES: dict[str, Rule] = {}
+RULES = Rules()
+rule = RULES.rule
 
 
 class Arithmetic:
@@ -36,14 +36,6 @@ class Arithmetic:
 
     def apply(self, op: Op, operands: list[Operand]) -> Operand:
         return RULES[op.name](self, op, *operands)
-
-
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def _sign(dtype: DType) -> str:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gridwork.core.dtypes import DType, bool_, f32
 from gridwork.ir.nodes import Function, Op, Region
 from gridwork.targets.opencl import helpers
 from gridwork.targets.opencl.text import c_type, literal
+from gridwork.targets.rules import Rules
 
 if TYPE_CHECKING:
     from gridwork.targets.opencl.emitter import Emitter
 
-RULES: dict[str, Callable[..., Any]] = {}  # Each gives its result's expression, if it has a result.
+RULES = Rules()  # Each gives its result's expression, if it has a result.
+rule = RULES.rule
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _SIGNS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "floordiv": "/", "mod": "%", "shl": "<<", "shr": ">>"}
 _BUILT_IN = {
@@ -32,14 +33,6 @@ _BUILT_IN = {
     "full_range_rsqrt": "rsqrt",
 }
 INTRINSICS = (*_BUILT_IN, "f16_to_f32", "f32_to_f16")
-
-
-def rule(*names: str) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def fuse_products(function: Function) -> None:

@@ -20,12 +20,13 @@ from gridwork.ir.ops import can_fail, carried_values, initial_values
 from gridwork.passes.features import needed_features, only_rounded
 from gridwork.targets.opencl import memory, text
 from gridwork.targets.opencl.arithmetic import RULES
+from gridwork.targets.opencl.runs import find_runs
 from gridwork.targets.opencl.text import Lines, c_type, stored_type
 
 COLLECTIVES = ("barrier", "shuffle", "ballot")
 _CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
 _MOST_ARGUMENTS = 120  # OpenCL promises 1,024 bytes for them and the hidden ones.
-_STORED_TYPES = ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double")
+_ALIASING_TYPE = re.compile(r"\b((?:u?(?:char|short|int|long)|float|double)\d*)_any\b")
 
 
 def walk(ops: list[Op]) -> Iterator[Op]:
@@ -63,6 +64,7 @@ class Emitter:
         self.narrowed = [*self._round_on_host(), *self.small]
         self.features = [name for name, _ in needed_features(function)]
         self.ops = ops = list(function.body.walk())
+        self.runs = find_runs(function.body)
         self._uses = Counter(operand for op in ops for operand in op.operands)
         tables = [op for op in ops if op.name == "table"]
         self.tables, self.table_offsets = bytearray(), {}
@@ -180,8 +182,8 @@ class Emitter:
             threads = math.prod(self.block) if self.block else f"({' * '.join(map(self.block_dim, range(3)))})"
             yield f"#define THREADS {threads}\n#define SLOTS {self.slots}  // Rounded up to whole warps."
         yield "// Memory may be viewed as more than one type."
-        used = set(re.findall(r"(\w+)_any\b", "\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
-        yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in _STORED_TYPES if type in used)
+        used = set(_ALIASING_TYPE.findall("\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
+        yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in sorted(used))
 
     def index(self, query: str, axis: int) -> str:
         return f"(uint)get_{query}({axis})"

@@ -45,7 +45,14 @@ def _table(emitter: Emitter, op: Op) -> str:
 def _element(emitter: Emitter, op: Op, dtype: DType, qualifier: str = "") -> str:
     """The address of what `op` accesses."""
     _, pointer, index = map(emitter.operand, op.operands[:3])
-    return f"({qualifier}{emitter.space(op.operands[1].type)} {stored_type(dtype)}_any *){pointer} + {index}"
+    beyond = f" + {op.attrs['beyond']}" if op.attrs.get("beyond") else ""
+    return f"({qualifier}{emitter.space(op.operands[1].type)} {stored_type(dtype)}_any *){pointer} + {index}{beyond}"
+
+
+def _as_vector(emitter: Emitter, run: list[Op], dtype: DType) -> tuple[str, str]:
+    """The type of a whole run, and its memory."""
+    vector = f"{stored_type(dtype)}{len(run)}"
+    return vector, f"*({emitter.space(run[0].operands[1].type)} {vector}_any *)({_element(emitter, run[0], dtype)})"
 
 
 def _note_fault(emitter: Emitter, op: Op, guard: str) -> None:
@@ -69,6 +76,12 @@ def _require(emitter: Emitter, op: Op, guard: str) -> None:
 @rule("load")
 def _load(emitter: Emitter, op: Op, guard: str, pointer: str, index: str) -> str:
     _note_fault(emitter, op, guard)
+    if run := emitter.runs.get(op):
+        if op is run[0]:
+            vector, memory = _as_vector(emitter, run, op.result.type)
+            emitter.names[op] = emitter.fresh("run")
+            emitter.code.add(f"{vector} {emitter.names[op]} = {memory};")
+        return f"{emitter.names[run[0]]}.s{op.attrs['beyond']:x}"
     qualifier = "const " * (emitter.space(op.operands[1].type) != "constant")
     return _or_zero(guard, f"*({_element(emitter, op, op.result.type, qualifier)})")
 
@@ -76,7 +89,12 @@ def _load(emitter: Emitter, op: Op, guard: str, pointer: str, index: str) -> str
 @rule("store")
 def _store(emitter: Emitter, op: Op, guard: str, pointer: str, index: str, value: str) -> None:
     _note_fault(emitter, op, guard)
-    emitter.code.add(_only_if(guard, f"*({_element(emitter, op, op.operands[3].type)}) = {value};"))
+    dtype, run = op.operands[3].type, emitter.runs.get(op)
+    if not run:
+        emitter.code.add(_only_if(guard, f"*({_element(emitter, op, dtype)}) = {value};"))
+    elif op is run[-1]:
+        vector, memory = _as_vector(emitter, run, dtype)
+        emitter.code.add(f"{memory} = ({vector})({', '.join(emitter.operand(part.operands[3]) for part in run)});")
 
 
 @rule("atomic")
