@@ -35,12 +35,12 @@ def is_wanted():
     return os.environ.get("GRIDWORK_TEST_PTXAS") != "0" and find_ptxas() is not None
 
 
-def _run_ptxas(ptx, architecture):
+def _run_ptxas(ptx, architecture, *options):
     architecture += "a" * (f".target {architecture}a" in ptx)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "kernel.ptx")
         source.write_text(ptx)
-        command = [find_ptxas(), "-v", f"-arch={architecture}", source, "-o", Path(folder, "kernel.cubin")]
+        command = [find_ptxas(), "-v", *options, f"-arch={architecture}", source, "-o", Path(folder, "kernel.cubin")]
         return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -66,7 +66,7 @@ class Batch:
         while self.waiting:
             (architecture, heading), kernels = self.waiting.popitem()
             together = "".join(_with_own_names(body, number) for number, (body, _) in enumerate(kernels))
-            if _run_ptxas(heading + together, architecture).returncode:
+            if _run_ptxas(heading + together, architecture, "-O0").returncode:  # It checks as much, in half the time.
                 for body, test in kernels:  # To say which. Some also fail only together, as by filling a bank.
                     assemble(heading + body, architecture, f"a kernel of {test}")
 

@@ -1,7 +1,6 @@
 """One suite for every device.
 
 A test that takes `ctx` runs once on each device, with that context current, so NumPy arrays go there too.
-OpenCL's drivers are slow to compile, so they get only `ON_OPENCL` unless GRIDWORK_TEST_DEVICES names them.
 With no GPU, each kernel that a test compiles is also compiled for four GPU architectures and assembled by `ptxas`.
 """
 
@@ -19,31 +18,7 @@ import pocl_header
 
 import gridwork as gw
 
-NAMED_DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split()
-DEVICES = NAMED_DEVICES or [*(device.id for device in gw.devices()), "check"]
-ON_OPENCL = (
-    "test_a_bad_read_gives_zero_and_is_reported",
-    "test_a_failed_assert_ends_its_thread",
-    "test_print_writes_what_python_writes",
-    "test_integers_wrap_and_divide_as_in_python",
-    "test_shifts_and_powers",
-    "test_floats_truncate_and_saturate[opencl:0-f32]",
-    "test_narrow_floats_convert_as_numpy_and_ml_dtypes_do[opencl:0-f16]",
-    "test_every_kind_from_every_thread[opencl:0-i64]",
-    "test_every_kind_from_every_thread[opencl:0-f32]",
-    "test_adding_halves_leaves_their_neighbours_alone[opencl:0-f16]",
-    "test_buffers_and_pinned_buffers",
-    "test_a_copy_may_overlap_its_source",
-    "test_events[",
-    "test_captured_constants_use_the_constant_bank_while_they_fit",
-    "test_sampling[opencl:0-shape10",
-    "test_shuffles[opencl:0-45-float64]",
-    "test_the_sum_of_one_over_a_block_of_180",
-    "test_any_shape_with_one_compilation[opencl:0-block]",
-    "test_cumsum[one long row",
-    "test_softmax_of_long_rows[opencl:0-shape1",
-    "test_a_random_kernel_also_assembles",
-)
+DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or [*(device.id for device in gw.devices()), "check"]
 
 
 def pytest_configure(config):
@@ -54,18 +29,10 @@ def pytest_configure(config):
         raise pytest.UsageError("GRIDWORK_TEST_PTXAS=1, but there is no ptxas. It comes with the `test` extra.")
 
 
-def pytest_collection_modifyitems(config, items):
-    def is_on_opencl(item):
-        return hasattr(item, "callspec") and str(item.callspec.params.get("ctx")).startswith("opencl")
-
-    def is_left_out(item):
-        return is_on_opencl(item) and not any(name in item.nodeid for name in ON_OPENCL)
-
-    for item in filter(is_on_opencl, items):
-        item.add_marker("no_ptxas")  # The other devices' runs see to that.
-    if not NAMED_DEVICES:
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and str(item.callspec.params.get("ctx")).startswith("opencl"):
+            item.add_marker("no_ptxas")  # The other devices' runs see to that.
 
 
 @pytest.hookimpl(wrapper=True)

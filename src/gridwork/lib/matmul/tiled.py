@@ -22,7 +22,7 @@ from gridwork.lib.matmul.sources import is_column_major, run_of
 _RUN = 4  # The most neighbours that a thread reads at once. Lines are padded by as many.
 _DEPTHS = (16, 8, 4, 2)
 _MOST_BYTES = 17 * 1024
-_MOST_FETCHED = 8  # Of one operand's elements, by one thread in a step.
+_MOST_FETCHED = 4  # Of one operand's elements, by one thread in a step.
 _LEAST_THREADS = 16  # With fewer, each element would be staged for too few uses.
 _MOST_THREADS_FOR_64_SUMS = 256
 
@@ -73,22 +73,23 @@ def multiply(scope: Any, problem: Problem) -> None:
     right = memory[left.size :].reshape(depth, -1)
     # Spare threads repeat the work of others, and store nothing.
     row, col = divmod(thread_rank() % (down.threads * across.threads), across.threads)
-    for top in unroll(range(0, m, down.width), by=1):
-        for first in unroll(range(0, n, across.width), by=1):
-            sums = tuple([total(0) for _ in unroll(range(down.each * across.each))])
-            fetched = _fetch(left, a, top, 0, threads), _fetch(right, b, first, 0, threads)
-            for start in unroll(range(0, k, depth), by=1):
-                _stage(left, a, fetched[0], threads)
-                _stage(right, b, fetched[1], threads)
-                synchronise("block")
-                # The next step's elements arrive while this one's are multiplied.
-                fetched = _fetch(left, a, top, start + depth, threads), _fetch(right, b, first, start + depth, threads)
-                for step in unroll(range(depth), by=2):
-                    xs, ys = _read(left[step], down, row), _read(right[step], across, col)
-                    sums = tuple([sums[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
-                synchronise("block")
-            if thread_rank() < down.threads * across.threads:
-                _store(problem, sums, (top, first), (down, across), (row, col))
+    in_a_row = ceildiv(n, across.width)
+    for tile in unroll(range(ceildiv(m, down.width) * in_a_row), by=1):
+        top, first = tile // max(in_a_row, 1) * down.width, tile % max(in_a_row, 1) * across.width
+        sums = tuple([total(0) for _ in unroll(range(down.each * across.each))])
+        fetched = _fetch(left, a, top, 0, threads), _fetch(right, b, first, 0, threads)
+        for start in unroll(range(0, k, depth), by=1):
+            _stage(left, a, fetched[0], threads)
+            _stage(right, b, fetched[1], threads)
+            synchronise("block")
+            # The next step's elements arrive while this one's are multiplied.
+            fetched = _fetch(left, a, top, start + depth, threads), _fetch(right, b, first, start + depth, threads)
+            for step in unroll(range(depth), by=2):
+                xs, ys = _read(left[step], down, row), _read(right[step], across, col)
+                sums = tuple([sums[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
+            synchronise("block")
+        if thread_rank() < down.threads * across.threads:
+            _store(problem, sums, (top, first), (down, across), (row, col))
 
 
 def _shares(tile: Any, operand: Any, threads: int) -> Any:
