@@ -1,5 +1,6 @@
 """`matmul` with too few tiles to fill a device: K is shared out as a batch, and the shares are then added up."""
 
+import math
 from typing import Any
 
 from gridwork.core.layout import Layout
@@ -21,7 +22,7 @@ def _is_deep(a: Any, b: Any) -> bool:
     left, right = getattr(a, "shape", ()), getattr(b, "shape", ())
     if not (0 < len(left) <= 2 and 0 < len(right) <= 2):
         return False
-    m, n = (1, *left)[-2], (*right, 1)[1]
+    m, n = math.prod(left[:-1]), math.prod(right[1:])
     return bool(left[-1] >= _LEAST_DEPTH and ceildiv(m, _TILE) * ceildiv(n, _TILE) <= _MOST_TILES)
 
 
