@@ -13,7 +13,7 @@ from processes import finish, start
 import gridwork as gw
 from gridwork.jit import cache
 from gridwork.runtime.memory import address_of
-from gridwork.runtime.opencl import buffers
+from gridwork.runtime.opencl import buffers, sub_groups
 from gridwork.targets.opencl import turns
 
 pytestmark = pytest.mark.no_ptxas
@@ -126,6 +126,32 @@ def test_warps_take_their_own_branches_and_numbers_of_turns(opencl):
     first, last = ([t << 33 | t for t in lanes] for lanes in sources)
     assert out.tolist() == first + [sum(1 << t - 32 for t in range(33, 64, 3))] * 32 + last
     assert way_of(spin) == "skipping"
+
+
+@pytest.mark.parametrize("way", sub_groups._WAYS, ids=lambda way: way.shuffle)
+def test_warps_are_sub_groups_where_those_fit(opencl, monkeypatch, way):
+    processor, verdicts, holds_warps = opencl._queue.processor, [], sub_groups.holds_warps
+    if not way.extensions <= processor.extensions:
+        pytest.skip(f"needs {' and '.join(sorted(way.extensions))}")
+    assert sub_groups._passes(processor, way)
+    monkeypatch.setattr(sub_groups, "way_for", lambda processor: way)
+    monkeypatch.setattr(sub_groups, "holds_warps", lambda *args: verdicts.append(holds_warps(*args)) or verdicts[-1])
+
+    @gw.kernel
+    def exchange(out):
+        t = gw.thread_idx.x
+        out[t, 0], out[t, 1] = gw.warp.shuffle(t, t + 1), gw.warp.ballot(t % 3 == 0)
+        if t % 32 == 5:
+            return
+        out[t, 2] = gw.warp.shuffle(t, t + 1)
+
+    for block in (32, 64, 128):
+        exchange[1, block](out := np.zeros((block, 3), np.int64))
+        for t, found in enumerate(out.tolist()):
+            first, lane = t // 32 * 32, t % 32
+            following, votes = first + (lane + 1) % 32, sum(1 << k for k in range(32) if (first + k) % 3 == 0)
+            assert found == [following, votes, {4: t, 5: 0}.get(lane, following)]
+    assert verdicts[:2] == [True, True]
 
 
 def test_a_barrier_waits_for_the_work_of_threads_that_return_further_on(opencl):

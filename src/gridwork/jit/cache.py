@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import os
 import struct
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
 
 from gridwork.core import settings
+from gridwork.core.files import write_whole
 from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 
@@ -80,16 +79,11 @@ def _checksum(key: str, binary: Binary) -> bytes:
 
 
 def _save(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}.tmp")
-    try:
+    with contextlib.suppress(OSError):
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        draft.write_bytes(data)
-        os.replace(draft, path)
+        write_whole(path, data, durable=False)
         _make_room(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _make_room(newest: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from typing import Any
 
@@ -21,7 +20,6 @@ from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
 
 _ALIGNMENT = 256
-_DEVICE_VARIABLE = os.environ.encodekey(settings.DEVICE_VARIABLE)
 
 
 class _Current(threading.local):
@@ -39,7 +37,7 @@ def ambient_queue() -> Queue:
 
 def ambient_key() -> Any:
     """Changes when `ambient_queue` would, and is quicker."""
-    return current.queues[-1] if current.queues else os.environ._data.get(_DEVICE_VARIABLE)  # type: ignore[attr-defined]
+    return current.queues[-1] if current.queues else settings.stored.get(settings.STORED_DEVICE)
 
 
 def choose_queue(named: Queue | None, arguments: Arguments) -> Queue:

@@ -270,7 +270,7 @@ def _is_brief(plan: LaunchPlan, values: Sequence[Any], grid: Triple, block: Trip
     if plan.loops is None or threads >= WORTH_SHARING:
         return False
     trips = (math.prod(max(loop.evaluate(values, grid, block), 1) for loop in nest) for nest in plan.loops)
-    return threads * max(trips, default=1) < WORTH_SHARING
+    return threads * max(sum(trips), 1) < WORTH_SHARING
 
 
 def _run_interruptibly(program: CpuProgram, job: Any, work: Callable[[], None], helpers: int) -> None:

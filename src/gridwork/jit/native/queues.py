@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import os
 from typing import Any
 
 from gridwork.core import plan as layout
@@ -14,7 +13,7 @@ from gridwork.core.plan import LaunchPlan
 from gridwork.jit import dimensions, placement
 from gridwork.jit.native.conditions import product
 from gridwork.jit.native.expressions import Inputs, evaluate
-from gridwork.jit.native.writer import DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
+from gridwork.jit.native.writer import DONE, FAIL, NULL, Writer, function_address, pointer
 from gridwork.runtime import cpu, cuda, discovery, messages
 from gridwork.runtime.device import Queue, Triple
 from gridwork.targets.llvm.records import as_word
@@ -36,14 +35,11 @@ def choose(code: Writer, named: Operand | None, of_arrays: list[Operand | None],
 
 
 def _expect_same_default_device(code: Writer) -> None:
-    variables: Any = os.environ  # Its own lookup is in Python, and would take longer than all the rest.
-    if type(getattr(variables, "_data", None)) is not dict:
-        raise Unsupported
-    key = variables.encodekey(settings.DEVICE_VARIABLE)
-    found = code.c_call("ptr", "PyDict_GetItem", code.constant(variables._data), code.helper(key))
-    if key in variables._data:
+    key = settings.STORED_DEVICE
+    found = code.c_call("ptr", "PyDict_GetItem", code.constant(settings.stored), code.helper(key))
+    if key in settings.stored:
         code.expect(found, "ne", NULL)
-        code.expect_equal(found, variables._data[key])
+        code.expect_equal(found, settings.stored[key])
     else:
         code.expect(found, "eq", NULL)
 

@@ -9,6 +9,7 @@ import struct
 from pathlib import Path
 
 from gridwork.core.errors import Error, LaunchError
+from gridwork.core.files import write_whole
 from gridwork.jit.packages import manifest
 from gridwork.jit.packages.contents import Contents
 
@@ -31,13 +32,9 @@ def assemble(text: bytes, code: bytes) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        draft.write_bytes(data)
-        os.replace(draft, path)
+        write_whole(path, data)
     except OSError as error:
-        if draft.is_file():
-            draft.unlink()
         raise LaunchError(f"{path} cannot be written: {error.strerror}.") from None
 
 

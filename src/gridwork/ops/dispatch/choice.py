@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import also_builtin
+from gridwork.core.settings import STORED_LOG, stored
 from gridwork.ops import builtin
 from gridwork.ops.dispatch import config, places, plugins, registry, routes
 from gridwork.ops.dispatch.messages import describe_arguments, nearest, suggestion, warn_once
-from gridwork.ops.dispatch.places import environment, place_of
+from gridwork.ops.dispatch.places import place_of
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.routes import Route
 from gridwork.ops.dispatch.signatures import Function
 from gridwork.runtime import recording
 
-_LOG_VARIABLE = os.environ.encodekey("GRIDWORK_LOG")
 _in_use: ContextVar[dict[str, str] | None] = ContextVar("gridwork.ops.use", default=None)
 
 
@@ -33,7 +32,7 @@ def chooser(op: Op) -> Function:
         route = op.routes.get((place, picks.get(name)) if picks else place) or route_for(op, place)
         if tracing and (recorder := recording.recorder()):
             return recorder.implementation(op, _traced(route, args, kwargs))
-        if _LOG_VARIABLE in environment and settings.logs("ops"):
+        if STORED_LOG in stored and settings.logs("ops"):
             return _traced(route, args, kwargs)
         if route.fixed:
             return route.fixed

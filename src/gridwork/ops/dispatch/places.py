@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.errors import also_builtin
+from gridwork.core.settings import STORED_DEVICE, stored
 from gridwork.core.tensor import Tensor
 from gridwork.jit.placement import current
 from gridwork.ops.dispatch.messages import nearest
 from gridwork.runtime import discovery, dlpack
 from gridwork.runtime.device import Device
 
-# What is behind `os.environ`, which itself takes a microsecond to find that a variable is not set.
-environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
-_DEVICE_VARIABLE = os.environ.encodekey("GRIDWORK_DEVICE")
 _KINDS = (*discovery.REAL_KINDS, "check", "gpu")
 _OFF_THE_HOST = tuple(kind for kind in discovery.REAL_KINDS if kind != "cpu")
 _MOST_ITEMS_SEARCHED = 16
@@ -49,7 +47,7 @@ def place_of(values: Iterable[Any]) -> Any:
     if fallback:
         return fallback
     queues = current.queues
-    return queues[-1].device.id if queues else environment.get(_DEVICE_VARIABLE)
+    return queues[-1].device.id if queues else stored.get(STORED_DEVICE)
 
 
 def device_at(place: Any) -> Device:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridwork.core.errors import Error, also_builtin
+from gridwork.core.files import write_whole
 from gridwork.ops.dispatch import config
 from gridwork.ops.dispatch.messages import suggestion, warn_once
 from gridwork.ops.dispatch.places import target_of
@@ -93,23 +94,14 @@ def _check(file: TomlFile, table: Any, fields: dict[str, type]) -> None:
 
 
 def update(path: Path, new: Results) -> None:
-    """Replace these results and keep the rest. A reader sees the whole old file or the whole new one."""
+    """Replace these results and keep the rest."""
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
-            text = _render({**read(path), **new})
-            with draft.open("w", encoding="utf-8", newline="\n") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, path)
+            write_whole(path, _render({**read(path), **new}).encode())
     except OSError as error:
         raise also_builtin(ValueError, f"{path} cannot be written: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ _MOST_FOR_THREADS = 16  # Elements of output. With so few, one thread takes each
 
 
 def _is_deep(a: Any, b: Any) -> bool:
-    left, right = getattr(a, "shape", ()), getattr(b, "shape", ())
+    left, right = (list(getattr(operand, "shape", ())) for operand in (a, b))
     if not (0 < len(left) <= 2 and 0 < len(right) <= 2):
         return False
     m, n = math.prod(left[:-1]), math.prod(right[1:])

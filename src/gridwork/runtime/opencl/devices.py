@@ -10,18 +10,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import MAX_THREADS_PER_BLOCK
 from gridwork.runtime.device import Device
 
-_WARP_TRIAL = """
-__attribute__((intel_reqd_sub_group_size(32))) __attribute__((reqd_work_group_size(128, 1, 1)))
-kernel void trial(global uint *found) {
-    uint rank = get_local_id(0);
-    found[rank] = intel_sub_group_shuffle(rank, rank % 32 ^ 31);
-}"""
 _POCL = "Portable Computing Language"
 _opening = threading.Lock()
 
@@ -133,7 +125,9 @@ class Processor:
             raise LaunchError(f"The driver of {self.device.id} reports: {error}") from None
 
     def build(self, source: str, more_options: Sequence[str] = ()) -> Any:
-        options = ["-w", "-cl-std=CL2.0" if self.handle.opencl_c_version.startswith("OpenCL C 2") else "-cl-std=CL1.2"]
+        options = ["-w"]
+        if not any(option.startswith("-cl-std") for option in more_options):
+            options.append(f"-cl-std=CL{2.0 if self.handle.opencl_c_version.startswith('OpenCL C 2') else 1.2}")
         if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
@@ -141,20 +135,3 @@ class Processor:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
             return self.cl.Program(self.context, source).build(options, cache_dir=False)  # Drivers keep caches.
-
-    @functools.cached_property
-    def has_warps(self) -> bool:
-        """Whether a sub-group can be 32 neighbouring threads. OpenCL leaves their order open, so this tries it."""
-        if not {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= self.extensions:
-            return False
-        cl, found = self.cl, np.zeros(128, np.uint32)
-        try:
-            queue, buffer = (
-                cl.CommandQueue(self.context),
-                cl.Buffer(self.context, cl.mem_flags.READ_WRITE, found.nbytes),
-            )
-            cl.Kernel(self.build(_WARP_TRIAL), "trial")(queue, found.shape, found.shape, buffer)
-            cl.enqueue_copy(queue, found, buffer)
-        except cl.Error:
-            return False
-        return bool((found == np.arange(len(found)) ^ 31).all())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import struct
@@ -16,6 +17,7 @@ from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.runtime import messages
 from gridwork.runtime.device import Program, Triple
+from gridwork.runtime.opencl import sub_groups
 from gridwork.runtime.opencl.devices import Processor
 
 _LACKING = {
@@ -80,7 +82,8 @@ class OpenCLProgram(Program):
             self._check_block(block)
             self._check_shared(shared_bytes, self.image.exchange_bytes)
             is_optimised = block != (1, 1, 1) or not self.processor.spoils_lone_threads
-            self._kernel = self._kernels[is_optimised] = self._kernels.get(is_optimised) or self._build(is_optimised)
+            self._kernel = self._kernels.get(is_optimised) or self._build(block, is_optimised)
+            self._kernels[is_optimised] = self._kernel
             if "shared" in self.image.hidden:
                 self._check_shared(shared_bytes, self._fixed_bytes + -self._fixed_bytes % 16)
             self._checked = block, shared_bytes
@@ -108,15 +111,23 @@ class OpenCLProgram(Program):
                 f"but {device.id} has room for {_CPU_STACK_BYTES:,} in all. Use a smaller block."
             )
 
-    def _build(self, is_optimised: bool) -> Any:
-        processor, cl, source = self.processor, self.processor.cl, self.image.source
-        options = ["-DGW_SUB_GROUPS"] * ("GW_SUB_GROUPS" in source and processor.has_warps)
+    def _with_sub_groups(self, block: Triple, options: list[str]) -> Any:
+        """None if the kernel has no use for them, or they do not fit it."""
+        processor, cl = self.processor, self.processor.cl
+        if "_SUB_GROUPS" in self.image.source and (way := sub_groups.way_for(processor)):
+            with contextlib.suppress(cl.Error):
+                kernel = cl.Kernel(processor.build(self.image.source, options + way.options), self.image.entry)
+                return kernel if sub_groups.holds_warps(processor, way, kernel, block) else None
+        return None
+
+    def _build(self, block: Triple, is_optimised: bool) -> Any:
+        processor, cl, options = self.processor, self.processor.cl, ["-cl-opt-disable"] * (not is_optimised)
         try:
-            program = processor.build(source, options + ["-cl-opt-disable"] * (not is_optimised))
+            kernel = self._with_sub_groups(block, options)
+            kernel = kernel or cl.Kernel(processor.build(self.image.source, options), self.image.entry)
         except cl.RuntimeError as error:
             raise CompileError(f"The driver of {processor.device.id} refused this kernel:\n{error}") from None
         self.tables = self._read_only(self.image.tables) if self.image.tables else None
-        kernel = cl.Kernel(program, self.image.entry)
         kernel.set_scalar_arg_dtypes(self._types)
         self._fixed_bytes = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, processor.handle)
         return kernel

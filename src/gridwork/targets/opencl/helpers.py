@@ -137,20 +137,29 @@ uint gw_shuffle_among(local uint *values, local uint_any *flags, uint turn, uint
     return values[source < THREADS && running[source] ? source : rank];
 }"""
 
-# The runtime defines GW_SUB_GROUPS if it has seen sub-groups of 32 hold neighbouring threads.
+# The runtime defines one of these two if it has seen sub-groups hold neighbouring threads. With Intel's extensions a
+# kernel asks for 32. With Khronos's it gets what the driver likes, and the runtime accepts 32 or 64.
 SUB_GROUP_SIZE = """\
-#ifdef GW_SUB_GROUPS
+#ifdef GW_INTEL_SUB_GROUPS
 __attribute__((intel_reqd_sub_group_size(32)))
 #endif"""
 
 SUB_GROUPS = """
-#ifdef GW_SUB_GROUPS
-uint gw_from_running(bool on, uint value, uint lane) {
-    uint moved = intel_sub_group_shuffle(value, lane & 31);
-    return intel_sub_group_shuffle((uint)on, lane & 31) ? moved : value;
-}
+#if defined(GW_INTEL_SUB_GROUPS)
+#define gw_from_lane(value, lane) intel_sub_group_shuffle((uint)(value), (uint)(lane) & 31)
 #define gw_ballot(flags, turn, rank, flag) sub_group_reduce_add((uint)(flag) << rank % 32)
-#define gw_shuffle(values, turn, rank, value, lane) intel_sub_group_shuffle((uint)(value), (uint)(lane) & 31)
+#elif defined(GW_KHR_SUB_GROUPS)
+#define GW_FIRST_LANE (get_sub_group_local_id() & 32)
+#define gw_from_lane(value, lane) sub_group_shuffle((uint)(value), GW_FIRST_LANE | ((uint)(lane) & 31))
+#define gw_ballot(flags, turn, rank, flag) \\
+    (uint)(sub_group_reduce_add((ulong)(flag) << get_sub_group_local_id()) >> GW_FIRST_LANE)
+#endif
+#ifdef gw_from_lane
+uint gw_from_running(bool on, uint value, uint lane) {
+    uint moved = gw_from_lane(value, lane);
+    return gw_from_lane(on, lane) ? moved : value;
+}
+#define gw_shuffle(values, turn, rank, value, lane) gw_from_lane(value, lane)
 #define gw_shuffle_among(values, flags, turn, rank, on, value, lane) gw_from_running(on, value, lane)
 #endif"""
 
