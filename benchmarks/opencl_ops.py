@@ -39,6 +39,7 @@ def cases():
     keys, indices = random.integers(-(2**31), 2**31, 1 << 24, np.int32), np.arange(1 << 24, dtype=np.int32)
     return [
         ("add", ops.add, x, x[::-1].copy()),
+        ("add of 256", ops.add, x[0, :256], x[1, :256]),
         ("exp", ops.exp, x),
         ("sum", ops.sum, x),
         ("warp.sum", collective(gw.warp), x.ravel()),
@@ -60,7 +61,7 @@ def measure(ctx, function, args):
     with ctx:
         args = [ctx.tensor(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
         result, times = function(*args), []
-        for _ in range(ROUNDS):
+        for _ in range(1 + ROUNDS):  # Launches become native in the first.
             ctx.synchronize()
             start = time.perf_counter()
             for _ in range(CALLS):
@@ -68,7 +69,7 @@ def measure(ctx, function, args):
             ctx.synchronize()
             times.append((time.perf_counter() - start) * 1000 / CALLS)
         is_reference = not hasattr(function, "explain") or function.explain(*args).chosen == "reference"
-    return statistics.median(times), (result[-1] if isinstance(result, tuple) else result).numpy(), is_reference
+    return statistics.median(times[1:]), (result[-1] if isinstance(result, tuple) else result).numpy(), is_reference
 
 
 def compare(name, op, *args):

@@ -52,6 +52,14 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def forget_what_lasts():
+    """Nor need it go through the kernels that earlier files compiled."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_unconfigure(config):
     import shutil
 

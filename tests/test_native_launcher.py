@@ -22,7 +22,7 @@ pytestmark = pytest.mark.no_ptxas
 N = gw.Dim("N")
 
 
-@pytest.fixture(params=[device.id for device in gw.devices() if device.kind != "opencl"])
+@pytest.fixture(params=[device.id for device in gw.devices()])
 def ctx(request):
     with gw.DeviceContext(request.param) as context:
         yield context

@@ -75,7 +75,7 @@ class Launchable:
         if grid is not None and 0 in grid:
             return
         variant, launch = self._prepare(queue, arguments, keywords, grid, block)
-        if queue.device.kind in ("cpu", "cuda") and self._launchers.is_due(launch[0]):
+        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
             places, missed = self._places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
             if places is not None:
                 self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))

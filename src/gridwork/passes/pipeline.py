@@ -28,6 +28,20 @@ def _tidy(function: Function) -> None:
     remove_dead_code(function)
 
 
+def _make_quick(function: Function, target: Target) -> None:
+    if target.emulates_warps and fold_roll_calls(function):
+        _tidy(function)
+    if unroll_for_registers(function):
+        _tidy(function)
+    hoist_checks(function)
+    _tidy(function)
+    if unroll_for_speed(function, unasked=target.is_gpu and not target.loops_over_threads):
+        _tidy(function)
+    if target.is_gpu:
+        narrow_integers(function)
+        remove_dead_code(function)
+
+
 def run_passes(
     function: Function, sites: list[Site], guards: dict[Expression, Any], options: Options, target: Target, launch: Any
 ) -> LaunchPlan:
@@ -42,17 +56,8 @@ def run_passes(
         simplify(function)
     check_whole_scopes(function)
     remove_dead_code(function)
-    if target.emulates_warps and fold_roll_calls(function):
-        _tidy(function)
-    if unroll_for_registers(function):
-        _tidy(function)
-    hoist_checks(function)
-    _tidy(function)
-    if unroll_for_speed(function, unasked=target.is_gpu):
-        _tidy(function)
-    if target.is_gpu:
-        narrow_integers(function)
-        remove_dead_code(function)
+    if not target.interpreted:
+        _make_quick(function, target)
     verify(function)
 
     ops = list(function.body.walk())

@@ -15,6 +15,7 @@ from gridwork.jit.native.conditions import product
 from gridwork.jit.native.expressions import Inputs, evaluate
 from gridwork.jit.native.writer import DONE, FAIL, NULL, Writer, function_address, pointer
 from gridwork.runtime import cpu, cuda, discovery, messages
+from gridwork.runtime.cuda_device import CudaProgram
 from gridwork.runtime.device import Queue, Triple
 from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import Operand, word
@@ -58,10 +59,10 @@ def start(code: Writer, queue: Operand, program: Any, inputs: Inputs, sizes: Any
     """`sizes` has the example's block and shared bytes. With `waits`, a fault is raised by the launch that has it."""
     plan, (block, _) = program.plan, sizes
     if not (plan.prints or plan.workspace or plan.tensor_maps):
-        if not isinstance(program, cpu.CpuProgram):
+        if isinstance(program, CudaProgram):
             _start_on_gpu(code, queue, program, inputs, sizes, shared)
             return
-        if plan.loops is not None and not plan.needs_residency:
+        if isinstance(program, cpu.CpuProgram) and plan.loops is not None and not plan.needs_residency:
             _run_if_small(code, queue, program, inputs, math.prod(block), shared, waits)
     numbers = [*inputs.grid_dim, shared, *(as_word(code, value) for value in inputs.parameter)]
     packed = code.c_call("ptr", "PyBytes_FromStringAndSize", code.array(numbers), word(8 * len(numbers)))
@@ -126,13 +127,13 @@ def _is_brief(code: Writer, plan: LaunchPlan, inputs: Inputs, threads: Operand) 
         number = code.select(code.test(number, "slt", 1), word(1), number)
         return code.select(code.test(number, "slt", cpu.WORTH_SHARING), number, word(cpu.WORTH_SHARING))
 
-    is_brief = code.test(threads, "ult", cpu.WORTH_SHARING)
+    total = word(0)
     for nest in plan.loops or ():
         work = clamped(threads)
         for loop in nest:
             work = clamped(code.binary("mul", work, clamped(evaluate(code, loop, inputs))))
-        is_brief = code.binary("and", is_brief, code.test(work, "ult", cpu.WORTH_SHARING))
-    return is_brief
+        total = code.binary("add", total, work)
+    return code.binary("and", *(code.test(count, "ult", cpu.WORTH_SHARING) for count in (threads, total)))
 
 
 def _run_if_small(

@@ -61,6 +61,11 @@ def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
     return down, across, next((depth for depth in _DEPTHS if depth <= deepest), 0)
 
 
+@native
+def _steps_at_once() -> int:
+    return 1 if active().target.loops_over_threads else 8
+
+
 def multiply(scope: Any, problem: Problem) -> None:
     threads = fixed_block_size()
     down, across, depth = _plan(problem, threads)
@@ -84,7 +89,7 @@ def multiply(scope: Any, problem: Problem) -> None:
             synchronise("block")
             # The next step's elements arrive while this one's are multiplied.
             fetched = _fetch(left, a, top, start + depth, threads), _fetch(right, b, first, start + depth, threads)
-            for step in unroll(range(depth), by=2):
+            for step in unroll(range(depth), by=_steps_at_once()):
                 xs, ys = _read(left[step], down, row), _read(right[step], across, col)
                 sums = tuple([sums[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
             synchronise("block")

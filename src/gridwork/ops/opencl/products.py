@@ -29,6 +29,7 @@ def _is_deep(a: Any, b: Any) -> bool:
 def _in_shares(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> None:
     (_, m, n), k = out.shape, a.shape[2]
     wanted = ceildiv(4 * queue.device.compute_units, ceildiv(m, _TILE) * ceildiv(n, _TILE))
+    wanted = 1 << wanted.bit_length() - 1  # It often divides K, which spares a launch.
     is_tiny = m * n <= _MOST_FOR_THREADS
     depth = _LEAST_SHARE if is_tiny else max(ceildiv(k, wanted), _LEAST_SHARE)
     count, rest = divmod(k, depth)

@@ -39,6 +39,8 @@ class OpenCLProgram(Program):
             if feature not in device.features:
                 message = f"This kernel {_LACKING[feature].format(device.id)}."
                 raise LaunchError(message, dict(plan.features).get(feature))
+        self.address_places = [place for place, dtype in enumerate(plan.parameters) if dtype is None]
+        self.hidden = [name for name in self.image.hidden if name != "numbers"]  # Which `arguments` does not give.
         self._rounded = [place for place in self.image.narrowed if plan.parameters[place] is f64]
         self._numbers = [  # The type of each parameter, or of its offset.
             np.dtype(np.int64 if dtype is None else np.uint8 if dtype is bool_ else dtype.dtype)

@@ -68,7 +68,7 @@ class OpenCLQueue(Queue):
         with self._lock, self.processor.calling():
             visitors: dict[HostAllocation, Allocation] = {}
             written, buffers, numbers = set(), {}, list(values)
-            for place in (place for place, dtype in enumerate(program.plan.parameters) if dtype is None):
+            for place in program.address_places:
                 buffer, offset = self._locate(values[place])
                 if buffer is None and (host := self._visit(values[place], visitors)):
                     buffer, offset = self._locate(visitors[host].address + values[place] - host.address)
@@ -78,8 +78,7 @@ class OpenCLQueue(Queue):
             workspace = self._workspace(program.plan, grid, block, values)
             with program.lock:
                 kernel = program.kernel(block, shared_bytes)
-                hidden = (name for name in program.image.hidden if name != "numbers")
-                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in hidden]
+                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in program.hidden]
                 threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
                 kernel(self.commands, threads, block, *arguments)
             self.commands.flush()

@@ -30,6 +30,7 @@ def describe(arch: str | None) -> Target:
         is_gpu=True,
         fixed_block=True,
         emulates_warps=True,
+        loops_over_threads=parts[0].startswith("cpu"),
         may_lack_features=True,
         shared_bytes=int(parts[1]) * 1024,
     )
@@ -38,7 +39,7 @@ def describe(arch: str | None) -> Target:
 def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
     arithmetic.fuse_products(function)
-    on_cpu = target.arch.startswith("cpu")
+    on_cpu = target.loops_over_threads
     exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
     if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
         emitter: Emitter = turns.Turns(function, on_cpu)
