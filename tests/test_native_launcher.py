@@ -202,6 +202,8 @@ def test_faults_reach_the_queue_that_had_them(ctx, learn):
     other._queue.record()._wait()  # Unlike a public wait, this leaves the fault for the next launch.
     with pytest.raises(IndexError, match="`x`"):
         kernel[1, 32](theirs, theirs)
+        if ctx.device.kind == "opencl":  # Only a wait raises there.
+            other.synchronize()
     other.synchronize()
 
 
@@ -274,6 +276,8 @@ def test_it_can_be_turned_off(learn, monkeypatch):
 
 def test_torch_tensors(ctx, learn):
     torch = pytest.importorskip("torch", reason="needs PyTorch")
+    if ctx.device.kind == "opencl":
+        pytest.skip("PyTorch has no such device")
     kernel, x = gw.kernel(scaled), torch.arange(8.0, device=ctx.device.id)
     out = torch.zeros(4, device=x.device)
     learn(lambda: kernel[1, 32](out, x))

@@ -38,16 +38,26 @@ def test_it_compiles_with_no_device_and_users_text_stays_out_of_the_c():
         barrier.compile(np.zeros(1), 1, target="opencl:gfx90a")
 
 
-def test_aligned_neighbours_move_as_a_vector(opencl):
+@pytest.mark.parametrize(
+    ("dtype", "vector"), [("f4", "float4"), ("u1", "uchar16"), ("f2", "ushort8"), ("c8", "float4")]
+)
+def test_on_a_gpu_aligned_neighbours_move_as_a_vector(opencl, monkeypatch, dtype, vector):
+    monkeypatch.setattr(opencl._queue, "device", dataclasses.replace(opencl.device, arch="gpu_32k"))
+
     @gw.kernel
     def doubles(x, out):
-        out.tile(4, gw.thread_idx.x)[:] = 2 * x[4 * gw.thread_idx.x :][:4].reshape(4)
+        held, first = gw.shared(x.dtype, (4, 16)), 16 * gw.thread_idx.x
+        held[gw.thread_idx.x] = x[first:][:16].reshape(16)
+        gw.barrier()
+        out[first:][:16].reshape(16)[:] = 2 * held[3 - gw.thread_idx.x]
 
-    x, out = opencl.tensor(np.arange(33, dtype=np.float32)), opencl.zeros(32)
+    x = np.arange(65).astype(dtype)
+    on_device, out = opencl.tensor(x), opencl.zeros(64, x.dtype)
     for first in (0, 1):
-        doubles[1, 8](x[first:], out)
-        assert out.numpy().tolist() == list(range(2 * first, 64 + 2 * first, 2))
-    assert re.search(r"float4 run\d+ = .*\(float4\)\(", doubles.specializations[-1].code, re.DOTALL)
+        doubles[1, 4](on_device[first:], out)
+        assert out.numpy().tolist() == (2 * x[first:][:64].reshape(4, 16)[::-1]).ravel().tolist()
+    code = doubles.specializations[-1].code
+    assert all(f"= *({space} {vector}_any *)" in code for space in ("global", "local")) and f"= ({vector})(" in code
 
 
 def test_barriers_that_all_reach_need_no_mask(opencl):

@@ -59,7 +59,7 @@ class Target:
     interpreted: bool = field(default=False, repr=False)  # Whether it runs unoptimised, with every index checked.
     hides_source: bool = field(default=False, repr=False)  # For a package: messages name only the parameters.
     emulates_warps: bool = field(default=False, repr=False)  # Whether a shuffle or a ballot may cost a barrier.
-    loops_over_threads: bool = field(default=False, repr=False)  # If its driver does, unrolling only slows compiling.
+    loops_over_threads: bool = field(default=False, repr=False)  # If its driver does, more for each thread is no gain.
     may_lack_features: bool = field(default=False, repr=False)  # Whether only its device can say if it has `f64`, say.
     shared_bytes: int = field(default=0, repr=False)  # For a block, if it is not a CPU's or an NVIDIA GPU's.
     poses_as: str | None = field(default=None, repr=False)  # The kind that `gw.target` reports, if not its own.
@@ -72,7 +72,7 @@ class Target:
     @property
     def has_wide_accesses(self) -> bool:
         """Whether one thread's neighbouring elements can be moved at once."""
-        return self.is_gpu or self.poses_as == "cuda"
+        return (self.is_gpu and not self.loops_over_threads) or self.poses_as == "cuda"
 
     @property
     def capability(self) -> int:

@@ -12,9 +12,8 @@ from gridwork.graphs import kernels
 from gridwork.graphs.programs import Fusion, Space
 from gridwork.jit import transfers
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launching import target_of
+from gridwork.jit.launching import run_length, target_of
 from gridwork.jit.specs import StaticSpec
-from gridwork.lang.tensor_access import WIDEST
 from gridwork.ops.builtin import operands, sharing
 from gridwork.ops.kernels.teams import HELD
 from gridwork.runtime.device import Queue
@@ -91,7 +90,7 @@ def _choose(
     if sharing.is_cpu(queue):
         return "warps", 1, False, shape[1], threads
     is_contiguous = bool(full) and all(tensor.strides[2] == 1 for tensor in full)
-    width = min(WIDEST // max(tensor.dtype.itemsize for tensor in full), 8) if is_contiguous else 1
+    width = min(run_length(queue.device, full), 8) if is_contiguous else 1
     is_aligned = width > 1 and shape[2] % width == 0 and sharing.run_width(queue, *full) >= width
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads

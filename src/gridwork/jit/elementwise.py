@@ -12,8 +12,8 @@ from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor import Tensor
 from gridwork.jit import recipes
 from gridwork.jit.kernel import Kernel
+from gridwork.jit.launching import run_length
 from gridwork.jit.recipes import Launch
-from gridwork.lang.tensor_access import WIDEST
 from gridwork.lib import elementwise
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import address_of
@@ -43,7 +43,7 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
         item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (*outs, *operands)
     ]
     tensors = [view for view in views if isinstance(view, Tensor)]
-    width = WIDEST // max(tensor.dtype.itemsize for tensor in tensors) if all(x.strides == dense for x in outs) else 1
+    width = run_length(queue.device, tensors) if all(x.strides == dense for x in outs) else 1
     is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
     runs, inner_axes = elementwise.Runs(width, is_aligned), tuple(map(_divisor, outs[0].shape[1:]))
     arrays = tuple(views[: len(outs)]), *views[len(outs) :]

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Limits
 from gridwork.core.target import Options, Target
+from gridwork.core.tensor import Tensor
 from gridwork.jit import dimensions, placement
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.native import Example, Launchers
 from gridwork.jit.signature import Signature
+from gridwork.lang.tensor_access import WIDEST
 from gridwork.runtime import recording
-from gridwork.runtime.device import Program, Queue, Triple
+from gridwork.runtime.device import Device, Program, Queue, Triple
 from gridwork.targets import parse_target
 
 
@@ -120,6 +122,13 @@ def failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | N
         if not guard.holds():
             return guard.name
     return None
+
+
+def run_length(device: Device, tensors: Iterable[Tensor]) -> int:
+    """How many neighbours one thread should take from each at once, in a kernel that is written for GPUs."""
+    if target_of(device.kind, device.arch).loops_over_threads:
+        return 1
+    return WIDEST // max(tensor.dtype.itemsize for tensor in tensors)
 
 
 @functools.cache

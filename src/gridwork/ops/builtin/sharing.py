@@ -10,7 +10,7 @@ from gridwork.core.target import AUTO, WARP_SIZE, Options
 from gridwork.core.tensor import Tensor
 from gridwork.jit.context import context_of
 from gridwork.jit.kernel import Kernel
-from gridwork.lang.tensor_access import WIDEST
+from gridwork.jit.launching import run_length
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.kernels.teams import Team
 from gridwork.runtime.device import Queue
@@ -60,7 +60,7 @@ def settled(tensor: Tensor) -> Tensor:
 
 def run_width(queue: Queue, *tensors: Tensor) -> int:
     """How many neighbours along a row can be moved at once, in all of these."""
-    width = WIDEST // max(tensor.dtype.itemsize for tensor in tensors)
+    width = run_length(queue.device, tensors)
     for tensor in tensors:
         *outer, along = tensor.strides
         if along != 1 or address_of(tensor) % (width * tensor.dtype.itemsize) or any(step % width for step in outer):
