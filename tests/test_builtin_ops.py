@@ -123,6 +123,12 @@ def test_softmax_of_long_rows(ctx, shape, dtype):
     close(ops.softmax(x), reference_softmax(x), 1e-3 if x.itemsize == 2 else 1e-6)
 
 
+def test_softmax_of_very_many(gpu):
+    x = random((3, (1 << 23) + 5), spread=5)
+    x[1, : 1 << 22] = -np.inf
+    close(ops.softmax(x), reference_softmax(x))
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.complex128])
 def test_an_exclusive_sum_looks_far_back(ctx, dtype):
     x = random(4096 * (35 if dtype is np.int8 else 2) + 3, dtype)

@@ -13,24 +13,27 @@ from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor import Tensor
 from gridwork.lib.scopes import block, warp
-from gridwork.ops.builtin import operands, samples, sharing
+from gridwork.ops.builtin import operands, reductions, samples, sharing
 from gridwork.ops.dispatch.declaring import op
 from gridwork.ops.kernels import normalising
+from gridwork.ops.kernels.normalising import Weights
 from gridwork.ops.kernels.teams import HELD, Team
 from gridwork.runtime.device import Queue
 
 _in_registers, _in_passes, _by_the_grid = map(
     sharing.unchecked, (normalising.in_registers, normalising.in_passes, normalising.by_the_grid)
 )
+_weigh_pieces, _divide_pieces = map(sharing.unchecked, (normalising.weigh_pieces, normalising.divide_pieces))
+_MOST_FOR_ONE_LAUNCH = 1 << 24  # With more elements, the read that pieces save is worth their launches.
 
 
 @op("gridwork.softmax", samples=samples.along_axes())
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """`exp(x)` over its sum along an axis, with no overflow. Integers and `f8` give `f32`."""
-    return softmax_by(launch, x, axis)
+    return softmax_by(_by_size, x, axis)
 
 
-def softmax_by(launch: Callable[..., None], x: Any, axis: int) -> Tensor:
+def softmax_by(for_long_rows: Callable[..., None], x: Any, axis: int) -> Tensor:
     source = operands.numbers("softmax", x)
     if source.dtype.is_complex:
         raise also_builtin(TypeError, f"`softmax` takes real numbers, not {source.dtype}.")
@@ -39,22 +42,43 @@ def softmax_by(launch: Callable[..., None], x: Any, axis: int) -> Tensor:
     destination = operands.Destination("softmax", None, source.shape, dtype, source)
     if source.size:
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
-        launch(destination.queue, promote(dtype, f32)(-math.inf), *sharing.side_by_side(*rows))
+        _launch(for_long_rows, destination.queue, promote(dtype, f32)(-math.inf), *sharing.side_by_side(*rows))
     return destination.tensor
 
 
-def needs_the_grid(queue: Queue, x: Tensor, team: Team) -> bool:
-    outer, inner, n = x.shape
-    return sharing.are_long(0 if team.lanes == 1 or sharing.is_cpu(queue) else outer * inner, n)
+def _by_size(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
+    if x.size > _MOST_FOR_ONE_LAUNCH and not sharing.is_cpu(queue):
+        in_pieces(queue, team, lowest, x, out)
+    elif sharing.blocks_can_wait(queue):
+        sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+    else:
+        _by_teams(queue, team, lowest, x, out)
 
 
-def launch(queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
+def in_pieces(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
+    """The end of each kernel takes the place of the grid's barrier."""
+    rows, plan = _weights_of_rows(queue, lowest, Weights(x, None)), sharing.in_pieces(queue, x, team)
+    sharing.launch(_divide_pieces, queue, *plan.sizes, team, x, out, rows, plan.length, plan.pieces)
+
+
+def _weights_of_rows(queue: Queue, lowest: Any, x: Weights) -> Weights:
+    plan = sharing.in_pieces(queue, x.tops, sharing.team_for(queue, x.tops))
+    out = Weights(*(reductions.for_pieces(queue, lowest.dtype, x.tops, plan) for _ in range(2)))
+    sharing.launch(_weigh_pieces, queue, *plan.sizes, plan.team, lowest, x, out, plan.length)
+    return out if plan.pieces == 1 else _weights_of_rows(queue, lowest, out)
+
+
+def _by_teams(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
+    sharing.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
+
+
+def _launch(for_long_rows: Callable[..., None], queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
     (outer, inner, n), team = x.shape, sharing.team_for(queue, x, out)
     needed = ceildiv(n, HELD)
-    if needs_the_grid(queue, x, team) and sharing.blocks_can_wait(queue):
-        sharing.launch(_by_the_grid, queue, None, sharing.GPU_THREADS, lowest, x, out)
+    if sharing.are_long(0 if team.lanes == 1 or sharing.is_cpu(queue) else outer * inner, n):
+        for_long_rows(queue, team, lowest, x, out)
     elif team.lanes == 1 or sharing.is_cpu(queue) or needed > queue.device.max_threads_per_block:
-        sharing.launch(_in_passes, queue, *sharing.whole_rows(queue, x, team).sizes, team, lowest, x, out)
+        _by_teams(queue, team, lowest, x, out)
     else:
         width = 1 if n % team.width else team.width
         scope: Any

@@ -1,7 +1,7 @@
 """Softmax along each row. `lowest` is minus infinity, in the type to work in."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridwork.core.annotations import CompiledIn
 from gridwork.lang.conversion import select
@@ -32,7 +32,7 @@ def in_registers(scope: Any, width: CompiledIn, lowest: Any, x: Any, out: Any) -
             write_run(target, first, [weight * scale for weight in weights[k * width : (k + 1) * width]])
 
 
-def greatest_of(team: Team, row: Any, lowest: Any) -> Any:
+def _greatest_of(team: Team, row: Any, lowest: Any) -> Any:
     def climb(top: Any, values: Any, first: Any) -> Any:
         for value in tuple(values):
             top = _greater(top, type(lowest)(value))
@@ -59,7 +59,7 @@ def in_passes(team: Team, lowest: Any, x: Any, out: Any) -> None:
         write_run(target, first, [(v if keeps_weights else math.exp(dtype(v) - top)) * scale for v in values])
         return state
 
-    top = greatest_of(team, source, lowest)
+    top = _greatest_of(team, source, lowest)
     scale = 1 / team.scope.sum(fold(team, source, dtype(0), weigh))
     fold(team, target if keeps_weights else source, 0, finish)
 
@@ -79,3 +79,44 @@ def by_the_grid(lowest: Any, x: Any, out: Any) -> None:
             scale = 1 / grid.sum(total)
             for index in grid.range(len(source)):
                 target[index] = math.exp(dtype(source[index]) - top) * scale
+
+
+class Weights(NamedTuple):
+    """For each piece: its greatest element, and the sum of `exp(element - top)`."""
+
+    tops: Any
+    totals: Any
+
+
+def weigh_pieces(team: Team, lowest: Any, x: Weights, out: Weights, length: Any) -> None:
+    """Without `x.totals`, each of `x.tops` is one element."""
+    job, dtype = job_of(team.scope, x.tops, out.tops.shape[2]), type(lowest)
+    if is_spare(team.scope, job, x.tops):
+        return
+    piece = x.tops[job.outer, job.inner, job.piece * length :][:length]
+    top = _greatest_of(team, piece, lowest)
+    shift = select(top > lowest, top, dtype(0))  # A piece that is all masked out weighs nothing.
+
+    def add(total: Any, values: Any, first: Any) -> Any:
+        for place, value in enumerate(tuple(values)):
+            count = 1 if x.totals is None else x.totals[job.outer, job.inner, job.piece * length + first + place]
+            total += count * math.exp(dtype(value) - shift)
+        return total
+
+    total = team.scope.sum(fold(team, piece, dtype(0), add))
+    if team.scope.rank == 0:
+        out.tops[job], out.totals[job] = top, total
+
+
+def divide_pieces(team: Team, x: Any, out: Any, rows: Weights, length: Any, pieces: Any) -> None:
+    job = job_of(team.scope, x, pieces)
+    if is_spare(team.scope, job, x):
+        return
+    source, target = (item[job.outer, job.inner, job.piece * length :][:length] for item in (x, out))
+    top, scale = rows.tops[job.outer, job.inner, 0], 1 / rows.totals[job.outer, job.inner, 0]
+
+    def write(state: Any, values: Any, first: Any) -> Any:
+        write_run(target, first, [math.exp(type(top)(value) - top) * scale for value in values])
+        return state
+
+    fold(team, source, 0, write)
