@@ -94,6 +94,17 @@ def opencl():
         context.synchronize()
 
 
+@pytest.fixture
+def pretend(opencl, monkeypatch):
+    """Changes what the OpenCL device says of itself. It stays one object, since all of its queues share it."""
+
+    def change(**fields):
+        for name, value in fields.items():
+            monkeypatch.setitem(vars(opencl.device), name, value)
+
+    return change
+
+
 @pytest.fixture(params=["check:sm_90", "cuda"])
 def hopper(request):
     if request.param == "cuda" and not any(device.arch == "sm_90" for device in gw.devices()):

@@ -345,3 +345,32 @@ def test_the_types_of_numpy_and_pytorch_are_accepted(ctx):
         return np.int8(x), x.astype(torch.uint8), short, offset + np.uint8(10), isinstance(x, np.int64)
 
     assert on_device(convert, [65536 + 200], width=5).tolist() == [[-56, 200, 200, 4, 1]]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_nans_from_constants_that_only_the_back_end_can_see(ctx, dtype):
+    @gw.kernel
+    def judge(given, out):
+        held = gw.local(given.dtype, 3)
+        held[0], held[1], held[2] = 0, math.inf, -1
+        zero, infinite, negative = held[0], held[1], held[2]
+        quotients = zero / zero, zero / given[0], given[0] / zero, given[0] / given[0], infinite / infinite
+        others = infinite - infinite, zero * infinite, math.sqrt(negative), gw.fma(zero, infinite, negative)
+        for place, x in enumerate((*quotients, *others)):
+            out[place] = x != x, not x == x, not x < 1, not x >= 0
+
+    judge[1, 1](np.zeros(1, dtype), out := np.zeros((9, 4), bool))
+    assert out.tolist() == [[True] * 4] * 9
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_zero_of_a_bad_read_over_itself_is_nan(ctx, dtype):
+    @gw.kernel
+    def judge(given, out):
+        zero = given[gw.i64(-4)]
+        x = zero / zero
+        out[0] = gw.bitcast(gw.f64(x), gw.i64) if x == x else -1
+
+    with pytest.raises(IndexError):
+        judge[1, 1](np.ones(3, dtype), out := np.zeros(1, np.int64))
+    assert out[0] == -1

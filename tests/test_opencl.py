@@ -1,7 +1,6 @@
 """What only the OpenCL target does: its C, its ways of making barriers legal, and what it refuses."""
 
 import ast
-import dataclasses
 import re
 import sys
 from pathlib import Path
@@ -41,8 +40,8 @@ def test_it_compiles_with_no_device_and_users_text_stays_out_of_the_c():
 @pytest.mark.parametrize(
     ("dtype", "vector"), [("f4", "float4"), ("u1", "uchar16"), ("f2", "ushort8"), ("c8", "float4")]
 )
-def test_on_a_gpu_aligned_neighbours_move_as_a_vector(opencl, monkeypatch, dtype, vector):
-    monkeypatch.setattr(opencl._queue, "device", dataclasses.replace(opencl.device, arch="gpu_32k"))
+def test_on_a_gpu_aligned_neighbours_move_as_a_vector(opencl, pretend, dtype, vector):
+    pretend(arch="gpu_32k")
 
     @gw.kernel
     def doubles(x, out):
@@ -226,7 +225,7 @@ def test_a_deadlock_is_an_error(opencl):
         parted[1, 32](np.zeros(1, np.int32))
 
 
-def test_what_a_device_lacks_is_refused_with_its_line(opencl, monkeypatch):
+def test_what_a_device_lacks_is_refused_with_its_line(opencl, pretend):
     def waits(x):
         gw.grid.sync()
 
@@ -237,8 +236,7 @@ def test_what_a_device_lacks_is_refused_with_its_line(opencl, monkeypatch):
         gw.atomic.add(x.view(gw.i64), 0, 1)
 
     assert "grid_sync" not in opencl.device.features
-    processor = opencl._queue.processor
-    monkeypatch.setattr(processor, "device", dataclasses.replace(processor.device, features=frozenset()))
+    pretend(features=frozenset())
     for function, cause in ((waits, "grid scope"), (widens, "uses f64"), (counts, "64-bit atomic")):
         with pytest.raises(gw.LaunchError, match=cause) as caught:
             gw.kernel(function)[1, 1](opencl.zeros(2))
@@ -297,10 +295,9 @@ def test_a_dropped_buffer_is_used_again_only_by_the_one_queue_that_knew_it(openc
     other.synchronize()
 
 
-def test_dropped_buffers_give_way_to_new_ones(opencl, monkeypatch):
-    processor = opencl._queue.processor
-    monkeypatch.setattr(processor, "device", dataclasses.replace(processor.device, memory=1 << 20))
-    pool = buffers.Pool(processor)
+def test_dropped_buffers_give_way_to_new_ones(opencl, pretend):
+    pretend(memory=1 << 20)
+    pool = buffers.Pool(opencl._queue.processor)
     for size in (1 << 16, 1 << 15, 1 << 14, 3 << 14):
         pool.allocate(size, opencl._queue.commands)
     assert [buffer.size for buffer in pool._kept] == [1 << 15, 1 << 14, 3 << 14]

@@ -1,7 +1,5 @@
 """The built-in ops' implementations for OpenCL, on a device that offers as little as many do."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from test_builtin_ops import close, random, reference_softmax, same
@@ -14,12 +12,10 @@ pytestmark = pytest.mark.no_ptxas
 
 
 @pytest.fixture(autouse=True)
-def modest(opencl, monkeypatch):
+def modest(opencl, pretend):
     """Apple's shared memory and features, and AMD's largest block."""
-    limits = {"max_shared_bytes": 32 * 1024, "max_threads_per_block": 256, "features": frozenset()}
-    device = dataclasses.replace(opencl.device, arch=opencl.device.arch[:3] + "_32k", **limits)
-    monkeypatch.setattr(opencl._queue.processor, "device", device)
-    monkeypatch.setattr(opencl._queue, "device", device)
+    arch = opencl.device.arch[:3] + "_32k"
+    pretend(arch=arch, max_shared_bytes=32 * 1024, max_threads_per_block=256, features=frozenset())
 
 
 def test_they_come_through_the_registry_after_any_other(opencl, monkeypatch):

@@ -24,14 +24,21 @@ _LEAST_FOR_A_BLOCK = 257
 
 @sharing.unchecked
 def _scan_pieces(
-    each: CompiledIn, zero: Any, x: Any, out: Any, starts: Any, length: Any, exclusive: CompiledIn
+    each: CompiledIn, zero: Any, x: Any, out: Any, totals: Any, length: Any, exclusive: CompiledIn
 ) -> None:
-    """A tile is turned round in shared memory, so that each thread can add up `each` neighbours by itself."""
-    job = job_of(block, x, 1 if starts is None else starts.shape[2])
+    """A tile is turned round in shared memory, so that each thread can add up `each` neighbours by itself.
+
+    `totals` has the sum of each piece, or is None for whole rows.
+    """
+    job = job_of(block, x, 1 if totals is None else totals.shape[2])
     source, target = (item[job.outer, job.inner, job.piece * length :][:length] for item in (x, out))
     tile = shared(type_of_number(zero), (THREADS, each + 1))  # The padding keeps threads in different banks.
     numbers = tuple([k * THREADS + thread_idx.x for k in range(each)])
-    start, carried = zero if starts is None else starts[job], zero
+    start = carried = zero
+    if totals is not None:
+        for piece in unroll(range(thread_idx.x, job.piece, THREADS), by=1):
+            start += totals[job.outer, job.inner, piece]
+        start = block.sum(start)
     for base in unroll(range(0, len(source), THREADS * each), by=1):
         values = tuple([or_zero(source, base + number, zero) for number in numbers])
         for number, value in zip(numbers, values, strict=True):
@@ -59,13 +66,12 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     each = _BYTES_EACH // zero.itemsize
     each = each if n > THREADS * each // 2 else min(each, 4)
     team = team._replace(scope=block, lanes=THREADS)
-    plan, starts = sharing.whole_rows(queue, source, team), None
+    plan, totals = sharing.whole_rows(queue, source, team), None
     if sharing.leaves_idle(queue, plan) and (cut := sharing.in_pieces(queue, source, team)).pieces > 1:
         length = ceildiv(cut.length, THREADS * each) * THREADS * each
         plan = cut._replace(length=length, pieces=ceildiv(n, length))
         totals = reductions.totals_of_pieces(queue, operator.add, zero, source, plan)
-        starts = scan_rows(queue, totals, reductions.for_pieces(queue, totals.dtype, source, plan), True)
-    sharing.launch(_scan_pieces, queue, *plan.sizes, each, zero, source, target, starts, plan.length, exclusive)
+    sharing.launch(_scan_pieces, queue, *plan.sizes, each, zero, source, target, totals, plan.length, exclusive)
     return out
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
@@ -82,7 +83,13 @@ def _wrapped(expression: str, dtype: DType) -> str:
 
 @rule("div")
 def _divide(emitter: Emitter, op: Op, a: str, b: str) -> str:
-    return f"native_divide({a}, {b})" if "approximate" in op.attrs and op.result.type is f32 else f"{a} / {b}"
+    dtype = op.result.type
+    if "approximate" in op.attrs and dtype is f32:
+        return f"native_divide({a}, {b})"
+    if any(value.constant and math.isfinite(value.constant) for value in op.operands):
+        return f"{a} / {b}"
+    emitter.need(helpers.DIVIDE.format(T=c_type(dtype), bits=dtype.bits, register=c_type(dtype)[0]))
+    return f"gw_divide_{c_type(dtype)}({a}, {b})"
 
 
 @rule("neg")

@@ -17,6 +17,17 @@ MODULO = """
     return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
 }}"""
 
+# NVIDIA's compiler takes a quotient that it can see is 0 / 0 not to be NaN, so it is not shown the division.
+DIVIDE = """
+{T} gw_divide_{T}({T} a, {T} b) {{
+#ifdef GW_NVIDIA
+    asm("div.rn.f{bits} %0, %0, %1;" : "+{register}"(a) : "{register}"(b));
+    return a;
+#else
+    return a / b;
+#endif
+}}"""
+
 # `half` is only pointed to, which needs no extension.
 WIDEN_F16 = """
 float gw_widen_f16(ushort bits) {
