@@ -38,6 +38,8 @@ def test_the_references_still_run():
     x = random(1 << 18, spread=5)
     same(ops.cumsum.reference(x), x.cumsum())
     close(ops.softmax.reference(x), reference_softmax(x), 1e-5)
+    keys = random(3000, np.int32)
+    same(ops.sort_pairs.reference(keys, keys, bits=8)[1], keys[(keys & 255).argsort(stable=True)])
 
 
 @pytest.mark.parametrize("shape", [(3, 300), (2, 4097), (1, 300_001)])

@@ -134,10 +134,10 @@ def _sorted(
 def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
     outer, inner, n = shape = source.keys.shape
     widest = max(4, *(item.dtype.itemsize for item in target if item is not None))
+    has_room = queue.device.max_shared_bytes >= 3 * sorting.TILE_BYTES  # For keys, values and tallies.
+    tile_bytes = sorting.TILE_BYTES if has_room else sorting.TILE_BYTES // 2
     (tally, scan_rows, scatter), threads, length = (
-        (_ALONE, 1, _TILE_ON_A_CPU)
-        if sharing.is_cpu(queue)
-        else (on_a_gpu, sorting.THREADS, sorting.TILE_BYTES // widest)
+        (_ALONE, 1, _TILE_ON_A_CPU) if sharing.is_cpu(queue) else (on_a_gpu, sorting.THREADS, tile_bytes // widest)
     )
     rows, tiles = outer * inner, ceildiv(n, length)
     index_type = i32 if n <= i32.max else i64
