@@ -66,7 +66,7 @@ class Batch:
         while self.waiting:
             (architecture, heading), kernels = self.waiting.popitem()
             together = "".join(_with_own_names(body, number) for number, (body, _) in enumerate(kernels))
-            if _run_ptxas(heading + together, architecture, "-O0").returncode:  # It checks as much, in half the time.
+            if _run_ptxas(heading + together, architecture, "-O0").returncode:  # Which takes half the time.
                 for body, test in kernels:  # To say which. Some also fail only together, as by filling a bank.
                     assemble(heading + body, architecture, f"a kernel of {test}")
 

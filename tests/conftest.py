@@ -40,7 +40,7 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except gw.LaunchError as error:
-        is_users_kernel = item.path.stem not in ("test_builtin_ops", "test_graphs", "test_splatting")
+        is_users_kernel = item.path.stem not in ("test_builtin_ops", "test_opencl_ops", "test_graphs", "test_splatting")
         if is_users_kernel and "waits at grid scope, but opencl" in error.message:
             pytest.skip("OpenCL has no barrier for the grid")
         raise

@@ -1,7 +1,7 @@
-"""PoCL 3 spends a quarter of a second of each build on its header's 18,000 declarations, which is most of a small one.
+"""PoCL 3 spends a quarter of a second of each build on its header's many declarations, which is most of a small one.
 
-So the suite gives it the same header without the functions that the kernel does not name. Kernels, and the options
-that they are compiled with, are as a user's.
+So the suite gives it the same header without the functions that the kernel does not name. Kernels, and how they
+are optimised, are as a user's.
 """
 
 import functools

@@ -47,15 +47,13 @@ def compose(first, second):
 
 
 @gw.kernel
-def collectives(scope, has_extremes: gw.Static[bool], x, stays, out):
+def collectives(scope, x, stays, out):
     t = gw.grid.rank
     if not stays[t] or not 0 <= scope.rank < scope.size:
         return
     for turn in range(2):
         v = x[turn, t]
-        out[turn, t, 0] = scope.sum(v)
-        if has_extremes:
-            out[turn, t, 1:4] = scope.min(v), scope.max(v), scope.any(v > 250) + 2 * scope.all(v > 3)
+        out[turn, t, :4] = scope.sum(v), scope.min(v), scope.max(v), scope.any(v > 250) + 2 * scope.all(v > 3)
         out[turn, t, 4:6] = scope.scan(v), scope.scan(v, initial=1000)
         out[turn, t, 6:8] = scope.reduce((gw.i64(v), t), compose)
         out[turn, t, 8:] = scope.broadcast(v, scope.size - 1), scope.scan((gw.i64(v), t), compose)[1]
@@ -79,19 +77,17 @@ def groups_of(size, total=148):
     ids=lambda value: str(value) if hasattr(value, "sync") else "",
 )
 def test_collectives_follow_rank_order_and_skip_returned_threads(ctx, scope, launch, groups):
-    # Every scope makes its extremes as it makes its sum, and those with library barriers are slow to compile.
-    threads, has_extremes = launch[0] * launch[1], scope in (gw.thread, gw.warp.split(8), gw.warp, gw.block)
+    threads = launch[0] * launch[1]
     for stays in (np.ones(threads, bool), (RANDOM.random(threads) < 0.7) & (np.arange(threads) // 32 % 3 != 0)):
         x, out = RANDOM.integers(0, 256, (2, threads), np.uint8), np.zeros((2, threads, 10), np.int64)
-        collectives[launch](scope, has_extremes, x, stays, out)
+        collectives[launch](scope, x, stays, out)
         for turn, ranks in itertools.product(range(2), groups):
             pairs = [(int(x[turn, other]), other) for other in ranks if stays[other]]
             values = [pair[0] for pair in pairs]
             for place, (_, t) in enumerate(pairs):
-                extremes = min(values), max(values), (max(values) > 250) + 2 * (min(values) > 3)
                 so_far = pairs[: place + 1]
                 assert out[turn, t].tolist() == [
-                    *(sum(values), *(extremes if has_extremes else (0, 0, 0))),
+                    *(sum(values), min(values), max(values), (max(values) > 250) + 2 * (min(values) > 3)),
                     *(sum(values[: place + 1]), 1000 + sum(values[:place])),
                     *functools.reduce(compose, pairs),
                     *(x[turn, ranks[-1] if stays[ranks[-1]] else t], functools.reduce(compose, so_far)[1]),

@@ -165,7 +165,8 @@ def test_structs_and_shared_memory_sized_at_launch(ctx, learn):
 
     settings = Settings(Pair(ctx.zeros(1), 4), 1.0)
     learn(lambda: through_shared[1, 1](settings))
-    for size in (1, 5000, min(15000, ctx.device.max_shared_bytes // 5)):
+    room = ctx.device.max_shared_bytes
+    for size in (1, 5000, 15000 if room >= 64 * 1024 else room // 5):
         settings.pair, settings.value = settings.pair._replace(size=size), float(size)
         through_shared[1, 1](settings)
         assert settings.pair.out.item() == size

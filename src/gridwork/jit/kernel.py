@@ -25,7 +25,7 @@ from gridwork.jit.launching import Launchable, failed_guard, target_of
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
 from gridwork.runtime import cuda_device, discovery
 from gridwork.runtime.device import Device, Triple
-from gridwork.targets import parse_target
+from gridwork.targets import FURTHER_KINDS, parse_target
 
 _RECOMPILES_BEFORE_WARNING = 8
 _MOST_STALE_KEPT = 16
@@ -177,7 +177,7 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
         target = placement.choose_queue(None, arguments)
     elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and cuda_device.gpus():
         target = discovery.default_queue(target)
-    elif isinstance(target, str) and re.fullmatch(r"(?!cuda|check|cpu)\w+:\d+", target):
+    elif isinstance(target, str) and re.fullmatch(rf"({'|'.join(FURTHER_KINDS)}):\d+", target):
         target = discovery.default_queue(target)
     device = getattr(target, "device", target)
     return target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)

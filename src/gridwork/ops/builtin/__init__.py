@@ -1,5 +1,6 @@
 """The built-in ops' references: host functions that check arguments, and launch what is in `kernels/`."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -34,6 +35,7 @@ _IMPLEMENTATIONS = {"opencl": ("products", "scans", "normalising", "sorting")}  
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
+@functools.cache  # A tensor's `@` and `.sum()` come here at each call.
 def load(name: str) -> Any:
     name = ALIASES.get(name, name)
     reference = importlib.import_module(f"{__name__}.{NAMES[name]}")
