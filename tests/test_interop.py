@@ -64,7 +64,7 @@ def test_any_tensor_can_be_lent_to_the_host(ctx):
 
 def test_torch_tensors(ctx, torch):
     x = torch.arange(24.0).reshape(4, 6)
-    views = [x, x.T, x[1:, ::2], x[2, 3], x[:0], x[0].expand(3, 6), x.bfloat16(), x.clone().requires_grad_()]
+    views = [x, x.T, x[1:, ::2], x[2, 3], x[:0], x[0].expand(3, 6), x.bfloat16(), torch.nn.Parameter(x, False)]
     for view in [*views, torch.frombuffer(bytearray(range(9)), dtype=torch.int32, offset=1)]:
         out = torch.zeros(view.shape, dtype=view.dtype)
         add_one[2, 32](out, view)

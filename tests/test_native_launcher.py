@@ -282,7 +282,7 @@ def test_torch_tensors(ctx, learn):
     kernel, x = gw.kernel(scaled), torch.arange(8.0, device=ctx.device.id)
     out = torch.zeros(4, device=x.device)
     learn(lambda: kernel[1, 32](out, x))
-    for view in (x[3:], x[::2], x.int(), x.bfloat16(), x[1].expand(4), torch.nn.Parameter(x)):
+    for view in (x[3:], x[::2], x.int(), x.bfloat16(), x[1].expand(4), torch.nn.Parameter(x, False)):
         kernel[1, 32](out, view)
         assert torch.equal(out, 2.0 * view[:4])
     for view, message in [(torch._neg_view(x), "resolve_neg"), (x.to_sparse(), "sparse"), (x.to("meta"), "meta")]:

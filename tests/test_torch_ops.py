@@ -171,3 +171,61 @@ def test_mistakes_are_named():
         custom_op("gridwork_tests::bad", add_into[1, 1], backward=add_into[1, 1])(of_a_list)
     with pytest.raises(IndexError, match="`y`"):
         gate(torch.ones(3), torch.ones(2))
+
+
+@gw.kernel
+def count_and_copy(out, x, counter):
+    counter[0] += 1
+    out[0] = x[0]
+
+
+def test_a_write_that_mutates_does_not_name_is_refused_before_it_happens():
+    def allocate(x: torch.Tensor, counter: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    honest = custom_op("gridwork_tests::honest", count_and_copy[1, 1], mutates=["counter"])(allocate)
+    silent = custom_op("gridwork_tests::silent", count_and_copy[1, 1], mutates=["x"])(allocate)
+    by_an_op = custom_op("gridwork_tests::by_an_op", lambda out, x, y: gw.ops.add(y, 1, out=y[:]))(allocate)
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            x, counter = torch.ones(1), torch.zeros(1)
+            for calls in range(1, 12):  # The later ones are native.
+                honest(x, counter)
+                for op in (silent, by_an_op):
+                    with pytest.raises(gw.LaunchError, match=r"input `counter`.*`mutates`"):
+                        op(x, counter)
+                assert counter.item() == calls
+            assert honest(counter, counter).item() == 12
+
+
+def test_a_backward_launch_may_write_only_the_gradients():
+    @gw.kernel
+    def in_place(x_grad, out_grad, x):
+        out_grad[0] *= 2
+        x_grad[0] = out_grad[0]
+
+    @custom_op("gridwork_tests::spoils", lambda out, x: gw.ops.add(x, x, out=out), backward=in_place[1, 1])
+    def spoils(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    with pytest.raises(gw.LaunchError, match="only to the inputs' gradients"):
+        spoils(torch.ones(1, requires_grad=True)).backward(torch.ones(1))
+
+
+def test_a_derivative_that_an_op_lacks_is_never_zero():
+    @custom_op("gridwork_tests::add_to", lambda total, x: gw.ops.add(total, x, out=total), mutates=["total"])
+    def add_to(total: torch.Tensor, x: torch.Tensor) -> None:
+        pass
+
+    x, y = torch.ones(3), torch.ones(3)
+    with pytest.raises(RuntimeError, match="no forward derivative"):
+        torch.func.jvp(lambda x: gate(x, y), (x,), (x,))
+    with pytest.raises(RuntimeError, match="no forward derivative"):
+        torch.func.jacfwd(lambda x: torch.ops.gridwork_tests.gate(x, y))(x)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward derivative"):
+        gate(y, torch.autograd.forward_ad.make_dual(x, x))
+    assert torch.equal(torch.func.jvp(lambda x: x * gate(y, y), (x,), (x,))[1], gate(y, y))
+    with pytest.raises(RuntimeError, match="`total`, so it has no derivative"):
+        add_to(x, torch.ones(3, requires_grad=True))
+    add_to(x, y)
+    assert x.tolist() == [2, 2, 2]

@@ -203,7 +203,7 @@ class Replayer:
         def moved(item: Any) -> Any:
             if item is None or isinstance(item, Queue):
                 return stand_in if item in (None, self.queue) else _refuse()
-            memory = dataclasses.replace(item._memory, queue=stand_in)
+            memory = dataclasses.replace(item._memory.snapshot(), queue=stand_in)
             origins[id(memory)] = memory, item
             return Tensor._make(memory, item.dtype, item.layout, item._offset)
 

@@ -32,7 +32,7 @@ def trace(
         if not isinstance(leaf, Tensor):
             stand_ins.append(Number(leaf, None, (place, label), settled))
             continue
-        memory = dataclasses.replace(leaf._memory, address=address_of(leaf))
+        memory = dataclasses.replace(leaf._memory.snapshot(), address=address_of(leaf))
         node = Node("input", (), leaf.shape, leaf.dtype, {"name": label}, Kind.INPUT, memory.queue, place, leaf.strides)
         graph.inputs.append(node)
         stand_ins.append(recorder.tensor(node, memory))

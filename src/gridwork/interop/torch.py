@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from gridwork.core.errors import also_builtin
 from gridwork.jit.kernel import Kernel
+from gridwork.runtime.torch_memory import GradientError, has_tangent, protected, storage_id
 
 __all__ = ["custom_op"]
 
@@ -29,7 +30,7 @@ def custom_op(
 
     That function's annotations give the op's schema, and PyTorch also calls it on fake tensors. Then
     `launch(*outputs, *inputs)` fills the outputs. It is `kernel[grid, block]`, or any function that launches kernels.
-    It may write only to the outputs, and to the inputs that `mutates` names.
+    A write to an input that `mutates` does not name is an error.
 
     `backward(*input_grads, *output_grads, *inputs)` fills one gradient for each tensor parameter. They start as zeros,
     and are None for integer and absent tensors. With `backward_takes_outputs`, the outputs follow the inputs.
@@ -43,18 +44,25 @@ def custom_op(
 
     def declare(allocate: Callable[..., Any]) -> torch.library.CustomOpDef:
         schema = torch.library.infer_schema(allocate, mutates_args=mutated)
-        inputs_of = _binder(allocate)
+        inputs_of, names = _binder(allocate), list(inspect.signature(allocate).parameters)
+        problems = [
+            None
+            if key in mutated
+            else f"{name} writes to its input `{key}`. Name that in `mutates`, or write to a copy."
+            for key in names
+        ]
         if backward is not None and any(kind in schema for kind in ("Tensor[]", "Tensor?[]")):
             raise also_builtin(TypeError, f"{name} has a `backward`, so it cannot take or give a list of tensors.")
 
         @functools.wraps(allocate)
         def run(*args: Any, **kwargs: Any) -> Any:
-            result = allocate(*args, **kwargs)
-            launch(*_as_tuple(result), *inputs_of(args, kwargs))
+            result, inputs = allocate(*args, **kwargs), inputs_of(args, kwargs)
+            _launch_protecting(launch, _as_tuple(result), inputs, problems)
             return result
 
         op = torch.library.custom_op(name, run, mutates_args=mutated, schema=schema)
         op.register_fake(allocate)
+        _refuse_missing_derivatives(name, op, mutated)
         if backward is not None:
             places = _tensor_places(schema)
             backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, places)
@@ -62,6 +70,43 @@ def custom_op(
         return op
 
     return declare
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in values:
+        yield from (item for item in _as_tuple(value) if isinstance(item, torch.Tensor))
+
+
+def _launch_protecting(
+    launch: _Launch, outputs: Sequence[Any], inputs: Sequence[Any], problems: Sequence[str | None]
+) -> None:
+    """Call `launch`. A write to an input is an error with that input's problem, unless that is None."""
+    found: dict[int, str] = {}
+    allowed = []
+    for value, problem in zip(inputs, problems, strict=True):
+        for tensor in _tensors([value]):
+            if tensor.layout is torch.strided:
+                found.setdefault(storage_id(tensor), problem) if problem else allowed.append(storage_id(tensor))
+    with protected({storage: problem for storage, problem in found.items() if storage not in allowed}):
+        launch(*outputs, *inputs)
+
+
+def _refuse_missing_derivatives(name: str, op: Any, mutated: Sequence[str] = ()) -> None:
+    """PyTorch takes an op's forward derivative to be zero, and likewise that of what it writes to an input."""
+    usual = torch._library.autograd.make_autograd_impl(op._opoverload, op)
+
+    def checked(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.autograd.forward_ad._current_level >= 0 and any(map(has_tangent, _tensors(args))):
+            raise GradientError(f"{name} has no forward derivative. Use reverse mode, or pass `.detach()`.")
+        if mutated and torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(args)):
+            raise GradientError(
+                f"{name} writes to `{mutated[0]}`, so it has no derivative, but an input needs a gradient. "
+                "Use `with torch.no_grad():`, or pass `.detach()`."
+            )
+        return usual(keyset, *args, **kwargs)
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        op._lib.impl(op._name, checked, key, with_keyset=True)
 
 
 def _expect_launch(what: str, launch: Any) -> None:
@@ -101,6 +146,8 @@ def _has_gradient(tensor: Any) -> bool:
 def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places: list[int]) -> Any:
     """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that exist."""
 
+    problem = f"{name} writes to a tensor that autograd still needs. It may write only to the inputs' gradients."
+
     def gradients_for(inputs: list[Any]) -> list[Any]:
         return [torch.zeros_like(inputs[place]) if _has_gradient(inputs[place]) else None for place in places]
 
@@ -110,7 +157,8 @@ def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places
     def run(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
         inputs = inputs_of(args, kwargs)
         grads = gradients_for(inputs)
-        launch(*grads, *_output_grads, *inputs, *_outputs)
+        given = [*_output_grads, *inputs, *_outputs]
+        _launch_protecting(launch, grads, given, [problem] * len(given))
         return [grad for grad in grads if grad is not None]
 
     parameters = schema[1 : schema.rindex(") -> ")]
@@ -118,6 +166,7 @@ def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places
         name, run, mutates_args=(), schema=f"(Tensor?[] _output_grads, Tensor[] _outputs, {parameters}) -> Tensor[]"
     )
     op.register_fake(fake)
+    _refuse_missing_derivatives(name, op)
     return op
 
 

@@ -81,7 +81,7 @@ class DeviceContext:
     def tensor(self, data: Any, dtype: Any = None) -> Tensor:
         """A dense copy of any array, or of nested lists, on this device."""
         wanted = None if dtype is None else _dtype(dtype)
-        source = transfers.from_host_data(data, wanted)
+        source = transfers.detached(transfers.from_host_data(data, wanted))
         has_no_data = isinstance(data, list | tuple) and not source.size
         tensor = transfers.allocate(self._queue, wanted or (f32 if has_no_data else source.dtype), source.shape)
         transfers.copy(tensor, source, self._queue)
@@ -95,7 +95,7 @@ class DeviceContext:
             dst[...] = staged
             return
         destination = arrays.view_of(dst, "The destination")
-        source = transfers.from_host_data(src, destination.dtype)
+        source = transfers.detached(transfers.from_host_data(src, destination.dtype))
         if (destination.shape, destination.dtype) != (source.shape, source.dtype):
             raise LaunchError(
                 f"A copy needs one shape and type, but the destination is {destination.dtype} {destination.shape} "

@@ -77,6 +77,8 @@ def _to(tensor: Tensor, ctx: Any) -> Tensor:
 def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
     if tensor._memory.on_host and not tensor._parts:
         transfers.wait_for(tensor)
+        tensor._memory.access(writes=True)
+        tensor._memory.fix_address()
         yield as_ndarray(tensor)
         return
     array = transfers.to_numpy(tensor)
@@ -91,6 +93,8 @@ def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
 def _as_array(tensor: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
     if tensor._memory.on_host and not tensor._parts:
         transfers.wait_for(tensor)
+        if not copy:
+            tensor._memory.fix_address()
         return np.array(as_ndarray(tensor), dtype=dtype, copy=copy)
     if copy is False:
         raise also_builtin(ValueError, f"{_why_not_numpy(tensor)} cannot be a NumPy array without a copy.")
@@ -111,6 +115,7 @@ def _dlpack_device(tensor: Tensor) -> tuple[int, int]:
 def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bool | None) -> Any:
     if tensor.dtype.kind == "V" or (tensor._parts and not copy):
         raise also_builtin(BufferError, "DLPack has only numbers and strides. Export one field, or a copy.")
+    original = tensor
     if device is not None and tuple(device) != _dlpack_device(tensor):
         if tuple(device) != (dlpack.CPU, 0) or copy is False:
             raise also_builtin(BufferError, f"This tensor cannot be lent to DLPack's device {tuple(device)}.")
@@ -121,6 +126,7 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
     elif copy:
         tensor = tensor.to(tensor.ctx)
     memory = tensor._memory
+    memory.fix_address()
     if memory.on_host:
         transfers.wait_for(tensor)
     elif stream != -1:  # DLPack's way to ask for no ordering.
@@ -128,7 +134,7 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
         borrower.follow(memory.queue)
         if isinstance(memory.owner, DeviceAllocation):
             memory.owner.borrowers.add(borrower)
-    return dlpack.lend(tensor, _dlpack_device(tensor), max_version)
+    return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=tensor is not original)
 
 
 def _repr(tensor: Tensor) -> str:

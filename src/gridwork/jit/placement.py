@@ -79,6 +79,7 @@ def run_with_arrays(
         memory = tensor._memory
         if not memory.writable and place in plan.written:
             raise LaunchError(f"The kernel writes to `{name}`, which is read-only. Pass a copy.")
+        memory.access(writes=place in plan.written or place in plan.exposed)
         must_hold = must_hold or not memory.freed_in_order
         must_wait = must_wait or (memory.is_loan and place in plan.written)  # Its owner cannot know to wait.
         if memory.queue is queue:

@@ -64,6 +64,8 @@ def describe(queue: Queue | None, operation: Any, operands: tuple[Any, ...], out
             memory, layout = item._memory, item.layout
             if memory.queue is not queue or not memory.freed_in_order or memory.on_host != queue.uses_host_memory:
                 return None, []
+            if type(memory) is not RealMemory:
+                memory.access(writes=item is out)
             addresses.append(address := address_of(item))
             overlap = None if out is None else address - addresses[0]
             key += item.dtype, layout.shape, layout.strides, address % WIDEST, overlap, memory.writable

@@ -23,9 +23,11 @@ from gridwork.runtime import arrays, discovery, recording
 from gridwork.runtime.check import note_written
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
+from gridwork.runtime.torch_memory import TorchMemory
 
 _copy_elements = Kernel(copying.copy_elements, Options(checked=False))
 _BLOCK, _MOST_BLOCKS = 256, 1 << 16
+_MOST_AXES = 64  # NumPy's limit.
 
 
 def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool = False) -> Tensor:
@@ -52,6 +54,8 @@ def from_host_data(data: Any, dtype: DType | None = None) -> Tensor:
             return tensor
     except LaunchError:
         pass  # Converting it may mend it; if not, the error comes again below.
+    if _has_masked_elements(data):
+        raise LaunchError(f"The data cannot be used: {arrays.MASKED}.")
     try:
         if isinstance(dtype, StructType) and not isinstance(data, np.ndarray):
             data = _as_structs(data, dtype)
@@ -63,6 +67,21 @@ def from_host_data(data: Any, dtype: DType | None = None) -> Tensor:
     return arrays.view_of(np.array(array, dtype=usable_dtype, subok=True), "The data")
 
 
+def _has_masked_elements(data: Any, depth: int = _MOST_AXES) -> bool:
+    if isinstance(data, list | tuple):
+        has_arrays = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, data)))
+        return has_arrays and depth > 0 and any(_has_masked_elements(item, depth - 1) for item in data)
+    return isinstance(data, np.ndarray) and hasattr(data, "mask") and np.asarray(data.mask).tobytes().count(1) > 0
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """The same view, for a copy that the user has asked for, which no gradient is meant to pass through."""
+    if type(tensor._memory) is not TorchMemory:
+        return tensor
+    memory = tensor._memory.snapshot()
+    return on_parts(tensor, lambda part: part._view(part.layout, memory))
+
+
 def _as_structs(data: Any, dtype: StructType) -> Any:
     return [_as_structs(item, dtype) for item in data] if isinstance(data, list) else dtype(data)
 
@@ -71,7 +90,7 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     if recorder := recording.recorder():
         recorder.read()
     result = np.empty(tensor.shape, tensor.dtype.dtype)
-    copy(arrays.view_of(result), tensor)
+    copy(arrays.view_of(result), detached(tensor))
     return result
 
 
@@ -82,7 +101,9 @@ def fill(tensor: Tensor, value: Any) -> None:
     if np.iscomplexobj(value) and not dtype.is_complex:
         raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
     element = np.array(dtype(value))
-    if not tensor._memory.on_host and tensor._memory.writable and is_dense(tensor):
+    memory = tensor._memory
+    if not memory.on_host and memory.writable and memory.freed_in_order and is_dense(tensor):
+        memory.access(writes=True)
         if not tensor.size or queue.fill(address_of(tensor), element.tobytes(), tensor.size):
             return
     copy(tensor, arrays.view_of(element))
@@ -98,6 +119,8 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
         raise LaunchError(f"A tensor of {source.dtype} cannot be copied to one of {destination.dtype}.")
     if recorder := recording.recorder():
         return recorder.store(destination, source)
+    source._memory.access(writes=False)
+    destination._memory.access(writes=True)
     note_written(destination)
     on_device = [side._memory.queue for side in (destination, source) if not side._memory.on_host]
     if not on_device:
@@ -112,7 +135,9 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
         _copy_through(queue, destination, source)
         for owner in owners:
             owner.follow(queue)
-        if not (destination._memory.freed_in_order and source._memory.freed_in_order):
+        if destination._memory.is_loan:  # Its owner cannot know to wait.
+            queue.synchronize()
+        elif not (destination._memory.freed_in_order and source._memory.freed_in_order):
             queue.keep_alive((destination, source))
 
 
@@ -142,7 +167,7 @@ def _copy_on_host(destination: Tensor, source: Tensor) -> None:
 
 def _as_host_array(tensor: Tensor) -> Tensor:
     """The same view, with no queue, so that a launch waits for it."""
-    memory = dataclasses.replace(tensor._memory, queue=None)
+    memory = dataclasses.replace(tensor._memory.snapshot(), queue=None)
     return on_parts(tensor, lambda part: part._view(part.layout, memory))
 
 

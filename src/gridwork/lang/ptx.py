@@ -17,6 +17,7 @@ from gridwork.lang.conversion import cast, expect_number, settled, value_of
 
 declare("asm", Effect.COLLECTIVE, "Inline PTX. In `text`, `$0`, `$1`, … are the results, then the operands.")
 _MARKERS = re.compile(r"%%|[%$](\d+)|\$")
+_WRITES = re.compile(r"\b(st|atom|red|multimem|discard|tensormap|store|reduce|bulk)\.")
 
 
 @native
@@ -36,7 +37,7 @@ def asm(text: str, *operands: Any, returns: Any = None) -> Any:
     kinds = [
         as_dtype(kind) for kind in (returns if isinstance(returns, tuple) else [] if returns is None else [returns])
     ]
-    values = [_register(operand) for operand in operands]
+    values = [_register(operand, _only_reads(text, len(kinds) + at)) for at, operand in enumerate(operands)]
     count = len(kinds) + len(values)
 
     def translate(marker: re.Match[str]) -> str:
@@ -64,14 +65,20 @@ def _register_type(dtype: DType) -> DType:
     return storage_of(dtype)
 
 
-def _register(operand: Any) -> Value:
+def _only_reads(text: str, number: int) -> bool:
+    """Whether the PTX uses that operand only as an address to read from."""
+    return not _WRITES.search(text) and not re.search(rf"[%$]{number}\b", re.sub(r"\[[^]]*]", "", text))
+
+
+def _register(operand: Any, only_read: bool) -> Value:
     if isinstance(operand, Pointer):
         operand = operand._window._view(operand._window.layout, offset=operand._position)
     if isinstance(operand, Tensor):
         if operand._parts:
             operand = operand.unchecked()._flat_element(0)
         pointer = operand._memory.address.value
-        address = scalar(active().builder.pure("address", pointer, type=u64)) + operand._offset * operand.dtype.itemsize
+        start = active().builder.pure("address", pointer, type=u64, only_read=only_read)
+        address = scalar(start) + operand._offset * operand.dtype.itemsize
         return cast(u32 if pointer.type is SHARED else u64, address).value
     number = settled(expect_number(operand, "`gw.cuda.asm`"))
     _register_type(dtype := type_of(number).dtype)

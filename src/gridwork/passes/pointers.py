@@ -17,9 +17,13 @@ def written_parameters(function: Function) -> frozenset[int]:
 
 
 def exposed_parameters(function: Function) -> frozenset[int]:
-    return _parameters_behind(
-        function, lambda op: op.operands if op.name == "address" and "only_tested" not in op.attrs else []
-    )
+    """Those whose address inline assembly may write through."""
+
+    def exposes(op: Op) -> list[Value]:
+        is_harmless = op.attrs.get("only_tested") or op.attrs.get("only_read")
+        return op.operands if op.name == "address" and not is_harmless else []
+
+    return _parameters_behind(function, exposes)
 
 
 def _parameters_behind(function: Function, pointers_of: Callable[[Op], list[Value]]) -> frozenset[int]:

@@ -17,9 +17,11 @@ from gridwork.runtime import cuda_device, discovery, dlpack
 from gridwork.runtime.cuda import queue_for_stream
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import RealMemory, as_ndarray
+from gridwork.runtime.torch_memory import TorchMemory
 
 _POINTER_ORDINAL = 9
 _DATA_FIELD = object.__basicsize__  # Where NumPy's C interface has an array's address. `.ctypes` is ten times slower.
+MASKED = "it is a masked array, and a kernel would ignore the mask. Pass `.data` or `.filled(...)`"
 _REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 
 
@@ -83,7 +85,7 @@ def _in_elements(address: int, dtype: DType, shape: Any, byte_strides: Any) -> L
 
 def _from_numpy(array: np.ndarray) -> Tensor:
     if type(array) is not np.ndarray and hasattr(array, "mask"):
-        raise LaunchError("it is a masked array, and a kernel would ignore the mask. Pass `.data` or `.filled(...)`")
+        raise LaunchError(MASKED)
     dtype, address = _dtype_of(array.dtype), ctypes.c_size_t.from_address(id(array) + _DATA_FIELD).value
     layout = _in_elements(address, dtype, array.shape, array.strides)
     if layout is None or array.dtype != dtype.dtype:
@@ -98,20 +100,15 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
         raise LaunchError("PyTorch has not yet applied its conjugation. Call `.resolve_conj().resolve_neg()` first")
     if not (array.is_cuda or array.is_cpu):
         raise LaunchError(f"it is on PyTorch's {array.device.type} device, where gridwork cannot run")
+    layout = Layout._trusted(tuple(array.shape), array.stride())
     try:
-        address, queue = array.data_ptr(), None
+        has_memory = bool(array.data_ptr()) or not layout.size
+        memory = TorchMemory(array, layout.size and layout.cosize * array.element_size())
     except RuntimeError:
-        address, queue = 0, None
-    if not address and array.numel():
+        has_memory = False
+    if not has_memory:
         raise LaunchError("it has no memory of its own, as when PyTorch traces or transforms a function")
-    if array.is_cuda:
-        ordinal = array.get_device()
-        stream = torch.cuda.current_stream(ordinal)
-        queue = queue_for_stream(cuda_device.find_gpu(ordinal), stream.cuda_stream, stream)
-        if queue.stream:  # It may have been made on another stream, which could reuse its memory too soon.
-            array.record_stream(stream)
-    memory = RealMemory(address, array, queue, queue is None)
-    return _aligned(memory, _dtype_of(array.dtype), Layout._trusted(tuple(array.shape), array.stride()))
+    return _aligned(memory, _dtype_of(array.dtype), layout)
 
 
 def _aligned(memory: RealMemory, dtype: DType, layout: Layout) -> Tensor:

@@ -153,7 +153,9 @@ class CudaQueue(Queue):
         )
         self._state = QueueState()
         self.state_address = ctypes.addressof(self._state)
-        self.stream = self._state.stream = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
+        self.stream = self.handle = self._state.stream = (
+            _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
+        )
 
     @property
     def may_be_destroyed(self) -> bool:

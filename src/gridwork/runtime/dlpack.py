@@ -13,7 +13,7 @@ from gridwork.core.tensor import Tensor
 from gridwork.runtime.memory import as_ndarray
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _SPECIAL = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
 CODES = {dtype: (_SPECIAL.get(dtype, _KINDS[dtype.kind]), 8 * dtype.itemsize) for dtype in dtypes.ALL}
@@ -71,37 +71,52 @@ class _Versioned(ctypes.Structure):
     )
 
 
-def _open(capsule: Any) -> tuple[Description, int]:
+def _open(capsule: Any) -> tuple[Description, _Versioned | None]:
+    """Its tensor, and what surrounds that since DLPack 1."""
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        return Description.from_address(_capsule_pointer(capsule, name)), 0
+        return Description.from_address(_capsule_pointer(capsule, name)), None
     versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if versioned.major != 1:
         raise LaunchError(f"it is lent in DLPack {versioned.major}, and gridwork reads DLPack 1")
-    return versioned.description, versioned.flags
+    return versioned.description, versioned
+
+
+def _ask(array: Any, stream: int | None) -> tuple[Any, bool]:
+    """A capsule, and whether it is over the array's own memory. A producer may copy unless it is asked not to."""
+    try:
+        return array.__dlpack__(stream=stream, max_version=(1, 1), copy=False), True
+    except (BufferError, ValueError):
+        return array.__dlpack__(stream=stream, max_version=(1, 1)), False
+    except TypeError:
+        pass
+    try:  # It is older than `copy`, and so than copying.
+        return array.__dlpack__(stream=stream, max_version=(1, 1)), True
+    except TypeError:
+        return array.__dlpack__(stream=stream), True
 
 
 def borrow(array: Any, stream: int | None) -> tuple[Any, int, DType, Layout, bool]:
-    """The capsule, which must be kept, then the address, type, layout and whether it may be written."""
-    try:
-        capsule = array.__dlpack__(stream=stream, max_version=(1, 1))
-    except TypeError:
-        capsule = array.__dlpack__(stream=stream)
+    """The capsule, which must be kept, then the address, type, layout and whether writes would reach the array."""
+    capsule, is_own = _ask(array, stream)
     # The capsule is left unconsumed, so dropping it gives the memory back.
-    found, flags = _open(capsule)
+    found, versioned = _open(capsule)
     dtype = _DTYPES.get((found.code, found.bits))
     if dtype is None or found.lanes != 1:
         raise LaunchError(f"its DLPack type (code {found.code}, {found.lanes} x {found.bits} bits) is unknown")
     shape = tuple(found.shape[: found.ndim]) if found.ndim else ()
     layout = Layout._trusted(shape, tuple(found.strides[: found.ndim])) if found.strides else Layout.row_major(*shape)
-    return capsule, (found.data or 0) + found.byte_offset, dtype, layout, not flags & _READ_ONLY
+    is_writable = is_own and not (versioned and versioned.flags & (_READ_ONLY | _IS_COPIED))
+    return capsule, (found.data or 0) + found.byte_offset, dtype, layout, is_writable
 
 
-def lend(tensor: Tensor, device: tuple[int, int], max_version: Any) -> Any:
+def lend(tensor: Tensor, device: tuple[int, int], max_version: Any, is_copy: bool) -> Any:
     """A capsule for `tensor`. NumPy makes it, since its deleter is safe in any thread and at exit."""
     stand_in = tensor if tensor.dtype.is_complex else tensor.view(tensor.dtype.unsigned)
     capsule = as_ndarray(stand_in).__dlpack__(**({"max_version": max_version} if max_version else {}))
-    description, _ = _open(capsule)
+    description, versioned = _open(capsule)
     description.device_type, description.device_id = device
     description.code, description.bits = CODES[tensor.dtype]
+    if versioned and is_copy:
+        versioned.flags |= _IS_COPIED
     return capsule

@@ -46,6 +46,16 @@ class RealMemory(Memory):
     def unchecked(self) -> Memory:
         return dataclasses.replace(self, checked=False)
 
+    def access(self, writes: bool) -> None:
+        """Tell the owner of work that is about to be queued. It may refuse."""
+
+    def snapshot(self) -> RealMemory:
+        """The same bytes with their address and queue as they are now, and with an owner that hears of nothing."""
+        return self
+
+    def fix_address(self) -> None:
+        """Keep the owner from moving the bytes, since their address is being given to another library."""
+
     def operate(self, operation: str, tensor: Tensor, *arguments: Any) -> Any:
         return OPERATIONS[operation](tensor, *arguments)
 

@@ -48,7 +48,8 @@ class Reader:
 
     def _read_array(self, found: Operand, example: Any, spec: TensorSpec) -> None:
         code, place = self.code, len(self.values)
-        view = arrays.read(code, found, example, self.examples.tensors[place][1], place in self.plan.written)
+        is_written = place in self.plan.written or place in self.plan.exposed
+        view = arrays.read(code, found, example, self.examples.tensors[place][1], is_written)
         self.values.append(view.address)
         self.queues.append(view.queue)
         for extent, rule in zip(view.shape, spec.shape, strict=True):

@@ -99,6 +99,8 @@ def _write_launch(code: Writer, example: Example) -> None:
         code.expect(conditions.product(code, blocks), "ule", most)
 
     chosen = queues.choose(code, _named_queue(code, sizes, example.sizes), reader.queues, queue)
+    for write in code.before_launch:
+        write()
     queues.start(code, chosen, program, inputs, (block, shared_bytes), shared, waits=None in reader.queues)
 
 

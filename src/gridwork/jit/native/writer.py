@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from gridwork.targets.llvm.text import Code, Operand, word
@@ -51,6 +52,7 @@ class Writer(Code):
     def __init__(self) -> None:
         super().__init__()
         self.kept: list[Any] = []
+        self.before_launch: list[Callable[[], Any]] = []  # Each writes code to run once the launch is accepted.
         self._owned: list[Operand] = []
         self._seen: set[Any] = set()
 
@@ -115,6 +117,9 @@ class Writer(Code):
 
     def field(self, type: str, base: Operand, offset: int) -> Operand:
         return self.load(type, self.at(base, offset))
+
+    def words(self, start: Operand, count: int) -> list[Operand]:
+        return [self.field("i64", start, 8 * place) for place in range(count)]
 
     def item(self, of_tuple: Operand, place: int) -> Operand:
         return self.field("ptr", of_tuple, tuple.__basicsize__ + 8 * place)
