@@ -19,6 +19,7 @@ from gridwork.core.dtypes import find_dtype
 from gridwork.core.errors import CompileError, Error
 from gridwork.core.structs import is_generated
 from gridwork.frontend import foreign, inlining, iteration, objects, registry
+from gridwork.frontend.libraries import is_foreign
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_time
 
@@ -39,7 +40,8 @@ def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         if function.__name__ == "_make" and hasattr(function.__self__, "_fields"):
             return run_native(_make_named_tuple, function.__self__, *args, **kwargs)
         return call_with(function.__func__, (function.__self__, *args), kwargs)
-    if isinstance(function, functools.partial):
+    if isinstance(function, functools.partial) and type(function).__call__ is functools.partial.__call__:
+        active().guards.watch_contents("a `partial`'s arguments", (function.args, function.keywords))
         keywords = {name: objects.lift(value) for name, value in function.keywords.items()}
         return call(function.func, *map(objects.lift, function.args), *args, **{**keywords, **kwargs})
     if isinstance(function, (types.FunctionType, type)) and (function.__module__ or "").startswith("gridwork.core."):
@@ -47,13 +49,13 @@ def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if isinstance(function, types.FunctionType):
         if args and (kind := _dataclass_initialised_by(function, args[0])):
             return _initialise_dataclass(kind, args, kwargs)
-        if not foreign.owns(function):
+        if not is_foreign(function):
             return inlining.inline_function(function, args, kwargs)
-    if isinstance(function, type) and not foreign.owns(function):
+    if isinstance(function, type) and not is_foreign(function):
         return _construct(function, args, kwargs)
     if isinstance(function, type) and issubclass(function, np.generic) and (dtype := find_dtype(function)):
         return call(dtype, *args, **kwargs)
-    if isinstance(origin := typing.get_origin(function), type) and not foreign.owns(origin):
+    if isinstance(origin := typing.get_origin(function), type) and not is_foreign(origin):
         return call(origin, *args, **kwargs)
     if type(function).__name__ == "_lru_cache_wrapper":
         return call(function.__wrapped__, *args, **kwargs)
@@ -127,6 +129,9 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(kind, enum.Enum):
         return _enum_member(kind, args, kwargs)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        session.guards.watch_contents(f"`{kind.__name__}`", kind.__new__.__defaults__)
+        if not is_generated(kind.__new__):
+            foreign.watch_what_python_reads(kind.__new__)
         made = run_native(kind, *args, **kwargs)
         pairs = zip(kind._fields, tuple.__iter__(made), strict=True)
         fields = [objects.as_annotated(item, objects.field_type(kind, name)) for name, item in pairs]
@@ -167,7 +172,7 @@ def _initialise_object(instance: Any, /) -> None:
 
 
 def has_source(function: types.FunctionType) -> bool:
-    return not is_generated(function) and not foreign.owns(function)
+    return not is_generated(function) and not is_foreign(function)
 
 
 def _dataclass_initialised_by(function: types.FunctionType, instance: Any) -> Any:
@@ -187,6 +192,7 @@ def _initialise_dataclass(kind: Any, args: tuple[Any, ...], kwargs: dict[str, An
         if name in given:
             objects.initialise_field(instance, name, given[name])
         elif field.default is not dataclasses.MISSING:
+            active().guards.watch_contents(f"`{name}`", field.default)
             objects.initialise_field(instance, name, objects.lift(field.default))
         elif field.default_factory is not dataclasses.MISSING:
             objects.initialise_field(instance, name, call(field.default_factory))

@@ -21,6 +21,7 @@ from gridwork.frontend import (
     registry,
     type_hints,
 )
+from gridwork.frontend.guards import MISSING
 from gridwork.frontend.session import TOO_DEEP, Frame, active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import UNBOUND, Closure, NegativeLiteral, Scalar, Super, describe, to_python, type_of
@@ -142,7 +143,10 @@ class Expressions:
                 return cell.cell_contents if self.frame.source.is_library else guards.closure_value(cell, name)
             except ValueError:
                 return UNBOUND
-        return guards.global_value(function.__globals__, name, vars(builtins).get(name, UNBOUND))
+        value = guards.global_value(function.__globals__, name)
+        if value is MISSING and not callable(value := vars(builtins).get(name, MISSING)):
+            value = guards.item(vars(builtins), name, f"`{name}`")  # A program has put it there.
+        return UNBOUND if value is MISSING else value
 
     def bind(self, node: ast.AST, name: str, value: Any) -> None:
         frame = self.owner_of(name)
@@ -347,10 +351,10 @@ class Expressions:
             root = root.value
         if isinstance(node, ast.Constant):
             around = type_hints.locals_around(function) | self.frame.variables
-            return type_hints.resolve(node.value, function.__globals__, around)
+            return objects.resolve(node.value, function.__globals__, around)
         if isinstance(root, ast.Name) and not self.owner_of(root.id) and root.id not in function.__code__.co_freevars:
             if root.id in (around := type_hints.locals_around(function)):
-                return type_hints.resolve(ast.unparse(node), function.__globals__, around)
+                return objects.resolve(ast.unparse(node), function.__globals__, around)
             if root.id in self.frame.source.variables_around(node):
                 raise self.error(node, type_hints.lost(root.id))
             if root.id in self.frame.source.declared and self.host_value(root.id) is UNBOUND:

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import builtins
 import dataclasses
+import enum
 import functools
 import operator
-import sys
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
 import numpy as np
 
 from gridwork.frontend import calls, iteration, registry
+from gridwork.frontend.guards import can_change
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Closure, Method, describe, is_run_time, subject, to_python
 
-_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch", "cupy", "jax", "numba", "scipy"}
-_MADE_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE.
 _PURE_MODULES = ("math", "cmath", "_operator", "itertools")
 _PURE = (ord, chr, hex, bin, oct, frozenset, set, issubclass, np.dtype, np.finfo, np.iinfo, np.result_type)
 _ONLY_MOVE_VALUES = (dict, slice, functools.partial, dataclasses.fields, dataclasses.is_dataclass)
@@ -32,21 +30,6 @@ _INSTEAD = {
     **dict.fromkeys(["exit", "Quitter"], "Use `return` to end the thread, or `assert` to report a fault."),
     "breakpoint": "Use `print`, or run the program with GRIDWORK_DEVICE=check.",
 }
-
-
-def owns(definition: Any) -> bool:
-    """Whether a function or class is the standard library's or an array library's."""
-    module = definition.__module__ if isinstance(definition, type) else definition.__globals__.get("__name__")
-    package = (module or "").partition(".")[0]
-    if package not in _PACKAGES:
-        return False
-    if package == "builtins" and isinstance(definition, type) and definition.__flags__ & _MADE_AT_RUN_TIME:
-        return definition.__name__ in vars(builtins)  # A class from a namespace that has no `__name__` is put here.
-    if package == "functools" and definition.__name__ in ("__lt__", "__le__", "__gt__", "__ge__"):
-        return False  # What `total_ordering` adds is plain code that calls the user's method.
-    # A user's own `code.py` or `random.py` is not the standard library's.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return package not in sys.stdlib_module_names or not file or file.startswith((sys.base_prefix, sys.prefix))
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -82,8 +65,20 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args = tuple(map(_with_known_keys, args))
     elif module == "itertools" and any(isinstance(arg, Closure | Method) for arg in (*args, *kwargs.values())):
         raise session.error(f"`{name}` cannot run a kernel's function. Write a comprehension or a loop.")
+    watch_what_python_reads(function, *args, *kwargs.values(), only_functions=moves_values)
     result = calls.run_native(function, *args, **kwargs)
     return tuple(result) if isinstance(result, KeysView | ValuesView | ItemsView) else result
+
+
+def watch_what_python_reads(*values: Any, only_functions: bool = False) -> None:
+    """CPython is about to be given these, and may run the user's code that is in them."""
+    session = active()
+    for value in values:
+        is_function = callable(value) and not isinstance(value, type | Closure | Method)
+        if (is_function or not only_functions) and can_change(value) and not isinstance(value, enum.Enum):
+            session.evaluations.watch(value)
+        elif type(value) in (tuple, list) and not only_functions:
+            watch_what_python_reads(*value)
 
 
 def _is_lazy(value: Any) -> bool:

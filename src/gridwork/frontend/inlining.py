@@ -32,7 +32,7 @@ def inline_function(
     for text in written.values():
         if isinstance(text, str) and text not in around and text in file.variables_around(node):
             raise session.error(type_hints.lost(text))
-    annotations = {name: type_hints.resolve(text, function.__globals__, around) for name, text in written.items()}
+    annotations = {name: objects.resolve(text, function.__globals__, around) for name, text in written.items()}
     defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
     return _run(frame, node, _bind(frame.name, node.args, args, kwargs, *defaults), annotations, is_kernel)
 

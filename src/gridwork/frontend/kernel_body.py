@@ -10,7 +10,7 @@ from typing import Any
 from gridwork.core import settings
 from gridwork.core.errors import CompileError
 from gridwork.frontend import calls, control, inlining
-from gridwork.frontend.session import TOO_DEEP, PathEnded, Session, active
+from gridwork.frontend.session import TOO_DEEP, PathEnded, Session, activate, active
 from gridwork.ir.nodes import Op, Region
 
 _RECURSION_LIMIT = 20_000  # Each inlined call takes dozens of Python frames.
@@ -47,6 +47,8 @@ def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     if not session.function.body.terminated:
         session.builder.append(Op("unreachable"))
     _add_library_code(session)
+    with activate(None):
+        session.evaluations.finish()
 
 
 def _add_library_code(session: Session) -> None:

@@ -10,7 +10,7 @@ from gridwork.core.plan import MAX_RECORD_VALUES, Field
 from gridwork.core.promotion import NumberType
 from gridwork.core.structs import Record
 from gridwork.core.tensor import Tensor
-from gridwork.frontend import calls, iteration, objects
+from gridwork.frontend import calls, foreign, iteration, objects
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Formatted, Scalar, Text, describe, subject, to_python, type_of
 
@@ -31,6 +31,7 @@ def format_value(value: Any, conversion: str = "", spec: str = "") -> Pieces:
         return pieces
     pieces = _format_container(value)
     if pieces is None:
+        foreign.watch_what_python_reads(value)
         return [_format_now(value, conversion, spec)]
     if all(isinstance(piece, str) for piece in pieces):
         return [_format_now("".join(map(str, pieces)), "", spec)]
@@ -41,7 +42,7 @@ def format_value(value: Any, conversion: str = "", spec: str = "") -> Pieces:
 
 def _format_by_method(value: Any, conversion: str, spec: str) -> Pieces | None:
     """What a user's `__format__`, `__str__` or `__repr__` gives."""
-    if type(value).__module__.startswith("gridwork") or isinstance(value, type):
+    if type(value).__module__.partition(".")[0] == "gridwork" or isinstance(value, type):
         return None
     for name in {"": ("format", "str", "repr"), "s": ("str", "repr")}.get(conversion, ("repr",)):
         if method := objects.special_method(value, name):

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gridwork.core.dtypes import DType
+from gridwork.core.structs import Record
 from gridwork.frontend import calls, registry, type_hints
-from gridwork.frontend.guards import is_stable
+from gridwork.frontend.guards import MISSING, can_change
+from gridwork.frontend.libraries import is_stable
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import (
@@ -31,7 +33,6 @@ from gridwork.frontend.values import (
 
 # A kernel reads values of these types as they are.
 PLAIN = frozenset([Scalar, int, float, bool, tuple, str, type(None), types.FunctionType, types.ModuleType, DType])
-_MISSING: Any = object()
 _MOST_NAMES_LISTED = 16
 
 
@@ -49,7 +50,7 @@ def lift(value: Any, name: str = "This") -> Any:
         return lift(value.value, name)
     if isinstance(value, list):
         session = active()
-        return value if id(value) in session.guards.host_lists else session.state.adopt(value)
+        return value if id(value) in session.guards.host_values else session.state.adopt(value)
     capture = registry.find(registry.captures, value)
     return calls.blame_user(capture, value) if capture else value
 
@@ -70,19 +71,24 @@ def no_attribute(owner: Any, name: str, names: Iterable[str]) -> Exception:
 
 def class_attribute(kind: type, name: str, default: Any = None) -> Any:
     """Look `name` up as Python does for an operator or a method, and watch it for changes."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            if not is_stable(base.__module__) and hasattr(kind, name):
-                active().guards.attribute(kind, name)
-            return base.__dict__[name]
-    return default
+    found = active().guards.class_attribute(kind, name)
+    return default if found is MISSING else found
+
+
+def _inherited(instance: Any, name: str) -> Any:
+    found = class_attribute(type(instance), name, MISSING)
+    if isinstance(instance, Record) and name in vars(type(instance)) and (users := instance._element.dtype.value_class):
+        # Its class has copies of the user's methods, which may have been replaced since.
+        current = class_attribute(users, name)
+        return current if isinstance(current, types.FunctionType | property) else found
+    return found
 
 
 def special_method(value: Any, name: str) -> Any:
     """The method `__name__` that a user's class, or one of gridwork's, has in Python."""
     if isinstance(value, NUMBERS):
         return None
-    method = class_attribute(type(value), f"__{name}__")
+    method = _inherited(value, f"__{name}__")
     return method if isinstance(method, types.FunctionType) and calls.has_source(method) else None
 
 
@@ -100,22 +106,35 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, (Scalar, Closure, Method, Text)):
         raise no_attribute(owner, name, [key for kind, key in registry.members if kind is type(owner)])
 
-    shared = class_attribute(type(owner), name, _MISSING)
+    shared = _inherited(owner, name)
     if isinstance(shared, property):
         return calls.call(shared.fget, owner)
     if name not in getattr(owner, "__dict__", ()):
         if isinstance(shared, types.FunctionType):
+            if _is_the_hosts(owner) and hasattr(owner, "__dict__"):  # It may be given one of its own.
+                session.guards.item(vars(owner), name, f"the attribute `{name}`")
             return Method(shared, owner)
         if isinstance(shared, functools.cached_property) and session.state.owns(owner):
             return calls.call(shared.func, owner)
-        if shared is _MISSING and session.state.owns(owner) and (fallback := special_method(owner, "getattr")):
+        if shared is MISSING and session.state.owns(owner) and (fallback := special_method(owner, "getattr")):
             return calls.call(fallback, owner, name)
-    made_here = session.state.owns(owner) or isinstance(owner, (tuple, enum.Enum)) or is_stable(type(owner).__module__)
-    is_watched = not made_here or (isinstance(owner, (type, types.FunctionType)) and not is_stable(owner.__module__))
-    value = calls.blame_user(_read_attribute, session.guards.attribute if is_watched else getattr, owner, name)
+    is_fixed = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
+    is_fixed = is_fixed or (isinstance(owner, enum.Enum) and name in ("name", "value"))
+    read = session.guards.attribute if _is_the_hosts(owner) and not is_fixed else getattr
+    value = calls.blame_user(_read_attribute, read, owner, name)
+    if isinstance(owner, enum.Enum):
+        session.guards.watch_contents(f"`{owner.name}`", value)
     if (value := lift(value, f"`.{name}`")) is UNBOUND:
         raise no_attribute(owner, name, set(dir(owner)) - {name})
     return value
+
+
+def _is_the_hosts(owner: Any) -> bool:
+    """Whether the host program has this object, and may change its attributes."""
+    session = active()
+    if isinstance(owner, tuple) and id(owner) not in session.guards.host_values:
+        return False
+    return not session.state.owns(owner) and can_change(owner)
 
 
 def _read_attribute(read: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
@@ -143,7 +162,7 @@ def _inherited_attribute(proxy: Super, name: str) -> Any:
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
     session = active()
     try:
-        return lift(getattr(module, name) if is_stable(module.__name__) else session.guards.attribute(module, name))
+        return lift(getattr(module, name) if _is_stable_module(module) else session.guards.attribute(module, name))
     except AttributeError:
         prefix = {"gridwork": "gw", "numpy": "np"}.get(module.__name__, module.__name__) + "."
         hint = suggestion(name, getattr(module, "__all__", dir(module)), prefix)
@@ -183,8 +202,25 @@ def initialise_field(owner: Any, name: str, value: Any) -> None:
 def field_type(kind: type, name: str) -> Any:
     for base in kind.__mro__:
         if name in (annotations := inspect.get_annotations(base)):
-            return type_hints.resolve(annotations[name], type_hints.namespace_of(base))
+            return resolve(annotations[name], type_hints.namespace_of(base))
     return None
+
+
+def resolve(annotation: Any, namespace: dict[str, Any], local_names: dict[str, Any] | None = None) -> Any:
+    """An annotation's value. If that is an element type, then the global that names it is watched."""
+    value = type_hints.resolve(annotation, namespace, local_names)
+    text = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(text, str) and type_hints.annotated_dtype(value):
+        root, *path = text.strip("'\" ").split(".")
+        if root not in (local_names or ()) and not _is_stable_module(namespace.get(root)):
+            owner = active().guards.global_value(namespace, root)
+            for name in path:
+                owner = active().guards.attribute(owner, name) if hasattr(owner, name) else None
+    return value
+
+
+def _is_stable_module(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and is_stable(value.__name__)
 
 
 def as_annotated(value: Any, annotation: Any) -> Any:

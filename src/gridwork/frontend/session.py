@@ -13,6 +13,7 @@ from gridwork.core.dtypes import DType
 from gridwork.core.errors import CompileError, Error, Location
 from gridwork.core.plan import Expression, Site
 from gridwork.core.target import Options, Target
+from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guards
 from gridwork.frontend.source import Source
 from gridwork.frontend.state import State, Variables
@@ -62,6 +63,7 @@ class Session:
         self.builder = Builder(function.body, self.location if target.is_gpu else lambda: None)  # For line tables.
         self.state = State()
         self.guards = Guards()
+        self.evaluations = Evaluations(self.state.owns)
         self.slicer = LaunchSlicer(function)
         self.launch_guards: dict[Expression, Any] = {}
         self.argument_values: tuple[Any, Any, Any] = ({}, None, None)  # This launch's parameters, grid and block.

@@ -16,6 +16,7 @@ from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.promotion import NumberType
 from gridwork.core.target import Options, Target
 from gridwork.frontend import objects
+from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
 from gridwork.frontend.kernel_body import evaluate_kernel, room_to_compile
 from gridwork.frontend.session import Session, activate
@@ -50,7 +51,9 @@ class Specialization:
         self.ir = printer.render(function)
         self.shared_bytes: int | None = None  # For the arguments that it was compiled with.
         self._plan = plan
-        self._guards: list[Guard] = list(session.guards.entries.values())
+        self._guards: list[Guard | Evaluations] = list(session.guards.entries.values())
+        if session.evaluations.guards or not session.evaluations.is_complete:
+            self._guards.append(session.evaluations)
         self._programs: dict[str, Program] = {}
         self._inputs = function, session.target, session.options
         self._backend = backend(session.target.kind)

@@ -15,7 +15,7 @@ from gridwork.core.errors import CompileError, LaunchError, also_builtin
 from gridwork.core.promotion import NumberType, promote, type_of_constant
 from gridwork.core.target import Options
 from gridwork.core.tensor import Tensor
-from gridwork.frontend.guards import is_stable
+from gridwork.frontend.guards import can_change
 from gridwork.frontend.kernel_body import room_to_compile
 from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
@@ -37,11 +37,9 @@ def apply(tensor: Tensor, function: Any, operands: tuple[Any, ...], out: Any) ->
     return _work_out(function, operands, out, key) if result is None else result
 
 
-@functools.lru_cache(maxsize=256)
 def is_users(function: Any) -> bool:
-    return not isinstance(function, np.ufunc | DType) and not is_stable(
-        (getattr(function, "__module__", None) or "").lstrip("_")
-    )
+    """Whether what this function does may change from one call to the next."""
+    return can_change(function)
 
 
 class Work(NamedTuple):

@@ -55,6 +55,11 @@ class Kernel(Launchable):
         except ValueError:
             raise CompileError(f"`{self.__name__}` is not written in Python, so it cannot be a kernel.") from None
 
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Any]:
+        if self._signature.is_outdated():
+            vars(self).pop("_signature", None)
+        return super()._take(args, kwargs)
+
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else _BoundKernel(self, owner)
 

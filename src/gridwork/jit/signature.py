@@ -16,6 +16,7 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.pointer import Pointer
 from gridwork.core.tensor import Tensor
+from gridwork.frontend.guards import items_in, same
 from gridwork.frontend.type_hints import annotated_dtype
 
 Named = list[tuple[str, Any, Any]]  # Each argument's name, value and annotation.
@@ -36,6 +37,17 @@ class Signature:
             key: _meaning(item.annotation, scope, f"`{key}` of `{name}`") for key, item in parameters.items()
         }
         self._routes: dict[tuple[Any, ...], tuple[Named, tuple[str, ...]]] = {}
+        plain = function if isinstance(function, types.FunctionType) else None
+        self._origin = plain and (plain, plain.__code__, plain.__defaults__, dict(plain.__kwdefaults__ or {}))
+
+    def is_outdated(self) -> bool:
+        """Notebooks' automatic reloading changes a function in place."""
+        if not self._origin:
+            return False
+        function, code, defaults, keywords = self._origin
+        if function.__code__ is not code or function.__defaults__ is not defaults:
+            return True
+        return bool(keywords) and not same(items_in(function.__kwdefaults__ or {}), items_in(keywords))
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Named, tuple[str, ...]]:
         """The arguments in order, and the keywords by which the last of them must be passed."""

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import ast
-import builtins
+import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gridwork.core.dtypes import i64
+from gridwork.core.pointer import Pointer
+from gridwork.core.structs import Record
 from gridwork.core.symbolic import known
+from gridwork.core.tensor import Tensor
 from gridwork.frontend import messages, objects, registry
 from gridwork.frontend.registry import native
-from gridwork.frontend.session import activate, active
+from gridwork.frontend.session import Frame, activate, active
 from gridwork.frontend.values import UNBOUND, Scalar, Text, decode, is_run_time, to_python
 from gridwork.lang.conversion import cast
 from gridwork.lang.operators import truth
@@ -82,63 +86,88 @@ def static_assert(condition: Any, message: Any = "") -> None:
 
 @native
 def comptime(scope: Any, node: Any = None) -> Any:
-    """Evaluate an expression in CPython, once, while compiling."""
+    """Evaluate an expression in CPython while compiling. The kernel is compiled again if its value would change."""
     if not isinstance(node, ast.expr):
         return scope  # Called on the host, where it has been evaluated already.
-    session, namespace = active(), _names_for(scope, node)
-    key = (node, *((name, _identity(value)) for name, value in namespace.items()))
+    session, variables = active(), _variables_for(scope, node)
+    key = (node, scope.frame.function, *((name, _identity(value)) for name, value in variables.items()))
     if key not in session.memo:
-        code = compile(ast.Expression(node), scope.frame.source.file, "eval")
+        function, can_repeat = _as_function(scope.frame, node, variables), all(map(_is_lasting, variables.values()))
         with activate(None):
-            result = eval(code, {"__builtins__": builtins, **namespace})
-        if isinstance(result, np.ndarray):
-            result = result.copy()
-            result.flags.writeable = False
-        session.memo[key] = namespace, result
+            session.memo[key] = variables, _with_constant_arrays(session.evaluations.run(function, can_repeat))
     return _with_new_lists(session.memo[key][1])
 
 
-def _names_for(scope: Any, node: ast.expr) -> dict[str, Any]:
-    """The value of each name that `node` reads. Those names, and their attributes, are watched for changes."""
+def _variables_for(scope: Any, node: ast.expr) -> dict[str, Any]:
+    """The value of each of the kernel's own variables that `node` reads."""
     children = list(ast.walk(node))
     inner = {child.id for child in children if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store)}
     inner |= {child.arg for child in children if isinstance(child, ast.arg)}
-    namespace = {}
+    variables = {}
     for child in children:
-        if isinstance(child, ast.Name) and child.id not in namespace:
-            frame = scope.owner_of(child.id)
-            value = to_python(frame.variables.get(child.id, UNBOUND)) if frame else scope.host_value(child.id)
-            if frame and _has_no_value_yet(value):
+        if isinstance(child, ast.Name) and child.id not in variables and (frame := scope.owner_of(child.id)):
+            value = to_python(frame.variables.get(child.id, UNBOUND))
+            if _has_no_value_yet(value):
                 if child.id not in inner:
                     problem = f"`gw.comptime` runs in Python, where `{child.id}` has no value yet"
                     raise scope.error(child, f"{problem}. Use only what is known while compiling.")
             elif value is not UNBOUND:
-                namespace[child.id] = value
-    for child in children:
-        if isinstance(child, ast.Attribute):
-            _watched(child, namespace)
-    return namespace
+                variables[child.id] = value
+    return variables
+
+
+def _as_function(frame: Frame, node: ast.expr, variables: dict[str, Any]) -> Callable[[], Any]:
+    """`lambda: node`, with the globals and the closure of the function that it is written in."""
+    host, evaluations = frame.function, active().evaluations
+    cells = dict(zip(host.__code__.co_freevars, host.__closure__ or (), strict=True))
+    cells |= {name: evaluations.keep_private(types.CellType(value)) for name, value in variables.items()}
+    for value in variables.values():
+        if type(value) is list:  # A copy.
+            evaluations.keep_private(value)
+    key = (node, *cells)
+    if key not in active().memo:
+        outer: Any = ast.parse(f"lambda {', '.join(cells)}: lambda: 0", mode="eval")
+        outer.body.body.body = node
+        maker = eval(compile(outer, frame.source.file, "eval"), {})
+        active().memo[key] = maker(*cells).__code__
+    code = active().memo[key]
+    function = types.FunctionType(code, host.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
+    return evaluations.keep_private(function)
+
+
+def _is_made_here(value: Any) -> bool:
+    return active().state.owns(value) and not isinstance(value, list)
+
+
+def _fields_of(value: Any) -> list[Any]:
+    return [getattr(value, name, None) for name in objects.field_names(value)]
 
 
 def _has_no_value_yet(value: Any) -> bool:
-    if active().state.owns(value) and not isinstance(value, list):
-        return any(_has_no_value_yet(getattr(value, name, None)) for name in objects.field_names(value))
-    return is_run_time(value)
+    return any(map(_has_no_value_yet, _fields_of(value))) if _is_made_here(value) else is_run_time(value)
 
 
-def _watched(node: ast.expr, namespace: dict[str, Any]) -> Any:
-    """The value of a dotted name, if each part of it is stored rather than computed."""
-    if not isinstance(node, ast.Attribute):
-        return namespace.get(node.id) if isinstance(node, ast.Name) else None
-    owner = _watched(node.value, namespace)
-    is_stored = node.attr in getattr(owner, "__dict__", ()) and not active().state.owns(owner)
-    return active().guards.attribute(owner, node.attr) if is_stored else None
+def _is_lasting(value: Any) -> bool:
+    """Whether this will be as it is now when the kernel has been compiled. Its lists are copies."""
+    if isinstance(value, tuple | list | dict):
+        return all(map(_is_lasting, value.values() if isinstance(value, dict) else value))
+    return not _is_made_here(value) and not isinstance(value, Tensor | Pointer | Record)
 
 
 def _identity(value: Any) -> Any:
     if isinstance(value, tuple | list):
-        return type(value), *map(_identity, value)
-    return repr(value) if isinstance(value, int | float | complex | str | range) else id(value)
+        return type(value), *map(_identity, value), *map(_identity, getattr(value, "__dict__", {}).items())
+    if _is_made_here(value):
+        return id(value), *map(_identity, _fields_of(value))
+    return repr(value) if isinstance(value := known(value), int | float | complex | str | range) else id(value)
+
+
+def _with_constant_arrays(value: Any) -> Any:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return np.ndarray(value.shape, value.dtype, value.tobytes())
+    if type(value) is dict:
+        return {key: _with_constant_arrays(item) for key, item in value.items()}
+    return type(value)(map(_with_constant_arrays, value)) if type(value) in (list, tuple) else value
 
 
 def _with_new_lists(value: Any) -> Any:

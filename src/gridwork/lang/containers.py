@@ -220,9 +220,11 @@ def _hasattr(owner: Any, name: str, /) -> bool:
     name = _attribute_name(name)
     if isinstance(owner, Scalar):
         return (Scalar, name) in registry.members
+    if objects.class_attribute(type(owner), name, UNBOUND) is not UNBOUND:
+        return True
     if active().state.owns(owner):
-        return hasattr(type(owner), name) or getattr(owner, name, UNBOUND) is not UNBOUND
-    return hasattr(type(owner), name) or active().guards.has_attribute(owner, name)
+        return getattr(owner, name, UNBOUND) is not UNBOUND
+    return active().guards.has_attribute(owner, name)
 
 
 @builtin(setattr)

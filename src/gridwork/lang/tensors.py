@@ -21,6 +21,7 @@ from gridwork.core.symbolic import Symbolic, as_index, known, surely
 from gridwork.core.tensor import POINT, Complaint, Flat, Memory, Tensor
 from gridwork.core.zipped import Mapped
 from gridwork.frontend import registry
+from gridwork.frontend.guards import owners_of
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, NegativeLiteral, Origins, Scalar, describe, scalar, storage_of
@@ -248,15 +249,17 @@ def lookup_table(numbers: list[Any], result: NumberType, index: Any) -> Any:
     return as_type(entries[index], result)
 
 
-def _capture_array(array: np.ndarray, dtype: DType | None = None) -> Tensor:
-    owner: Any = array
-    while isinstance(owner, np.ndarray) and not owner.flags.writeable and owner.base is not None:
-        owner = owner.base
-    if getattr(getattr(owner, "flags", None), "writeable", False):
+def _capture_array(array: np.ndarray) -> Tensor:
+    if any(isinstance(owner, np.ndarray) and owner.flags.writeable for owner in owners_of(array)):
         raise TypeError(_CAPTURED)
+    captured = _as_table(array, as_dtype(array.dtype))
+    active().guards.array(array)
+    return captured
+
+
+def _as_table(array: np.ndarray, dtype: DType) -> Tensor:
     if array.nbytes > MAX_CONSTANT_BYTES:
         raise ValueError(f"A captured array can hold {MAX_CONSTANT_BYTES:,} bytes. Pass this one as an argument.")
-    dtype = dtype or as_dtype(array.dtype)
     elements = np.zeros(array.shape, dtype.dtype)
     _copy_fields(elements, array.astype(dtype.dtype))
     return table(elements.tobytes(), dtype, array.shape, in_bank=True)
@@ -279,7 +282,7 @@ def _capture_tensor(tensor: Tensor) -> Tensor:
         raise TypeError(
             "Capture the constant itself, and give it its layout in the kernel with `gw.Tensor(t, layout)`."
         )
-    return _capture_array(np.asarray(tensor), tensor.dtype)
+    return _as_table(np.asarray(tensor), tensor.dtype)
 
 
 def _capture_pointer(pointer: Pointer) -> Pointer:

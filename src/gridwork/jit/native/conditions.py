@@ -11,12 +11,15 @@ import numpy as np
 from gridwork.core.arithmetic import to_bits
 from gridwork.core.plan import SMALL, SMALL_GRID, LaunchPlan, Limits
 from gridwork.core.target import AUTO, MAX_BLOCKS, MAX_GRID
+from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
 from gridwork.jit.native.expressions import Inputs, evaluate
 from gridwork.jit.native.writer import DECLINE, NULL, Unsupported, Writer
 from gridwork.runtime.device import Triple
 from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import TRUE, Operand, word
+
+_MOST_GUARDS = 64  # Of `gw.comptime`, in a launcher's own code.
 
 
 def _read_size(code: Writer, found: Operand, example: Any) -> list[Operand]:
@@ -91,12 +94,20 @@ def shared_size(code: Writer, plan: LaunchPlan, inputs: Inputs, most: int) -> Op
     return total
 
 
-def expect_unchanged(code: Writer, guard: Guard) -> None:
+def expect_unchanged(code: Writer, guard: Guard | Evaluations) -> None:
     """Most often the very same object is still there. If not, Python compares them."""
+    if isinstance(guard, Evaluations):
+        parts = list(guard.guards.values())
+        if not guard.is_complete or len(parts) > _MOST_GUARDS:
+            code.expect_true(code.constant(Evaluations.holds), code.constant(guard))
+            return
+        for part in parts:
+            expect_unchanged(code, part)
+        return
     function = getattr(guard.read, "func", None)
     arguments: Any = getattr(guard.read, "args", ())
     namespace = getattr(function, "__self__", None)
-    if type(namespace) is dict and function == namespace.get:
+    if type(namespace) is dict and function == namespace.get and type(arguments[0]) is str:
         name, default = arguments
         found = code.c_call("ptr", "PyDict_GetItem", code.constant(namespace), code.constant(sys.intern(name)))
         found = code.select(code.test(found, "eq", NULL), code.constant(default), found)

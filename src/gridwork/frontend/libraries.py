@@ -1,0 +1,47 @@
+"""Tells libraries' functions and classes from the user's."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+_STABLE_MODULES = ("gridwork", "math", "cmath", "numpy", "operator", "builtins", "functools", "itertools")
+_PACKAGES = {*sys.stdlib_module_names, "numpy", "torch", "cupy", "jax", "numba", "scipy"}
+_MADE_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE.
+
+
+@functools.lru_cache(maxsize=1024)
+def is_stable(module_name: str | None) -> bool:
+    """Whether a module is one that no program changes."""
+    return (module_name or "").partition(".")[0] in _STABLE_MODULES
+
+
+def is_stable_class(kind: type) -> bool:
+    return is_stable(kind.__module__) and not _has_no_module(kind)
+
+
+def is_foreign_module(name: str | None) -> bool:
+    package = (name or "").partition(".")[0]
+    if package not in _PACKAGES:
+        return False
+    # A user's own `code.py` or `random.py` is not the standard library's.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package not in sys.stdlib_module_names or not file or file.startswith((sys.base_prefix, sys.prefix))
+
+
+def is_foreign(definition: Any) -> bool:
+    """Whether a function or class is the standard library's or an array library's."""
+    if isinstance(definition, type):
+        return is_foreign_module(definition.__module__) and not _has_no_module(definition)
+    module = definition.__globals__.get("__name__")
+    if module == "functools" and definition.__name__ in ("__lt__", "__le__", "__gt__", "__ge__"):
+        return False  # What `total_ordering` adds is plain code that calls the user's method.
+    return is_foreign_module(module)
+
+
+def _has_no_module(kind: type) -> bool:
+    """`make_dataclass` says that its classes are from `types`, as a namespace with no `__name__` does of `builtins`."""
+    if kind.__module__ not in ("builtins", "types") or not kind.__flags__ & _MADE_AT_RUN_TIME:
+        return False
+    return kind.__name__ not in vars(sys.modules[kind.__module__])
