@@ -131,6 +131,7 @@ class Processor:
         if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
+        options += ["-DGW_POCL"] * (self.handle.platform.name == _POCL)
         options += more_options
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)

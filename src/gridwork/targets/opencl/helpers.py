@@ -29,17 +29,33 @@ DIVIDE = """
 }}"""
 
 # `half` is only pointed to, which needs no extension.
+# OpenCL converts `half` only through a pointer. In a kernel with barriers, PoCL 3.0 can give each thread its own
+# variable and yet pass the first thread's address to the built-in, so there the bits are worked out by hand.
 WIDEN_F16 = """
 float gw_widen_f16(ushort bits) {
+#if defined(GW_POCL)
+    uint size = bits & 0x7fffu, moved = size << 13;
+    uint finite = size < 0x400 ? as_uint(size * 0x1p-24f) : moved + 0x38000000;
+    return as_float((size < 0x7c00 ? finite : moved | 0x7f800000) | (bits & 0x8000u) << 16);
+#else
     ushort_any held = bits;
     return vload_half(0, (const half *)&held);
+#endif
 }"""
 
 NARROW_F16 = """
 ushort gw_narrow_f16(float x) {
+#if defined(GW_POCL)
+    // The last place of 0.5f is the smallest subnormal half, so adding it rounds those.
+    uint size = as_uint(x) & 0x7fffffff, subnormal = as_uint(as_float(size) + 0.5f) - as_uint(0.5f);
+    uint normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    uint code = size < 0x38800000 ? subnormal : size < 0x47800000 ? normal : size > 0x7f800000 ? 0x7e00 : 0x7c00;
+    return code | as_uint(x) >> 31 << 15;
+#else
     ushort_any held;
     vstore_half_rte(x, 0, (half *)&held);
     return held;
+#endif
 }"""
 
 WIDEN_BF16 = """
