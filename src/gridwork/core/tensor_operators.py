@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import as_dtype
-from gridwork.core.symbolic import Symbolic
+from gridwork.core.symbolic import Symbolic, equal
 
 Function = Callable[..., Any]
 
@@ -88,6 +88,15 @@ class TensorOperators:
 
     def __rmatmul__(self, other: Any) -> Any:
         return self._memory.operate("matmul", self, other, self) if self._accepts(other) else NotImplemented
+
+    def __imatmul__(self: Any, other: Any) -> Any:
+        if (product := self.__matmul__(other)) is NotImplemented:
+            return product
+        shape: Any = getattr(product, "shape", ())
+        keeps_shape = len(shape) == self.ndim and equal(shape[-1], self.shape[-1])
+        out = self._required(keeps_shape, "`@=` needs a square matrix on its right. Write `a = a @ b`.")
+        self._memory.operate("apply", self, operator.pos, (product,), out)
+        return self
 
     def __bool__(self) -> bool:
         return bool(self._memory.operate("item", self))

@@ -8,6 +8,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from gridwork.frontend import (
@@ -177,8 +178,11 @@ class Expressions:
         if len(items) != count:
             problem = f"{len(items)} values cannot be unpacked into {count} names"
             raise self.error(target, f"{problem}. Write one name for each, or gather the rest with `*rest`.")
-        for part, item in zip(target.elts, items, strict=True):
-            self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+        has_stores = not all(isinstance(part, ast.Name) for part in target.elts)
+        with registry.unpacking(items) if has_stores else nullcontext():
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+            self.at(target)
 
     def on_NamedExpr(self, node: ast.NamedExpr) -> Any:
         self.bind(node, node.target.id, self.evaluate(node.value))

@@ -57,6 +57,7 @@ def inline_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, An
 def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[str, Any], is_kernel: bool) -> Any:
     session = active()
     place = session.frame, session.node
+    frame.calling = session.frame
     if is_kernel:
         session.frame, session.node = frame, node
     liveness = frame.source.liveness(node)

@@ -1,6 +1,7 @@
 """The tables through which `lang/` says what things mean in a kernel."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -22,6 +23,7 @@ iterators: dict[type, Callable[[Any], Any]] = {}  # Each gives an `control.LoopS
 captures: dict[type, Callable[[Any], Any]] = {}  # What a host value of this type becomes in a kernel.
 unevaluated: set[int] = set()  # Callables that are given the frame and their argument's syntax.
 indexers: set[int] = set()  # Callables whose second argument, `index`, is read as a subscript is.
+unpacking: Callable[[list[Any]], AbstractContextManager[None]]  # Is entered while these items are stored.
 _kept_alive: list[Any] = []  # So that no id above is used again.
 
 

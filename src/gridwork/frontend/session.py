@@ -40,6 +40,7 @@ class Frame:
     caller: Location | None
     variables: Variables = field(default_factory=Variables)
     fixed_types: dict[str, DType] = field(default_factory=dict)
+    calling: Frame | None = None  # The frame that made this call.
 
     def visible_names(self) -> frozenset[str]:
         outer = self.parent.visible_names() if self.parent else self.function.__code__.co_freevars

@@ -1,11 +1,19 @@
-"""Notices a store between the place where a tensor expression is written and the place where it is computed."""
+"""Notices a store between the place where an expression or a reference is written and the place where it is read."""
 
 from __future__ import annotations
 
 import weakref
+from typing import Any
 
+from gridwork.core.symbolic import known
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
+from gridwork.frontend.values import Address
+
+_OVERWRITTEN = (
+    "This row or struct was overwritten after it was put in a variable, which refers to it and does not hold its "
+    "value. To keep the value, take a `.copy()`, as in `kept = a[i].copy()`. To swap, write `a[i], a[j] = a[j], a[i]`"
+)
 
 
 class Freshness:
@@ -26,3 +34,23 @@ def note_store() -> None:
     for watcher in list(session.memo.get("freshness", ())):
         if watcher.is_fresh:
             session.state.write(Cell(watcher.flag, None), (False,))
+
+
+def note_load(memory: Any) -> None:
+    refuse_reference(memory.unreadable)
+    active().memo.setdefault("loaded", set()).add(_base(memory))
+
+
+def was_loaded(memory: Any) -> bool:
+    return _base(memory) in active().memo.get("loaded", ())
+
+
+def _base(memory: Any) -> Any:
+    return memory.address.value if isinstance(memory.address, Address) else memory.address
+
+
+def refuse_reference(is_overwritten: Any) -> None:
+    if (is_overwritten := known(is_overwritten)) is True:
+        raise ValueError(f"{_OVERWRITTEN}.")
+    if is_overwritten is not False:
+        active().require((is_overwritten ^ True).value, ValueError, _OVERWRITTEN)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.dtypes import i64
 from gridwork.core.symbolic import every, is_static, known
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
@@ -14,6 +15,7 @@ from gridwork.ir.ops import is_pure
 from gridwork.passes.ranges import Ranges
 
 _DEEPEST_SEARCH = 24  # How far back through a value's operands to look. It keeps compile time bounded.
+_DEEPEST_SUM = 8
 _LARGEST_FACTOR = 1 << 20
 
 
@@ -75,6 +77,29 @@ def _analyse(number: Scalar, assume_whole: bool) -> tuple[Ranges, list[tuple[Val
 
     define(number.value, _DEEPEST_SEARCH)
     return ranges, limits
+
+
+def difference(a: Any, b: Any, a_times: int = 1, b_times: int = 1) -> Any:
+    """`a * a_times - b * b_times` of two `i64`s, less the terms that cancel, as those of `t[i, 1]` and `t[i, 0]` do."""
+    terms: dict[Value, int] = {}
+
+    def collect(value: Value, times: int, depth: int) -> int:
+        """Add to `terms`, and give the constant part."""
+        if value.constant is not None:
+            return value.constant * times
+        name, operands = (value.op.name, value.op.operands) if value.op and depth else ("", [])
+        if name in ("add", "sub"):
+            first = collect(operands[0], times, depth - 1)
+            return first + collect(operands[1], times if name == "add" else -times, depth - 1)
+        if name == "mul" and operands[1].constant is not None:
+            return collect(operands[0], times * operands[1].constant, depth - 1)
+        twin = next((other for other in terms if computed_alike(scalar(other), scalar(value))), value)
+        terms[twin] = terms.get(twin, 0) + times
+        return 0
+
+    sides = (a, a_times), (b, -b_times)
+    rest = sum(known(x) * times if is_static(x) else collect(x.value, times, _DEEPEST_SUM) for x, times in sides)
+    return known(sum((scalar(value) * i64.wrap(times) for value, times in terms.items() if times), i64.wrap(rest)))
 
 
 def computed_alike(first: Scalar, second: Scalar) -> bool:

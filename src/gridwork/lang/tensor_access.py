@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.dtypes import DType
 from gridwork.core.layout import Layout
 from gridwork.core.structs import StructType
 from gridwork.core.symbolic import every, is_static, known, product, select, surely
@@ -80,6 +81,11 @@ def read(element: Tensor) -> Any:
         return tuple(_value_of(element[field.name]) for field in element.dtype.fields)
     address = element._memory.address
     return address.load(element) if isinstance(address, NoAddress) else tensors.load(element)
+
+
+def is_read_whole(dtype: DType) -> bool:
+    """False for a struct with a field that is too large for registers, which `read` gives as a view."""
+    return not isinstance(dtype, StructType) or all(fits_in_registers(field.shape) for field in dtype.fields)
 
 
 def _value_of(field: Tensor) -> Any:
@@ -198,17 +204,31 @@ Visitor = Callable[[list[Tensor], bool], Any]
 
 def each_run(views: list[Tensor], visit: Visitor, hints: LoopHints) -> None:
     """Cut tensors of one shape into pieces of a small static shape, and `visit(pieces, is_wide)` in row-major order."""
+    if is_one_run(views):
+        visit(views, False)
+        return
+    shape = views[0].shape
+    done = _each_wide_run(views, visit, hints) if len(shape) == 1 else 0
+    Range(done, shape[0], 1).each(lambda index: each_run([at(view, index) for view in views], visit, hints), hints)
+
+
+def is_one_run(views: list[Tensor]) -> bool:
     shape = views[0].shape
     has_registers = any(isinstance(part._memory.address, Registers) for view in views for part in strided_parts(view))
     # An element of `@`, or of a reduction along an axis, is a loop of its own.
     is_costly = any(type(part._memory.address) is NoAddress for view in views for part in strided_parts(view))
-    if is_static(*shape) and (
+    return is_static(*shape) and (
         product(shape) <= (4 if is_costly else MOST_UNROLLED) or (has_registers and fits_in_registers(shape))
-    ):
-        visit(views, False)
-        return
-    done = _each_wide_run(views, visit, hints) if len(shape) == 1 else 0
-    Range(done, shape[0], 1).each(lambda index: each_run([at(view, index) for view in views], visit, hints), hints)
+    )
+
+
+def copy_elements(destination: Tensor, source: Tensor) -> None:
+    """In row-major order, whether or not they overlap. They have one shape."""
+
+    def move(runs: list[Tensor], is_wide: bool) -> None:
+        write_all(runs[0], read_all(runs[1], is_wide), is_wide)
+
+    each_run([destination, source], move, LoopHints())
 
 
 def _each_wide_run(views: list[Tensor], visit: Visitor, hints: LoopHints) -> Any:

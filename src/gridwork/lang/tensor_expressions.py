@@ -5,7 +5,6 @@ A result of small static shape is computed at once, into registers. Any other wa
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -13,6 +12,7 @@ from gridwork.core import views
 from gridwork.core.dtypes import DType
 from gridwork.core.promotion import NumberType, settle
 from gridwork.core.structs import Record, StructType
+from gridwork.core.symbolic import is_static
 from gridwork.core.tensor import Complaint, Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.calls import call
@@ -21,12 +21,13 @@ from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, storage_of, type_of
 from gridwork.ir.nodes import Region, Value
-from gridwork.lang import tensors
+from gridwork.lang import references, tensors
 from gridwork.lang.conversion import expect_number
+from gridwork.lang.overlap import at_launch
 from gridwork.lang.ranges import Sequence
-from gridwork.lang.tensor_access import at, on_parts, read, read_all
-from gridwork.lang.tensor_assignment import array, assign
-from gridwork.lang.tensor_values import Expression, Registers, expect_fresh, fits_in_registers, in_registers
+from gridwork.lang.tensor_access import at, read, read_all, with_shape
+from gridwork.lang.tensor_assignment import array
+from gridwork.lang.tensor_values import Expression, expect_fresh, fits_in_registers, in_registers, with_own_registers
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
@@ -41,14 +42,7 @@ def as_operand(value: Any) -> Any:
     if isinstance(value.dtype, StructType):
         raise TypeError(f"There is no arithmetic on a tensor of {value.dtype}. Pick a field, as in `t['name']`.")
     expect_fresh(value)
-    return on_parts(value, _with_own_registers)
-
-
-def _with_own_registers(part: Tensor) -> Tensor:
-    if not isinstance(part._memory.address, Registers):
-        return part
-    copy = Registers(active().state.adopt(list(part._memory.address.items)))
-    return part._view(part.layout, dataclasses.replace(part._memory, address=copy))
+    return with_own_registers(value)
 
 
 def unknown_number(type: NumberType) -> Scalar:
@@ -94,8 +88,8 @@ def _apply(_: Tensor, function: Any, operands: tuple[Any, ...], out: Any) -> Ten
     if out is None:
         return settled(lazy)
     expect_storable(dtype, out.dtype)
-    assign(out, lazy)
-    return out
+    references.store(out, lazy)
+    return references.unmarked(out)
 
 
 def _numpy_function(tensor: Tensor, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
@@ -106,6 +100,18 @@ def _numpy_function(tensor: Tensor, function: Any, args: tuple[Any, ...], kwargs
 def _load(element: Tensor) -> Any:
     expect_fresh(element)
     return read(element)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """A shape that the launch knows is compiled in, since registers cannot have any other."""
+    shape = tuple(map(at_launch, tensor.shape))
+    if not is_static(*shape):
+        raise ValueError(
+            "`copy` puts a tensor in registers, so its shape must be known while compiling or follow from the "
+            "launch's arguments. Store this one in part of a `gw.local` array."
+        )
+    expect_fresh(tensor)
+    return array(with_shape(tensor, shape))
 
 
 def _item(tensor: Tensor) -> Any:
@@ -134,8 +140,8 @@ class _Fields(Sequence):
 
 tensors.OPERATIONS.update(
     load=_load,
-    assign=assign,
-    copy=array,
+    assign=references.store,
+    copy=_copy,
     apply=_apply,
     numpy_function=_numpy_function,
     item=_item,

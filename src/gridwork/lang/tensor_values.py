@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, NoReturn
 
 from gridwork.core.dtypes import DType, i64
@@ -15,7 +16,7 @@ from gridwork.frontend.objects import lift
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
 from gridwork.lang.conversion import cast, expect_number, select
-from gridwork.lang.freshness import Freshness
+from gridwork.lang.freshness import Freshness, note_load
 from gridwork.lang.operators import replace_items
 from gridwork.lang.tensors import new_memory, report_if_invalid
 
@@ -51,6 +52,7 @@ class Registers(NoAddress):
 
     def load(self, element: Tensor) -> Any:
         report_if_invalid(element._memory)
+        note_load(element._memory)
         offset, value = known(element._offset), cast(element.dtype, 0)
         zero = value
         for place in self._candidates(offset):
@@ -77,6 +79,20 @@ def in_registers(values: list[Any], dtype: DType, shape: tuple[int, ...]) -> Ten
     return Tensor._make(new_memory(Registers(items), shape, "a computed tensor"), dtype, Layout.row_major(*shape))
 
 
+def with_own_registers(tensor: Tensor) -> Tensor:
+    """`tensor` as it is now, if it is in registers. That costs nothing."""
+    if not isinstance(tensor._memory.address, Registers) or isinstance(tensor, Expression):
+        return tensor
+    copy = Registers(active().state.adopt(list(tensor._memory.address.items)))
+    if tensor._parts:
+        return tensor._with_parts(tuple(_moved(part, copy) for part in tensor._parts))
+    return _moved(tensor, copy)
+
+
+def _moved(part: Tensor, registers: Registers) -> Tensor:
+    return part._view(part.layout, dataclasses.replace(part._memory, address=registers))
+
+
 class Expression(Zipped):
     """Each element is `function(*arguments)`, where each None stands for the next part's element."""
 
@@ -100,6 +116,15 @@ class Expression(Zipped):
     def _with_parts(self, parts: tuple[Tensor, ...]) -> Tensor:
         fields = {name: getattr(self, name) for name in Expression.__slots__}
         return self._of(self.dtype, parts, **fields)
+
+    def refreshed(self) -> Expression:
+        """The same expression, for a caller that has seen to it that no store has changed its operands."""
+        return self.over(self._function, self.dtype, self._parts, self._arguments)
+
+    @property
+    def whole_operands(self) -> list[Tensor]:
+        """The tensors, such as those of `@`, of which one element may read any part."""
+        return [argument for argument in self._arguments if isinstance(argument, Tensor)]
 
     def compute(self, elements: Any) -> Any:
         """One element, from the parts' elements."""

@@ -34,6 +34,7 @@ from gridwork.lang.ranges import Sequence
 
 MAX_CONSTANT_BYTES = 1 << 20
 Message = tuple[Any, ...]
+_NO_ROOTS = Origins()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,6 +43,9 @@ class KernelMemory(Memory):
     origins: Origins  # (name, shape as a message) for each tensor that this may be a view of.
     checked: Any  # A bool, known or not.
     valid: Any = True  # Whether the indices that led to this view were in bounds.
+    roots: Origins = _NO_ROOTS  # The pointer of each argument that this may be a view of, and None for allocations.
+    overwritten: Any = False  # For a view in a variable: see `references.py`.
+    unreadable: Any = False
 
     from_end = NegativeLiteral
 
@@ -62,7 +66,7 @@ class KernelMemory(Memory):
             raise ValueError(str(message))
         if surely(condition) or (self.checked is False and not active().target.interpreted):
             return self
-        _require(condition, message)
+        require(condition, message)
         return dataclasses.replace(self, valid=self.valid & condition)
 
     def unchecked(self) -> Memory:
@@ -74,7 +78,8 @@ class KernelMemory(Memory):
         return OPERATIONS[operation](tensor, *arguments)
 
 
-def _require(condition: Any, message: str | Complaint) -> None:
+def require(condition: Any, message: str | Complaint) -> None:
+    """Note a ValueError unless `condition` holds."""
     texts, values = (
         (message.template.split("{}"), message.values) if isinstance(message, Complaint) else ([message], ())
     )
@@ -90,10 +95,17 @@ def new_memory(address: Any, shape: tuple[Any, ...], name: str) -> KernelMemory:
 def new_tensor(pointer: Value, dtype: DType, layout: Layout, name: str) -> Tensor:
     if active().target.interpreted:
         watching.describe(pointer, name, dtype, layout)
-    memory = new_memory(Address(pointer), layout._axes(), name)
-    if layout._is_strided():
-        return Tensor._make(memory, dtype, layout)
-    return Mapped.over(Tensor._make(memory, dtype, POINT), layout)
+    roots = Origins([None if pointer.op else pointer])
+    memory = dataclasses.replace(new_memory(Address(pointer), layout._axes(), name), roots=roots)
+    is_strided = layout._is_strided()
+    tensor = Tensor._make(memory, dtype, layout if is_strided else POINT)
+    wholes()[pointer] = tensor if is_strided else Mapped.over(tensor, layout)
+    return wholes()[pointer]
+
+
+def wholes() -> dict[Value, Tensor]:
+    """Each argument and allocation, by its pointer."""
+    return active().memo.setdefault("wholes", {})
 
 
 def in_range(index: Any, extent: Any) -> Value:
@@ -177,6 +189,7 @@ def _parts_of(element: Tensor, run: Run | None) -> list[tuple[Value, dict[str, i
 def load(element: Tensor, run: Run | None = None) -> Any:
     """The number in a view of rank 0 of addressable memory."""
     session, dtype = active(), element.dtype
+    freshness.note_load(element._memory)
     operands, site = _guarded_pointer(element._memory), _site(element._memory)
     stored = u8 if dtype is bool_ else storage_of(dtype)
     parts = [
@@ -323,7 +336,7 @@ registry.composites[Tensor] = Composite(
     lambda parts: Tensor._make(parts[0], parts[1], parts[2], as_index(parts[3])),
 )
 registry.composites[KernelMemory] = Composite(
-    lambda memory: (memory.address, memory.origins, memory.checked, memory.valid), lambda parts: KernelMemory(*parts)
+    lambda memory: tuple(vars(memory).values()), lambda parts: KernelMemory(*parts)
 )
 registry.composites[Mapped] = Composite(
     lambda tensor: (tensor.dtype, tensor._parts, tensor._mapping, tensor._start, tensor._is_whole), _join_mapped
@@ -332,5 +345,5 @@ registry.composites[Pointer] = Composite(
     lambda pointer: (pointer._window, pointer._position), lambda parts: Pointer._make(parts[0], as_index(parts[1]))
 )
 registry.natives.update(map(id, (Tensor, Pointer)))
-Symbolic._require = _require
+Symbolic._require = require
 Symbolic._computed_alike = computed_alike

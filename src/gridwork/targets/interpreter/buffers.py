@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _ALIGNMENT = 16
 _WIDEST_ACCESS = 8
+_ALLOCATION_BITS = 48  # Allocations have made-up addresses, apart from each other and above any argument's.
 
 
 class Storage:
@@ -141,6 +142,7 @@ def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, bloc
         else:
             size = op.attrs["size"] if op.name == "local" else len(op.attrs["data"])
         allocations.append(buffer := describe(op.result, _assigned_name(op.location), size))
+        buffer.address = len(allocations) << _ALLOCATION_BITS
         if op.name == "table":
             buffer.storage = Storage(np.frombuffer(op.attrs["data"], np.uint8), None, None)
         elif op.name == "workspace":
