@@ -111,7 +111,7 @@ def load(source):
 
 
 @functools.cache
-def _context(device):
+def context_for(device):
     return gw.DeviceContext("cpu" if device == GPU_PASSES else device)
 
 
@@ -122,7 +122,7 @@ def _passes_for_a_gpu(function, sites, guards, options, target, launch):
     return plan
 
 
-def _compiling_for(device):
+def compiling_for(device):
     return (
         mock.patch.object(pipeline, "run_passes", _passes_for_a_gpu)
         if device == GPU_PASSES
@@ -133,8 +133,8 @@ def _compiling_for(device):
 def _run(kernel, module, device, launch, errors, expected):
     arguments, memories = _arguments(launch)
     try:
-        kernel[module.GRID, module.BLOCK, _context(device)](**arguments)
-        _context(device).synchronize()
+        kernel[module.GRID, module.BLOCK, context_for(device)](**arguments)
+        context_for(device).synchronize()
     except Exception as error:
         if not (isinstance(error, gw.Error) and isinstance(error, tuple(errors))):
             return Verdict(f"{type(error).__name__} on {device}", traceback.format_exc())
@@ -158,7 +158,7 @@ def compare(source, devices):
     module = load(source)
     for device in devices:
         kernel = gw.kernel(module.kernel)
-        with _compiling_for(device):
+        with compiling_for(device):
             for case in cases:
                 if failure := _run(kernel, module, device, *case):
                     return failure

@@ -1,12 +1,17 @@
-"""Compares many random kernels between CPython and devices, and shrinks those on which they differ.
+"""Compares many random programs between a reference and devices, and shrinks those on which they differ.
 
-    PYTHONPATH=src python tests/fuzzing/run.py --count 10000 --devices cpu check
+    PYTHONPATH=src python tests/fuzzing/run.py --family scalars --count 10000 --devices check cpu/10
 
-Kernel number i has the seed `--seed` + i. Each failure is written to `--out`, and `--replay` runs such a file again.
+Program number i has the seed `--seed` + i, and `cpu/10` runs one seed in ten on the CPU. Each failure is written to
+`--out`, and `--replay` runs such a file again.
+
+A family is a file `family_NAME.py` beside this one. Its `write_program(choices)` gives a program's source, and its
+`compare(source, devices)` gives a `Verdict`.
 """
 
 import argparse
 import collections
+import importlib
 import multiprocessing
 import os
 import queue
@@ -17,35 +22,39 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from comparing import Verdict, compare
-from generator import write_program
+from comparing import Verdict
 from scope import Choices
 
+FAMILIES = sorted(path.stem.removeprefix("family_") for path in Path(__file__).parent.glob("family_*.py"))
 _KERNELS_PER_PROCESS = 400  # Compiled code is never unloaded.
 _PATIENCE = 120  # Seconds for one kernel.
 _PROGRESS_EVERY = 10  # Seconds.
 
 
-def _serve(connection, devices):
-    while (source := connection.recv()) is not None:
-        connection.send(compare(source, devices))
+def family_named(name):
+    return importlib.import_module(f"family_{name}")
+
+
+def _serve(connection, family):
+    while (task := connection.recv()) is not None:
+        connection.send(family_named(family).compare(*task))
 
 
 class Worker:
     """Compares in a process of its own, so that a crash or a hang is a verdict like any other."""
 
-    def __init__(self, devices):
-        self.devices, self.process, self.served = devices, None, 0
+    def __init__(self, family):
+        self.family, self.process, self.served = family, None, 0
 
-    def compare(self, source):
+    def compare(self, source, devices):
         if self.process is None:
             spawning = multiprocessing.get_context("spawn")
             self.connection, theirs = spawning.Pipe()
-            self.process = spawning.Process(target=_serve, args=(theirs, self.devices), daemon=True)
+            self.process = spawning.Process(target=_serve, args=(theirs, self.family), daemon=True)
             self.process.start()
             theirs.close()
         try:
-            self.connection.send(source)
+            self.connection.send((source, devices))
             verdict = self.connection.recv() if self.connection.poll(_PATIENCE) else Verdict("hang")
         except (EOFError, OSError):
             self.process.join()
@@ -63,20 +72,25 @@ class Worker:
             self.process = None
 
 
-def program(seed, simplified=frozenset()):
+def program(seed, family="scalars", simplified=frozenset()):
     """The source, and how many ways there are to simplify it."""
     choices = Choices(random.Random(seed).randrange, simplified)
-    return write_program(choices), choices.simplifications
+    return family_named(family).write_program(choices), choices.simplifications
 
 
-def shrink(seed, verdict, worker, seconds):
+def devices_for(seed, shares):
+    named = (share.partition("/") for share in shares)
+    return [device for device, _, one_in in named if seed % int(one_in or 1) == 0]
+
+
+def shrink(seed, devices, verdict, worker, seconds):
     """Leave out each part in turn, outermost first, while the kernel fails in the same way."""
-    (source, count), simplified, deadline = program(seed), frozenset(), time.monotonic() + seconds
+    (source, count), simplified, deadline = program(seed, worker.family), frozenset(), time.monotonic() + seconds
     for number in reversed(range(count)):
         if time.monotonic() > deadline:
             break
-        smaller, _ = program(seed, simplified | {number})
-        if len(smaller) < len(source) and (found := worker.compare(smaller)).kind == verdict.kind:
+        smaller, _ = program(seed, worker.family, simplified | {number})
+        if len(smaller) < len(source) and (found := worker.compare(smaller, devices)).kind == verdict.kind:
             source, verdict, simplified = smaller, found, simplified | {number}
     return source, verdict
 
@@ -87,34 +101,38 @@ class Campaign:
         self.seeds = queue.SimpleQueue()
         for seed in [*range(options.seed, options.seed + options.count), *[None] * options.workers]:
             self.seeds.put(seed)
-        self.verdicts = []
+        self.verdicts, self.runs = [], []
         self.began = self.reported = time.monotonic()
         self.deadline = self.began + options.seconds
 
     def work(self):
-        worker = Worker(self.options.devices)
+        worker = Worker(self.options.family)
         try:
             while (seed := self.seeds.get()) is not None and time.monotonic() < self.deadline:
-                self.verdicts.append(verdict := worker.compare(program(seed)[0]))
+                if not (devices := devices_for(seed, self.options.devices)):
+                    continue
+                self.verdicts.append(verdict := worker.compare(program(seed, worker.family)[0], devices))
+                self.runs += devices
                 if verdict.is_failure:
-                    self.record(seed, verdict, worker)
+                    self.record(seed, devices, verdict, worker)
                 if time.monotonic() > self.reported + _PROGRESS_EVERY:
                     self.report()
         finally:
             worker.close()
 
-    def record(self, seed, verdict, worker):
-        path = self.options.out / f"seed_{seed}.py"
+    def record(self, seed, devices, verdict, worker):
+        path = self.options.out / f"{worker.family}_{seed}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         print(f"{verdict.kind}: {path}", flush=True)
-        _write(path, program(seed)[0], verdict)
+        _write(path, program(seed, worker.family)[0], verdict)
         if sum(other.kind == verdict.kind for other in self.verdicts) <= self.options.shrink:
-            _write(path, *shrink(seed, verdict, worker, min(self.deadline - time.monotonic(), 60)))
+            _write(path, *shrink(seed, devices, verdict, worker, min(self.deadline - time.monotonic(), 60)))
 
     def report(self):
         self.reported = time.monotonic()
         counts = collections.Counter(verdict.kind for verdict in self.verdicts[:])
-        print(f"{counts.total()} kernels in {self.reported - self.began:.0f} s: {dict(counts)}", flush=True)
+        runs, seconds = dict(collections.Counter(self.runs[:])), self.reported - self.began
+        print(f"{counts.total()} programs in {seconds:.0f} s: {dict(counts)}, on {runs}", flush=True)
 
 
 def _write(path, source, verdict):
@@ -123,21 +141,22 @@ def _write(path, source, verdict):
 
 def _options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=1000, help="how many kernels")
-    parser.add_argument("--seed", type=int, default=0, help="the first kernel's seed")
+    parser.add_argument("--family", choices=FAMILIES, default="scalars", help="the kind of program")
+    parser.add_argument("--count", type=int, default=1000, help="how many programs")
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
     parser.add_argument("--devices", nargs="+", default=["cpu"], help="devices, or gpu-passes: a GPU's IR on the CPU")
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="how many processes")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no kernel after this long")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
     parser.add_argument("--shrink", type=int, default=3, help="how many failures of each kind to shrink")
     parser.add_argument("--out", type=Path, default=Path("fuzz-failures"), help="the folder for failing programs")
-    parser.add_argument("--replay", type=Path, help="run this program, and no others")
+    parser.add_argument("--replay", type=Path, help="run this program of `--family`, and no others")
     return parser.parse_args()
 
 
 def main():
     options = _options()
     if options.replay:
-        verdict = compare(options.replay.read_text(), options.devices)
+        verdict = family_named(options.family).compare(options.replay.read_text(), devices_for(0, options.devices))
         print(*verdict, sep="\n")
         return verdict.is_failure
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.workers) as threads:

@@ -50,7 +50,7 @@ def test_the_command_line_with_the_oldest_processor(monkeypatch, tmp_path):
     command = [sys.executable, Path(__file__).with_name("run.py"), "--count=4", "--seed=4", "--workers=1"]
     done = subprocess.run([*command, f"--out={tmp_path}"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.splitlines()[-1].startswith("4 kernels")
+    assert done.stdout.splitlines()[-1].startswith("4 programs")
 
 
 @pytest.mark.no_ptxas
