@@ -160,7 +160,7 @@ def test_what_cannot_be_pickled_is_named_but_can_be_copied():
 
 
 def test_another_python_is_refused():
-    load, (version, _, *rest) = gw.kernel(lambda out: None).__reduce__()
+    load, (version, _, *rest), *_ = gw.kernel(lambda out: None).__reduce__()
     with pytest.raises(pickle.UnpicklingError, match=r"Python 3\.9 "):
         load(version, "3.9", *rest)
 

@@ -13,6 +13,7 @@ import functools
 import gc
 import importlib.util
 import inspect
+import itertools
 import mmap
 import operator
 import os
@@ -45,8 +46,8 @@ _WRAPPERS = (
 )
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
 # Code that has one of these names may read attributes that it does not name.
-_REFLECTIVE = {"getattr", "vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "methodcaller"}
-_REFLECTIVE |= {"getmembers", "dumps", "globals", "eval", "exec"}
+REFLECTIVE = {"getattr", "vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "methodcaller"}
+REFLECTIVE |= {"getmembers", "dumps", "globals", "eval", "exec"}
 _READ_THE_ENVIRONMENT = ("getenv", "getenvb", "expandvars", "expanduser")
 _FIND_MODULES = {"import_module", "__import__", "modules"}
 # Their objects hold no values to compute with, and lead to most of the process.
@@ -56,7 +57,9 @@ _MACHINERY |= {"typing", "jax", "jaxlib", "re"}
 _PASSIVE = {"builtins", "abc", "typing", "types", "enum", "collections", "argparse"}
 
 
-class _Item(NamedTuple):
+class Item(NamedTuple):
+    """A step that is a subscript, as against an attribute."""
+
     key: Any
 
 
@@ -128,7 +131,7 @@ class Reads:
             self._add(name, [getattr(value, "__dict__", {}).get("__wrapped__")])
         elif value is not sys.modules and not _is_machinery(value):
             self._visit_contents(name, value)
-            self._visit_attributes(value, is_opaque=not all(map(_is_passive, kind.__mro__)))
+            self._visit_attributes(value, is_opaque=not all(map(is_passive, kind.__mro__)))
             self._add(name, [kind])
 
     def _visit_contents(self, name: str, value: Any) -> None:
@@ -172,7 +175,7 @@ class Reads:
 
     def _visit_class(self, kind: type) -> None:
         if not libraries.is_foreign(kind) and not _is_ours(kind):
-            self._visit_attributes(kind, is_opaque=not all(map(_is_passive, kind.__mro__)))
+            self._visit_attributes(kind, is_opaque=not all(map(is_passive, kind.__mro__)))
             self._add(f"`{kind.__name__}`", [*kind.__bases__, type(kind)])
 
     def _visit_attributes(self, owner: Any, is_opaque: bool = False, reflects: bool = True) -> None:
@@ -186,7 +189,7 @@ class Reads:
             if name.startswith("__") and name.endswith("__"):
                 if name in ("__wrapped__", "__getattr__") or (isinstance(owner, type) and _is_method(owner, name)):
                     self._add(f"`{name}`", [self._attribute(owner, name)])
-            elif is_opaque or name in self.names or (reflects and self.names & _REFLECTIVE):
+            elif is_opaque or name in self.names or (reflects and self.names & REFLECTIVE):
                 self._add(f"`{name}`", [self._attribute(owner, name)])
             else:
                 self._unnamed.setdefault(name, []).append((owner, reflects))
@@ -203,7 +206,7 @@ class Reads:
     def _note_names(self, names: set[str]) -> None:
         new = names - self.names
         self.names |= new
-        for name in list(self._unnamed) if new & _REFLECTIVE else new & self._unnamed.keys():
+        for name in list(self._unnamed) if new & REFLECTIVE else new & self._unnamed.keys():
             for owner, reflects in self._unnamed[name]:
                 if reflects or name in new:
                     self._add(f"`{name}`", [self._attribute(owner, name)])
@@ -241,7 +244,7 @@ class Reads:
     def _take_steps(self, name: str, value: Any, steps: tuple[Any, ...]) -> None:
         """Watch no more of a value than the code takes, as far as that is plain to see."""
         for step in steps:
-            if isinstance(step, _Item):
+            if isinstance(step, Item):
                 if type(value) is not dict or value is sys.modules:
                     break
                 value = self._watch(value, step, f"an item of {name}", value.get, step.key, MISSING)
@@ -269,7 +272,7 @@ def _is_ours(kind: type) -> bool:
     return _package(kind.__module__) == "gridwork"
 
 
-def _is_passive(base: type) -> bool:
+def is_passive(base: type) -> bool:
     return not libraries.is_foreign(base) or _package(base.__module__) in _PASSIVE
 
 
@@ -366,7 +369,8 @@ def _uses_of(code: types.CodeType) -> _Uses:
             level = steps[place - 2].argval
             uses.imports.append("." * (level if type(level) is int else 0) + step.argval)
         elif step.opcode in dis.hasname and not step.opname.startswith(("STORE_", "DELETE_")):
-            uses.names.add(step.argval)
+            if not _is_plain_getattr(steps, place):
+                uses.names.add(step.argval)
     constants = list(code.co_consts)
     while constants:
         constant = constants.pop()
@@ -378,8 +382,19 @@ def _uses_of(code: types.CodeType) -> _Uses:
         elif isinstance(constant, tuple | frozenset):
             constants += constant
         elif isinstance(constant, str):  # For `hasattr`, `match` and "{0.name}".
-            uses.names.update({*re.findall(r"(?:^|\.)(\w+)(?=$|[.:!\[}])", constant)} - _REFLECTIVE)
+            uses.names.update({*re.findall(r"(?:^|\.)(\w+)(?=$|[.:!\[}])", constant)} - REFLECTIVE)
     return uses
+
+
+def _is_plain_getattr(steps: list[dis.Instruction], start: int) -> bool:
+    """Whether `getattr(a.b, "name")` starts here, with at most a constant or a variable as its default."""
+    if steps[start].argval != "getattr":
+        return False
+    rest = list(itertools.dropwhile(lambda step: step.opname == "LOAD_ATTR", steps[start + 2 : start + 12]))
+    if len(rest) < 3 or rest[0].opname != "LOAD_CONST" or not steps[start + 1].opname.startswith("LOAD_"):
+        return False
+    count = 3 if rest[1].opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_DEREF") else 2
+    return (rest[count - 1].opname, rest[count - 1].argval) == ("CALL", count)
 
 
 def _steps_after(steps: list[dis.Instruction], start: int) -> tuple[Any, ...]:
@@ -391,7 +406,7 @@ def _steps_after(steps: list[dis.Instruction], start: int) -> tuple[Any, ...]:
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             found.append(step.argval)
         elif step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and is_subscript and type(step.argval) in (str, int):
-            found.append(_Item(step.argval))
+            found.append(Item(step.argval))
             place += 1
         else:
             before = steps[start - 1]

@@ -28,6 +28,7 @@ _PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
 _versions: dict[str, list[list[str]]] = {}  # The texts seen for each file, newest first. The newest file is last.
 _captured: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 _found: weakref.WeakKeyDictionary[Any, tuple[types.CodeType, Source, FunctionNode]] = weakref.WeakKeyDictionary()
+_vouched: dict[int, Source] = {}  # By the id of the code, since equal code may differ in its annotations.
 
 
 class SourceUnavailable(Exception):
@@ -36,19 +37,17 @@ class SourceUnavailable(Exception):
 
 @dataclass(eq=False)
 class Source:
-    """One version of one file."""
+    """One version of one file, or an excerpt of it."""
 
     file: str
     lines: tuple[str, ...]
     is_library: bool
+    tree: ast.Module
+    owner: str = ""  # The class that an excerpt is written in, and the variables of the functions around it.
+    outer_variables: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._liveness: dict[ast.AST, Liveness] = {}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(text := "".join(self.lines))
-        if _PRIVATE_NAME.search(text):
-            _mangle_private_names(self.tree)
 
     def liveness(self, node: FunctionNode) -> Liveness:
         if node not in self._liveness:
@@ -65,7 +64,14 @@ class Source:
         """The variables of the functions that `inner` is written in."""
         functions: Iterator[Any] = (node for nodes in self.functions.values() for node in nodes if node is not inner)
         around = (node for node in functions if node.lineno < inner.lineno <= node.end_lineno)
-        return {name for node in around for name in self.liveness(node).local_names} - self.declared
+        names = {name for node in around for name in self.liveness(node).local_names}
+        return (names | self.outer_variables) - self.declared
+
+    def class_around(self, inner: Any) -> str:
+        """The name of the innermost class that `inner` is written in."""
+        classes: Iterator[Any] = (node for node in ast.walk(self.tree) if isinstance(node, ast.ClassDef))
+        around = (node for node in classes if node.body[0].lineno <= inner.lineno <= node.end_lineno)
+        return [self.owner, *(node.name for node in around if node.name.strip("_"))][-1]
 
     @functools.cached_property
     def functions(self) -> dict[tuple[str, int], list[FunctionNode]]:
@@ -90,14 +96,19 @@ class Source:
         return table
 
 
-def _mangle_private_names(tree: ast.AST) -> None:
-    """Inside `class A`, Python reads `self.__x` as `self._A__x`."""
-    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.name.strip("_")]
-    for owner in reversed(classes):  # The innermost class decides.
-        for node in (node for statement in owner.body for node in ast.walk(statement)):
-            field = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg"}.get(type(node))
-            if field and _PRIVATE_NAME.fullmatch(name := getattr(node, field)):
-                setattr(node, field, f"_{owner.name.lstrip('_')}{name}")
+def parse(text: str, owner: str = "") -> ast.Module:
+    """`owner` is the class that the text is written in. Inside `class A`, Python reads `self.__x` as `self._A__x`."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tree = ast.parse(text)
+    if _PRIVATE_NAME.search(text):
+        classes = [(node.name, node.body) for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+        for kind, body in reversed([(owner, tree.body), *classes]):  # The innermost class decides.
+            for node in (node for statement in body for node in ast.walk(statement)) if kind.strip("_") else ():
+                field = {ast.Attribute: "attr", ast.Name: "id", ast.arg: "arg"}.get(type(node))
+                if field and _PRIVATE_NAME.fullmatch(name := getattr(node, field)):
+                    setattr(node, field, f"_{kind.lstrip('_')}{name}")
+    return tree
 
 
 def capture(function: types.FunctionType) -> None:
@@ -122,17 +133,19 @@ def _helpers_of(function: types.FunctionType) -> list[types.FunctionType]:
     return [value for value in values if type(value) is types.FunctionType]
 
 
-def adopt(function: types.FunctionType, file: str, lines: list[str]) -> None:
-    """Give an unpickled function the text that it was made from, in a process that may not have its file."""
-    function.__code__ = function.__code__.replace(co_filename=file)
-    _captured[function] = lines
-    _remember(file, lines)
+def vouch_for(code: types.CodeType, source: Source) -> None:
+    """Take another process's word that `code`, and the code inside it, were made from `source`."""
+    for nested in _nested_codes(code):
+        _vouched[id(nested)] = source
+        weakref.finalize(nested, _vouched.pop, id(nested), None)
 
 
 def find(function: types.FunctionType) -> tuple[Source, FunctionNode]:
     code = function.__code__
     if function in _found and _found[function][0] is code:
         return _found[function][1:]
+    if (sent := _vouched.get(id(code))) and (node := _node_of(sent, code)):
+        return sent, node
     is_library = function.__globals__.get("__name__", "").startswith("gridwork.")
     has_text = False
     for file, lines in _texts_that_may_hold(function):
@@ -147,8 +160,8 @@ def find(function: types.FunctionType) -> tuple[Source, FunctionNode]:
             return source, node
     if code.co_filename == _UNPICKLED:
         raise SourceUnavailable(
-            f"`{function.__name__}` was pickled without its source, which only a kernel takes along. Define it in a "
-            "module that this process can import, or in the file or cell of a kernel that is sent with it."
+            f"`{function.__name__}` was pickled without its source, which only a kernel takes along. Send it "
+            "together with a kernel, decorate it with `gw.kernel`, or define it in a module that this process imports."
         )
     if has_text and not code.co_filename.startswith("<"):
         raise SourceUnavailable(
@@ -210,26 +223,28 @@ def _remember(file: str, lines: list[str]) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _parse(file: str, lines: tuple[str, ...], is_library: bool) -> Source:
-    return Source(file, lines, is_library)
+    return Source(file, lines, is_library, parse("".join(lines)))
+
+
+def _node_of(source: Source, code: types.CodeType) -> FunctionNode | None:
+    nodes = source.functions.get((code.co_name, code.co_firstlineno), [])
+    if len(nodes) > 1:
+        nodes = _lambdas_around(code, nodes)
+    return nodes[0] if len(nodes) == 1 else None
 
 
 def _match(source: Source, code: types.CodeType) -> FunctionNode | None:
-    key = (code.co_name, code.co_firstlineno)
-    nodes = source.functions.get(key, [])
-    if len(nodes) > 1:
-        nodes = _lambdas_around(code, nodes)
-    if len(nodes) != 1:
-        return None
-    if source.is_library or code in source.codes.get(key, []):
-        return nodes[0]
+    key, found = (code.co_name, code.co_firstlineno), _node_of(source, code)
+    if found is None or source.is_library or code in source.codes.get(key, []):
+        return found
     # pytest rewrites asserts, and a notebook compiles one statement at a time, so the bytecode may differ a little.
-    asserts = [node for node in ast.walk(nodes[0]) if isinstance(node, ast.Assert)]
+    asserts = [node for node in ast.walk(found) if isinstance(node, ast.Assert)]
     skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
-    jumps = [node for node in ast.walk(nodes[0]) if isinstance(node, ast.Break | ast.Continue | ast.Pass)]
+    jumps = [node for node in ast.walk(found) if isinstance(node, ast.Break | ast.Continue | ast.Pass)]
     spans = {(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset) for node in jumps}
     wanted = _fingerprint(code, skipped, spans)
     twins = source.codes.get(key, [])
-    return nodes[0] if any(_fingerprint(twin, skipped, spans) == wanted for twin in twins) else None
+    return found if any(_fingerprint(twin, skipped, spans) == wanted for twin in twins) else None
 
 
 def _lambdas_around(code: types.CodeType, nodes: list[FunctionNode]) -> list[FunctionNode]:

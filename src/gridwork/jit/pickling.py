@@ -1,36 +1,37 @@
-"""Pickles a kernel: by name if another process can import it, and else with its helpers, globals and source text.
+"""Pickles a kernel: by name if another process can import it, and else with what it uses, and no more.
 
 cloudpickle carries the functions and classes. This adds what the frontend needs besides their bytecode.
 """
 
 from __future__ import annotations
 
-import ast
 import functools
 import importlib
 import inspect
 import io
 import os
 import pickle
-import re
 import sys
 import types
 import uuid
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from gridwork.core.annotations import Dim, TensorType
 from gridwork.core.pointer import Pointer
 from gridwork.core.tensor import Tensor
-from gridwork.frontend import source, type_hints
+from gridwork.frontend import excerpts, source, type_hints
 from gridwork.jit.host_tensors import constant
 from gridwork.jit.kernel import Kernel
+from gridwork.jit.pruning import Needs
 from gridwork.lib.scopes import warp
 
-_VERSION = 1
+_VERSION = 2
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PUBLIC_MODULES = ("gridwork", "gridwork.atomic", "gridwork.cuda", "gridwork.fast", "gridwork.random")
 _CACHED = type(functools.cache(int))
@@ -40,19 +41,32 @@ _sent: weakref.WeakValueDictionary[tuple[int, str], Kernel] = weakref.WeakValueD
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()  # Defined here, so never to be filled in.
 
 
-def reduce_kernel(kernel: Kernel, asker: str) -> Any:
-    """`asker` is the module that called `__reduce__`: `copy`, cloudpickle, or any caller of `pickle`."""
-    if asker == "copy" or _can_be_imported(kernel):
+def reduce_kernel(kernel: Kernel, asker: types.FrameType) -> Any:
+    """`asker` called `__reduce__`. It is in `copy`, in cloudpickle, or any caller of `pickle`."""
+    module = asker.f_globals.get("__name__", "")
+    if module == "copy" or _can_be_imported(kernel):
         return getattr(kernel, "__qualname__", kernel.__name__)  # To `copy`, any name means the object itself.
-    file = io.BytesIO()
     try:
         # The kernel must get the same classes as its arguments, which `pickle` sends by name and cloudpickle by value.
-        _Pickler(file, program=None if "cloudpickle" in asker else _this_program()).dump(kernel)
+        data = _dump(kernel, program=None if "cloudpickle" in module else _this_program())
     except (TypeError, pickle.PicklingError) as error:
         raise pickle.PicklingError(f"`{kernel.__name__}` uses something that cannot be pickled: {error}") from error
     token = _tokens.setdefault(kernel, uuid.uuid4().hex)
     _sent[os.getpid(), token] = kernel
-    return _load, (_VERSION, _PYTHON, token, file.getvalue())
+    is_cloudpickle = asker.f_code is cloudpickle.Pickler.dump.__code__
+    companions = _companions_in(asker.f_locals["obj"]) if is_cloudpickle else []
+    return _load, (_VERSION, _PYTHON, token, data), companions or None, None, None, _fill_companions
+
+
+def _dump(kernel: Kernel, program: str | None) -> bytes:
+    """Writing it can show that more is needed, such as the methods of a class that only an annotation names."""
+    needs = Needs()
+    needs.include(kernel)
+    while True:
+        file, extent = io.BytesIO(), needs.extent()
+        _Pickler(file, program, needs).dump(kernel)
+        if needs.extent() == extent:
+            return file.getvalue()
 
 
 def _load(version: int, python: str, token: str, data: bytes) -> Kernel:
@@ -70,7 +84,7 @@ def _load_once(data: bytes) -> Kernel:
     return pickle.loads(data)
 
 
-def _can_be_imported(kernel: Kernel) -> bool:
+def _can_be_imported(kernel: Any) -> bool:
     module = kernel.__module__ or "__main__"
     by_value = ("__main__", *cloudpickle.list_registry_pickle_by_value())
     is_by_value = any(f"{module}.".startswith(f"{name}.") for name in by_value)
@@ -108,17 +122,18 @@ def _lane_group(lanes: int) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, program: str | None) -> None:
+    def __init__(self, file: io.BytesIO, program: str | None, needs: Needs) -> None:
         """A process that runs `program` will use its own classes of `__main__` in place of the copies."""
         super().__init__(file)
-        self.program = program
-        self.texts: dict[source.Source, list[str]] = {}  # So that each is written once.
+        self.program, self.needs = program, needs
 
     def reducer_override(self, value: Any) -> Any:
+        if value is os.environ or value is getattr(os, "environb", os.environ):  # As `import os` would have it.
+            return _public, ("os", "environ" if value is os.environ else "environb")
         if id(value) in _public_objects():
             return _public_objects()[id(value)]
         if isinstance(value, Kernel) and not _can_be_imported(value):
-            state = value._function, value._options, value._namespace
+            state = value._function, value._options, self._for_annotations(value._function, value._namespace)
             return object.__new__, (type(value),), state, None, None, _fill_kernel
         if type(value) is Tensor and value._memory.is_constant:
             return _constant, (value.numpy(), value.dtype)
@@ -126,35 +141,106 @@ class _Pickler(cloudpickle.Pickler):
             return _read_only, (value.copy(),)
         if type(value) is Pointer:
             return Pointer._make, (value._window, value._position)
-        if isinstance(value, _CACHED) and value.__module__ == "__main__":  # It would go by name.
+        if isinstance(value, _CACHED) and not _can_be_imported(value):  # It would go by name.
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, types.ModuleType) and _goes_by_value(value):
+            return types.ModuleType, (value.__name__,), self.needs.of_module(value), None, None, _fill_object
+        if not isinstance(value, type | types.FunctionType) and (state := self.needs.of_object(value)) is not None:
+            return _make_object, (type(value),), state, None, None, _fill_object
         reduced = super().reducer_override(value)
         if reduced is NotImplemented or len(reduced) < 6:  # It goes by name.
             return reduced
-        make, arguments, state, _, _, fill = reduced
+        self.needs.include(value)
+        make, arguments, (attributes, slots), _, _, fill = reduced
         if isinstance(value, type):
             _whole_classes.add(value)
             name = value.__qualname__ if _look_up("__main__", value.__qualname__) is value else ""
-            state = fill, state, _evaluated_annotations(value)
+            state = fill, (self.needs.of_class(value, attributes), slots), _evaluated_annotations(value)
             return _make_class, (self.program, name, make, arguments), state, None, None, _fill_class
-        return make, arguments, (fill, state, *self._source_of(value)), None, None, _fill_function
+        slots["__globals__"] = {name: self.needs.pruned(item) for name, item in slots["__globals__"].items()}
+        slots["__closure__"] = value.__closure__ and tuple(map(self._pruned_cell, value.__closure__))
+        scopes = value.__globals__, type_hints.locals_around(value)
+        state = fill, (attributes, slots), _excerpt_of(value), *(self._for_annotations(value, item) for item in scopes)
+        return make, arguments, state, None, None, _fill_function
 
-    def _source_of(self, function: types.FunctionType) -> tuple[Any, ...]:
-        """Its file's name and lines, and the globals and outer variables that its annotations name."""
-        try:
-            file, node = source.find(function)
-        except source.SourceUnavailable:  # Such as a dataclass's `__init__`. A kernel that needs it will say so.
-            return function.__code__.co_filename, [], {}, {}
-        names = _names_in_annotations(node)
-        scopes = function.__globals__, type_hints.locals_around(function)
-        values = [{name: scope[name] for name in names if name in scope} for scope in scopes]
-        return file.file, self.texts.setdefault(file, list(file.lines)), *values
+    def _pruned_cell(self, cell: types.CellType) -> types.CellType:
+        with suppress(ValueError):  # It is empty.
+            return types.CellType(self.needs.pruned(cell.cell_contents))
+        return cell
+
+    def _for_annotations(self, function: Any, scope: dict[str, Any]) -> dict[str, Any]:
+        """What a function's annotations name in a scope. Its bytecode does not, so cloudpickle would leave that."""
+        paths = [
+            path for path in _named_in_annotations(function) if not isinstance(scope.get(path[0], ""), str | bytes)
+        ]
+        for name, *attributes in paths:
+            self.needs.include(scope[name], tuple(attributes))
+        return {name: self.needs.pruned(scope[name]) for name, *_ in paths}
 
 
-def _names_in_annotations(function: ast.AST) -> list[str]:
-    """Bytecode does not name these, so cloudpickle would leave their values behind. Some are inside strings."""
-    written = (getattr(node, "annotation", None) or getattr(node, "returns", None) for node in ast.walk(function))
-    return sorted({name for node in written if node for name in re.findall(r"(?<![.\w])\w+", ast.unparse(node))})
+def _goes_by_value(module: types.ModuleType) -> bool:
+    names = cloudpickle.list_registry_pickle_by_value()
+    return module.__name__ not in sys.modules or any(f"{module.__name__}.".startswith(f"{name}.") for name in names)
+
+
+def _excerpt_of(function: types.FunctionType) -> excerpts.Excerpt | None:
+    try:
+        return excerpts.excerpt_of(*source.find(function))
+    except source.SourceUnavailable:  # Such as a dataclass's `__init__`. A kernel that needs it will say so.
+        return None
+
+
+def _named_in_annotations(function: Any) -> list[list[str]]:
+    with suppress(source.SourceUnavailable):
+        if isinstance(function := inspect.unwrap(function), types.FunctionType):
+            return sorted(excerpts.dotted_names_in_annotations(source.find(function)[1]))
+    return []
+
+
+class _Search(cloudpickle.Pickler):
+    """Lists the functions and classes that cloudpickle sends by value, apart from kernels'."""
+
+    def __init__(self) -> None:
+        super().__init__(types.SimpleNamespace(write=lambda data: None), protocol=5)
+        self.found: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Kernel | Tensor) or (type(value) is np.ndarray and not value.dtype.hasobject):
+            return int, ()
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and len(reduced) == 6:
+            self.found.append(value)
+        return reduced
+
+
+def _companions_in(whole: Any) -> list[tuple[Any, ...]]:
+    """What the frontend needs for the functions and classes that travel with a kernel, and may be its arguments."""
+    search = _Search()
+    with suppress(Exception):  # The pickler that is at work will say so.
+        search.dump(whole)
+    companions: list[tuple[Any, ...]] = []
+    for value in search.found:
+        if isinstance(value, type):
+            companions.append((value, _only_types(_evaluated_annotations(value))))
+        elif excerpt := _excerpt_of(value):
+            scopes, paths = (value.__globals__, type_hints.locals_around(value)), _named_in_annotations(value)
+            named = (_only_types({name: scope[name] for name, *_ in paths if name in scope}) for scope in scopes)
+            companions.append((value, excerpt, *named))
+    return companions
+
+
+def _only_types(values: dict[str, Any]) -> dict[str, Any]:
+    def is_type(value: Any) -> bool:
+        if isinstance(value, types.ModuleType):
+            return not _goes_by_value(value)
+        return isinstance(value, Dim | TensorType) or bool(type_hints.annotated_dtype(value))
+
+    return {name: value for name, value in values.items() if is_type(value)}
+
+
+def _fill_companions(kernel: Kernel, companions: list[tuple[Any, ...]]) -> None:
+    for value, *details in companions:
+        (_add_annotations if isinstance(value, type) else _add_source)(value, *details)  # type: ignore[operator]
 
 
 def _evaluated_annotations(kind: type) -> dict[str, Any]:
@@ -171,11 +257,24 @@ def _fill_kernel(kernel: Kernel, state: tuple[Any, ...]) -> None:
 
 
 def _fill_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
-    fill, contents, file, lines, global_values, local_values = state
+    fill, contents, *details = state
     fill(function, contents)
-    source.adopt(function, file, lines)
-    function.__globals__.update(global_values)
-    type_hints._defined_among[function] = local_values
+    _add_source(function, *details)
+
+
+def _add_source(function: types.FunctionType, excerpt: excerpts.Excerpt | None, *scopes: dict[str, Any]) -> None:
+    if excerpt:
+        excerpts.adopt(function, excerpt)
+    function.__globals__.update(scopes[0])
+    type_hints._defined_among[function] = scopes[1]
+
+
+def _make_object(kind: Any) -> Any:
+    return kind.__new__(kind)
+
+
+def _fill_object(value: Any, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)
 
 
 def _make_class(program: str | None, name: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
@@ -189,8 +288,12 @@ def _fill_class(kind: type, state: tuple[Any, ...]) -> None:
     fill, contents, annotations = state
     if kind not in _whole_classes:
         fill(kind, contents)
-        if annotations:
-            kind.__annotations__ = {**inspect.get_annotations(kind), **annotations}
+        _add_annotations(kind, annotations)
+
+
+def _add_annotations(kind: type, annotations: dict[str, Any]) -> None:
+    if annotations:
+        kind.__annotations__ = {**inspect.get_annotations(kind), **annotations}
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
