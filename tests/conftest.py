@@ -86,6 +86,19 @@ def gpu():
 
 
 @pytest.fixture
+def cuda_torch(gpu):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch with CUDA")
+    return torch
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy", reason="needs CuPy")
+
+
+@pytest.fixture
 def opencl():
     if not any(device.kind == "opencl" for device in gw.devices()):
         pytest.skip("needs pyopencl and an OpenCL driver")

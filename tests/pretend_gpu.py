@@ -45,7 +45,7 @@ def _launch(function, *sizes_and_more):
     grid, block, (shared_bytes, _, _, extra) = sizes_and_more[:3], sizes_and_more[3:6], sizes_and_more[6:]
     _, address, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
     packed = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
-    plan = messages._plans[struct.unpack("Q", packed[-8:])[0] - 1]
+    plan = messages.plan_of(struct.unpack("Q", packed[-8:])[0])
     *values, _ = messages.packer(messages.parameter_format(plan)).unpack(packed)
     program = _on_the_cpu(id(plan), block)
     job = program.job_type()

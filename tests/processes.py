@@ -29,14 +29,14 @@ def start(*command, **variables):
     )
 
 
-def finish(process):
-    """Wait for a process, which must succeed."""
+def finish(process, status=0):
+    """Wait for a process, which must end with that status."""
     try:
         stdout, stderr = process.communicate(timeout=300)
     finally:
         process.kill()
-    assert process.returncode == 0, f"It ended with {process.returncode}:\n{stdout}\n{stderr}"
-    return subprocess.CompletedProcess(process.args, 0, stdout, stderr)
+    assert process.returncode == status, f"It ended with {process.returncode}:\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
 
 
 def write_script(folder, text):
@@ -45,5 +45,5 @@ def write_script(folder, text):
     return path
 
 
-def run_script(folder, text, **variables):
-    return finish(start(write_script(folder, text), **variables))
+def run_script(folder, text, status=0, **variables):
+    return finish(start(write_script(folder, text), **variables), status)

@@ -141,7 +141,8 @@ def command(*words):
 
 
 def test_the_variable_moves_a_whole_program_onto_it(tmp_path):
-    done = processes.finish(processes.start(processes.write_script(tmp_path, SCRIPT), 0, GRIDWORK_DEVICE="check"))
+    process = processes.start(processes.write_script(tmp_path, SCRIPT), 0, GRIDWORK_DEVICE="check")
+    done = processes.finish(process, status=120)
     assert done.stdout == "['0'] check check\n" and "RaceError: Two threads race on `x[0]`" in done.stderr
 
 

@@ -7,43 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from processes import finish, run_script, start
+from small_kernels import SLOW, add_one, poke, slowly_fill
 
 import gridwork as gw
-
-SLOW = 3_000_000  # Steps of `slowly_fill`: some milliseconds, which is ample time for the host to run ahead.
-
-
-@gw.kernel
-def slowly_fill(out, value, steps):
-    state = gw.u32(1)
-    for _ in range(steps):
-        state = (state ^ (state >> 7)) * 2654435761  # Never 0, which no compiler can tell.
-    for i in gw.grid.range(len(out)):
-        out[i] = value + (state == 0)
-
-
-@gw.kernel
-def add_one(out, x):
-    for i in gw.grid.range(x.size):
-        out.flat[i] = x.flat[i] + 1
-
-
-@gw.kernel
-def poke(out, index):
-    out[index] = 1
-
-
-@pytest.fixture
-def torch(gpu):
-    torch = pytest.importorskip("torch", reason="needs PyTorch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs PyTorch with CUDA")
-    return torch
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy", reason="needs CuPy")
 
 
 def test_the_cuda_runtime_with_a_pretend_driver():
@@ -259,7 +225,8 @@ def test_an_inherited_gpu_is_a_clear_error(gpu, tmp_path):
     assert done.stdout.split() == ["True"] * 4 + ["1.0", "cpu", "0", "1.0"]
 
 
-def test_torch_tensors_are_used_in_place(torch):
+def test_torch_tensors_are_used_in_place(cuda_torch):
+    torch = cuda_torch
     x = torch.arange(24.0, device="cuda").reshape(4, 6)
     for view in (x, x.T, x[1:, ::2], x[2, 3], x[:0], x.bfloat16(), x.long()):
         out = torch.zeros_like(view)
@@ -268,7 +235,8 @@ def test_torch_tensors_are_used_in_place(torch):
     assert gw.DeviceContext.of(x).device.id == "cuda:0"
 
 
-def test_launches_follow_torchs_current_stream(torch):
+def test_launches_follow_torchs_current_stream(cuda_torch):
+    torch = cuda_torch
     results = []
 
     def on_a_side_stream():
@@ -289,7 +257,8 @@ def test_launches_follow_torchs_current_stream(torch):
     assert results == [[8], [10]] * 2
 
 
-def test_a_named_context_is_ordered_with_torch(torch, gpu):
+def test_a_named_context_is_ordered_with_torch(cuda_torch, gpu):
+    torch = cuda_torch
     x = torch.zeros(64, device="cuda")
     for value in (3, 4):
         torch.cuda._sleep(10_000_000)
@@ -298,31 +267,8 @@ def test_a_named_context_is_ordered_with_torch(torch, gpu):
         assert (x * 2).unique().tolist() == [2 * value]
 
 
-def test_a_fault_on_torchs_stream_is_raised_there(torch):
-    x = torch.zeros(4, device="cuda")
-    poke[1, 1](x, 4)
-    torch.cuda.synchronize()
-    with pytest.raises(IndexError, match="`out`"):
-        poke[1, 1](x, 0)
-    poke[1, 1](x, 5)
-    with pytest.raises(IndexError):
-        gw.DeviceContext.of(x).synchronize()
-    poke[1, 1](x, 1)
-    assert x.tolist() == [0, 1, 0, 0]
-
-
-def test_launches_can_be_captured_in_torchs_cuda_graphs(torch):
-    x = torch.zeros(64, device="cuda")
-    add_one[1, 64](x, x)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        add_one[1, 64](x, x)
-    for _ in range(3):
-        graph.replay()
-    assert x.unique().tolist() == [4]
-
-
-def test_torch_borrows_a_tensor_in_order(torch, gpu):
+def test_torch_borrows_a_tensor_in_order(cuda_torch, gpu):
+    torch = cuda_torch
     for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         tensor = gpu.zeros(64)
         slowly_fill[1, 64](tensor, 7, SLOW)

@@ -34,7 +34,7 @@ def test_importing_loads_no_heavy_library(tmp_path):
     assert not {"gridwork.cuda", "gridwork.lib.matmul.gpu", "gridwork.targets.cpu.emitter"} & set(done.stdout.split())
 
 
-def test_faults_and_prints_that_nothing_waited_for_appear_at_exit(ctx, tmp_path):
+def test_faults_and_prints_that_nothing_waited_for_appear_at_exit_and_fail_the_process(ctx, tmp_path):
     done = run_script(
         tmp_path,
         """
@@ -46,11 +46,15 @@ def test_faults_and_prints_that_nothing_waited_for_appear_at_exit(ctx, tmp_path)
         kept = gw.DeviceContext()
         overrun[1, 1](kept.zeros(4), 4)
         overrun[1, 1](gw.DeviceContext().zeros(5), 5)
+        never_closed = open(__file__ + ".log", "w")
+        never_closed.write("kept")
         """,
+        status=120,
         GRIDWORK_DEVICE=ctx.device.id,
     )
     assert sorted(done.stdout.splitlines()) == ["index 4", "index 5"]
     assert done.stderr.count("IndexError") == done.stderr.count("out[index] = 1") == 2
+    assert (tmp_path / "script.py.log").read_text() == "kept"
 
 
 def test_exit_is_quiet_with_everything_still_alive(ctx, tmp_path):

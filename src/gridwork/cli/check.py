@@ -13,7 +13,7 @@ import typer
 
 from gridwork.core.errors import Error, LaunchError
 from gridwork.runtime import check as checker
-from gridwork.runtime import device
+from gridwork.runtime import unraised
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
@@ -32,9 +32,10 @@ def check(
     if not module and not os.path.exists(script):
         raise typer.BadParameter(f"There is no file {script!r}.", param_hint="SCRIPT")
     status = _run(script, arguments or [], module)
-    device.report_all_unseen()
-    if not status and device.unseen_faults:
-        status = 1
+    unraised.report_all()
+    if unraised.reported:
+        status = status or 1
+        unraised.reported.clear()
     sys.exit(status)
 
 

@@ -15,6 +15,8 @@ FAULT_LOCK, FAULT_RECORD, PRINT_USED, PRINT_BUFFER, PRINT_CAPACITY, STATUS_WORDS
 # A record is the kernel's number, the site's, the block's three indices and the thread's, then the values.
 RECORD_HEADER_WORDS = 8
 MAX_RECORD_VALUES = 504
+# While a fault record's last word, which no values reach, is `HOLD`, the failed thread keeps a CUDA kernel from ending.
+HOLD_WORD, HOLD, MOST_HOLD_NANOSECONDS = RECORD_HEADER_WORDS + 6 + MAX_RECORD_VALUES - 1, 0x686F6C64, 10**9
 # The words of a CPU job. The counter that workers share has a cache line to itself. The parameters come last.
 JOB_NEXT_BLOCK, JOB_STOP, JOB_CHUNK, JOB_GRID = 0, 8, 9, 10
 # For blocks that take turns: the bytes of scratch memory that each has, and a function that gives up the processor.

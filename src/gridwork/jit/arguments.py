@@ -40,7 +40,7 @@ class Arguments:
         self.allow_types = allow_types
         self.values: list[Any] = []
         self.tensors: dict[int, tuple[str, Tensor]] = {}  # By the place of the address among the values.
-        self.copies: dict[Any, tuple[np.ndarray, np.ndarray]] = {}  # Host arrays that had to be copied, and the copies.
+        self.copies: dict[Any, tuple[arrays.NeedsCopy, np.ndarray]] = {}  # Misaligned arrays, and their copies.
         self._dims: dict[Dim, tuple[Any, str]] = {}
         self._named = named
         self.specs = tuple([self._take(name, value, annotation) for name, value, annotation in named])
@@ -163,7 +163,7 @@ class Arguments:
             if key not in self.copies:
                 copy = np.array(original, dtype=as_dtype(original.dtype).dtype, order="C")
                 copy.flags.writeable = original.flags.writeable
-                self.copies[key] = original, copy
+                self.copies[key] = need.with_traceback(None), copy
             return arrays.as_tensor(self.copies[key][1])
         except LaunchError as problem:
             raise LaunchError(f"The argument `{name}` cannot be used: {problem}.") from None

@@ -39,7 +39,7 @@ class DeviceContext:
     def of(cls, array: Any) -> DeviceContext:
         """The queue of an array's owner: for PyTorch and CuPy, their current stream."""
         queue = None if isinstance(array, np.ndarray) else arrays.view_of(array)._memory.queue
-        return context_of(queue or discovery.default_queue(discovery.stand_in_for("cpu")))
+        return context_of(queue.for_work() if queue else discovery.default_queue(discovery.stand_in_for("cpu")))
 
     @property
     def device(self) -> Device:
@@ -118,6 +118,8 @@ class DeviceContext:
         if not isinstance(event, Event):
             raise LaunchError(f"`wait` takes an event from `ctx.record()`, not {type(event).__name__}.")
         self._queue.wait(event)
+        if event._queue is not None:
+            self._queue.inherit_faults(event._queue)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A queue cannot leave its process, so this gives that process's default one on the same device."""

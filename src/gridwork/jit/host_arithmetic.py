@@ -149,7 +149,7 @@ def queue_for(tensors: list[Tensor]) -> Queue:
             )
     return next(
         (queue for queue in (*on_device, *(item.queue for item in memories)) if queue), placement.ambient_queue()
-    )
+    ).for_work()
 
 
 def numpy_function(tensor: Tensor, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

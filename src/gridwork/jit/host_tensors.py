@@ -19,7 +19,8 @@ from gridwork.jit import host_arithmetic, placement, transfers
 from gridwork.jit.context import DeviceContext, context_of
 from gridwork.lang import tensor_assignment
 from gridwork.runtime import arrays, discovery, dlpack
-from gridwork.runtime.cuda import DeviceAllocation, queue_for_stream
+from gridwork.runtime.cuda import borrow_current_streams, queue_for_stream
+from gridwork.runtime.cuda_memory import CapturedAllocation, DeviceAllocation
 from gridwork.runtime.memory import OPERATIONS, as_ndarray
 
 
@@ -81,13 +82,14 @@ def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
         tensor._memory.fix_address()
         yield as_ndarray(tensor)
         return
-    array = transfers.to_numpy(tensor)
+    before = transfers.to_numpy(tensor)
+    array = before.copy()
     array.flags.writeable = tensor._memory.writable
     try:
         yield array
     finally:
         if tensor._memory.writable:
-            transfers.copy(tensor, arrays.view_of(array))
+            transfers.store_changes(tensor, before, array)
 
 
 def _as_array(tensor: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
@@ -129,10 +131,13 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
     memory.fix_address()
     if memory.on_host:
         transfers.wait_for(tensor)
-    elif stream != -1:  # DLPack's way to ask for no ordering.
+    elif stream == -1:  # DLPack's way to ask for no ordering.
+        memory.queue.watch()
+    else:
+        borrow_current_streams()
         borrower = queue_for_stream(memory.queue.gpu, stream or 0)
         borrower.follow(memory.queue)
-        if isinstance(memory.owner, DeviceAllocation):
+        if isinstance(memory.owner, DeviceAllocation | CapturedAllocation) and borrower is not memory.queue:
             memory.owner.borrowers.add(borrower)
     return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=tensor is not original)
 

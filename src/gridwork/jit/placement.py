@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gridwork.core import settings
-from gridwork.core.errors import LaunchError
+from gridwork.core.errors import Error, LaunchError
 from gridwork.core.plan import LaunchPlan
+from gridwork.core.structs import number_types
 from gridwork.core.tensor import Tensor
 from gridwork.jit.arguments import Arguments
-from gridwork.runtime import discovery
+from gridwork.runtime import discovery, write_back
 from gridwork.runtime.check import note_written
 from gridwork.runtime.cpu import HostAllocation
 from gridwork.runtime.device import Program, Queue, Triple
-from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
+from gridwork.runtime.memory import RealMemory, as_ndarray, byte_span
 
 _ALIGNMENT = 256
 
@@ -62,7 +65,7 @@ def choose_queue(named: Queue | None, arguments: Arguments) -> Queue:
             chosen = memory.queue
     if chosen is None and place is not None:  # Any queue of their device suits arrays that have no stream.
         chosen = current.queues[-1] if current.queues and current.queues[-1].device is place.device else place
-    return chosen or fallback or ambient_queue()
+    return named or (chosen or fallback or ambient_queue()).for_work()
 
 
 def run_with_arrays(
@@ -72,55 +75,88 @@ def run_with_arrays(
 
     `launch` is what `queue.launch` takes before the values.
     """
-    owners: set[Queue] = set()
+    owners: dict[Queue, bool] = {}  # With whether any of its arrays is written.
     travelling: dict[int, Tensor] = {}
-    must_wait = must_hold = False
+    held: list[Tensor] = []
+    must_wait = False
     for place, (name, tensor) in arguments.tensors.items():
-        memory = tensor._memory
+        memory, writes = tensor._memory, place in plan.written or place in plan.exposed
         if not memory.writable and place in plan.written:
             raise LaunchError(f"The kernel writes to `{name}`, which is read-only. Pass a copy.")
-        memory.access(writes=place in plan.written or place in plan.exposed)
-        must_hold = must_hold or not memory.freed_in_order
-        must_wait = must_wait or (memory.is_loan and place in plan.written)  # Its owner cannot know to wait.
-        if memory.queue is queue:
+        memory.access(writes)
+        owner = memory.queue
+        if not memory.freed_in_order:
+            held.append(tensor)
+        must_wait = must_wait or (memory.is_loan and writes)  # Its owner cannot know to wait.
+        if owner is queue and not memory.on_host:
             continue
         if memory.is_constant and not queue.uses_host_memory:
             arguments.values[place] += _uploaded(memory, queue) - memory.address
-            must_hold = True
+            held.append(tensor)
             continue
-        if memory.queue is not None:
-            owners.add(memory.queue)
-            if place in plan.written and queue.device.kind != "check":
+        if owner is not None and owner is not queue:
+            owners[owner] = writes or owners.get(owner, False)
+            if writes and queue.device.kind != "check":
                 note_written(tensor)
-        if memory.on_host and (memory.queue is None or memory.queue.device is not queue.device):
-            must_wait = True
-            if not queue.uses_host_memory:
-                travelling[place] = tensor
-        elif queue.uses_host_memory and not memory.on_host:
+        if must_be_copied(memory, queue):
             must_wait, travelling[place] = True, tensor
-    if arguments.copies:
-        _refuse_lost_aliasing(plan, arguments)
+        elif memory.on_host and (owner is None or owner.device is not queue.device):
+            must_wait = True
+    changed = {place for place in plan.written | plan.exposed if arguments.tensors[place][1]._memory.writable}
+    copies = _written_copies(plan, arguments, changed) if arguments.copies else []
     for owner in owners:
-        queue.follow(owner) if owner.device is queue.device else owner.synchronize()
+        queue.follow(owner) if owner.device is queue.device else owner.wait_for_results()
     trip = _Visit if queue.uses_host_memory else _Trip
-    trips = [trip(queue, group, arguments) for group in _overlapping_groups(travelling)] if travelling else []
-    if must_wait:
-        try:
-            queue.launch_and_wait(*launch, arguments.values)
-        finally:  # Even after a fault, the other threads' results are kept.
-            if trips or arguments.copies:
-                _bring_back(queue, plan, arguments, trips)
+    trips = [trip(queue, group, arguments, changed) for group in _overlapping_groups(travelling)] if travelling else []
+    if not must_wait:
+        queue.launch(*launch, arguments.values)
+        _leave_running(queue, owners, held)
         return
-    queue.launch(*launch, arguments.values)
+    try:
+        queue.launch_and_wait(*launch, arguments.values)
+    except Error:  # Even after a fault, the other threads' results are kept.
+        _bring_back(trips, copies)
+        raise
+    except BaseException:  # Ctrl-C ends the wait, but not the kernel.
+        _leave_running(queue, owners, held)
+        raise
+    _bring_back(trips, copies)
+
+
+def must_be_copied(memory: RealMemory, queue: Queue) -> bool:
+    """Whether the kernels of `queue` cannot reach this memory where it lies."""
+    if queue.uses_host_memory or not memory.on_host:
+        return queue.uses_host_memory and not memory.on_host
+    return not (queue.pins_host_memory and memory.queue is not None and memory.queue.device is queue.device)
+
+
+def _leave_running(queue: Queue, owners: dict[Queue, bool], held: list[Tensor]) -> None:
+    if held:
+        queue.keep_alive(held)
     for owner in owners:
-        owner.follow(queue)
-    if must_hold:
-        queue.keep_alive(arguments.tensors)
+        if owner.device is queue.device:
+            owner.order_after(queue)
+    for owner, is_written in owners.items():
+        if is_written:
+            owner.inherit_faults(queue)
+
+
+def _written_copies(plan: LaunchPlan, arguments: Arguments, changed: set[int]) -> list[tuple[np.ndarray, ...]]:
+    """For each copy of a misaligned array that the kernel may change: the original, its values now, and the copy."""
+    _refuse_lost_aliasing(plan, arguments)
+    found: list[tuple[np.ndarray, ...]] = []
+    for need, copy in arguments.copies.values():
+        is_written = any(arguments.tensors[place][1]._memory.owner is copy for place in changed)
+        if need.memory:
+            need.memory.access(is_written)
+        if is_written:
+            found.append((need.array, copy.copy(), copy))
+    return found
 
 
 def _refuse_lost_aliasing(plan: LaunchPlan, arguments: Arguments) -> None:
     """A copied array no longer shares memory with the others, which matters if either is written."""
-    originals = {id(copy): original for original, copy in arguments.copies.values()}
+    originals = {id(copy): need.array for need, copy in arguments.copies.values()}
     on_host = [
         (name, place in plan.written, id(tensor._memory.owner), tensor)
         for place, (name, tensor) in arguments.tensors.items()
@@ -136,10 +172,14 @@ def _refuse_lost_aliasing(plan: LaunchPlan, arguments: Arguments) -> None:
                 )
 
 
+_uploader = functools.cache(discovery.new_queue)  # Never busy, and never being recorded into a CUDA graph.
+
+
 def _uploaded(constant: RealMemory, queue: Queue) -> int:
     """The address of a constant's copy on this device, which is made once."""
     array, copies = constant.owner
     if queue.device not in copies:
+        queue = _uploader(queue.device.id)
         allocation = queue.allocate(max(array.nbytes, 1))
         queue.copy(allocation.address, constant.address, array.nbytes)
         queue.synchronize()  # Any of the device's queues may use it next.
@@ -147,17 +187,11 @@ def _uploaded(constant: RealMemory, queue: Queue) -> int:
     return copies[queue.device].address
 
 
-def _bring_back(queue: Queue, plan: LaunchPlan, arguments: Arguments, trips: list[_Trip | _Visit]) -> None:
-    changed = {place for place in plan.written | plan.exposed if arguments.tensors[place][1]._memory.writable}
+def _bring_back(trips: list[_Trip | _Visit], copies: list[tuple[np.ndarray, ...]]) -> None:
     for trip in trips:
-        trip.start_back(changed)
-    if trips:
-        queue.record().synchronize()
-    for trip in trips:
-        trip.finish()
-    for original, copy in arguments.copies.values():
-        if any(arguments.tensors[place][1]._memory.owner is copy for place in changed):
-            original[...] = copy
+        trip.bring_back()
+    for copy in copies:
+        write_back.store_changes(*copy)
 
 
 def _overlapping_groups(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
@@ -172,56 +206,65 @@ def _overlapping_groups(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
     return groups
 
 
+def _extent(tensors: Iterable[Tensor]) -> tuple[int, int]:
+    starts, ends = zip(*map(byte_span, tensors), strict=True)
+    return min(starts), max(ends)
+
+
+def _unit(tensors: Iterable[Tensor]) -> str:
+    """An unsigned type as wide as their narrowest number."""
+    return f"u{min(dtype.real.itemsize for tensor in tensors for dtype in number_types(tensor.dtype))}"
+
+
 class _Trip:
     """Host arrays that overlap go to the device as one piece, so that they overlap there too."""
 
-    def __init__(self, queue: Queue, tensors: dict[int, Tensor], arguments: Arguments) -> None:
-        self.queue, self.tensors = queue, tensors
-        spans = [byte_span(tensor) for tensor in tensors.values()]
-        start, end = min(span[0] for span in spans), max(span[1] for span in spans)
-        self.allocation = queue.allocate(end - start + _ALIGNMENT)
-        self.shift = self.allocation.address + start % _ALIGNMENT - start
-        self.landed: list[tuple[Tensor, Tensor]] = []
-        queue.copy(start + self.shift, start, end - start)
+    def __init__(self, queue: Queue, tensors: dict[int, Tensor], arguments: Arguments, changed: set[int]) -> None:
+        self.queue, self.written = queue, [tensors[place] for place in changed & tensors.keys() if tensors[place].size]
+        self.start, end = _extent(tensors.values())
+        self.sent = write_back.host_bytes(self.start, end - self.start)
+        if self.written:
+            self.sent = self.sent.copy()
+        queue.finish()
+        self.allocation = queue.allocate(len(self.sent) + _ALIGNMENT)
+        self.shift = self.allocation.address + self.start % _ALIGNMENT - self.start
+        queue.copy(self.start + self.shift, self.sent.ctypes.data, len(self.sent))
         for place in tensors:
             arguments.values[place] += self.shift
 
-    def start_back(self, changed: set[int]) -> None:
-        for place, tensor in self.tensors.items():
-            if place not in changed:
-                continue
-            start, end = byte_span(tensor)
-            if tensor.layout._is_dense() or tensor.T.layout._is_dense():
-                self.queue.copy(start, start + self.shift, end - start)
-                continue
-            # The gaps between its elements are not this launch's to write.
-            landing = HostAllocation(end - start)
-            self.queue.copy(landing.address, start + self.shift, end - start)
-            memory = RealMemory(landing.address + address_of(tensor) - start, landing, None, on_host=True)
-            self.landed.append((tensor, Tensor._make(memory, tensor.dtype, tensor.layout)))
-
-    def finish(self) -> None:
-        for tensor, copy in self.landed:
-            np.copyto(as_ndarray(tensor), as_ndarray(copy))
+    def bring_back(self) -> None:
+        if self.written:
+            (start, end), unit = _extent(self.written), _unit(self.written)
+            before = self.sent[start - self.start : end - self.start].view(unit)
+            original = write_back.host_bytes(start, end - start).view(unit)
+            write_back.download_changes(self.queue, start + self.shift, original, before)
 
 
 class _Visit:
     """The other way: GPU arrays come to the host for one launch on the `check` device."""
 
-    def __init__(self, queue: Queue, tensors: dict[int, Tensor], arguments: Arguments) -> None:
-        self.spans = {place: byte_span(tensor) for place, tensor in tensors.items()}
-        start, end = min(span[0] for span in self.spans.values()), max(span[1] for span in self.spans.values())
+    def __init__(self, queue: Queue, tensors: dict[int, Tensor], arguments: Arguments, changed: set[int]) -> None:
         self.owner = next(iter(tensors.values()))._memory.queue
-        self.allocation = HostAllocation(end - start + _ALIGNMENT)
-        self.shift = self.allocation.address + start % _ALIGNMENT - start
-        self.owner.copy(start + self.shift, start, end - start)
-        self.owner.synchronize()
+        self.start, end = _extent(tensors.values())
+        self.size = end - self.start
+        self.before = self._download()
+        self.is_written = not changed.isdisjoint(tensors)
+        self.allocation = HostAllocation(self.size + _ALIGNMENT)
+        shift = self.allocation.address + self.start % _ALIGNMENT - self.start
+        self.after = write_back.host_bytes(self.start + shift, self.size)
+        self.after[...] = self.before
         for place in tensors:
-            arguments.values[place] += self.shift
+            arguments.values[place] += shift
 
-    def start_back(self, changed: set[int]) -> None:
-        for start, end in (self.spans[place] for place in changed & self.spans.keys()):
-            self.owner.copy(start, start + self.shift, end - start)
-
-    def finish(self) -> None:
+    def _download(self) -> np.ndarray:
+        found = np.empty(self.size, np.uint8)
+        self.owner.copy(found.ctypes.data, self.start, self.size)
         self.owner.synchronize()
+        return found
+
+    def bring_back(self) -> None:
+        if self.is_written:
+            current = self._download()
+            write_back.store_changes(current, self.before, self.after)
+            self.owner.copy(self.start, current.ctypes.data, self.size)
+            self.owner.synchronize()

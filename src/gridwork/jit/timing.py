@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,8 +14,8 @@ from gridwork.core.errors import LaunchError
 from gridwork.core.target import Options
 from gridwork.jit.context import context_of
 from gridwork.jit.kernel import Kernel
-from gridwork.runtime import cuda_device, device, discovery
-from gridwork.runtime.cuda import CudaQueue, queue_for_stream
+from gridwork.runtime import device, discovery
+from gridwork.runtime.cuda import CudaQueue, borrow_current_streams
 from gridwork.runtime.device import Queue
 
 _WARM_UP_MS, _MEASURING_MS = 25, 200
@@ -57,14 +56,8 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
 
 
 def _live_queues() -> list[Queue]:
-    borrowed = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized() and cuda_device.gpus():
-        borrowed.append((torch.cuda.current_device(), (stream := torch.cuda.current_stream()).cuda_stream, stream))
-    if (cupy := sys.modules.get("cupy")) and cuda_device.gpus():
-        borrowed.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
-    for ordinal, handle, owner in borrowed:
-        queue_for_stream(cuda_device.find_gpu(ordinal), handle, owner)
-    return [queue for queue in list(device._queues) if queue.is_usable()]
+    borrow_current_streams()
+    return [queue for queue in list(device.live_queues) if queue.is_usable()]
 
 
 def _wait_for(queues: list[Any]) -> None:

@@ -19,13 +19,14 @@ from gridwork.jit import elementwise, recipes
 from gridwork.jit.kernel import Kernel
 from gridwork.lang.tensor_access import on_parts
 from gridwork.lib import copying
-from gridwork.runtime import arrays, discovery, recording
+from gridwork.runtime import arrays, discovery, recording, write_back
 from gridwork.runtime.check import note_written
 from gridwork.runtime.device import Queue
 from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
 from gridwork.runtime.torch_memory import TorchMemory
 
 _copy_elements = Kernel(copying.copy_elements, Options(checked=False))
+_copy_where = Kernel(copying.copy_where, Options(checked=False))
 _BLOCK, _MOST_BLOCKS = 256, 1 << 16
 _MOST_AXES = 64  # NumPy's limit.
 
@@ -44,7 +45,7 @@ def wait_for(tensor: Tensor) -> None:
     if recorder := recording.recorder():
         recorder.read()
     if tensor._memory.queue is not None:
-        tensor._memory.queue.synchronize()
+        tensor._memory.queue.wait_for_results()
 
 
 def from_host_data(data: Any, dtype: DType | None = None) -> Tensor:
@@ -128,17 +129,34 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
     elif on_device[0].device is not on_device[-1].device:
         copy(destination, arrays.view_of(to_numpy(source)), queue)
     else:
-        queue = queue if queue is not None and queue.device is on_device[0].device else on_device[0]
+        queue = queue if queue is not None and queue.device is on_device[0].device else on_device[0].for_work()
         owners = {side._memory.queue for side in (destination, source)} - {None, queue}
         for owner in owners:
             queue.follow(owner)
         _copy_through(queue, destination, source)
         for owner in owners:
-            owner.follow(queue)
+            owner.order_after(queue)
+        if destination._memory.queue in owners:
+            destination._memory.queue.inherit_faults(queue)
         if destination._memory.is_loan:  # Its owner cannot know to wait.
-            queue.synchronize()
+            queue.wait_for_results()
         elif not (destination._memory.freed_in_order and source._memory.freed_in_order):
             queue.keep_alive((destination, source))
+
+
+def store_changes(tensor: Tensor, before: np.ndarray, after: np.ndarray) -> None:
+    """Write the elements that differ between two copies of a device's tensor, and no others."""
+    for name in after.dtype.names or ():
+        store_changes(tensor[name], before[name], after[name])
+    if after.dtype.names:
+        return
+    where = np.asarray(write_back.changed(before, after))
+    if where.all():
+        copy(tensor, arrays.view_of(np.asarray(after, order="C")))
+    elif where.any():
+        sources = (arrays.view_of(np.ascontiguousarray(array)) for array in (after, where))
+        blocks = min(-(-tensor.size // _BLOCK), _MOST_BLOCKS)
+        recipes.launch(_copy_where, tensor._memory.queue.for_work(), blocks, _BLOCK, tensor, *sources)
 
 
 def _can_convert(source: DType, destination: DType) -> bool:
@@ -182,11 +200,15 @@ def _is_pinned_for(tensor: Tensor, queue: Queue) -> bool:
 def _copy_through(queue: Queue, destination: Tensor, source: Tensor) -> None:
     is_same_kind = destination.dtype is source.dtype and destination.size == source.size
     if is_same_kind and is_dense(destination) and is_dense(source) and not overlap(destination, source):
+        waits = not (_is_pinned_for(destination, queue) and _is_pinned_for(source, queue))
+        if waits and source.size == 1 and _is_pinned_for(destination, queue):
+            # The driver takes ordinary memory at once. Another library's may be pinned, and so be read later.
+            source, waits = arrays.view_of(as_ndarray(source, only_to_read=True).copy()), False
+        if waits:
+            queue.finish()
         queue.copy(address_of(destination), address_of(source), source.size * source.dtype.itemsize)
-        # Another library's host array may be pinned, and then the copy is still under way.
-        is_small_upload = source._memory.on_host and source.size == 1 and isinstance(source._memory.owner, np.ndarray)
-        if not (_is_pinned_for(destination, queue) and (_is_pinned_for(source, queue) or is_small_upload)):
-            queue.synchronize()
+        if waits:
+            queue.wait_for_results()
     elif not _is_pinned_for(destination, queue):
         staged = allocate(queue, destination.dtype, destination.shape)
         _copy_through(queue, staged, source)

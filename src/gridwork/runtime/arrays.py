@@ -28,9 +28,9 @@ _REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 class NeedsCopy(LaunchError):
     """A host array whose bytes a kernel cannot use as they lie."""
 
-    def __init__(self, array: np.ndarray) -> None:
+    def __init__(self, array: np.ndarray, memory: RealMemory | None = None) -> None:
         super().__init__("it is misaligned or byte-swapped")
-        self.array = array
+        self.array, self.memory = array, memory
 
 
 def as_tensor(array: Any) -> Tensor | None:
@@ -114,7 +114,7 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
 def _aligned(memory: RealMemory, dtype: DType, layout: Layout) -> Tensor:
     tensor = Tensor._make(memory, dtype, layout)
     if memory.address % dtype.real.itemsize and tensor.size:
-        raise NeedsCopy(as_ndarray(tensor)) if memory.on_host else LaunchError("it is misaligned. Pass a copy")
+        raise NeedsCopy(as_ndarray(tensor), memory) if memory.on_host else LaunchError("it is misaligned. Pass a copy")
     return tensor
 
 
@@ -122,7 +122,7 @@ def _from_cupy(cupy: Any, array: Any) -> Tensor:
     ordinal = array.device.id
     stream = cupy.cuda.get_current_stream(ordinal)
     queue = queue_for_stream(cuda_device.find_gpu(ordinal), stream.ptr, stream)
-    memory = RealMemory(array.data.ptr, array, queue, on_host=False, freed_in_order=not queue.stream)
+    memory = RealMemory(array.data.ptr, array, queue, on_host=False, freed_in_order=not queue.handle)
     return _on_gpu(memory, array.dtype, array.shape, array.strides)
 
 

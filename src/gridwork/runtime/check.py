@@ -120,12 +120,14 @@ class CheckQueue(cpu.HostQueue):
     ) -> None:
         self._raise_own_fault()
         host = _Host(program)
+        error = None
         try:
-            if error := program.interpret(grid, block, values, host):
-                self._keep_fault(error)
+            error = program.interpret(grid, block, values, host)
         finally:
             if host.printed:
-                messages.write_printed(host.printed, host.overflowed)
+                error = messages.write_printed(host.printed, host.overflowed, error)
+        if error:
+            self._keep_fault(error)
 
     def _allocate(self, size: int) -> Allocation:
         return CheckedAllocation(size)

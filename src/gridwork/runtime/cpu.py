@@ -22,8 +22,8 @@ from gridwork.core import settings
 from gridwork.core.errors import CompileError, Error, LaunchError
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK
-from gridwork.runtime import cpu_pool, messages
-from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, report_unseen
+from gridwork.runtime import cpu_pool, messages, unraised
+from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple
 
 WORTH_SHARING = 1 << 16  # Threads, times their trips round loops. Fewer are done before another core has woken.
 _CHUNKS_PER_THREAD = 32
@@ -167,6 +167,7 @@ class HostQueue(Queue):
     def launch_and_wait(self, *launch: Any) -> None:
         self.launch(*launch)
         self._raise_own_fault()
+        self.raise_inherited_faults()
 
     def allocate(self, size: int) -> Allocation:
         try:
@@ -196,7 +197,7 @@ class HostQueue(Queue):
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if getattr(self, "_faults", None) and not is_finalizing():  # At exit, globals may be None.
-            report_unseen(self)
+            unraised.report(self)
 
 
 class CpuQueue(HostQueue):
@@ -255,14 +256,14 @@ class CpuQueue(HostQueue):
 
     def _collect(self, mine: _Worker) -> None:
         status = mine.status
-        if status[layout.FAULT_LOCK]:
-            status[layout.FAULT_LOCK] = 0
-            self._keep_fault(messages.fault_from(list(mine.record)))
-        if (used := status[layout.PRINT_USED]) and mine.printed is not None:
-            status[layout.PRINT_USED] = 0
-            messages.write_printed(
-                mine.printed[: min(used, messages.PRINT_WORDS)].tolist(), used > messages.PRINT_WORDS
-            )
+        fault = messages.fault_from(list(mine.record)) if status[layout.FAULT_LOCK] else None
+        used = status[layout.PRINT_USED]
+        status[layout.FAULT_LOCK] = status[layout.PRINT_USED] = 0
+        if used and mine.printed is not None:
+            words = mine.printed[: min(used, messages.PRINT_WORDS)].tolist()
+            fault = messages.write_printed(words, used > messages.PRINT_WORDS, fault)
+        if fault:
+            self._keep_fault(fault)
 
 
 def _is_brief(plan: LaunchPlan, values: Sequence[Any], grid: Triple, block: Triple) -> bool:

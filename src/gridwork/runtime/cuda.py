@@ -10,21 +10,27 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import MAX_PARAMETER_BYTES, Binary, LaunchPlan
-from gridwork.runtime import cpu, dlpack
+from gridwork.runtime import cpu, cuda_capture, cuda_device, cuda_watcher, dlpack, messages, unraised
+from gridwork.runtime.cuda_capture import Capture, capture_on
 from gridwork.runtime.cuda_device import CudaProgram, Gpu
-from gridwork.runtime.cuda_driver import NOT_READY, OUT_OF_MEMORY, DriverError, LaunchConfig
-from gridwork.runtime.cuda_mailbox import PORTABLE_AND_MAPPED, Mailbox
-from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, report_unseen
+from gridwork.runtime.cuda_driver import OUT_OF_MEMORY, DriverError, LaunchConfig
+from gridwork.runtime.cuda_mailbox import Mailbox
+from gridwork.runtime.cuda_memory import CapturedAllocation, DeviceAllocation, PinnedAllocation
+from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, live_queues
+from gridwork.runtime.waiting import poll_until
 
 _NO_TIMING = 2
 PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
 _EARLY_START = (ctypes.c_int * 18)(6, 0, 1)  # A CUlaunchAttribute: programmatic stream serialisation, allowed.
 _LEGACY_STREAM = 1  # The default stream, as DLPack and the CUDA array interface number it.
+_PER_THREAD_STREAM = 2  # In each thread, this names another stream.
+_SPIN_SECONDS = 0.02
+_MOST_DROPPED_MODULES = 64  # Past this, it is worth waiting for the GPU to unload them.
 
 
 class CudaEvent(Event):
@@ -34,10 +40,11 @@ class CudaEvent(Event):
         self.gpu.call("cuEventRecord", self.handle, queue.stream)
 
     def _wait(self) -> None:
+        poll_until(self.has_passed, _SPIN_SECONDS)
         self.gpu.call("cuEventSynchronize", self.handle)
 
     def has_passed(self) -> bool:
-        return self.gpu.driver.functions["cuEventQuery"](self.handle) != NOT_READY
+        return self.gpu.has_finished("cuEventQuery", self.handle)
 
     def _milliseconds_until(self, later: Any) -> float:
         if later.gpu is not self.gpu:
@@ -47,46 +54,6 @@ class CudaEvent(Event):
     def __del__(self) -> None:
         if hasattr(self, "handle") and self.gpu.can_clean_up():
             self.gpu.driver.functions["cuEventDestroy_v2"](self.handle)
-
-
-class DeviceAllocation(Allocation):
-    def __init__(self, queue: CudaQueue, size: int) -> None:
-        self.queue = queue
-        self.borrowers: set[CudaQueue] = set()  # Other libraries' streams that were given this memory.
-        gpu = queue.gpu
-        size += -size % 16  # A `cp.async` of part of the last 16 bytes counts, for `compute-sanitizer`, as reading all.
-        if gpu.pool:
-            self.address = gpu.get("cuMemAllocFromPoolAsync", size, gpu.pool, queue.stream)
-        else:
-            self.address = gpu.get("cuMemAlloc_v2", size)
-
-    def take_back(self) -> None:
-        """Make its queue's later work wait for the streams that it was lent to."""
-        while self.borrowers:
-            borrower = self.borrowers.pop()
-            borrower.finish_if_it_exists() if borrower.may_be_destroyed else self.queue.follow(borrower)
-
-    def __del__(self) -> None:
-        gpu = self.queue.gpu
-        if hasattr(self, "address") and gpu.can_clean_up():
-            with contextlib.suppress(LaunchError):
-                self.take_back()
-                if gpu.pool:
-                    gpu.call("cuMemFreeAsync", self.address, self.queue.stream)
-                else:
-                    gpu.call("cuMemFree_v2", self.address)
-
-
-class PinnedAllocation(Allocation):
-    def __init__(self, queue: CudaQueue, size: int) -> None:
-        self.queue = queue
-        self.address = queue.gpu.get("cuMemHostAlloc", size, PORTABLE_AND_MAPPED)
-
-    def __del__(self) -> None:
-        if hasattr(self, "address") and self.queue.gpu.can_clean_up():
-            with contextlib.suppress(LaunchError):
-                self.queue.finish_if_it_exists()
-                self.queue.gpu.call("cuMemFreeHost", self.address)
 
 
 # Freeing a mailbox or a stream would wait for the whole device, so those of dropped queues are used again.
@@ -99,9 +66,61 @@ _borrowing = threading.RLock()
 def queue_for_stream(gpu: Gpu, stream: int, owner: Any = None) -> CudaQueue:
     """The one queue that stands for another library's stream. Holding `owner` keeps the stream from being destroyed."""
     queue = _recently_borrowed(gpu, 0 if stream == _LEGACY_STREAM else stream)
-    if owner is not None:
+    if owner is not None and stream != _PER_THREAD_STREAM:
         queue.stream_owner = owner
     return queue
+
+
+def borrow_current_streams() -> None:
+    """Make sure that there are queues for PyTorch's and CuPy's current streams."""
+    current = []
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        current.append((torch.cuda.current_device(), torch.cuda.current_stream().cuda_stream, torch))
+    if (cupy := sys.modules.get("cupy")) and cuda_device.gpus():
+        current.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
+    for gpu in cuda_device.gpus() if current else ():
+        for ordinal, handle, owner in current:
+            if ordinal == gpu.ordinal:
+                queue_for_stream(gpu, handle, owner)
+
+
+def _queues_on(gpu: Gpu) -> list[CudaQueue]:
+    return [queue for queue in list(live_queues) if isinstance(queue, CudaQueue) and queue.gpu is gpu]
+
+
+def _any_capture(gpu: Gpu) -> Capture | None:
+    """A graph that is being recorded on any stream that gridwork knows of."""
+    borrow_current_streams()
+    askable = (queue for queue in _queues_on(gpu) if not queue.is_transient or queue.handle == _PER_THREAD_STREAM)
+    return next(filter(None, (queue.capture() for queue in askable)), None)
+
+
+def clean_up(gpu: Gpu, action: Callable[[], None], find_capture: Callable[[], Capture | None] | None = None) -> None:
+    """Do a destructor's work. During a recording it is put off, since it could spoil that, or free what it uses."""
+    with contextlib.suppress(LaunchError):
+        capture = find_capture() if find_capture else _any_capture(gpu)
+        capture.clean_ups.append(functools.partial(clean_up, gpu, action)) if capture else action()
+
+
+def _collect_garbage(gpu: Gpu) -> None:
+    """Release what destroyed graphs kept, and unload dropped kernels if none can still be running."""
+    for action in cuda_capture.end_destroyed():
+        action()
+    count = len(gpu.dropped_modules)
+    if not count or _any_capture(gpu):
+        return
+    for queue in _queues_on(gpu):
+        if queue._state.has_launched and count > _MOST_DROPPED_MODULES:
+            queue.finish()
+        if queue._state.has_launched and not gpu.has_finished("cuStreamQuery", queue.handle):
+            return
+        if queue.has_failed() or (queue._mailbox and queue._mailbox.has_printed):
+            return
+    with _borrowing:
+        dropped, gpu.dropped_modules[:count] = gpu.dropped_modules[:count], []
+    for modules, _ in dropped:
+        for module in modules:
+            gpu.call("cuModuleUnload", module)
 
 
 @functools.lru_cache(maxsize=256)  # A queue must outlive its launches, to report their faults.
@@ -127,19 +146,30 @@ class QueueState(ctypes.Structure):
         ("has_launched", ctypes.c_uint64),
         ("launching", ctypes.c_uint64),  # How many native launches are in the driver.
         ("waiters", ctypes.c_uint64),  # While there are any, launches go through Python and its lock.
+        ("may_be_captured", ctypes.c_uint64),  # Whether its owner could be recording a graph.
     )
 
 
+class _Joined(NamedTuple):
+    """One thread's work on a queue goes to another's stream, for as long as that is being recorded."""
+
+    thread: int
+    origin: CudaQueue
+    capture: Capture
+
+
 class CudaQueue(Queue):
-    stream: int
     dlpack_type = dlpack.CUDA
+    pins_host_memory = True
     _mailbox: Mailbox | None = None  # Made at the first launch.
+    _joined: _Joined | None = None
+    _is_abandoned = False  # Whether Ctrl-C ended its last wait.
 
     def __init__(self, gpu: Gpu, stream: int | None = None) -> None:
         gpu.call("cuInit", 0)  # After a fork, this is where the user hears of it.
-        super().__init__(gpu.device)
         self.gpu = gpu
-        self.is_borrowed = stream is not None
+        self.is_borrowed = self._is_watched = stream is not None
+        self._stand_ins = threading.local()
         self.stream_owner: Any = None
         self._lock = threading.RLock()
         self._held: collections.deque[tuple[CudaEvent, Any]] = collections.deque()
@@ -153,18 +183,57 @@ class CudaQueue(Queue):
         )
         self._state = QueueState()
         self.state_address = ctypes.addressof(self._state)
-        self.stream = self.handle = self._state.stream = (
-            _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
-        )
+        self._state.may_be_captured = bool(stream)  # The default stream cannot be.
+        self._state.stream = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
+        super().__init__(gpu.device)
+        self.handle = self._state.stream
 
     @property
-    def may_be_destroyed(self) -> bool:
-        return self.is_borrowed and self.stream != 0 and self.stream_owner is None
+    def stream(self) -> int:
+        joined = self._joined
+        return joined.origin.handle if joined and self.capture() else self.handle
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether its stream can be named only during a call that was given an array on it."""
+        return self.is_borrowed and self._state.stream != 0 and self.stream_owner is None
+
+    def for_work(self) -> Queue:
+        if not self.is_transient:
+            return self
+        if not hasattr(self._stand_ins, "queue"):
+            self._stand_ins.queue = CudaQueue(self.gpu)
+        self._stand_ins.queue.follow(self)
+        return self._stand_ins.queue
 
     def is_usable(self) -> bool:
-        return not self.may_be_destroyed and not self.gpu.driver.is_inherited
+        return not self.is_transient and not self.gpu.driver.is_inherited
+
+    def capture(self) -> Capture | None:
+        """The graph of another library's that this thread's work here is being recorded into."""
+        if joined := self._joined:
+            if not joined.capture.is_destroyed and capture_on(self.gpu, joined.origin.handle) is joined.capture:
+                return joined.capture if joined.thread == threading.get_ident() else None
+            with self._lock:
+                if self._joined is joined:
+                    self._joined = None
+                    self._state.waiters -= 1
+        return capture_on(self.gpu, self.handle) if self._state.may_be_captured else None
+
+    def _join(self, other: CudaQueue, capture: Capture) -> None:
+        """A recording cannot wait for work outside it, so finish that work, and send the rest into the recording."""
+        self.finish()
+        with self._lock:
+            self._state.waiters += self._joined is None
+            self._joined = _Joined(threading.get_ident(), other._joined.origin if other._joined else other, capture)
+        capture.held.append(self)
+
+    def clean_up(self, action: Callable[[], None], may_wait: bool) -> None:
+        """Do a destructor's work. If it cannot wait for the device, only a recording of this queue puts it off."""
+        clean_up(self.gpu, action, None if may_wait else self.capture)
 
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
+        _collect_garbage(self.gpu)
         return CudaProgram(self.gpu, binary, plan)
 
     def launch(
@@ -172,14 +241,19 @@ class CudaQueue(Queue):
     ) -> None:
         gpu = self.gpu
         function = program.function(block[0] * block[1] * block[2], shared_bytes)
+        number = messages.with_thread(program.number, threading.get_ident())
         with self._lock:
             mailbox = self._mailbox or self._open_mailbox()
-            if gpu.driver.is_inherited or mailbox.record[0]:  # A forked process does not have the record's memory.
+            if capture := self.capture():
+                if program.plan.prints:
+                    raise LaunchError("A kernel that prints cannot be recorded into a CUDA graph.")
+                capture.held += program, self
+            elif gpu.driver.is_inherited or mailbox.record[0]:  # A forked process does not have the record's memory.
                 self.synchronize()
             if program.plan.prints:
                 mailbox.prepare_to_print()
             workspace = self._workspace(program.plan, grid, block, values)
-            hidden = workspace.address if workspace else 0, mailbox.status, program.number
+            hidden = workspace.address if workspace else 0, mailbox.status, number
             program.packer.pack_into(self._parameters, 0, *values, *hidden)
             if program.plan.needs_residency or program.tensor_maps:
                 maps = program.tensor_maps.encode(values, grid, block, hidden[0]) if program.tensor_maps else None
@@ -194,7 +268,30 @@ class CudaQueue(Queue):
     def _open_mailbox(self) -> Mailbox:
         mailbox = self._mailbox = _reuse(_spare_mailboxes[self.gpu], functools.partial(Mailbox, self.gpu))
         self._state.record, self._state.status = ctypes.addressof(mailbox.record), mailbox.status
+        cuda_watcher.watch(mailbox, self._clear_fault) if self._is_watched else mailbox.set_watched(False)
         return mailbox
+
+    def watch(self) -> None:
+        """Have its faults raised even from other libraries' waits, since those may now get its results."""
+        for queue in (self, *self._sources):
+            if isinstance(queue, CudaQueue) and not queue._is_watched:
+                with queue._lock:
+                    queue._is_watched = True
+                    if queue._mailbox:
+                        cuda_watcher.watch(queue._mailbox, queue._clear_fault)
+        for queue in (self, *self._sources):
+            if queue.has_failed() and not self.capture():  # That kernel may not have been held.
+                queue.synchronize()
+
+    def inherit_faults(self, other: Queue) -> None:
+        super().inherit_faults(other)
+        if self._is_watched and isinstance(other, CudaQueue) and not other.is_borrowed:
+            other.watch()
+
+    def _clear_fault(self) -> None:
+        if not _any_capture(self.gpu):
+            self.gpu.call("cuCtxSynchronize")  # A replay of a graph may be on any stream.
+            self.synchronize()
 
     def _launch_by_pointers(self, program: CudaProgram, function: int, sizes: tuple[int, ...], maps: Any) -> None:
         start = ctypes.addressof(self._parameters)
@@ -215,11 +312,7 @@ class CudaQueue(Queue):
 
     def is_being_recorded(self) -> bool:
         """By its owner, into a CUDA graph of its own."""
-        if not (self.is_borrowed and self.stream):
-            return False
-        status = ctypes.c_int()
-        self.gpu.call("cuStreamIsCapturing", self.stream, ctypes.byref(status))
-        return bool(status)
+        return self.capture() is not None
 
     def launch_and_wait(self, *launch: Any) -> None:
         with self._alone():
@@ -238,15 +331,17 @@ class CudaQueue(Queue):
                 self._state.waiters -= 1
 
     def allocate(self, size: int) -> Allocation:
-        return self._allocate(DeviceAllocation, size, self.device)
+        if capture := self.capture():
+            return self._allocate(CapturedAllocation, size, self.device, capture)
+        return self._allocate(DeviceAllocation, size, self.device, self.handle)
 
     def allocate_host(self, size: int) -> Allocation:
         return self._allocate(PinnedAllocation, size, cpu.device())
 
-    def _allocate(self, kind: Any, size: int, device: Device) -> Allocation:
+    def _allocate(self, kind: Any, size: int, device: Device, *more: Any) -> Allocation:
         try:
             if size <= device.memory:
-                return kind(self, max(size, 1))
+                return kind(self, max(size, 1), *more)
         except DriverError as error:
             if error.code != OUT_OF_MEMORY:
                 raise
@@ -276,49 +371,66 @@ class CudaQueue(Queue):
         else:
             event._wait()
 
-    def follow(self, other: Queue) -> None:
-        if other is not self and isinstance(other, CudaQueue):
+    def order_after(self, other: Queue) -> None:
+        if other is self or not isinstance(other, CudaQueue):
+            return
+        mine, theirs = self.capture(), other.capture()
+        if mine and not theirs:
+            other._join(self, mine)
+        elif theirs and not mine:
+            self._join(other, theirs)
+        elif self.stream != other.stream:
             self.wait(CudaEvent(other, _NO_TIMING))
 
     def keep_alive(self, things: Any) -> None:
+        if capture := self.capture():
+            capture.held.append(things)
+            return
         with self._lock:
             while self._held and self._held[0][0].has_passed():
                 self._held.popleft()
             self._held.append((CudaEvent(self, _NO_TIMING), things))
 
     def finish(self) -> None:
-        self.gpu.call("cuStreamSynchronize", self.stream)
-
-    def finish_if_it_exists(self) -> None:
-        """To name a destroyed stream may crash the driver, so if this one could be, wait for them all."""
-        self.gpu.call("cuCtxSynchronize") if self.may_be_destroyed else self.finish()
+        if self.capture():
+            raise LaunchError(
+                "A CUDA graph is being recorded, and this must wait for the GPU, as reading a result or using a host "
+                "array does. Do it before or after the recording."
+            )
+        mailbox = None if self.gpu.driver.is_inherited else self._mailbox
+        with mailbox.waited_for() if mailbox and mailbox.is_watched else contextlib.nullcontext():
+            self._is_abandoned = True
+            poll_until(functools.partial(self.gpu.has_finished, "cuStreamQuery", self.handle), _SPIN_SECONDS)
+            self._is_abandoned = False
+            self.gpu.call("cuStreamSynchronize", self.handle)
 
     def synchronize(self) -> None:
         with self._alone():
             self.finish()
-            self._deliver()
-
-    def _deliver(self) -> None:
-        self._held.clear()
-        self._state.has_launched = False
-        if self._mailbox and (fault := self._mailbox.empty()):
-            raise fault
+            self._held.clear()
+            self._state.has_launched = False
+            if self._mailbox and (fault := self._mailbox.empty()):
+                raise fault
+        if self.gpu.dropped_modules or cuda_capture.captures:
+            _collect_garbage(self.gpu)
 
     def has_failed(self) -> bool:
-        return self._mailbox is not None and self._mailbox.record[0] != 0
+        return self._mailbox is not None and not self.gpu.driver.is_inherited and self._mailbox.record[0] != 0
 
     def drain(self) -> None:
-        if not hasattr(self, "stream") or self.gpu.driver.is_inherited:
+        if not hasattr(self, "handle") or not self.is_usable():
             return
+        if self._is_abandoned and not self.gpu.has_finished("cuStreamQuery", self.handle):
+            return  # The user has asked not to wait for it.
         # A replayed CUDA graph may fail with no launch here.
-        if self._state.has_launched or self._held or self.has_failed():
-            self.finish_if_it_exists()
-            self._deliver()
+        if (self._state.has_launched or self._held or self.has_failed()) and not self.capture():
+            self.synchronize()
 
     def __del__(self) -> None:
-        if hasattr(self, "stream") and self.gpu.can_clean_up():
-            report_unseen(self)
+        if hasattr(self, "handle") and self.gpu.can_clean_up():
+            self._is_abandoned = False
+            unraised.report(self)
             if self._mailbox:
                 _spare_mailboxes[self.gpu].append(self._mailbox)
             if not self.is_borrowed:
-                _spare_streams[self.gpu].append(self.stream)
+                _spare_streams[self.gpu].append(self.handle)

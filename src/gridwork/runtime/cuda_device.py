@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import struct
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from gridwork.core import settings
@@ -16,7 +14,7 @@ from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES, Binary, LaunchPlan
 from gridwork.core.target import SHARED_KIB
 from gridwork.runtime import messages
-from gridwork.runtime.cuda_driver import Driver, DriverError, LaunchConfig
+from gridwork.runtime.cuda_driver import NOT_READY, Driver, DriverError, LaunchConfig, new_result
 from gridwork.runtime.cuda_tensor_maps import TensorMaps
 from gridwork.runtime.device import Device, Program
 
@@ -26,7 +24,7 @@ _LAUNCHES_COOPERATIVELY = 95
 _FUNCTION_MAX_THREADS, _FUNCTION_LOCAL_BYTES, _FUNCTION_REGISTERS, _FUNCTION_MAX_SHARED = 0, 3, 4, 8
 _JIT_MAX_REGISTERS, _JIT_LOG, _JIT_LOG_SIZE = 0, 5, 6
 _POOL_RELEASE_THRESHOLD = 4
-_NON_BLOCKING, _RELAXED_CAPTURE = 1, 2
+_NON_BLOCKING = 1
 _INVALID_PTX = 218
 
 _OLDEST_ARCHITECTURE = 75
@@ -65,6 +63,8 @@ class Gpu:
     def __init__(self, driver: Driver, ordinal: int, pretended: int | None = None) -> None:
         self.driver = driver
         self.ordinal = ordinal
+        # They wait to be unloaded until they cannot be running, and their records have been read.
+        self.dropped_modules: list[tuple[list[int], LaunchPlan]] = []
         self.handle = driver.get("cuDeviceGet", ordinal)
         self.architecture = 10 * self.attribute(_MAJOR) + self.attribute(_MINOR)
         shared_bytes = self.attribute(_MAX_SHARED)
@@ -101,21 +101,33 @@ class Gpu:
     def call(self, name: str, *arguments: Any) -> None:
         driver, current = self.driver, ctypes.c_void_p()
         if driver.inherited or driver.functions["cuCtxGetCurrent"](current) or current.value != self.context:
-            self._in_context(driver.call, name, arguments)
+            self._in_context(name, arguments)
         elif code := driver.functions[name](*arguments):  # The usual way, with no more Python than it needs.
             raise driver.error(name, code)
 
     def get(self, name: str, *arguments: Any) -> Any:
-        return self._in_context(self.driver.get, name, arguments)
+        """Call a function whose first parameter receives its result."""
+        result = new_result(name)
+        self.call(name, result, *arguments)
+        return result.value
 
-    def _in_context(self, method: Any, name: str, arguments: tuple[Any, ...]) -> Any:
+    def has_finished(self, query: str, handle: int) -> bool:
+        """Ask `cuStreamQuery` or `cuEventQuery`."""
+        driver, current = self.driver, ctypes.c_void_p()
+        if not (driver.inherited or driver.functions["cuCtxGetCurrent"](current) or current.value != self.context):
+            return driver.functions[query](handle) != NOT_READY  # Any other error is for the wait to explain.
+        try:
+            self._in_context(query, (handle,))
+        except DriverError as error:
+            return error.code != NOT_READY
+        return True
+
+    def _in_context(self, name: str, arguments: tuple[Any, ...]) -> None:
         """Another library may have made another GPU current in this thread, and expects it to stay so."""
         current = self.driver.get("cuCtxGetCurrent")
-        if current == self.context:
-            return method(name, *arguments)
         self.driver.call("cuCtxSetCurrent", self.context)
         try:
-            return method(name, *arguments)
+            self.driver.call(name, *arguments)
         finally:
             if current or self.ordinal:  # With no context current, libraries take the first GPU anyway.
                 self.driver.call("cuCtxSetCurrent", current)
@@ -127,16 +139,6 @@ class Gpu:
     def side_stream(self) -> int:
         """For bookkeeping, which must not wait behind kernels."""
         return self.new_stream()
-
-    @contextlib.contextmanager
-    def outside_capture(self) -> Iterator[None]:
-        """Allow setting up while another library records a CUDA graph, which forbids allocating and waiting."""
-        mode = ctypes.c_int(_RELAXED_CAPTURE)
-        self.call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
-        try:
-            yield
-        finally:
-            self.call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
 
     @functools.cached_property
     def pool(self) -> int | None:
@@ -153,6 +155,7 @@ class Gpu:
 class CudaProgram(Program):
     def __init__(self, gpu: Gpu, binary: Binary, plan: LaunchPlan) -> None:
         self.gpu = gpu
+        self._modules: list[int] = []
         self.image = binary.image
         self.plan = plan
         self.number = messages.register(plan)
@@ -173,6 +176,10 @@ class CudaProgram(Program):
         self.registers = self._attribute(_FUNCTION_REGISTERS)
         self.local_bytes = self._attribute(_FUNCTION_LOCAL_BYTES)
 
+    def __del__(self) -> None:
+        if self._modules:
+            self.gpu.dropped_modules.append((self._modules, self.plan))
+
     def _attribute(self, number: int) -> int:
         return self.gpu.get("cuFuncGetAttribute", number, self._function)
 
@@ -182,9 +189,8 @@ class CudaProgram(Program):
         options |= {_JIT_MAX_REGISTERS: registers} if registers else {}
         keys, values = (ctypes.c_int * len(options))(*options), (ctypes.c_uint64 * len(options))(*options.values())
         try:
-            with self.gpu.outside_capture():
-                module = self.gpu.get("cuModuleLoadDataEx", self.image, len(options), keys, values)
-                return self.gpu.get("cuModuleGetFunction", module, self.plan.name.encode())
+            self._modules.append(module := self.gpu.get("cuModuleLoadDataEx", self.image, len(options), keys, values))
+            return self.gpu.get("cuModuleGetFunction", module, self.plan.name.encode())
         except DriverError as error:
             if error.code != _INVALID_PTX:
                 raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -30,6 +31,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuThreadExchangeStreamCaptureMode": [_INT],
     "cuPointerGetAttribute": [_INT, c_int, c_uint64],
     "cuModuleLoadDataEx": [_HANDLE, c_char_p, c_uint, c_void_p, c_void_p],
+    "cuModuleUnload": [c_void_p],
     "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
     "cuFuncGetAttribute": [_INT, c_int, c_void_p],
     "cuFuncSetAttribute": [c_void_p, c_int, c_int],
@@ -38,10 +40,14 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuLaunchCooperativeKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p],
     "cuStreamCreate": [_HANDLE, c_uint],
     "cuStreamSynchronize": [c_void_p],
+    "cuStreamQuery": [c_void_p],
     "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
     "cuStreamBeginCapture_v2": [c_void_p, c_int],
     "cuStreamEndCapture": [c_void_p, c_void_p],
     "cuStreamIsCapturing": [c_void_p, c_void_p],
+    "cuStreamGetCaptureInfo_v2": [c_void_p, _INT, _ADDRESS, _HANDLE, c_void_p, c_void_p],
+    "cuUserObjectCreate": [_HANDLE, c_void_p, c_void_p, c_uint, c_uint],
+    "cuGraphRetainUserObject": [c_void_p, c_void_p, c_uint, c_uint],
     "cuGraphDestroy": [c_void_p],
     "cuGraphExecDestroy": [c_void_p],
     "cuGraphLaunch": [c_void_p, c_void_p],
@@ -76,6 +82,13 @@ _SINCE_CUDA_12: dict[str, list[Any]] = {  # Only graphs, and sm_90 and later, us
     "cuTensorMapEncodeTiled": [c_void_p, c_int, c_uint, c_uint64, *[c_void_p] * 4, *[c_int] * 4],
 }
 _SIGNATURES |= _SINCE_CUDA_12
+# While any stream is being recorded into a graph, these spoil that recording, unless the thread has asked to make them.
+_UNSAFE_IN_CAPTURE = (
+    *("cuMemAlloc", "cuMemFree", "cuMemHost", "cuMemPool", "cuMemcpy", "cuArray", "cuTexObject", "cuModule", "cuFunc"),
+    *("cuEventQuery", "cuEventSynchronize", "cuEventElapsedTime", "cuStreamQuery", "cuStreamSynchronize"),
+    *("cuCtxSynchronize", "cuGraphInstantiate", "cuGraphExecDestroy"),
+)
+_RELAXED_CAPTURE = 2
 
 
 class LaunchConfig(ctypes.Structure):  # CUlaunchConfig
@@ -95,18 +108,32 @@ def _open_library() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
+def _in_relaxed_mode(function: Callable[..., int], exchange: Any) -> Callable[..., int]:
+    def call(*arguments: Any) -> int:
+        mode = c_int(_RELAXED_CAPTURE)
+        exchange(mode)
+        try:
+            return function(*arguments)
+        finally:
+            exchange(mode)
+
+    return call
+
+
 class Driver:
     def __init__(self) -> None:
         try:
             library = _open_library()
             names = [name for name in _SIGNATURES if name not in _SINCE_CUDA_12 or hasattr(library, name)]
-            self.functions = {name: getattr(library, name) for name in names}
+            self.functions: dict[str, Any] = {name: getattr(library, name) for name in names}
         except OSError:
             raise LaunchError("no NVIDIA driver is installed") from None
         except AttributeError:
-            raise LaunchError("the NVIDIA driver is older than CUDA 11.2") from None
+            raise LaunchError("the NVIDIA driver is older than CUDA 11.3") from None
         for name, function in self.functions.items():
             function.argtypes = _SIGNATURES[name]
+            if name.startswith(_UNSAFE_IN_CAPTURE):
+                self.functions[name] = _in_relaxed_mode(function, self.functions["cuThreadExchangeStreamCaptureMode"])
         self.inherited = ctypes.c_bool()  # Native launchers read it too.
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self.inherited, "value", True))
@@ -141,6 +168,10 @@ class Driver:
 
     def get(self, name: str, *arguments: Any) -> Any:
         """Call a function whose first parameter receives its result."""
-        result = _SIGNATURES[name][0]._type_()
-        self.call(name, ctypes.byref(result), *arguments)
+        result = new_result(name)
+        self.call(name, result, *arguments)
         return result.value
+
+
+def new_result(name: str) -> Any:
+    return _SIGNATURES[name][0]._type_()

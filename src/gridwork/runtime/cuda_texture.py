@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import functools
 from ctypes import c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 import numpy as np
 
-from gridwork.core.errors import LaunchError
+from gridwork.runtime.cuda import clean_up
 from gridwork.runtime.cuda_device import Gpu
 
 # The driver's numbers.
@@ -72,7 +72,10 @@ class TextureObject:
 
     def __del__(self) -> None:
         if hasattr(self, "array") and self.gpu.can_clean_up():
-            with contextlib.suppress(LaunchError):
-                if hasattr(self, "handle"):
-                    self.gpu.call("cuTexObjectDestroy", self.handle)
-                self.gpu.call("cuArrayDestroy", self.array)
+            clean_up(self.gpu, functools.partial(_destroy, self.gpu, self.array, getattr(self, "handle", None)))
+
+
+def _destroy(gpu: Gpu, array: int, handle: int | None) -> None:
+    if handle is not None:
+        gpu.call("cuTexObjectDestroy", handle)
+    gpu.call("cuArrayDestroy", array)

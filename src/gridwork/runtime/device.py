@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
-import sys
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridwork.core.errors import Error, LaunchError
+from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import MOST_RESIDENT_ON_HOST
 
@@ -85,13 +83,23 @@ class Queue:
     """Work that runs in order on one device."""
 
     uses_host_memory = False  # Whether kernels here reach host arrays in place.
-    stream: int | None = None
+    pins_host_memory = False  # Whether they reach what `allocate_host` gives.
     dlpack_type: int  # What DLPack calls its device, unless it uses the host's memory.
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.context: Any = None  # The `DeviceContext` that users see.
-        _queues.add(self)
+        self._sources: weakref.WeakSet[Queue] = weakref.WeakSet()  # Those whose results its work has used.
+        live_queues.add(self)
+
+    @property
+    def stream(self) -> int | None:
+        """The CUDA stream that its work goes to."""
+        return None
+
+    def for_work(self) -> Queue:
+        """Where work on its arrays runs, and to which the results belong."""
+        return self
 
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         """The result works on any queue of this device."""
@@ -114,7 +122,7 @@ class Queue:
     def launch_and_wait(self, *launch: Any) -> None:
         """Raises this launch's fault, even while other threads use the queue."""
         self.launch(*launch)
-        self.synchronize()
+        self.wait_for_results()
 
     def allocate(self, size: int) -> Allocation:
         raise NotImplementedError
@@ -136,10 +144,20 @@ class Queue:
     def wait(self, event: Event) -> None:
         event._wait()
 
-    def follow(self, other: Queue) -> None:
+    def order_after(self, other: Queue) -> None:
         """Make later work here wait for what `other` has now."""
         if other is not self:
             self.wait(other.record())
+
+    def follow(self, other: Queue) -> None:
+        """Likewise, for work that uses the results of `other`."""
+        if other is not self:
+            self.order_after(other)
+            self.inherit_faults(other)
+
+    def inherit_faults(self, other: Queue) -> None:
+        """Have the faults of `other` raised when results are read from here."""
+        self._sources.update({other, *other._sources} - {self})
 
     def keep_alive(self, things: Any) -> None:
         """Hold `things` until the work queued so far has finished."""
@@ -147,6 +165,20 @@ class Queue:
     def synchronize(self) -> None:
         """Wait, then write what kernels printed, and raise the fault that one reported."""
         raise NotImplementedError
+
+    def wait_for_results(self) -> None:
+        """Synchronize before the host reads something, which the faults of its sources would have spoilt too."""
+        self.synchronize()
+        self.raise_inherited_faults()
+
+    def raise_inherited_faults(self) -> None:
+        for source in list(self._sources) if self._sources else ():
+            if source.has_failed():
+                source.synchronize()
+            self._sources.discard(source)
+
+    def finish(self) -> None:
+        """Only wait. Ctrl-C ends this wait, where it would not end a copy's."""
 
     def may_have_news(self) -> bool:
         """Whether `synchronize` could print or raise."""
@@ -166,23 +198,4 @@ class Queue:
             self.synchronize()
 
 
-_queues: weakref.WeakSet[Queue] = weakref.WeakSet()
-unseen_faults = 0  # How many were printed because nothing was left to raise them.
-
-
-def report_unseen(queue: Queue) -> None:
-    """Say what would otherwise be lost with a queue that nobody will wait on again."""
-    global unseen_faults
-    try:
-        queue.drain()
-    except Error as error:
-        unseen_faults += 1
-        print(
-            f"gridwork: a kernel failed, and nothing waited for it.\n{type(error).__name__}: {error}", file=sys.stderr
-        )
-
-
-@atexit.register
-def report_all_unseen() -> None:
-    for queue in list(_queues):
-        report_unseen(queue)
+live_queues: weakref.WeakSet[Queue] = weakref.WeakSet()

@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 import sys
-import threading
-import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gridwork.core.arithmetic import from_bits
 from gridwork.core.dtypes import DType, f32, f64
-from gridwork.core.errors import Error, also_builtin
+from gridwork.core.errors import Error, LaunchError, also_builtin
 from gridwork.core.plan import MAX_RECORD_VALUES, RECORD_HEADER_WORDS, Expression, Field, LaunchPlan, Site
 
 PRINT_WORDS = 1 << 21
 _LAUNCH_SIZES = 6
-_plans: list[LaunchPlan] = []
-_registering = threading.Lock()
+_NUMBER_BITS = 32
+_plans: weakref.WeakValueDictionary[int, LaunchPlan] = weakref.WeakValueDictionary()
+_numbers = itertools.count(1)
 
 
 def register(plan: LaunchPlan) -> int:
-    """The number, never 0, by which a kernel's records name it."""
-    with _registering:
-        _plans.append(plan)
-        return len(_plans)
+    """The number, never 0, by which a kernel's records name it. The plan must be kept until those have been read."""
+    number = next(_numbers)
+    _plans[number] = plan
+    return number
+
+
+def plan_of(number: int) -> LaunchPlan:
+    return _plans[number % (1 << _NUMBER_BITS)]
+
+
+def with_thread(number: int, ident: int) -> int:
+    """A kernel's number, with a hash of the launching thread above it. Native launchers compute the same."""
+    return number | (ident ^ ident >> _NUMBER_BITS) % (1 << _NUMBER_BITS) << _NUMBER_BITS
+
+
+def was_launched_by(number: int, ident: int) -> bool:
+    return with_thread(number % (1 << _NUMBER_BITS), ident) == number
 
 
 def fault_words() -> int:
@@ -41,7 +55,7 @@ def parameter_format(plan: LaunchPlan) -> list[str]:
 
 
 def fault_from(record: Sequence[int]) -> Error:
-    plan = _plans[record[0] - 1]
+    plan = plan_of(record[0])
     site = plan.sites[record[1] - 1]
     assert site.error is not None
     text = _render(plan, site, record[RECORD_HEADER_WORDS:])
@@ -49,19 +63,27 @@ def fault_from(record: Sequence[int]) -> Error:
     return also_builtin(site.error, f"{text}, in {where}." if text else f"In {where}.", site.location)
 
 
-def write_printed(words: Sequence[int], overflowed: bool) -> None:
-    lines, place = [], 0
+def write_printed(words: Sequence[int], overflowed: bool, fault: Error | None) -> Error | None:
+    """Write what kernels printed. Give the error to raise: their fault, or else that some of it was lost."""
+    lines, place, location = [], 0, None
     while place < len(words) and words[place]:
-        plan = _plans[words[place] - 1]
+        plan = plan_of(words[place])
         site = plan.sites[words[place + 1] - 1]
         place += RECORD_HEADER_WORDS
         count = sum(1 + piece.dtype.is_complex for piece in site.message if isinstance(piece, Field))
         lines.append(_render(plan, site, words[place : place + count]))
-        place += count
+        place, location = place + count, site.location
     print(end="".join(lines), file=sys.stdout, flush=True)
-    if overflowed:
-        message = f"Kernels printed more than can wait to be shown; only the first {len(lines):,} messages were kept."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if not overflowed:
+        return fault
+    message = (
+        f"Kernels printed more than the {8 * PRINT_WORDS >> 20} MiB that can wait to be shown, and all but the first "
+        f"{len(lines):,} messages are lost. Print from fewer threads, or wait between launches."
+    )
+    if fault is None:
+        return LaunchError(message, location)
+    fault.add_note(message)
+    return fault
 
 
 def _render(plan: LaunchPlan, site: Site, values: Sequence[int]) -> str:

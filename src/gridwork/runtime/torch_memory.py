@@ -87,7 +87,7 @@ class TorchMemory(RealMemory):
 
     def unchecked(self) -> RealMemory:
         memory = object.__new__(TorchMemory)
-        for name in {*RealMemory.__slots__, *TorchMemory.__slots__} - {"address", "queue"}:
+        for name in {*self.__dataclass_fields__, *self.__slots__} - {"address", "queue"}:
             setattr(memory, name, getattr(self, name))
         memory.checked = False
         return memory

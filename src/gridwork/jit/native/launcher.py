@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.target import AUTO
-from gridwork.jit import compiler
+from gridwork.jit import compiler, placement
 from gridwork.jit.native import Example, conditions, queues
 from gridwork.jit.native.arguments import Reader
 from gridwork.jit.native.expressions import Inputs
@@ -65,6 +65,8 @@ def _is_plain(example: Example) -> bool:
     for place, (_, tensor) in example.arguments.tensors.items():
         memory = tensor._memory
         if memory.queue not in usable or (place in example.variant._plan.written and not memory.writable):
+            return False
+        if placement.must_be_copied(memory, example.queue):
             return False
     return not (example.arguments.copies or discovery.checks_everything())
 

@@ -97,13 +97,19 @@ def _start_on_gpu(code: Writer, queue: Operand, program: Any, inputs: Inputs, si
     code.expect(status, "ne", 0)
     code.expect(code.load("i64", place["waiters"]), "eq", 0)
     code.expect(code.load("i64", code.load("ptr", place["record"])), "eq", 0)  # No fault waits to be raised.
+    stream = code.load("i64", place["stream"])
+    with code.only_if(code.test(code.load("i64", place["may_be_captured"]), "ne", 0)):
+        captured = code.scratch("i32")  # Python sees to it that a graph keeps what it needs.
+        asked = code.c_call("i32", function_address(gpu.driver.functions["cuStreamIsCapturing"]), stream, captured)
+        code.expect(code.binary("or", asked, code.load("i32", captured)), "eq", 0)
 
     buffer = code.alloca(f"[{program.packer.size} x i8]")
     addresses = [code.at(buffer, offset) for offset in program.offsets]
-    for value, address in zip([*inputs.parameter, word(0), status, word(program.number)], addresses, strict=True):
+    hidden = word(0), status, _with_thread(code, program.number)
+    for value, address in zip([*inputs.parameter, *hidden], addresses, strict=True):
         code.store(code.convert("zext", value, "i8") if value.type == "i1" else value, address)
     extents = [code.convert("trunc", size, "i32") for size in (*inputs.grid_dim, *inputs.block_dim, shared)]
-    arguments = [word(function), *extents, code.load("i64", place["stream"])]
+    arguments = [word(function), *extents, stream]
     if program.plan.needs_residency:
         name, rest = "cuLaunchCooperativeKernel", [code.array(addresses)]
     else:
@@ -120,6 +126,14 @@ def _start_on_gpu(code: Writer, queue: Operand, program: Any, inputs: Inputs, si
     code.expect(error, "eq", 0)  # Python tries again, and explains.
     code.store(word(1), place["has_launched"])
     code.jump(DONE)
+
+
+def _with_thread(code: Writer, number: int) -> Operand:
+    """`messages.with_thread`, for this thread."""
+    ident = code.c_call(f"i{8 * ctypes.sizeof(ctypes.c_ulong)}", "PyThread_get_thread_ident")
+    ident = code.convert("zext", ident, "i64")
+    folded = code.binary("xor", ident, code.binary("lshr", ident, word(32)))
+    return code.binary("or", code.binary("shl", folded, word(32)), word(number))
 
 
 def _is_brief(code: Writer, plan: LaunchPlan, inputs: Inputs, threads: Operand) -> Operand:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,16 +13,16 @@ import numpy as np
 from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
-from gridwork.runtime import messages
+from gridwork.runtime import messages, unraised
 from gridwork.runtime.cpu import HostAllocation
-from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple, report_unseen
+from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple
 from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor
 from gridwork.runtime.opencl.programs import OpenCLProgram
+from gridwork.runtime.waiting import poll_until
 
 _FILL_SIZES = (1, 2, 4, 8, 16)
-
-_host_buffers: weakref.WeakValueDictionary[int, HostAllocation] = weakref.WeakValueDictionary()
+_SPIN_SECONDS = 0.0005  # The device may be this very processor.
 
 
 def _host_bytes(address: int, size: int) -> Any:
@@ -36,6 +35,7 @@ class OpenCLEvent(Event):
 
     def _wait(self) -> None:
         with self.processor.calling():
+            poll_until(lambda: self.handle.command_execution_status <= 0, _SPIN_SECONDS)  # Done, or failed.
             self.handle.wait()
 
     def _milliseconds_until(self, later: Any) -> float:
@@ -51,7 +51,7 @@ class OpenCLQueue(Queue):
     def __init__(self, processor: Processor) -> None:
         self.processor, self.cl, self._pool = processor, processor.cl, pool_of(processor)
         self._lock = threading.RLock()
-        self._may_have_news = False
+        self._reporters: dict[int, LaunchPlan] = {}  # The plans that records not yet read may name.
         self._status: Any = None  # Each is made when a kernel first needs it.
         self._printed: Any = None
         with processor.calling():
@@ -66,13 +66,9 @@ class OpenCLQueue(Queue):
         self, program: OpenCLProgram, grid: Triple, block: Triple, shared_bytes: int, values: Sequence[Any]
     ) -> None:
         with self._lock, self.processor.calling():
-            visitors: dict[HostAllocation, Allocation] = {}
-            written, buffers, numbers = set(), {}, list(values)
+            buffers, numbers = {}, list(values)
             for place in program.address_places:
-                buffer, offset = self._locate(values[place])
-                if buffer is None and (host := self._visit(values[place], visitors)):
-                    buffer, offset = self._locate(visitors[host].address + values[place] - host.address)
-                    written |= {host} if place in program.plan.written else set()
+                buffer, offset = self._locate(values[place])  # Only an empty tensor has no buffer.
                 buffers[place], numbers[place] = buffer, 0 if buffer is None else offset
             arguments = program.arguments(buffers, numbers)
             workspace = self._workspace(program.plan, grid, block, values)
@@ -82,26 +78,16 @@ class OpenCLQueue(Queue):
                 threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
                 kernel(self.commands, threads, block, *arguments)
             self.commands.flush()
-            for host in written:
-                self.copy(host.address, visitors[host].address, host.size)
 
     def _locate(self, address: int) -> tuple[Any, int]:
         return locate(address, self.commands)
-
-    def _visit(self, address: int, visitors: dict[HostAllocation, Allocation]) -> HostAllocation | None:
-        """A host buffer is copied to the device for a launch. Any other host address is an empty tensor's."""
-        host = next((host for start, host in list(_host_buffers.items()) if 0 <= address - start < host.size), None)
-        if host is not None and host not in visitors:
-            visitors[host] = self.allocate(host.size)
-            self.copy(visitors[host].address, host.address, host.size)
-        return host
 
     def _hidden(self, name: str, program: OpenCLProgram, workspace: Any, shared_bytes: int) -> Any:
         if name == "status":
             if self._status is None:
                 self._status = self.allocate(8 * (opencl_image.FAULT_RECORD + messages.fault_words()))
                 self._reset_status()
-            self._may_have_news = True
+            self._reporters[program.number] = program.plan
             return self._status.buffer
         if name == "printed":
             self._printed = self._printed or self.allocate(8 * (messages.PRINT_WORDS + 1))
@@ -122,11 +108,9 @@ class OpenCLQueue(Queue):
 
     def allocate_host(self, size: int) -> Allocation:
         try:
-            host = HostAllocation(size)
+            return HostAllocation(size)
         except (MemoryError, ValueError):
             raise LaunchError(f"There is no room for {size:,} more bytes on the host.") from None
-        _host_buffers[host.address] = host
-        return host
 
     def copy(self, destination: int, source: int, size: int) -> None:
         """It waits if either side is on the host."""
@@ -165,21 +149,25 @@ class OpenCLQueue(Queue):
         else:
             event._wait()
 
+    def finish(self) -> None:
+        self.record()._wait()
+
     def synchronize(self) -> None:
         with self._lock, self.processor.calling():
-            if not self._may_have_news:
-                self.commands.finish()
+            self.finish()
+            if not self._reporters:
                 return
             status = self._read(self._status, opencl_image.FAULT_RECORD + messages.fault_words())
-            self._may_have_news = False
             used = status[opencl_image.PRINT_USED]
-            if used or status[opencl_image.FAULT_LOCK]:
+            fault = _fault_from(status[opencl_image.FAULT_RECORD :]) if status[opencl_image.FAULT_LOCK] else None
+            if used or fault:
                 self._reset_status()
             if used:
                 words = self._read(self._printed, min(used, messages.PRINT_WORDS))
-                messages.write_printed(words, used > messages.PRINT_WORDS)
-            if status[opencl_image.FAULT_LOCK]:
-                raise _fault_from(status[opencl_image.FAULT_RECORD :])
+                fault = messages.write_printed(words, used > messages.PRINT_WORDS, fault)
+            self._reporters.clear()
+            if fault:
+                raise fault
 
     def _read(self, memory: Allocation, count: int) -> list[int]:
         words = np.empty(count, np.uint64)
@@ -192,7 +180,7 @@ class OpenCLQueue(Queue):
         self.copy(self._status.address, words.ctypes.data, words.nbytes)
 
     def may_have_news(self) -> bool:
-        return self._may_have_news
+        return bool(self._reporters)
 
     def is_usable(self) -> bool:
         return not self.processor.is_inherited
@@ -204,7 +192,7 @@ class OpenCLQueue(Queue):
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if hasattr(self, "device") and not is_finalizing():
-            report_unseen(self)
+            unraised.report(self)
 
 
 def _fault_from(record: list[int]) -> Error:

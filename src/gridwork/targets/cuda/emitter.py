@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gridwork.core.plan import TENSOR_MAP_BYTES
+from gridwork.core.plan import HOLD, HOLD_WORD, MOST_HOLD_NANOSECONDS, TENSOR_MAP_BYTES
 from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
@@ -18,6 +18,20 @@ from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_
 
 _STATUS, _NUMBER = Operand("ptr addrspace(1)", "%status"), Operand("i64", "%number")
 _NO_FAULT = Operand("i32", "0")
+# Keeps the kernel open until `runtime/cuda_watcher.py` has seen the record, and says so if it gives up.
+_HOLD = f"""{{
+.reg .pred held, waits; .reg .u32 word, start, now;
+fence.sc.sys;
+mov.u32 start, %globaltimer_lo;
+HOLD:
+ld.volatile.global.u32 word, [$0+{8 * HOLD_WORD}];
+mov.u32 now, %globaltimer_lo;
+sub.u32 now, now, start;
+setp.eq.u32 held, word, {HOLD};
+setp.lt.and.u32 waits, now, {MOST_HOLD_NANOSECONDS}, held;
+@waits bra HOLD;
+@held st.volatile.global.u32 [$0+{8 * HOLD_WORD}], 0;
+}}"""
 
 
 def llvm_type(type: Any) -> str:
@@ -111,7 +125,7 @@ class Emitter:
         return [instructions.assembly(self.code, "i32", text) for text in texts]
 
     def report(self, site: Operand, values: list[Operand]) -> None:
-        records.report_fault(self.code, _STATUS, lambda: self.record(site, values))
+        records.report_fault(self.code, _STATUS, lambda: self.record(site, values), self._hold)
 
     def print(self, site: Operand, values: list[Operand]) -> None:
         records.print_line(self.code, _STATUS, self.record(site, values))
@@ -121,8 +135,14 @@ class Emitter:
         parameters = [self.values[value] for value in self.function.reported]
         with self.code.only_if(self.has_faulted(), UNLIKELY):
             records.report_fault(
-                self.code, _STATUS, lambda: self.record(site, [*self._registers("nctaid", "ntid"), *parameters])
+                self.code,
+                _STATUS,
+                lambda: self.record(site, [*self._registers("nctaid", "ntid"), *parameters]),
+                self._hold,
             )
+
+    def _hold(self, record: Operand) -> None:
+        instructions.assembly(self.code, [], _HOLD, record)
 
     # Control flow.
 

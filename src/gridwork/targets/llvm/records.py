@@ -14,13 +14,18 @@ def as_word(code: Code, value: Operand) -> Operand:
     return code.convert("zext", value, "i64")
 
 
-def report_fault(code: Code, status: Operand, words: Callable[[], list[Operand]]) -> None:
-    """Write the queue's one fault record, unless another thread has."""
+def report_fault(
+    code: Code, status: Operand, words: Callable[[], list[Operand]], then: Callable[[Operand], None] | None = None
+) -> None:
+    """Write the queue's one fault record, unless another thread has. `then` is given the record's address."""
     lock = code.element(status, "i64", word(plan.FAULT_LOCK))
     with code.only_if(code.compare("icmp eq", code.emit("i64", f"load volatile i64, {lock}"), word(0))):
         held = code.emit("i64", f"atomicrmw xchg {lock}, i64 1 monotonic")
         with code.only_if(code.compare("icmp eq", held, word(0))):
-            _write(code, _read(code, status, plan.FAULT_RECORD, status.type), words())
+            record = _read(code, status, plan.FAULT_RECORD, status.type)
+            _write(code, record, words())
+            if then:
+                then(record)
 
 
 def print_line(code: Code, status: Operand, words: list[Operand]) -> None:
