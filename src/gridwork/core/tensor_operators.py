@@ -30,12 +30,12 @@ def _three_ways(function: Function) -> tuple[Any, Any, Any]:
 
 
 def _reduction(name: str, meaning: str) -> Any:
-    def method(self: Any, axis: Any = None, **options: Any) -> Any:
+    def method(self: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
         # NumPy's functions pass these on when they call a method.
         for option, value in options.items():
             if value is not None or option not in ("out", "dtype"):
-                raise TypeError(f"A tensor's `{name}` takes `axis`, but not `{option}`.")
-        return self._memory.operate("reduce", self, name, axis)
+                raise TypeError(f"A tensor's `{name}` takes `axis` and `keepdims`, but not `{option}`.")
+        return self._memory.operate("reduce", self, name, axis, keepdims)
 
     method.__name__, method.__doc__ = name, f"{meaning}: of all elements, or along `axis`."
     return method

@@ -35,6 +35,7 @@ class LoopHints(NamedTuple):
     live: Live = EVERYTHING
     assigned: Iterable[str] = ()  # Variables of `live`'s frame that the body assigns to.
     fields: Iterable[Cell] = ()  # Other cells that it is known to change.
+    stretches: Any = None  # Builds each counted loop in place of `counted_loop`, if the loop must pause now and then.
 
 
 class LoopSource:

@@ -18,6 +18,7 @@ from gridwork.frontend.state import Cell, Variables
 from gridwork.frontend.values import NUMBERS, UNBOUND, MaybeBound, Scalar, describe, is_run_time
 from gridwork.lang.comparison import extreme
 from gridwork.lang.conversion import cast, select, value_of
+from gridwork.lang.long_sums import sum_of
 from gridwork.lang.operators import truth
 
 _NOTHING: Any = object()
@@ -26,6 +27,8 @@ _LONGEST_SORTED = 128  # The code grows with the square of the length.
 
 @replaces(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if not isinstance(iterable, (tuple, list)):
+        return sum_of((_widened(item) for item in iterable), start)
     total = start
     for item in iterable:
         total = total + _widened(item)

@@ -17,10 +17,37 @@ from gridwork.frontend.registry import builtin, native, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell, Variables
 from gridwork.frontend.values import NUMBERS, Method, NegativeLiteral, Scalar, scalar, subject
+from gridwork.ir.nodes import Value
 from gridwork.lang.conversion import cast, expect_integer, value_of
 
 _LARGEST_UNROLL_FACTOR = 1024
 _MOST_PRODUCT_FACTORS = 32
+_STRETCH = 128  # Iterations.
+
+
+class Stretches:
+    """Builds counted loops that call `pause` after every `_STRETCH` iterations, and after each inner loop."""
+
+    def __init__(self, pause: Callable[[], Any]) -> None:
+        self.pause, self.depth = pause, 0
+
+    def __call__(self, bounds: list[Value], body: Callable[[Any], Any], hints: LoopHints, **attrs: Any) -> None:
+        start, stop, step = (known(scalar(bound)) for bound in bounds)
+        is_short = is_static(start, stop, step) and stop - start <= step * _STRETCH
+
+        def stretch(first: Any, end: Any) -> None:
+            self.depth += 1
+            control.counted_loop([value_of(bound, i64) for bound in (first, end, step)], body, hints, **attrs)
+            self.depth -= 1
+            if self.depth or not is_short:
+                self.pause()
+
+        if is_short:
+            stretch(start, stop)
+            return
+        span = select((stop < 2**62) & (step < 2**40), step * _STRETCH, step)  # So that no counter overflows.
+        outer = [value_of(bound, i64) for bound in (start, stop, span)]
+        control.counted_loop(outer, lambda first: stretch(first, minimum(first + span, stop)), hints)
 
 
 class Sequence(control.LoopSource):
@@ -32,7 +59,7 @@ class Sequence(control.LoopSource):
 
     def each(self, body: Callable[[Any], Any], hints: LoopHints, **attrs: Any) -> None:
         bounds = [value_of(bound, i64) for bound in (0, self.length, 1)]
-        control.counted_loop(bounds, lambda index: body(self.item_at(index)), hints, **attrs)
+        (hints.stretches or control.counted_loop)(bounds, lambda index: body(self.item_at(index)), hints, **attrs)
 
     def items(self, expected: int | None = None) -> list[Any]:
         count = known(self.length)
@@ -93,7 +120,7 @@ class Range(Sequence):
         message = "A range ends too near the largest i64 for its step"
         active().require(value_of(stop <= furthest, bool_), OverflowError, message)
         bounds = [value_of(bound, i64) for bound in (start, minimum(stop, furthest), stride)]
-        control.counted_loop(bounds, lambda counter: body(flip(counter)), hints, **attrs)
+        (hints.stretches or control.counted_loop)(bounds, lambda counter: body(flip(counter)), hints, **attrs)
 
     @native
     def __contains__(self, item: Any) -> Any:

@@ -21,6 +21,9 @@ from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
 from gridwork.lang import tensors
 from gridwork.lang.conversion import cast, select
+from gridwork.lang.integer_facts import upper_bound
+from gridwork.lang.long_sums import SHORT, carried, in_stretches, is_inexact, sum_of
+from gridwork.lang.overlap import at_launch
 from gridwork.lang.tensor_access import at, each_run, read_all, with_shape
 from gridwork.lang.tensor_expressions import as_operand, settled
 from gridwork.lang.tensor_values import Expression, fits_in_registers, in_registers
@@ -51,10 +54,22 @@ def _elements(*operands: Tensor) -> Any:
 
 
 def _sum(tensor: Any, dtype: Any) -> Any:
+    return _added((dtype(value) for (value,) in _elements(tensor)), tensor, dtype)
+
+
+def _added(terms: Any, like: Any, dtype: Any) -> Any:
+    """There is a term for each element of `like`."""
     total = dtype(0)
-    for (value,) in _elements(tensor):
-        total += dtype(value)
+    if is_inexact(total) and _may_be_long(like.shape):
+        return sum_of(terms, total)
+    for term in terms:
+        total += term
     return total
+
+
+@native
+def _may_be_long(shape: tuple[Any, ...]) -> Any:
+    return math.prod(map(upper_bound, shape)) > SHORT and product(shape) > SHORT
 
 
 def _prod(tensor: Any, dtype: Any) -> Any:
@@ -116,20 +131,29 @@ def _argmax(tensor: Any, dtype: Any) -> Any:
 
 
 def _dot(a: Any, b: Any, dtype: Any) -> Any:
-    total = dtype(0)
-    for x, y in _elements(a, b):
-        total += dtype(x) * dtype(y)
-    return total
+    return _added((dtype(x) * dtype(y) for x, y in _elements(a, b)), a, dtype)
 
 
 def _outer_products(a: Any, b: Any, dtype: Any, steps: Any) -> Any:
     """`a @ b` for a result that fits in registers. Each element of `a` and `b` is read once."""
-    totals = [dtype(0)] * (a.shape[0] * b.shape[1])
-    for k in steps:
-        column, row = _slab(a.T, k), _slab(b, k)
-        products = [dtype(x) * dtype(y) for x in column for y in row]
-        totals[:] = [total + term for total, term in zip(totals, products, strict=True)]
-    return totals
+    sums = [dtype(0)] * (a.shape[0] * b.shape[1])
+    totals = list(sums)
+
+    def add(steps: Any) -> None:
+        for k in steps:
+            column, row = _slab(a.T, k), _slab(b, k)
+            products = [dtype(x) * dtype(y) for x in column for y in row]
+            sums[:] = [total + term for total, term in zip(sums, products, strict=True)]
+
+    def pause() -> None:
+        totals[:], sums[:] = zip(*[carried(*pair) for pair in zip(totals, sums, strict=True)], strict=True)
+
+    # A long product takes twice the registers, so a short one gets its own code where the launch can tell.
+    if len(sums) and is_inexact(dtype(0)) and at_launch(_may_be_long(b.shape[:1])):
+        add(in_stretches(steps, pause))
+        return [total + rest for total, rest in zip(totals, sums, strict=True)]
+    add(steps)
+    return sums
 
 
 @native
@@ -155,7 +179,7 @@ def _result_type(name: str, dtype: DType) -> DType:
     return promote(dtype, f32)
 
 
-def _reduce(tensor: Tensor, name: str, axis: Any) -> Any:
+def _reduce(tensor: Tensor, name: str, axis: Any, keepdims: bool = False) -> Any:
     tensor = as_operand(tensor)
     dtype = _result_type(name, tensor.dtype)
     wanted = range(tensor.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
@@ -169,9 +193,13 @@ def _reduce(tensor: Tensor, name: str, axis: Any) -> Any:
             count > 0, Complaint("`{}` needs at least one element, but the shape is {}.", name, tensor.shape)
         )
     if not kept:
-        return call(_REDUCTIONS[name], tensor, dtype)
+        total = call(_REDUCTIONS[name], tensor, dtype)
+        return in_registers([total], dtype, (1,) * tensor.ndim) if keepdims else total
     shape = tuple(tensor.shape[item] for item in kept)
-    return settled(Expression.of_coordinates(_reduce_at, dtype, shape, name, tensor.permute(*kept, *reduced), dtype))
+    result = settled(Expression.of_coordinates(_reduce_at, dtype, shape, name, tensor.permute(*kept, *reduced), dtype))
+    return (
+        result[tuple(None if item in reduced else slice(None) for item in range(tensor.ndim))] if keepdims else result
+    )
 
 
 @native
@@ -222,8 +250,8 @@ def _dot_at(rows: Tensor, columns: Tensor, dtype: DType, row: Any, column: Any) 
 
 def _define_numpy_function(name: str) -> None:
     @builtin(getattr(np, name))
-    def rule(values: Any, axis: Any = None) -> Any:
-        return _reduce(_expect_tensor(values, name), name, axis)
+    def rule(values: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        return _reduce(_expect_tensor(values, name), name, axis, keepdims)
 
 
 def _expect_tensor(value: Any, name: str) -> Tensor:
@@ -233,8 +261,16 @@ def _expect_tensor(value: Any, name: str) -> Tensor:
 
 
 @replaces(np.linalg.norm)
-def _norm(values: Any) -> Any:
-    return math.sqrt(np.sum(np.square(np.abs(np.multiply(values, 1.0)))))
+def _norm(values: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.sqrt(np.sum(np.square(np.abs(_as_floats(values))), axis, keepdims=keepdims))
+
+
+@native
+def _as_floats(values: Any) -> Tensor:
+    """The square of a narrow float soon overflows."""
+    tensor = _expect_tensor(values, "linalg.norm")
+    dtype = _result_type("mean", tensor.dtype)
+    return tensor if dtype is tensor.dtype else tensor.astype(dtype)
 
 
 for _name in _REDUCTIONS:

@@ -46,6 +46,6 @@ def load(name: str) -> Any:
 
 
 OPERATIONS.update(
-    reduce=lambda tensor, name, axis: load(name)(tensor, axis),
+    reduce=lambda tensor, name, axis, keepdims: load(name)(tensor, axis, keepdims=keepdims),
     matmul=lambda tensor, a, b: load("matmul")(a, b),
 )
