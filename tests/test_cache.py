@@ -66,7 +66,7 @@ def test_old_entries_make_room_but_other_files_stay(launch_afresh, tmp_path):
     launch_afresh()
     (entry,) = entries(tmp_path)
     entry.unlink()
-    older, newer, other = entry.with_stem("older"), entry.with_stem("newer"), entry.with_name("notes")
+    older, newer, other = entry.with_stem("0" * 62), entry.with_stem("1" * 62), entry.with_stem("notes")
     for age, path in enumerate([other, older, newer]):
         path.write_bytes(bytes(3 * 2**20))
         os.utime(path, (age, age))

@@ -161,6 +161,9 @@ def test_a_pin_as_people_save_it(tmp_path, monkeypatch, encoding, key):
         ('[ops]\n\nacme.f = "v.y"', "line 3: .*Did you mean 'v.x'"),
         ('extensions = ["./mine.py"]', "line 1: .*GRIDWORK_CONFIG"),
         ("version = 2", "reads version 1"),
+        ('[ops]\n"Acme.F" = "reference"', "line 2: There is no op 'Acme.F' here. Did you mean 'acme.f'"),
+        ('[ops]\n"acme_f " = "v.x"', "line 2: .*Did you mean 'acme.f'"),
+        ('[ops]\nacme.f = "V.X"', "line 2: .*Did you mean 'v.x'"),
     ],
 )
 def test_a_bad_file_names_its_line(tmp_path, text, message):
@@ -168,6 +171,34 @@ def test_a_bad_file_names_its_line(tmp_path, text, message):
     f = owned()
     offer("v.x")
     with pytest.raises(gw.Error, match=f"gridwork.toml, .*{message}"):
+        f(SMALL)
+
+
+def test_pins_of_ops_that_are_not_imported(tmp_path):
+    (tmp_path / "gridwork.toml").write_text('[ops]\nother.f = "v.x"\nacme.g = "reference"\ngridwork.summ = "mine"')
+    with warnings.catch_warnings(action="error"):
+        assert owned()(SMALL) == "reference"
+    with pytest.warns(RuntimeWarning, match="line 4: .*Did you mean 'gridwork.sum'"):
+        gw.ops.sum.explain(SMALL)
+
+
+def test_an_implementation_of_a_misspelt_op():
+    offer("v.x", op="acme.F")
+    with pytest.warns(RuntimeWarning, match="'v.x'.*Did you mean 'acme.f'"):
+        owned()(SMALL)
+    for target in ("cuda:sm_9", "opencl:0"):
+        with pytest.raises(ValueError, match="no target"):
+            offer("v.y", target=target)
+
+
+@pytest.mark.parametrize("field", ["acme.f", "cpu:", "v.x", "tile", "-tuning"])
+def test_a_misspelt_tuning_result(tmp_path, field):
+    f, device = owned(), gw.DeviceContext("cpu").device
+    offer("v.x", lambda x, tile: tile, configs=[{"tile": 1}, {"tile": 2}])
+    text = f'version = 1\n[[result]]\nop = "acme.f"\ndevice = "{device.name}"\ntarget = "cpu:{device.arch}"\n'
+    text += 'winners = [{from_size = 0, use = "v.x", config = {tile = 2}}]'
+    (tmp_path / "gridwork-tuning.toml".replace(field, "_tuning")).write_text(text.replace(field, field.upper()))
+    with pytest.warns(RuntimeWarning, match="is being ignored|no tuning file"):
         f(SMALL)
 
 
@@ -221,6 +252,19 @@ def test_tuning_stores_winners_by_size_and_keeps_other_devices(doubling, project
     project(), calls.clear()
     doubling(np.ones(200)), doubling(np.ones(201))
     assert calls == [2]
+
+
+def test_tuning_keeps_comments_and_other_files(doubling, tmp_path):
+    for name, text in {"gridwork.toml": "version = 1\n", "notes.py": "# To do.\n"}.items():
+        (tmp_path / name).write_text(text)
+        assert "not a tuning file" in command("tune", "acme.f", "-d", "cpu", "-o", name).output
+        assert (tmp_path / name).read_text() == text
+    path, results = tmp_path / "tuned.toml", {tuning.Key("acme.f", "GPU #1", "cuda"): [tuning.Winner(0, "x", {})]}
+    tuning.update(path, results)
+    path.write_text(path.read_text().replace('"cuda"', '"cuda"  # It\'s the spare one.'))
+    tuning.update(path, results)
+    assert [line for line in path.read_text().splitlines() if line.startswith("#")][1:] == ["# It's the spare one."]
+    assert tuning.read(path) == results
 
 
 def test_a_damaged_tuning_file_is_ignored_and_kept(doubling, tmp_path):

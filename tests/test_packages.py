@@ -6,6 +6,7 @@ import json
 import pickle
 import platform
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -134,6 +135,59 @@ def test_no_file_holds_source_or_local_names(path):
         assert not [word for word in (b"secret", b"wares.py", b"global_idx", b".loc\t", b"packages") if word in data]
 
 
+PRIVATE = """
+import enum, typing
+
+class HiddenMode(enum.IntEnum):
+    A = 1
+
+class HiddenPair(typing.NamedTuple):
+    a: gw.f32
+    b: gw.f32
+
+class HiddenBox:
+    pass
+
+def hidden_helper(hidden_view, n):  # hidden comment
+    hidden_box = HiddenBox()
+    if n > 2:
+        hidden_local = hidden_box.hidden_field = 1
+    assert n != hidden_local
+    hidden_view[n] = hidden_box.hidden_field + HiddenMode(n) + HiddenPair(1, 2)[n]
+    hidden_view[0] = gw.shared(gw.f32, n).view(HiddenPair)[0].a
+    hidden_view[1:n] = hidden_view[: n - 1]
+    if gw.target.kind == "cuda":
+        gw.cuda.asm("membar.gl; // hidden remark")
+
+@gw.kernel
+def f(x: gw.Tensor[gw.f32, gw.DYNAMIC], n: int):
+    'hidden docstring'
+    hidden_helper(x[1:], n)
+"""
+
+
+def test_no_message_or_comment_names_anything_private(tmp_path):
+    targets = [word for name in ("cpu", "cuda:sm_80", "opencl") for word in ("--target", name)]
+    build_text(tmp_path, PRIVATE, *targets, "--block", "32", "--header")
+    for suffix in (".gwk", ".h", ".o"):
+        data = (tmp_path / "kernels").with_suffix(suffix).read_bytes().lower()
+        assert re.findall(rb"hidden\w*|kernels\.py|// line", data) == []
+
+
+def test_only_its_own_files_are_replaced(tmp_path):
+    def attempt(status):
+        text = "@gw.kernel\ndef f(n: int): pass"
+        return build_text(tmp_path, text, "--target", "cpu", "--block", "32", "--header", status=status)
+
+    users = {".gwk": b"notes", ".h": b"/* mine */", ".o": b"\0kernels_f_cpu_0__run\0gw_message_\0"}
+    for suffix, data in users.items():
+        (mine := (tmp_path / "kernels").with_suffix(suffix)).write_bytes(data)
+        assert "did not write it" in attempt(status=2)
+        assert mine.read_bytes() == data and {path.name for path in tmp_path.glob("*.*")} == {"kernels.py", mine.name}
+        mine.unlink()
+    assert attempt(status=0) == attempt(status=0)
+
+
 def test_its_ptx_assembles(path):
     if assembling.find_ptxas() is None:
         pytest.skip("needs ptxas")
@@ -248,7 +302,7 @@ def loaded_driver():
     return next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "/libcuda.so" in line)
 
 
-@pytest.mark.parametrize(("compiler", "device"), [("cc", "cpu"), ("cc", "cuda"), ("c++", "cuda")])
+@pytest.mark.parametrize(("compiler", "device"), [("cc", "cpu"), ("c++", "cpu"), ("cc", "cuda"), ("c++", "cuda")])
 def test_a_c_program_launches_them(path, tmp_path, compiler, device):
     if not shutil.which(compiler) or sys.platform == "win32" or (device == "cuda" and not cuda_headers()):
         pytest.skip(f"needs {compiler}, POSIX threads and, for a GPU, cuda.h")

@@ -47,6 +47,9 @@ int main(void) {
     puts(gw_error());
     EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(2000), 1.0f, xs, ys, 0) == GW_BAD_LAUNCH);
     EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(256), 1.0f, gw_vector(NULL, n), ys, 0) == GW_BAD_LAUNCH);
+    EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(1), 1.0f, gw_vector((const double *)x, n), ys, 0) == GW_BAD_LAUNCH);
+    EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(1), 1.0f, xs, gw_vector((int32_t *)y, n), 0) == GW_BAD_LAUNCH);
+    EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(1), 1.0f, xs, gw_vector((void *)y, n), 0) == GW_OK);
 
     float extra = 100;
     EXPECT(LAUNCH(mirror, gw_2d(20, 20), gw_2d(16, 16), gw_matrix(x, 320, 320), gw_matrix(y, 320, 320), NULL) == GW_OK);
@@ -60,5 +63,11 @@ int main(void) {
     EXPECT(LAUNCH(weigh, gw_1d(GW_AUTO), gw_1d(256), all, -3, 3.5, total, 1) == GW_OK && y[0] == 14);
     EXPECT(LAUNCH(weigh, gw_1d(7), gw_1d(33), all, -3, 3.5, total, 10) == GW_OK && y[0] == 140);
     EXPECT(LAUNCH(weigh, gw_1d(1 << 20), gw_1d(256), all, 0, 0, total, 1) == GW_BAD_LAUNCH);
+#ifdef ON_GPU
+    EXPECT(!cuDevicePrimaryCtxReset(0) && !cuDevicePrimaryCtxRetain(&context, 0) && !cuCtxSetCurrent(context));
+    x = (float *)memory(8);
+    x[0] = 3, x[1] = 1;
+    EXPECT(LAUNCH(saxpy, gw_1d(1), gw_1d(256), 2.0f, gw_vector(x, 1), gw_vector(x + 1, 1), 0) == GW_OK && x[1] == 7);
+#endif
     return 0;
 }

@@ -41,11 +41,13 @@ def _build(module: str, output: Path, target_names: list[str], block_texts: list
     from rich.console import Console
     from rich.progress import Progress
 
-    from gridwork.jit.packages import building, machines, storing
+    from gridwork.jit.packages import building, machines, outputs, storing
     from gridwork.jit.packages.for_c import header
 
     if output.suffix != ".gwk" or not output.parent.is_dir():
         raise LaunchError(f"The output must be a .gwk file in a folder that exists, not {str(output)!r}.")
+    for path in (output, *[output.with_suffix(".h")] * with_header):  # Before the wait.
+        outputs.expect_replaceable(path)
     targets = list(dict.fromkeys(target for name in target_names for target in machines.targets_named(name)))
     blocks = list(map(modules.parse_block, block_texts))
     kernels = building.kernels_of(modules.import_module(module), module)
@@ -58,7 +60,7 @@ def _build(module: str, output: Path, target_names: list[str], block_texts: list
     if with_header:
         text, code = header.write(output.stem, contents, functions)
         files |= {output.with_suffix(".h"): text.encode()} | ({output.with_suffix(".o"): code} if code else {})
+    outputs.write(files)
     print(f"{', '.join(kernels)} for {', '.join(map(str, contents.machines))}")
     for path, data in files.items():
-        storing.write_atomically(path, data)
         print(f"Wrote {path} ({len(data):,} bytes)")

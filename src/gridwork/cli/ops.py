@@ -248,7 +248,9 @@ def tune(
     """Time the implementations that verify, and store the fastest for each device and range of sizes."""
     with _plain_messages():
         ops, path = _with_samples(_find_ops(name, imports), name), output or config.current().tuning
-        tuning.read(path)  # If it is damaged, say so before the wait, and leave it as it is.
+        tuning.remarks_in(
+            path
+        )  # If it is damaged, or is something else, say so before the wait, and leave it as it is.
         for op in ops:
             for ctx in _contexts(devices):
                 with ctx:

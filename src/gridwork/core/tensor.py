@@ -228,8 +228,9 @@ class Tensor(TensorOperators):
         dtype = as_dtype(dtype)
         old, new = self.dtype.itemsize, dtype.itemsize
         is_aligned = self._memory.operate("can_view_as", self, dtype)
+        name = "struct" if dtype.kind == "V" else dtype  # A package must not have the name of its class.
         if old == new:
-            memory = self._memory.require(is_aligned, f"This memory is not aligned for {dtype}.")
+            memory = self._memory.require(is_aligned, f"This memory is not aligned for {name} elements.")
             return Tensor._make(memory, dtype, self.layout, self._offset)
         if not self.shape:
             raise ValueError(f"A tensor of rank 0 can be viewed only as a type of {old} bytes.")
@@ -238,7 +239,7 @@ class Tensor(TensorOperators):
         for extent, stride in zip(outer, self.strides, strict=False):
             possible = possible & ((stride * old % new == 0) | (extent <= 1))
         possible = possible & is_aligned
-        message = f"To be viewed as {dtype}, the last axis must be contiguous, and aligned to whole {dtype} elements."
+        message = f"To be viewed as {name}, the last axis must be contiguous, and aligned to whole {name} elements."
         strides = (*(known(stride * old // new) for stride in self.strides[:-1]), 1)
         layout = Layout._trusted((*outer, known(last * old // new)), strides)
         return Tensor._make(self._memory.require(possible, message), dtype, layout, known(self._offset * old // new))

@@ -162,7 +162,8 @@ def _enum_member(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if not issubclass(kind, enum.Flag):
         is_member = functools.reduce(lambda found, member: found | (args[0] == member.value), kind, False)
         if isinstance(is_member, Scalar):
-            active().require(is_member.value, ValueError, f"A number is not a valid {kind.__name__}")
+            shown = "member of an enum" if active().target.hides_source else kind.__name__
+            active().require(is_member.value, ValueError, f"A number is not a valid {shown}")
     return args[0]
 
 

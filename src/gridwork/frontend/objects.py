@@ -46,7 +46,8 @@ def lift(value: Any, name: str = "This") -> Any:
         if value.bound is False:
             return UNBOUND
         if isinstance(value.bound, Scalar):
-            active().require(value.bound.value, UnboundLocalError, f"{name} was read before it was assigned")
+            shown = "A variable" if active().target.hides_source else name
+            active().require(value.bound.value, UnboundLocalError, f"{shown} was read before it was assigned")
         return lift(value.value, name)
     if isinstance(value, list):
         session = active()

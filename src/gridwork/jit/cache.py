@@ -20,7 +20,7 @@ from gridwork.core.target import Options, Target
 _HEADER = struct.Struct("<32sQQ")  # A checksum of the key and the rest, then the two sizes of scratch memory.
 LIMIT_BYTES = 2**30
 _MOST_BYTES = LIMIT_BYTES // 256  # In each of the 256 folders, so that making room reads only one.
-_FOLDERS = "[0-9a-f]" * 2
+_FOLDERS, _NAME = "[0-9a-f]" * 2, "[0-9a-f]" * 62
 
 
 @functools.cache
@@ -58,12 +58,12 @@ def fetch(key: str, generate: Callable[[], Binary]) -> Binary:
 
 
 def entries() -> list[Path]:
-    return _files("*.gwcode")
+    return _files(f"{_NAME}.gwcode")
 
 
 def clear() -> None:
     """Delete the entries, and the drafts of processes that were killed, but nothing else that is in the folder."""
-    for path in (*entries(), *_files("[0-9a-f]" * 62 + ".*-*.tmp")):
+    for path in (*entries(), *_files(f"{_NAME}.[0-9]*-[0-9]*.tmp")):
         path.unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # It is not empty.
             path.parent.rmdir()
@@ -88,7 +88,7 @@ def _save(path: Path, data: bytes) -> None:
 
 def _make_room(newest: Path) -> None:
     """Delete the oldest entries beside `newest`, and nothing else: the user may have named a folder that is in use."""
-    others = [(path.stat(), path) for path in newest.parent.glob("*.gwcode") if path != newest]
+    others = [(path.stat(), path) for path in newest.parent.glob(f"{_NAME}.gwcode") if path != newest]
     used = newest.stat().st_size
     for status, path in sorted(others, key=lambda other: -other[0].st_mtime):
         used += status.st_size

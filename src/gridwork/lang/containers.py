@@ -110,7 +110,10 @@ def _as_position(key: Any) -> Any:
 
 def _checked_index(container: Any, key: Scalar) -> Any:
     index = as_index(key)
-    message = f"An index is out of bounds for {describe(container)} of {len(container)} items"
+    is_hidden = active().target.hides_source and isinstance(container, tuple | list)  # Its class may be the user's.
+    message = (
+        f"An index is out of bounds for {'a sequence' if is_hidden else describe(container)} of {len(container)} items"
+    )
     active().require(in_range(index, len(container)), IndexError, message)
     return index
 

@@ -17,6 +17,7 @@ from gridwork.lang.conversion import cast, expect_number, settled, value_of
 
 declare("asm", Effect.COLLECTIVE, "Inline PTX. In `text`, `$0`, `$1`, … are the results, then the operands.")
 _MARKERS = re.compile(r"%%|[%$](\d+)|\$")
+_STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _WRITES = re.compile(r"\b(st|atom|red|multimem|discard|tensormap|store|reduce|bulk)\.")
 
 
@@ -34,6 +35,8 @@ def asm(text: str, *operands: Any, returns: Any = None) -> Any:
         raise ValueError(f'PTX cannot run on {session.target}. Put this under `if gw.target.kind == "cuda":`.')
     if not isinstance(text, str) or not text.isascii() or "\0" in text:
         raise TypeError("The text of `gw.cuda.asm` must be an ASCII string that is known while compiling.")
+    if session.target.hides_source:
+        text = _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", text)
     kinds = [
         as_dtype(kind) for kind in (returns if isinstance(returns, tuple) else [] if returns is None else [returns])
     ]

@@ -9,12 +9,11 @@ import struct
 from pathlib import Path
 
 from gridwork.core.errors import Error, LaunchError
-from gridwork.core.files import write_whole
 from gridwork.jit.packages import manifest
 from gridwork.jit.packages.contents import Contents
 
 VERSION = 1
-_MAGIC = b"\x89GWK\r\n\x1a\n"  # Which a transfer as text would spoil.
+MAGIC = b"\x89GWK\r\n\x1a\n"  # Which a transfer as text would spoil.
 _HEADER = struct.Struct("<8sIQQ")  # The magic, the version, the manifest's size and the code's. A checksum follows.
 _CHECKSUM_BYTES = 32
 _MOST_BYTES = 1 << 30
@@ -27,15 +26,8 @@ def encode(contents: Contents) -> bytes:
 
 
 def assemble(text: bytes, code: bytes) -> bytes:
-    header = _HEADER.pack(_MAGIC, VERSION, len(text), len(code))
+    header = _HEADER.pack(MAGIC, VERSION, len(text), len(code))
     return header + hashlib.sha256(header + text + code).digest() + text + code
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    try:
-        write_whole(path, data)
-    except OSError as error:
-        raise LaunchError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def read(path: Path) -> bytes:
@@ -53,7 +45,7 @@ def read(path: Path) -> bytes:
 
 def _sizes(start: bytes, size: int, name: str) -> int:
     """The manifest's, once the header has been found to agree with the file's."""
-    if not start or not _MAGIC.startswith(start[: len(_MAGIC)]):
+    if not start or not MAGIC.startswith(start[: len(MAGIC)]):
         raise LaunchError(f"{name} is not a package from `gridwork build`" + ": it is empty" * (not start) + ".")
     if len(start) < _HEADER.size:
         raise LaunchError(f"{name} is cut short: it has only {size} bytes.")

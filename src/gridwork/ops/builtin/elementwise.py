@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import numbers
-import threading
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,9 +13,8 @@ from gridwork.core.errors import also_builtin
 from gridwork.core.tensor import Tensor
 from gridwork.jit import host_arithmetic, transfers
 from gridwork.ops.builtin import UFUNCS, operands, samples
+from gridwork.ops.dispatch import registry
 from gridwork.ops.dispatch.declaring import op
-
-_declaring = threading.Lock()
 
 
 def _apply(function: Any, values: tuple[Any, ...], out: Any) -> Any:
@@ -83,5 +81,5 @@ def __getattr__(name: str) -> Any:
     """There are many, so each is made when it is first wanted."""
     if name not in UFUNCS:
         raise AttributeError(name)
-    with _declaring:
+    with registry.lock:
         return globals().get(name) or globals().setdefault(name, _declare(name))

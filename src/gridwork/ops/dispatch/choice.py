@@ -11,8 +11,8 @@ from gridwork.core import settings
 from gridwork.core.errors import also_builtin
 from gridwork.core.settings import STORED_LOG, stored
 from gridwork.ops import builtin
-from gridwork.ops.dispatch import config, places, plugins, registry, routes
-from gridwork.ops.dispatch.messages import describe_arguments, nearest, suggestion, warn_once
+from gridwork.ops.dispatch import misspellings, places, plugins, registry, routes
+from gridwork.ops.dispatch.messages import describe_arguments, suggestion, warn_once
 from gridwork.ops.dispatch.places import place_of
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.routes import Route
@@ -77,25 +77,18 @@ def route_for(op: Op, place: Any) -> Route:
     route = Route(op, places.device_at(place), picks.get(op.name) if picks else None)
     _warn_of_idle_picks(route)
     if plugins.is_loaded():  # Else a plug-in is making this call, and the others are still to come.
+        misspellings.check(route, _declared_op_names())
         remembered[(place, picks.get(op.name)) if picks else place] = route
     return route
 
 
 def _warn_of_idle_picks(route: Route) -> None:
-    op, configured = route.op, config.current()
+    op = route.op
     for request in route.requests:
         candidate = route.candidates.get(request.name)
         if candidate and op.overrides == "sealed" and candidate.implementation.origin.package != op.owner:
             message = f"{request.name!r} is {request.source}, but {route.obstacle(candidate, True)}."
             warn_once(("sealed", op.name, request.name), f"For the op {op.name!r}, {message}")
-    if configured.file is None or op.name in configured.pins:
-        return
-    # A pin may be for an op that this program never imports. It is a slip only if it suits this one.
-    for name in configured.pins.keys() - (known := known_op_names()):
-        pin = configured.pins[name]
-        if pin.name in (REFERENCE, *route.candidates) and nearest(name, known, cutoff=0.85) == op.name:
-            where = configured.file.where(pin.keys)
-            warn_once(("pin", name), f"{where}: There is no op {name!r} here. Did you mean {op.name!r}?")
 
 
 def find_op(name: str) -> Op | None:
@@ -104,9 +97,14 @@ def find_op(name: str) -> Op | None:
     return registry.ops.get(name)
 
 
+def _declared_op_names() -> set[str]:
+    with registry.lock:
+        return {*registry.ops, *(f"gridwork.{name}" for name in builtin.NAMES)}
+
+
 def known_op_names() -> set[str]:
     with registry.lock:
-        return {*registry.ops, *registry.implementations, *(f"gridwork.{name}" for name in builtin.NAMES)}
+        return {*_declared_op_names(), *registry.implementations}
 
 
 @contextlib.contextmanager

@@ -25,9 +25,9 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The name that `word` is a misspelling or the last part of."""
     import difflib
 
-    names = sorted(known)
+    word, names = word.casefold(), {name.casefold(): name for name in sorted(known)}
     endings = [name for name in names if name.endswith(f".{word}")]
-    return next(iter(endings or difflib.get_close_matches(word, names, 1, cutoff)), None)
+    return next((names[name] for name in endings or difflib.get_close_matches(word, names, 1, cutoff)), None)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -122,7 +122,8 @@ def _as_target(name: Any) -> str:
     kind, _, arch = name.strip().lower().partition(":")
     if kind not in _KINDS and (meant := nearest(kind, _KINDS, cutoff=0.65)):
         raise also_builtin(ValueError, f"There is no target {name!r}. Did you mean {meant!r}?")
-    if arch and (kind in ("gpu", "check") or (kind == "cuda" and not re.fullmatch(r"sm_\d+a?", arch))):
+    is_misspelt = arch.isdigit() or (kind == "cuda" and not re.fullmatch(r"sm_\d{2,3}a?", arch))
+    if arch and (kind in ("gpu", "check") or is_misspelt):
         raise also_builtin(ValueError, f"There is no target {name!r}. It is a kind and an architecture, {examples}.")
     return f"{kind}:{arch.removesuffix('a') if kind == 'cuda' else arch}" if arch else kind
 

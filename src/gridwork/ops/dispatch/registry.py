@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -89,6 +90,16 @@ lock = threading.RLock()
 ops: dict[str, Op] = {}
 implementations: dict[str, dict[str, Implementation]] = {}  # By op, then by name.
 _replaced: list[Op] = []  # Definitions from before a module was reloaded, which may still be called.
+
+
+def _unlock_in_child() -> None:
+    """The thread that held the lock is not there to release it."""
+    global lock
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def add_op(op: Op) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from gridwork.core.errors import Error, also_builtin
 from gridwork.core.files import write_whole
 from gridwork.ops.dispatch import config
-from gridwork.ops.dispatch.messages import suggestion, warn_once
+from gridwork.ops.dispatch.messages import nearest, suggestion, warn_once
 from gridwork.ops.dispatch.places import target_of
 from gridwork.ops.dispatch.registry import Op
 from gridwork.ops.dispatch.toml_files import TomlFile, as_toml
@@ -21,6 +22,7 @@ from gridwork.runtime.device import Device
 
 _VERSION = 1
 _HEADER = "# Written by `gridwork ops tune`. A size is the number of elements in a call's largest array."
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'|#.*""")
 _RESULT_FIELDS: dict[str, type] = {"op": str, "device": str, "target": str, "winners": list}
 _WINNER_FIELDS: dict[str, type] = {"from_size": int, "use": str, "config": dict}
 
@@ -46,10 +48,14 @@ def key_for(op: Op, device: Device) -> Key:
     return Key(op.name, device.name, target_of(device))
 
 
-def stored(op: Op, device: Device) -> tuple[Path | None, list[Winner]]:
-    """From the project's file, else from the one that the owner ships in its package."""
+def files_for(op: Op) -> list[Path]:
+    """The project's file, and then the one that the owner ships in its package."""
     folders = getattr(sys.modules.get(op.owner), "__path__", ())
-    for path in (config.current().tuning, *(Path(folder, config.TUNING_FILE_NAME) for folder in folders)):
+    return [config.current().tuning, *(Path(folder, config.TUNING_FILE_NAME) for folder in folders)]
+
+
+def stored(op: Op, device: Device) -> tuple[Path | None, list[Winner]]:
+    for path in files_for(op):
         if winners := read_once(path).get(key_for(op, device)):
             return path, winners
     return None, []
@@ -58,11 +64,18 @@ def stored(op: Op, device: Device) -> tuple[Path | None, list[Winner]]:
 @functools.cache
 def read_once(path: Path) -> Results:
     """A damaged file costs only speed, so it is no error."""
+    if not os.path.exists(path) and (meant := nearest(path.name, _tuning_files_in(path.parent), cutoff=0.85)):
+        warn_once(path, f"There is no tuning file {path}. Was {meant} meant to be it?")
     try:
         return read(path)
     except Error as error:
         warn_once(path, f"A tuning file is being ignored. {error}")
         return {}
+
+
+def _tuning_files_in(folder: Path) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        yield from (path.name for path in folder.glob("*.toml") if path.name != config.FILE_NAME)
 
 
 def read(path: Path) -> Results:
@@ -93,13 +106,23 @@ def _check(file: TomlFile, table: Any, fields: dict[str, type]) -> None:
             raise file.error(f"`{key}` is missing from {as_toml(table)[:200]}, or is not of type {kind.__name__}.")
 
 
+def remarks_in(path: Path) -> list[str]:
+    """The comments that a user has added to a tuning file, which is about to be replaced. Any other file is refused."""
+    lines = TomlFile(path).lines if os.path.exists(path) else []
+    is_ours = read(path) or _HEADER in lines or "".join("".join(lines).split()) in ("", f"version={_VERSION}")
+    if path.name == config.FILE_NAME or not is_ours:
+        raise also_builtin(ValueError, f"{path} is not a tuning file, so it is left as it is. Name another.")
+    found = _STRING_OR_COMMENT.findall("\n".join(lines))
+    return [text for text in found if text.startswith("#") and text != _HEADER]
+
+
 def update(path: Path, new: Results) -> None:
     """Replace these results and keep the rest."""
     path = Path(os.path.realpath(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
-            write_whole(path, _render({**read(path), **new}).encode())
+            write_whole(path, _render({**read(path), **new}, remarks_in(path)).encode())
     except OSError as error:
         raise also_builtin(ValueError, f"{path} cannot be written: {error.strerror}.") from None
 
@@ -117,8 +140,8 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _render(results: Results) -> str:
-    lines = [_HEADER, f"version = {_VERSION}\n"]
+def _render(results: Results, remarks: list[str]) -> str:
+    lines = [_HEADER, *remarks, f"version = {_VERSION}\n"]
     for key, winners in sorted(results.items()):
         lines += ["[[result]]", *(f"{name} = {as_toml(value)}" for name, value in key._asdict().items()), "winners = ["]
         for winner in winners:

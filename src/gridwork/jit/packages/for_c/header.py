@@ -22,6 +22,7 @@ from gridwork.targets import cpu as cpu_target
 from gridwork.targets import parse_target
 from gridwork.targets.names import entry_name
 
+OPENING = "/* Written by `gridwork build`."
 _MAX_RANK = 8
 _WEAK: dict[Any, DType] = {int: i64, float: f64, complex: c128}
 _NUMBERS = {
@@ -97,6 +98,9 @@ def _checks(leaves: list[_Leaf], absent: tuple[str, ...]) -> list[str]:
             if len(extents) > _MAX_RANK:
                 raise CompileError(f"`{leaf.label}`, which has more than {_MAX_RANK} axes")
             calls.append(f"gw_check_tensor_({start}, {len(extents)}, {leaf.tensor.dtype.real.itemsize})")
+            if (part := leaf.tensor.dtype.real).kind != "V":  # A narrow float is its bits.
+                wanted = f"{int(part.is_float and part.bits >= 32)}, {part.itemsize}"
+                calls.append(f"gw_check_element_({start}, GW_NUMBER_({wanted}), {string(str(leaf.tensor.dtype))})")
             for axis, rule in enumerate(extents):
                 own = f"{leaf.value}.shape[{axis}]"
                 expected = (
@@ -226,7 +230,7 @@ def write(prefix: str, contents: Contents, functions: dict[int, Function]) -> tu
         (resources.files(__package__) / "runtime.h").read_text().replace("/* LAYOUT */", f"enum {{\n{numbers}\n}};")
     )
     text = [
-        "/* Written by `gridwork build`. For the GPU's functions, include <cuda.h> first. */",
+        f"{OPENING} For the GPU's functions, include <cuda.h> first. */",
         f"#ifndef GW_PACKAGE_{prefix}\n#define GW_PACKAGE_{prefix}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         runtime,

@@ -16,7 +16,7 @@ enum { GW_OK, GW_BAD_LAUNCH, GW_FAULT, GW_NO_RESOURCES, GW_DRIVER_ERROR };
 enum { GW_AUTO = -1, GW_MAX_RANK = 8 };
 
 typedef struct { int64_t x, y, z; } gw_dim3;
-typedef struct { void *data; int rank; int64_t shape[GW_MAX_RANK], strides[GW_MAX_RANK]; } gw_tensor;
+typedef struct { void *data; int rank; int64_t shape[GW_MAX_RANK], strides[GW_MAX_RANK]; int element_; } gw_tensor;
 
 static inline gw_dim3 gw_3d(int64_t x, int64_t y, int64_t z) { gw_dim3 size = {x, y, z}; return size; }
 static inline gw_dim3 gw_2d(int64_t x, int64_t y) { return gw_3d(x, y, 1); }
@@ -24,7 +24,7 @@ static inline gw_dim3 gw_1d(int64_t x) { return gw_3d(x, 1, 1); }
 
 /* A row-major array. Strides are in elements, and may be changed afterwards. */
 static inline gw_tensor gw_array(const void *data, int rank, const int64_t *shape) {
-    gw_tensor tensor = {(void *)(uintptr_t)data, rank, {0}, {0}};
+    gw_tensor tensor = {(void *)(uintptr_t)data, rank, {0}, {0}, 0};
     uint64_t step = 1;
     for (int axis = rank > GW_MAX_RANK ? -1 : rank - 1; axis >= 0; axis--) {
         tensor.shape[axis] = shape[axis];
@@ -38,6 +38,30 @@ static inline gw_tensor gw_matrix(const void *data, int64_t rows, int64_t column
     int64_t shape[2] = {rows, columns};
     return gw_array(data, 2, shape);
 }
+
+/* Those three also note what the pointer's type says of its elements. That of `void`, bytes or a struct says nothing. */
+#define GW_NUMBER_(is_float, size) (0x67770000 | (is_float) << 8 | (int)(size))
+#ifdef __cplusplus
+extern "C++" {
+#include <type_traits>
+template <class Pointer> static inline int gw_element_() {
+    typedef typename std::remove_pointer<typename std::decay<Pointer>::type>::type Target;
+    typedef typename std::conditional<std::is_arithmetic<Target>::value, Target, char>::type T;
+    return std::is_pointer<typename std::decay<Pointer>::type>::value && sizeof(T) > 1
+        ? GW_NUMBER_(std::is_floating_point<T>::value, sizeof(T)) : 0;
+}
+}
+#define GW_ELEMENT_(data) gw_element_<decltype(data)>()
+#else
+#define GW_CASE_(T, is_float) T *: GW_NUMBER_(is_float, sizeof(T)), const T *: GW_NUMBER_(is_float, sizeof(T))
+#define GW_INTEGER_(T) GW_CASE_(T, 0), GW_CASE_(unsigned T, 0)
+#define GW_ELEMENT_(data) __extension__ _Generic((data), GW_CASE_(float, 1), GW_CASE_(double, 1), GW_INTEGER_(short), \
+                                                 GW_INTEGER_(int), GW_INTEGER_(long), GW_INTEGER_(long long), default: 0)
+#endif
+static inline gw_tensor gw_of_(int element, gw_tensor tensor) { tensor.element_ = element; return tensor; }
+#define gw_array(data, ...) gw_of_(GW_ELEMENT_(data), gw_array(data, __VA_ARGS__))
+#define gw_vector(data, ...) gw_of_(GW_ELEMENT_(data), gw_vector(data, __VA_ARGS__))
+#define gw_matrix(data, ...) gw_of_(GW_ELEMENT_(data), gw_matrix(data, __VA_ARGS__))
 
 /* Why this thread's last call did not give GW_OK. */
 static inline const char *gw_error(void);
@@ -94,6 +118,13 @@ static inline int gw_check_tensor_(const char *name, const gw_tensor *tensor, in
     if (!is_empty && (!tensor->data || (uintptr_t)tensor->data % alignment))
         return gw_fail_(GW_BAD_LAUNCH, "`%s` is null or misaligned.", name);
     return GW_OK;
+}
+
+static inline int gw_check_element_(const char *name, const gw_tensor *tensor, int expected, const char *type) {
+    int given = tensor->element_;
+    if (given == expected || given >> 16 != expected >> 16) return GW_OK;
+    return gw_fail_(GW_BAD_LAUNCH, "`%s` must hold %s, but its pointer is to %s of %d bits. If that is meant, cast it to `void *`.",
+                    name, type, given >> 8 & 1 ? "floats" : "integers", 8 * (given & 255));
 }
 
 static inline int gw_check_extent_(const char *name, const gw_tensor *tensor, int axis, int64_t expected) {
@@ -220,6 +251,7 @@ static inline int gw_cuda_wait(CUstream stream);
 
 typedef struct { CUcontext context; CUdevice device; int capability; CUdeviceptr status; uint64_t *record; } gw_gpu_;
 __attribute__((weak)) gw_gpu_ gw_gpus_[GW_MOST_CONTEXTS_];
+__attribute__((weak)) unsigned long long gw_status_ids_[GW_MOST_CONTEXTS_];
 __attribute__((weak)) pthread_mutex_t gw_lock_ = PTHREAD_MUTEX_INITIALIZER;
 
 #define GW_CU_(call) do { CUresult result_ = (call); if (result_) return gw_driver_error_(result_, #call); } while (0)
@@ -239,6 +271,13 @@ static inline int gw_reset_(gw_gpu_ *gpu) {
     return GW_OK;
 }
 
+/* A new or reset context may have an old one's handle. No two allocations ever have one id, so that tells them apart. */
+static inline bool gw_is_for_(const gw_gpu_ *gpu, CUcontext context) {
+    unsigned long long id = 0;
+    if (gpu->context != context || cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, gpu->status)) return false;
+    return id == gw_status_ids_[gpu - gw_gpus_];
+}
+
 /* The caller holds the lock. */
 static inline int gw_current_gpu_(gw_gpu_ **found) {
     CUcontext context;
@@ -246,14 +285,15 @@ static inline int gw_current_gpu_(gw_gpu_ **found) {
     int major, minor;
     GW_CU_(cuCtxGetCurrent(&context));
     if (!context) return gw_fail_(GW_BAD_LAUNCH, "This thread has no current CUDA context.");
-    while (gpu->context && gpu->context != context)
-        if (++gpu == gw_gpus_ + GW_MOST_CONTEXTS_) return gw_fail_(GW_NO_RESOURCES, "There are too many CUDA contexts.");
+    while (gpu->context && !gw_is_for_(gpu, context))
+        if (++gpu == gw_gpus_ + GW_MOST_CONTEXTS_) return gw_fail_(GW_NO_RESOURCES, "A program can use 16 CUDA contexts in all.");
     *found = gpu;
     if (gpu->context) return GW_OK;
     GW_CU_(cuCtxGetDevice(&gpu->device));
     GW_CU_(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu->device));
     GW_CU_(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu->device));
     GW_CU_(cuMemAlloc(&gpu->status, 8 * GW_STATUS_WORDS_));
+    GW_CU_(cuPointerGetAttribute(&gw_status_ids_[gpu - gw_gpus_], CU_POINTER_ATTRIBUTE_BUFFER_ID, gpu->status));
     GW_CU_(cuMemHostAlloc((void **)&gpu->record, 8 * GW_RECORD_WORDS_, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
     int status = gw_reset_(gpu);
     gpu->capability = 10 * major + minor, gpu->context = status ? NULL : context;
