@@ -155,6 +155,8 @@ class Expressions:
             raise self.error(node, f"A kernel cannot assign to `{name}`, which is the host's. Write to a tensor.")
         if name in frame.fixed_types:
             value = self.apply(node, frame.fixed_types[name], value)
+        if self.session.target.interpreted and not frame.source.is_library:
+            registry.naming(name, value)
         self.session.state.write(Cell(frame.variables, name), value)
 
     def assign(self, target: ast.expr, value: Any) -> None:

@@ -24,6 +24,7 @@ captures: dict[type, Callable[[Any], Any]] = {}  # What a host value of this typ
 unevaluated: set[int] = set()  # Callables that are given the frame and their argument's syntax.
 indexers: set[int] = set()  # Callables whose second argument, `index`, is read as a subscript is.
 unpacking: Callable[[list[Any]], AbstractContextManager[None]]  # Is entered while these items are stored.
+naming: Callable[[str, Any], None]  # For the `check` device, is told what each of the user's variables is given.
 _kept_alive: list[Any] = []  # So that no id above is used again.
 
 

@@ -103,6 +103,7 @@ class TensorNote(NamedTuple):
     shape: list[Any]  # Launch-time expressions, or None where there is none.
     strides: list[Any]
     has_own_axes: bool  # False for a nested or swizzled layout, of which these show only the memory that it covers.
+    start: Any = None  # Of a view: the bytes from the pointer to its first element.
 
 
 @dataclass
@@ -117,3 +118,4 @@ class Function:
     extents: set[Value] = field(default_factory=set)  # The parameters that are tensors' extents.
     reported: list[Value] = field(default_factory=list)  # What a failed check reports, to let the host name shapes.
     tensors: dict[Value, TensorNote] = field(default_factory=dict)  # By pointer. Only the interpreter needs them.
+    variables: dict[Value, list[TensorNote]] = field(default_factory=dict)  # Likewise, the views that have names.

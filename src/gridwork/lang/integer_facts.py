@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import i64
-from gridwork.core.symbolic import every, is_static, known
+from gridwork.core.symbolic import equal, every, is_static, known, surely
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar
@@ -100,6 +100,18 @@ def difference(a: Any, b: Any, a_times: int = 1, b_times: int = 1) -> Any:
     sides = (a, a_times), (b, -b_times)
     rest = sum(known(x) * times if is_static(x) else collect(x.value, times, _DEEPEST_SUM) for x, times in sides)
     return known(sum((scalar(value) * i64.wrap(times) for value, times in terms.items() if times), i64.wrap(rest)))
+
+
+def is_multiple(number: Any, factor: Any, depth: int = _DEEPEST_SUM) -> bool:
+    """Whether `number` is plainly a sum of multiples of `factor`."""
+    if is_static(number):
+        return known(number) == 0 or (is_static(factor) and known(factor) != 0 and known(number) % known(factor) == 0)
+    if surely(equal(number, factor)):
+        return True
+    op = number.value.op
+    if not (op and depth and op.name in ("add", "sub", "mul")):
+        return False
+    return (any if op.name == "mul" else all)(is_multiple(scalar(x), factor, depth - 1) for x in op.operands)
 
 
 def computed_alike(first: Scalar, second: Scalar) -> bool:

@@ -23,7 +23,7 @@ from gridwork.ir.nodes import CONSTANT, Region, Value
 from gridwork.lang import tensors
 from gridwork.lang.compile_time import static
 from gridwork.lang.conversion import cast, value_of
-from gridwork.lang.integer_facts import difference
+from gridwork.lang.integer_facts import difference, is_multiple
 from gridwork.lang.tensor_access import strided_parts
 from gridwork.lang.tensor_values import Expression
 
@@ -42,7 +42,7 @@ def conflicts(destination: Tensor, source: Tensor) -> Any:
     """Whether storing one element of `source` in `destination`, of the same shape, could change another of them."""
 
     def conflict(read: Read) -> Any:
-        same = read.is_elementwise and is_same(destination, read.tensor)
+        same = read.is_elementwise and (_are_rows(destination, read.tensor) or is_same(destination, read.tensor))
         return control.branch(same, lambda: False, lambda: _overlaps(destination, read.tensor))
 
     return some(conflict(read) for read in reads(source) if may_alias(destination, read.tensor))
@@ -139,6 +139,19 @@ def is_same(a: Tensor, b: Tensor) -> Any:
         same_places = (_same_places(x, y, difference(y._offset, x._offset)) for x, y in _parts_of_both(a, b))
         return _mapped_alike(a, b) and at_launch(every(same_places) & (distance(a._storage(), b._storage()) == 0))
     return at_launch(_same_places(a, b, distance(a, b)))
+
+
+def _are_rows(a: Tensor, b: Tensor) -> bool:
+    """Whether these are surely either the same or apart, as `m[i]` and `m[j]` are."""
+    whole = tensors.wholes().get(a._memory.address.value)
+    if whole is None or any(x._parts or x.dtype is not whole.dtype for x in (whole, a, b)):
+        return False
+    if not (has_same_base(a, b) and a.ndim == b.ndim and surely(_same_places(a, b, 0))):
+        return False
+    apart = difference(b._offset, a._offset)
+    span = sum(maximum(extent - 1, 0) * magnitude(stride) for extent, stride in a.layout._modes())
+    pitches = (pitch for pitch in whole.strides if not is_static(apart) and is_multiple(apart, pitch))
+    return any(at_launch(span < magnitude(pitch)) is True for pitch in pitches)
 
 
 def is_same_view(a: Tensor, b: Tensor) -> Any:

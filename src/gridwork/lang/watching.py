@@ -6,8 +6,11 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.layout import Layout
+from gridwork.core.tensor import Tensor
+from gridwork.core.zipped import Mapped
+from gridwork.frontend import registry
 from gridwork.frontend.session import active
-from gridwork.frontend.values import scalar
+from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import TensorNote, Value
 from gridwork.lang.conversion import value_of
 
@@ -22,13 +25,32 @@ def in_bounds(indices: list[tuple[Any, Any, int]]) -> Any:
 
 
 def describe(pointer: Value, name: str, dtype: Any, layout: Layout) -> None:
-    session, covered = active(), Layout(layout.cosize, 1) if layout._swizzles else layout
-    shape, strides = (
-        [session.slicer.expression(value_of(number, i64)) for number in _leaves(numbers)]
-        for numbers in (covered.shape, covered.strides)
-    )
-    session.function.tensors[pointer] = TensorNote(name, dtype.dtype, shape, strides, layout._is_strided())
+    active().function.tensors[pointer] = _note(name, dtype, layout)
+
+
+def _note(name: str, dtype: Any, layout: Layout) -> TensorNote:
+    covered = Layout(layout.cosize, 1) if layout._swizzles else layout
+    shape, strides = (list(map(_expression, _leaves(numbers))) for numbers in (covered.shape, covered.strides))
+    return TensorNote(name, dtype.dtype, shape, strides, layout._is_strided())
+
+
+def _expression(number: Any) -> Any:
+    return active().slicer.expression(value_of(number, i64))
+
+
+def _name_view(name: str, value: Any) -> None:
+    """Note a variable that holds a view, if the launch can tell which elements that has."""
+    is_whole = isinstance(value, Mapped) and value._is_whole
+    if not (is_whole or type(value) is Tensor) or not isinstance(value._memory.address, Address):
+        return
+    start = _expression((value._start if is_whole else value._offset) * value.dtype.itemsize)
+    note = _note(name, value.dtype, value.layout)._replace(start=start)
+    if None not in (start, *note.shape, *note.strides):
+        active().function.variables.setdefault(value._memory.address.value, []).append(note)
 
 
 def _leaves(numbers: Any) -> list[Any]:
     return [leaf for number in numbers for leaf in _leaves(number)] if isinstance(numbers, tuple) else [numbers]
+
+
+registry.naming = _name_view

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import re
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,15 +48,36 @@ class Window(NamedTuple):
     is_unwatched: bool  # Whether a read has nothing to check.
 
 
+class View(NamedTuple):
+    """A variable's elements, or a whole buffer's."""
+
+    note: TensorNote
+    shape: list[Any]
+    strides: list[Any]
+    start: int = 0  # In bytes from the pointer.
+
+    def index_of(self, byte: int) -> tuple[int, ...] | None:
+        """The element that holds the byte this far from the pointer."""
+        if not self.note.has_own_axes or None in (*self.shape, *self.strides) or 0 in self.shape:
+            return None
+        lowest = sum(min((n - 1) * step, 0) for n, step in zip(self.shape, self.strides, strict=True))
+        rest, index = (byte - self.start) // self.note.dtype.itemsize - lowest, [0] * len(self.shape)
+        for axis in sorted(range(len(index)), key=lambda axis: -abs(self.strides[axis])):
+            if (stride := self.strides[axis]) and rest >= 0:
+                steps = min(rest // abs(stride), self.shape[axis] - 1)
+                rest -= steps * abs(stride)
+                index[axis] = steps if stride > 0 else self.shape[axis] - 1 - steps
+        return None if rest else tuple(index)
+
+
 @dataclass(eq=False)
 class Buffer:
     """What a pointer points to. Shared memory has a copy for each block of a batch, and local for each lane."""
 
     pointer: Value
     name: str  # A variable's, or "" if none is known.
-    note: TensorNote
-    shape: list[Any]
-    strides: list[Any]
+    whole: View
+    views: Callable[[], list[View]]
     size: int  # In bytes, from `lowest`.
     lowest: int = 0  # Below 0 if a stride is negative.
     address: int = 0
@@ -70,7 +91,7 @@ class Buffer:
 
     @property
     def itemsize(self) -> int:
-        return self.note.dtype.itemsize
+        return self.whole.note.dtype.itemsize
 
     @property
     def pitch(self) -> int:
@@ -96,36 +117,31 @@ class Buffer:
             self._windows[access] = Window(words.view(dtype), words, flags, skip, first, *bounds, is_unwatched)
         return self._windows[access]
 
-    def index_of(self, byte: int) -> tuple[int, ...] | None:
-        """The element that holds the byte this far from the pointer."""
-        if not self.note.has_own_axes or None in (*self.shape, *self.strides):
-            return None
-        rest, index = (byte - self.lowest) // self.itemsize, [0] * len(self.shape)
-        for axis in sorted(range(len(index)), key=lambda axis: -abs(self.strides[axis])):
-            if stride := self.strides[axis]:
-                steps = min(rest // abs(stride), self.shape[axis] - 1)
-                rest -= steps * abs(stride)
-                index[axis] = steps if stride > 0 else self.shape[axis] - 1 - steps
-        return None if rest else tuple(index)
-
 
 def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, block: Triple) -> list[Buffer]:
     function = program.function
 
-    def describe(pointer: Value, name: str | None = None, size: int = 0) -> Buffer:
-        note = function.tensors[pointer]
-        layout = note.shape, note.strides
-        shape, strides = ([part and part.evaluate(values, grid, block) for part in parts] for parts in layout)
-        return Buffer(pointer, note.name.strip("`") if name is None else name, note, shape, strides, size)
+    def view_of(note: TensorNote) -> View:
+        layout = note.shape, note.strides, [note.start]
+        shape, strides, start = ([part and part.evaluate(values, grid, block) for part in parts] for parts in layout)
+        return View(note, shape, strides, start[0] or 0)
+
+    def describe(pointer: Value, size: int = 0) -> Buffer:
+        whole, variables = view_of(function.tensors[pointer]), function.variables.get(pointer, [])
+        views = functools.cache(lambda: list(map(view_of, variables)))
+        own = (note.name for note in variables if note[1:-1] == whole.note[1:-1])
+        name = next(own, "") if pointer.op else whole.note.name.strip("`")
+        return Buffer(pointer, name, whole, views, size)
 
     arguments, written = [], set()
     for place, pointer in enumerate(function.body.params):
         if pointer.type is GLOBAL:
             arguments.append(buffer := describe(pointer))
             buffer.address = values[place]
-            if 0 not in buffer.shape:
+            if 0 not in buffer.whole.shape:
                 reaches = [
-                    (n - 1) * step * buffer.itemsize for n, step in zip(buffer.shape, buffer.strides, strict=True)
+                    (n - 1) * step * buffer.itemsize
+                    for n, step in zip(buffer.whole.shape, buffer.whole.strides, strict=True)
                 ]
                 buffer.lowest = sum(min(reach, 0) for reach in reaches)
                 buffer.size = sum(map(abs, reaches)) + buffer.itemsize
@@ -141,7 +157,7 @@ def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, bloc
             size = op.attrs["itemsize"] * math.prod(part.evaluate(values, grid, block) for part in extents if part)
         else:
             size = op.attrs["size"] if op.name == "local" else len(op.attrs["data"])
-        allocations.append(buffer := describe(op.result, _assigned_name(op.location), size))
+        allocations.append(buffer := describe(op.result, size))
         buffer.address = len(allocations) << _ALLOCATION_BITS
         if op.name == "table":
             buffer.storage = Storage(np.frombuffer(op.attrs["data"], np.uint8), None, None)
@@ -185,16 +201,3 @@ def _granule(program: Program, sharing: list[Buffer]) -> int:
     """The most bytes that every access covers either wholly or not at all."""
     sizes = [size for buffer in sharing for size in program.access_sizes.get(buffer.pointer, ())]
     return math.gcd(_WIDEST_ACCESS, *sizes, *(buffer.offset for buffer in sharing))
-
-
-def _assigned_name(location: Any) -> str:
-    """The variable in `tile = gw.shared(...)`, or in `a, b = gw.shared(...), gw.shared(...)`."""
-    before = location.text.encode()[: location.start].decode(errors="ignore") if location else ""
-    match = re.fullmatch(r"\s*([\w, ]+?)\s*(?::[^=]*)?=\s*(.*)", before)
-    if match is None:
-        return ""
-    names, earlier, count = match[1].split(","), match[2], 1
-    while count:
-        earlier, count = re.subn(r"\([^()]*\)|\[[^\[\]]*\]", "", earlier)
-    place = earlier.count(",")
-    return names[place].strip() if place < len(names) and earlier.rstrip()[-1:] in ("", ",") else ""

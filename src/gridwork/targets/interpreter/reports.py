@@ -11,7 +11,7 @@ from gridwork.targets.interpreter.lanes import RANK_BITS, WARP_BITS, Batch, coor
 from gridwork.targets.interpreter.program import scope_of
 
 if TYPE_CHECKING:
-    from gridwork.targets.interpreter.buffers import Buffer
+    from gridwork.targets.interpreter.buffers import Buffer, View
     from gridwork.targets.interpreter.launch import Launch
 
 Act = tuple[Op, Any]  # An operation, and the number of the thread that ran it.
@@ -36,21 +36,38 @@ def _line(op: Op, other: Op) -> str:
 
 
 def _memory(buffer: Buffer) -> str:
-    kind = "" if buffer.space == "global" else f"{buffer.space} memory"
     if buffer.name:
-        return f"`{buffer.name}`" + f" ({kind})" * bool(kind)
+        return f"`{buffer.name}`{_space(buffer)}"
+    kind = "workspace" if buffer.space == "global" else f"{buffer.space} memory"
     origin = buffer.pointer.op and buffer.pointer.op.location
     return f"the {kind} from line {origin.line}" if origin else kind
 
 
-def _element(buffer: Buffer, byte: int) -> str:
-    index = buffer.index_of(byte)
-    if index is None:
-        return f"the element at offset {byte // buffer.itemsize} of {_memory(buffer)}"
-    subscript = f"[{', '.join(map(str, index)) or '()'}]" + _field(buffer.note.dtype, byte % buffer.itemsize)
-    if not buffer.name:
-        return f"element {subscript} of {_memory(buffer)}"
-    return _memory(buffer).replace(f"`{buffer.name}`", f"`{buffer.name}{subscript}`", 1)
+def _element(buffer: Buffer, byte: int, op: Op | None = None) -> str:
+    """By the variable that `op` indexes, if that is a view; and by the whole buffer's name, if it has one."""
+    place = op and op.location
+    written = place.text.encode()[place.start : place.end].decode(errors="ignore") if place else ""
+    views = [view for view in buffer.views() if view.note.name != buffer.name and view.index_of(byte) is not None]
+    used = [view for view in views if written.startswith(f"{view.note.name}[")]
+    if buffer.whole.index_of(byte) is None:
+        whole = f"the element at offset {byte // buffer.itemsize} of {_memory(buffer)}"
+    elif buffer.name:
+        whole = f"`{buffer.name}{_subscript(buffer.whole, byte)}`{_space(buffer)}"
+    else:
+        whole = f"element {_subscript(buffer.whole, byte)} of {_memory(buffer)}"
+    for view in used or ([] if buffer.name else views):
+        own = f"`{view.note.name}{_subscript(view, byte)}`"
+        return f"{own}, which is {whole}" if buffer.name else own + _space(buffer)
+    return whole
+
+
+def _space(buffer: Buffer) -> str:
+    return "" if buffer.space == "global" else f" ({buffer.space} memory)"
+
+
+def _subscript(view: View, byte: int) -> str:
+    index, dtype = view.index_of(byte) or (), view.note.dtype
+    return f"[{', '.join(map(str, index)) or '()'}]" + _field(dtype, (byte - view.start) % dtype.itemsize)
 
 
 def _field(dtype: Any, byte: int) -> str:
@@ -70,7 +87,7 @@ def _verb(op: Op) -> str:
 
 
 def race(launch: Launch, batch: Batch, buffer: Buffer, byte: int, earlier: Act, later: Act) -> RaceError:
-    element = _element(buffer, byte)
+    element = _element(buffer, byte, later[0])
     fix = _race_fix(launch, earlier, later, spans_blocks=buffer.space == "global" and math.prod(batch.grid) > 1)
     for other in launch.buffers:
         if other.pointer is earlier[0].operands[1] and other is not buffer:
@@ -168,7 +185,7 @@ def uninitialised(batch: Batch, op: Op, thread: Any, buffer: Buffer, byte: int) 
         "local": "Local memory starts with any contents. Write it first, as with `.fill(0)`.",
         "global": "New memory has any contents. Make it with `ctx.zeros`, or fill it first.",
     }[buffer.space]
-    lines = [f"Nothing has written {_element(buffer, byte)}.", _did(batch, (op, thread), _verb(op)), fix]
+    lines = [f"Nothing has written {_element(buffer, byte, op)}.", _did(batch, (op, thread), _verb(op)), fix]
     return UninitializedError("\n".join(lines), op.location)
 
 
