@@ -202,6 +202,6 @@ def test_one_ctrl_c_ends_a_program_whose_kernel_never_does(gpu, tmp_path):
         try:
             t.numpy()
         except KeyboardInterrupt:
-            print(t.ctx._queue.gpu.has_finished("cuStreamQuery", t.ctx._queue.handle))
+            print(t.ctx._queue.is_idle())
     """
     assert run_script(tmp_path, script).stdout == "False\n"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from collections.abc import Iterable
@@ -106,6 +105,8 @@ def run_with_arrays(
     copies = _written_copies(plan, arguments, changed) if arguments.copies else []
     for owner in owners:
         queue.follow(owner) if owner.device is queue.device else owner.wait_for_results()
+    if travelling:
+        queue.finish()  # A copy would wait too, but Ctrl-C could not end that.
     trip = _Visit if queue.uses_host_memory else _Trip
     trips = [trip(queue, group, arguments, changed) for group in _overlapping_groups(travelling)] if travelling else []
     if not must_wait:
@@ -172,14 +173,11 @@ def _refuse_lost_aliasing(plan: LaunchPlan, arguments: Arguments) -> None:
                 )
 
 
-_uploader = functools.cache(discovery.new_queue)  # Never busy, and never being recorded into a CUDA graph.
-
-
 def _uploaded(constant: RealMemory, queue: Queue) -> int:
     """The address of a constant's copy on this device, which is made once."""
     array, copies = constant.owner
     if queue.device not in copies:
-        queue = _uploader(queue.device.id)
+        queue = discovery.side_queue(queue.device.id)
         allocation = queue.allocate(max(array.nbytes, 1))
         queue.copy(allocation.address, constant.address, array.nbytes)
         queue.synchronize()  # Any of the device's queues may use it next.
@@ -220,24 +218,22 @@ class _Trip:
     """Host arrays that overlap go to the device as one piece, so that they overlap there too."""
 
     def __init__(self, queue: Queue, tensors: dict[int, Tensor], arguments: Arguments, changed: set[int]) -> None:
-        self.queue, self.written = queue, [tensors[place] for place in changed & tensors.keys() if tensors[place].size]
-        self.start, end = _extent(tensors.values())
-        self.sent = write_back.host_bytes(self.start, end - self.start)
-        if self.written:
-            self.sent = self.sent.copy()
-        queue.finish()
-        self.allocation = queue.allocate(len(self.sent) + _ALIGNMENT)
-        self.shift = self.allocation.address + self.start % _ALIGNMENT - self.start
-        queue.copy(self.start + self.shift, self.sent.ctypes.data, len(self.sent))
+        start, end = _extent(tensors.values())
+        self.queue, self.allocation = queue, queue.allocate(end - start + _ALIGNMENT)
+        self.shift = self.allocation.address + start % _ALIGNMENT - start
+        queue.copy(start + self.shift, start, end - start)
         for place in tensors:
             arguments.values[place] += self.shift
+        self.written = [tensors[place] for place in changed & tensors.keys() if tensors[place].size]
+        if self.written:
+            self.start, self.end = _extent(self.written)
+            self.before = queue.allocate(self.end - self.start)
+            queue.copy(self.before.address, self.start + self.shift, self.end - self.start)
 
     def bring_back(self) -> None:
         if self.written:
-            (start, end), unit = _extent(self.written), _unit(self.written)
-            before = self.sent[start - self.start : end - self.start].view(unit)
-            original = write_back.host_bytes(start, end - start).view(unit)
-            write_back.download_changes(self.queue, start + self.shift, original, before)
+            original = write_back.host_bytes(self.start, self.end - self.start).view(_unit(self.written))
+            write_back.download_changes(self.queue, original, self.before.address, self.start + self.shift)
 
 
 class _Visit:

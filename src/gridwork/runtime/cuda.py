@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import MAX_PARAMETER_BYTES, Binary, LaunchPlan
-from gridwork.runtime import cpu, cuda_capture, cuda_device, cuda_watcher, dlpack, messages, unraised
+from gridwork.runtime import cpu, cuda_capture, cuda_device, cuda_watcher, dlpack, messages, unraised, waiting
 from gridwork.runtime.cuda_capture import Capture, capture_on
 from gridwork.runtime.cuda_device import CudaProgram, Gpu
 from gridwork.runtime.cuda_driver import OUT_OF_MEMORY, DriverError, LaunchConfig
 from gridwork.runtime.cuda_mailbox import Mailbox
 from gridwork.runtime.cuda_memory import CapturedAllocation, DeviceAllocation, PinnedAllocation
 from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, live_queues
-from gridwork.runtime.waiting import poll_until
 
 _NO_TIMING = 2
 PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
@@ -40,8 +39,7 @@ class CudaEvent(Event):
         self.gpu.call("cuEventRecord", self.handle, queue.stream)
 
     def _wait(self) -> None:
-        poll_until(self.has_passed, _SPIN_SECONDS)
-        self.gpu.call("cuEventSynchronize", self.handle)
+        waiting.wait(self.has_passed, lambda: self.gpu.call("cuEventSynchronize", self.handle), _SPIN_SECONDS)
 
     def has_passed(self) -> bool:
         return self.gpu.has_finished("cuEventQuery", self.handle)
@@ -112,7 +110,7 @@ def _collect_garbage(gpu: Gpu) -> None:
     for queue in _queues_on(gpu):
         if queue._state.has_launched and count > _MOST_DROPPED_MODULES:
             queue.finish()
-        if queue._state.has_launched and not gpu.has_finished("cuStreamQuery", queue.handle):
+        if queue._state.has_launched and not queue.is_idle():
             return
         if queue.has_failed() or (queue._mailbox and queue._mailbox.has_printed):
             return
@@ -163,7 +161,7 @@ class CudaQueue(Queue):
     pins_host_memory = True
     _mailbox: Mailbox | None = None  # Made at the first launch.
     _joined: _Joined | None = None
-    _is_abandoned = False  # Whether Ctrl-C ended its last wait.
+    _is_abandoned = False  # Whether Ctrl-C or an error ended its last wait, so that the exit should not wait again.
 
     def __init__(self, gpu: Gpu, stream: int | None = None) -> None:
         gpu.call("cuInit", 0)  # After a fork, this is where the user hears of it.
@@ -261,7 +259,7 @@ class CudaQueue(Queue):
             else:
                 self._parameter_size.value = program.packer.size
                 gpu.call("cuLaunchKernel", function, *grid, *block, shared_bytes, self.stream, None, self._extra)
-            self._state.has_launched = True
+            self._state.has_launched, self._is_abandoned = True, False
         if program.plan.prints and self.is_borrowed:
             self.synchronize()  # The stream's owner waits on it without telling us.
 
@@ -397,22 +395,32 @@ class CudaQueue(Queue):
                 "A CUDA graph is being recorded, and this must wait for the GPU, as reading a result or using a host "
                 "array does. Do it before or after the recording."
             )
-        mailbox = None if self.gpu.driver.is_inherited else self._mailbox
-        with mailbox.waited_for() if mailbox and mailbox.is_watched else contextlib.nullcontext():
-            self._is_abandoned = True
-            poll_until(functools.partial(self.gpu.has_finished, "cuStreamQuery", self.handle), _SPIN_SECONDS)
-            self._is_abandoned = False
-            self.gpu.call("cuStreamSynchronize", self.handle)
+        if self._is_watched and self._mailbox and not self.gpu.driver.is_inherited:
+            with self._mailbox.waited_for():
+                self._wait()
+        else:
+            self._wait()
+
+    def is_idle(self) -> bool:
+        return self.gpu.has_finished("cuStreamQuery", self.handle)
+
+    def _wait(self) -> None:
+        self._is_abandoned = True
+        waiting.wait(self.is_idle, lambda: self.gpu.call("cuStreamSynchronize", self.handle), _SPIN_SECONDS)
+        self._is_abandoned = False
 
     def synchronize(self) -> None:
+        self._deliver()
+        if self.gpu.dropped_modules or cuda_capture.captures:
+            _collect_garbage(self.gpu)
+
+    def _deliver(self) -> None:
         with self._alone():
             self.finish()
             self._held.clear()
             self._state.has_launched = False
             if self._mailbox and (fault := self._mailbox.empty()):
                 raise fault
-        if self.gpu.dropped_modules or cuda_capture.captures:
-            _collect_garbage(self.gpu)
 
     def has_failed(self) -> bool:
         return self._mailbox is not None and not self.gpu.driver.is_inherited and self._mailbox.record[0] != 0
@@ -420,16 +428,16 @@ class CudaQueue(Queue):
     def drain(self) -> None:
         if not hasattr(self, "handle") or not self.is_usable():
             return
-        if self._is_abandoned and not self.gpu.has_finished("cuStreamQuery", self.handle):
-            return  # The user has asked not to wait for it.
         # A replayed CUDA graph may fail with no launch here.
-        if (self._state.has_launched or self._held or self.has_failed()) and not self.capture():
-            self.synchronize()
+        has_work = (self._state.has_launched or self._held) and not self._is_abandoned
+        if (has_work or self.has_failed()) and not self.capture():
+            self._deliver()
 
     def __del__(self) -> None:
         if hasattr(self, "handle") and self.gpu.can_clean_up():
-            self._is_abandoned = False
             unraised.report(self)
+            if self._is_abandoned:  # Its kernels may still use its stream and mailbox.
+                return
             if self._mailbox:
                 _spare_mailboxes[self.gpu].append(self._mailbox)
             if not self.is_borrowed:

@@ -99,11 +99,8 @@ class Gpu:
         return self.driver.get("cuDevicePrimaryCtxRetain", self.handle)
 
     def call(self, name: str, *arguments: Any) -> None:
-        driver, current = self.driver, ctypes.c_void_p()
-        if driver.inherited or driver.functions["cuCtxGetCurrent"](current) or current.value != self.context:
-            self._in_context(name, arguments)
-        elif code := driver.functions[name](*arguments):  # The usual way, with no more Python than it needs.
-            raise driver.error(name, code)
+        if code := self._attempt(name, arguments):
+            raise self.driver.error(name, code)
 
     def get(self, name: str, *arguments: Any) -> Any:
         """Call a function whose first parameter receives its result."""
@@ -113,24 +110,21 @@ class Gpu:
 
     def has_finished(self, query: str, handle: int) -> bool:
         """Ask `cuStreamQuery` or `cuEventQuery`."""
+        if (code := self._attempt(query, (handle,))) and code != NOT_READY:
+            raise self.driver.error(query, code)
+        return not code
+
+    def _attempt(self, name: str, arguments: tuple[Any, ...]) -> int:
         driver, current = self.driver, ctypes.c_void_p()
         if not (driver.inherited or driver.functions["cuCtxGetCurrent"](current) or current.value != self.context):
-            return driver.functions[query](handle) != NOT_READY  # Any other error is for the wait to explain.
+            return driver.functions[name](*arguments)
+        # Another library may have made another GPU current in this thread, and expects it to stay so.
+        driver.call("cuCtxSetCurrent", self.context)
         try:
-            self._in_context(query, (handle,))
-        except DriverError as error:
-            return error.code != NOT_READY
-        return True
-
-    def _in_context(self, name: str, arguments: tuple[Any, ...]) -> None:
-        """Another library may have made another GPU current in this thread, and expects it to stay so."""
-        current = self.driver.get("cuCtxGetCurrent")
-        self.driver.call("cuCtxSetCurrent", self.context)
-        try:
-            self.driver.call(name, *arguments)
+            return driver.functions[name](*arguments)
         finally:
             if current or self.ordinal:  # With no context current, libraries take the first GPU anyway.
-                self.driver.call("cuCtxSetCurrent", current)
+                driver.call("cuCtxSetCurrent", current)
 
     def new_stream(self) -> int:
         return self.get("cuStreamCreate", _NON_BLOCKING)
@@ -177,7 +171,8 @@ class CudaProgram(Program):
         self.local_bytes = self._attribute(_FUNCTION_LOCAL_BYTES)
 
     def __del__(self) -> None:
-        if self._modules:
+        if self._modules and self.gpu.can_clean_up():
+            messages.register_again({self.number: self.plan})
             self.gpu.dropped_modules.append((self._modules, self.plan))
 
     def _attribute(self, number: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from typing import Any
@@ -98,3 +99,9 @@ def new_queue(device: Any) -> Queue:
 def default_queue(name: str) -> Queue:
     """The queue for launches on a device that name no context."""
     return _default_queues.get(name) or _default_queues.setdefault(name, new_queue(name))
+
+
+@functools.cache
+def side_queue(name: str) -> Queue:
+    """A queue for bookkeeping, which is never busy, and never being recorded into a CUDA graph."""
+    return new_queue(name)

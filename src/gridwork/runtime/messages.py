@@ -6,7 +6,7 @@ import itertools
 import struct
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gridwork.core.arithmetic import from_bits
@@ -26,6 +26,11 @@ def register(plan: LaunchPlan) -> int:
     number = next(_numbers)
     _plans[number] = plan
     return number
+
+
+def register_again(plans: Mapping[int, LaunchPlan]) -> None:
+    """For plans that a destructor has kept. The garbage collector clears weak references before it calls any."""
+    _plans.update(plans)
 
 
 def plan_of(number: int) -> LaunchPlan:

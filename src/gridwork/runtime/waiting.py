@@ -9,9 +9,10 @@ from collections.abc import Callable
 _LONGEST_SLEEP = 0.002
 
 
-def poll_until(is_done: Callable[[], bool], spin_seconds: float) -> None:
-    """Go before a driver's wait. Only the main thread handles signals, so in any other this returns at once."""
-    if threading.current_thread() is not threading.main_thread():
+def wait(is_done: Callable[[], bool], block: Callable[[], object], spin_seconds: float) -> None:
+    """Only the main thread handles signals, so any other uses the driver's wait, which is `block`."""
+    if threading.get_ident() != threading.main_thread().ident:
+        block()
         return
     start = time.perf_counter()
     while not is_done():

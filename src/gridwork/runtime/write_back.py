@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import types
 
 import numpy as np
 
-from gridwork.runtime.device import Queue
+from gridwork.runtime import discovery
+from gridwork.runtime.device import Allocation, Device, Queue
 
-_CHUNK_BYTES = 1 << 22  # It stays in the cache while it is compared.
+_CHUNK_BYTES = 1 << 20  # It stays in the cache while it is compared.
+_landings: dict[Device, list[Allocation]] = collections.defaultdict(list)  # Pinned memory is slow to make.
 
 
 def host_bytes(address: int, size: int) -> np.ndarray:
@@ -28,15 +31,23 @@ def store_changes(original: np.ndarray, before: np.ndarray, after: np.ndarray) -
         store_changes(original[name], before[name], after[name])
     if not after.dtype.names:
         where = changed(before, after)
-        if where.any():
-            np.copyto(original, after, where=True if where.all() else where)
+        if count := np.count_nonzero(where):
+            np.copyto(original, after, where=count == where.size or where)
 
 
-def download_changes(queue: Queue, source: int, original: np.ndarray, before: np.ndarray) -> None:
-    """`source` is the address on the device of what was `before`. Both arrays are flat and dense."""
-    step = _CHUNK_BYTES // before.itemsize
-    landing = np.empty(min(len(before), step), before.dtype)
-    for start in range(0, len(before), step):
-        after = landing[: len(before) - start]
-        queue.copy(after.ctypes.data, source + start * before.itemsize, after.nbytes)
-        store_changes(original[start : start + step], before[start : start + step], after)
+def download_changes(queue: Queue, original: np.ndarray, before: int, after: int) -> None:
+    """`original` is flat and dense, and the others are the addresses of its two copies on the device."""
+    spares = _landings[queue.device]
+    try:
+        landing = spares.pop()
+    except IndexError:
+        landing = discovery.side_queue(queue.device.id).allocate_host(2 * _CHUNK_BYTES)
+    step = _CHUNK_BYTES // original.itemsize
+    for start in range(0, len(original), step):
+        chunk, copies = original[start : start + step], []
+        for source, destination in ((before, landing.address), (after, landing.address + _CHUNK_BYTES)):
+            queue.copy(destination, source + start * original.itemsize, chunk.nbytes)
+            copies.append(host_bytes(destination, chunk.nbytes).view(original.dtype))
+        queue.finish()
+        store_changes(chunk, *copies)
+    spares.append(landing)

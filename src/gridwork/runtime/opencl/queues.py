@@ -13,13 +13,12 @@ import numpy as np
 from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
-from gridwork.runtime import messages, unraised
+from gridwork.runtime import messages, unraised, waiting
 from gridwork.runtime.cpu import HostAllocation
 from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple
 from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor
 from gridwork.runtime.opencl.programs import OpenCLProgram
-from gridwork.runtime.waiting import poll_until
 
 _FILL_SIZES = (1, 2, 4, 8, 16)
 _SPIN_SECONDS = 0.0005  # The device may be this very processor.
@@ -35,8 +34,8 @@ class OpenCLEvent(Event):
 
     def _wait(self) -> None:
         with self.processor.calling():
-            poll_until(lambda: self.handle.command_execution_status <= 0, _SPIN_SECONDS)  # Done, or failed.
-            self.handle.wait()
+            waiting.wait(lambda: self.handle.command_execution_status <= 0, self.handle.wait, _SPIN_SECONDS)
+            self.handle.wait()  # A status below zero is an error, which this raises.
 
     def _milliseconds_until(self, later: Any) -> float:
         if later.processor is not self.processor:
@@ -47,6 +46,7 @@ class OpenCLEvent(Event):
 
 class OpenCLQueue(Queue):
     dlpack_type = 4  # kDLOpenCL
+    _is_abandoned = False  # Whether Ctrl-C ended its last wait.
 
     def __init__(self, processor: Processor) -> None:
         self.processor, self.cl, self._pool = processor, processor.cl, pool_of(processor)
@@ -150,13 +150,16 @@ class OpenCLQueue(Queue):
             event._wait()
 
     def finish(self) -> None:
+        self._is_abandoned = True
         self.record()._wait()
+        self._is_abandoned = False
 
     def synchronize(self) -> None:
         with self._lock, self.processor.calling():
             self.finish()
             if not self._reporters:
                 return
+            messages.register_again(self._reporters)
             status = self._read(self._status, opencl_image.FAULT_RECORD + messages.fault_words())
             used = status[opencl_image.PRINT_USED]
             fault = _fault_from(status[opencl_image.FAULT_RECORD :]) if status[opencl_image.FAULT_LOCK] else None
@@ -186,8 +189,8 @@ class OpenCLQueue(Queue):
         return not self.processor.is_inherited
 
     def drain(self) -> None:
-        """It always waits, since a driver may crash if the program ends under a kernel."""
-        if self.is_usable():
+        """It waits even with no news, since a driver may crash if the program ends under a kernel."""
+        if self.is_usable() and not self._is_abandoned:
             self.synchronize()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
