@@ -127,3 +127,19 @@ def test_a_cuda_array_with_no_gpu_is_a_clear_error():
 
     with pytest.raises(gw.LaunchError, match=r"`x`.*no CUDA device"):
         add_one[1, 32](np.zeros(1), Elsewhere())
+
+
+def test_a_tensor_is_read_only_while_jax_has_it():
+    jnp = pytest.importorskip("jax.numpy", reason="needs JAX")
+    t = gw.DeviceContext("cpu").zeros(64)
+    first, second = jnp.from_dlpack(t), jnp.from_dlpack(t[:32])
+    for _ in range(2):
+        for write in (lambda: t.fill(1), lambda: add_one[1, 32](t[1:], t[1:])):
+            with pytest.raises(gw.LaunchError, match="read-only"):
+                write()
+        first = None
+    assert not np.asarray(second.copy()).any()
+    del second
+    gc.collect()
+    t.fill(1)
+    assert t[0] == 1

@@ -72,10 +72,11 @@ def queue_for_stream(gpu: Gpu, stream: int, owner: Any = None) -> CudaQueue:
 def borrow_current_streams() -> None:
     """Make sure that there are queues for PyTorch's and CuPy's current streams."""
     current = []
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        current.append((torch.cuda.current_device(), torch.cuda.current_stream().cuda_stream, torch))
-    if (cupy := sys.modules.get("cupy")) and cuda_device.gpus():
-        current.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
+    with contextlib.suppress(AttributeError):  # A destructor may run while either is half imported.
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            current.append((torch.cuda.current_device(), torch.cuda.current_stream().cuda_stream, torch))
+        if (cupy := sys.modules.get("cupy")) and cuda_device.gpus():
+            current.append((cupy.cuda.Device().id, (stream := cupy.cuda.get_current_stream()).ptr, stream))
     for gpu in cuda_device.gpus() if current else ():
         for ordinal, handle, owner in current:
             if ordinal == gpu.ordinal:
@@ -104,20 +105,18 @@ def _collect_garbage(gpu: Gpu) -> None:
     """Release what destroyed graphs kept, and unload dropped kernels if none can still be running."""
     for action in cuda_capture.end_destroyed():
         action()
-    count = len(gpu.dropped_modules)
-    if not count or _any_capture(gpu):
+    dropped = list(gpu.dropped_modules)
+    if not dropped or _any_capture(gpu):
         return
     for queue in _queues_on(gpu):
-        if queue._state.has_launched and count > _MOST_DROPPED_MODULES:
+        if queue._state.has_launched and len(dropped) > _MOST_DROPPED_MODULES:
             queue.finish()
         if queue._state.has_launched and not queue.is_idle():
             return
         if queue.has_failed() or (queue._mailbox and queue._mailbox.has_printed):
             return
-    with _borrowing:
-        dropped, gpu.dropped_modules[:count] = gpu.dropped_modules[:count], []
-    for modules, _ in dropped:
-        for module in modules:
+    for module in dropped:
+        if gpu.dropped_modules.pop(module, None):  # Unless another thread has it.
             gpu.call("cuModuleUnload", module)
 
 

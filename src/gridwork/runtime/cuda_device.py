@@ -64,7 +64,7 @@ class Gpu:
         self.driver = driver
         self.ordinal = ordinal
         # They wait to be unloaded until they cannot be running, and their records have been read.
-        self.dropped_modules: list[tuple[list[int], LaunchPlan]] = []
+        self.dropped_modules: dict[int, LaunchPlan] = {}
         self.handle = driver.get("cuDeviceGet", ordinal)
         self.architecture = 10 * self.attribute(_MAJOR) + self.attribute(_MINOR)
         shared_bytes = self.attribute(_MAX_SHARED)
@@ -173,7 +173,7 @@ class CudaProgram(Program):
     def __del__(self) -> None:
         if self._modules and self.gpu.can_clean_up():
             messages.register_again({self.number: self.plan})
-            self.gpu.dropped_modules.append((self._modules, self.plan))
+            self.gpu.dropped_modules.update(dict.fromkeys(self._modules, self.plan))
 
     def _attribute(self, number: int) -> int:
         return self.gpu.get("cuFuncGetAttribute", number, self._function)

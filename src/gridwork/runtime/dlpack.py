@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
+import dataclasses
+import weakref
 from typing import Any
+
+import numpy as np
 
 from gridwork.core import dtypes
 from gridwork.core.dtypes import DType
-from gridwork.core.errors import LaunchError
+from gridwork.core.errors import LaunchError, first_caller
 from gridwork.core.layout import Layout
 from gridwork.core.tensor import Tensor
-from gridwork.runtime.memory import as_ndarray
+from gridwork.runtime.memory import RealMemory, as_ndarray
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -18,6 +23,7 @@ _KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _SPECIAL = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
 CODES = {dtype: (_SPECIAL.get(dtype, _KINDS[dtype.kind]), 8 * dtype.itemsize) for dtype in dtypes.ALL}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
+_frozen: collections.Counter[RealMemory] = collections.Counter()  # How many of JAX's arrays are over each.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -110,10 +116,35 @@ def borrow(array: Any, stream: int | None) -> tuple[Any, int, DType, Layout, boo
     return capsule, (found.data or 0) + found.byte_offset, dtype, layout, is_writable
 
 
+def _is_called_by_jax() -> bool:
+    frame, _ = first_caller()
+    return bool(frame) and frame.f_globals.get("__name__", "").startswith("jax.")
+
+
+def _freeze(memory: RealMemory, borrowed: np.ndarray) -> None:
+    """JAX relies on its arrays never changing, so the memory is read-only for as long as JAX has it."""
+
+    def thaw() -> None:
+        _frozen[memory] -= 1
+        if not _frozen[memory]:
+            del _frozen[memory]
+            memory.writable = True
+
+    _frozen[memory] += 1
+    memory.writable = False
+    weakref.finalize(borrowed, thaw)
+
+
 def lend(tensor: Tensor, device: tuple[int, int], max_version: Any, is_copy: bool) -> Any:
     """A capsule for `tensor`. NumPy makes it, since its deleter is safe in any thread and at exit."""
     stand_in = tensor if tensor.dtype.is_complex else tensor.view(tensor.dtype.unsigned)
-    capsule = as_ndarray(stand_in).__dlpack__(**({"max_version": max_version} if max_version else {}))
+    memory = tensor._memory
+    if memory in _frozen:  # That binds only gridwork, and older consumers refuse whatever is read-only.
+        stand_in = stand_in._view(stand_in.layout, dataclasses.replace(memory.snapshot(), writable=True))
+    array = as_ndarray(stand_in)
+    if array.flags.writeable and _is_called_by_jax():
+        _freeze(memory, array)
+    capsule = array.__dlpack__(**({"max_version": max_version} if max_version else {}))
     description, versioned = _open(capsule)
     description.device_type, description.device_id = device
     description.code, description.bits = CODES[tensor.dtype]
