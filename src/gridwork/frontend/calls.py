@@ -29,6 +29,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    growth = active().growth
+    growth.work += 1
+    if growth.work > growth.deadline:
+        raise growth.refuse()
     function = registry.replacements.get(id(function), function)
     if id(function) in registry.natives:
         return objects.lift(_blame_user(function, args, kwargs))

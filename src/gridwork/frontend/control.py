@@ -252,7 +252,8 @@ def _settle(
             memory.begin_pass()
             forget_pass = session.checkpoint()
             op = Op(name, bounds, regions=1, **attrs)
-            after, widened = _run_pass(session, op, body, forms, entry, hints.live)
+            with session.growth.loop_pass(memory.passes):
+                after, widened = _run_pass(session, op, body, forms, entry, hints.live)
             if widened == forms and merge.may_be(widened.values(), entry) == merge.may_be(forms.values(), entry):
                 break
             forms = widened

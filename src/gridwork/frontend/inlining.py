@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import types
+from contextlib import nullcontext
 from typing import Any
 
 from gridwork.frontend import calls, control, objects, source, statements, type_hints
@@ -69,6 +70,8 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
     callers = len(session.calls)
     if not frame.source.is_library:
         _count_call(node)
+        for value in arguments.values():
+            session.growth.check_size(value)
 
     def body(label: control.Label | None) -> Any:
         # The variables are made inside the label, so that merging its exits skips them.
@@ -85,7 +88,9 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
         if is_kernel:
             return body(None)
         since = session.shared_count
-        result = control.labelled(body) if liveness.returns_early else body(None)
+        site = frame.caller and (frame.caller.file, frame.caller.line, frame.caller.start, frame.caller.end)
+        with nullcontext() if frame.source.is_library else session.growth.call(node, site):
+            result = control.labelled(body) if liveness.returns_early else body(None)
         if session.shared_count > since:
             session.frame, session.node = place
             session.emit("call_end", since=since)

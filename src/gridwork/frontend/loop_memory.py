@@ -24,9 +24,11 @@ class LoopMemory:
         self._settled: dict[_Name, tuple[Any, Form]] = {}  # The types on entry, and the form that they led to.
         self._inner: dict[Any, LoopMemory] = {}
         self._visits: Counter[Any] = Counter()
+        self.passes = 0
 
     def begin_pass(self) -> None:
         self._visits.clear()
+        self.passes += 1
 
     def inner(self, place: Any) -> LoopMemory:
         """The memory of the next loop at `place`, which unrolling can reach many times in one pass."""

@@ -236,6 +236,7 @@ def is_users_dataclass(value: Any) -> bool:
 
 
 def field_names(instance: Any) -> tuple[str, ...]:
+    active().growth.look_into_object()
     members = [pair for kind in type(instance).__mro__ for pair in vars(kind).items()]
     slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
     return tuple(sorted({*getattr(instance, "__dict__", ()), *slots}))

@@ -14,6 +14,7 @@ from gridwork.core.errors import CompileError, Error, Location
 from gridwork.core.plan import Expression, Site
 from gridwork.core.target import Options, Target
 from gridwork.frontend.evaluations import Evaluations
+from gridwork.frontend.growth import Growth
 from gridwork.frontend.guards import Guards
 from gridwork.frontend.source import Source
 from gridwork.frontend.state import State, Variables
@@ -62,7 +63,8 @@ class Session:
         self.default_float = default_float
         self.contract = True  # Whether a multiply and an add may be fused.
         self.builder = Builder(function.body, self.location if target.is_gpu else lambda: None)  # For line tables.
-        self.state = State()
+        self.growth = Growth(self.error)
+        self.state = State(self.growth.check_size)
         self.guards = Guards()
         self.evaluations = Evaluations(self.state.owns)
         self.slicer = LaunchSlicer(function)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gridwork.frontend.values import NUMBERS, UNBOUND, Conflict, Scalar
@@ -72,7 +73,8 @@ _ALIASED = Conflict(
 
 
 class State:
-    def __init__(self) -> None:
+    def __init__(self, check_size: Callable[[Any], None]) -> None:
+        self._check_size = check_size
         self._journal: list[tuple[int, Changes]] = [(-1, {})]  # Each scope's first serial, and the values it replaced.
         self._births: dict[int, tuple[Any, int]] = {}
         self.frozen: set[int] = set()
@@ -151,6 +153,7 @@ class State:
         return found
 
     def write(self, cell: Cell, value: Any) -> None:
+        self._check_size(value)
         serial, replaced = self._journal[-1]
         if cell not in replaced and _outlives(cell, serial):
             replaced[cell] = cell.get()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import heapq
+import itertools
 import re
 import sys
 import types
@@ -29,6 +31,8 @@ from gridwork.targets import FURTHER_KINDS, parse_target
 
 _RECOMPILES_BEFORE_WARNING = 8
 _MOST_STALE_KEPT = 16
+MOST_VARIANTS = 256
+_clock = itertools.count()
 
 
 class Kernel(Launchable):
@@ -43,22 +47,21 @@ class Kernel(Launchable):
         functools.update_wrapper(self, function, updated=())
         super().__init__(getattr(function, "__name__", type(function).__name__), options)
         self._function: Any = function
+        self._last_signature: Signature | None = None
         self._recompiles = 0
         self._namespace = _caller_locals(names_in_annotations(function))
         if isinstance(function, types.FunctionType):
             source.capture(function)
 
-    @functools.cached_property
+    @property
     def _signature(self) -> Signature:  # type: ignore[override]
-        try:
-            return Signature(self._function, self.__name__, self._namespace)
-        except ValueError:
-            raise CompileError(f"`{self.__name__}` is not written in Python, so it cannot be a kernel.") from None
-
-    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Any]:
-        if self._signature.is_outdated():
-            vars(self).pop("_signature", None)
-        return super()._take(args, kwargs)
+        signature = self._last_signature
+        if signature is None or signature.is_outdated():
+            try:
+                signature = self._last_signature = Signature(self._function, self.__name__, self._namespace)
+            except ValueError:
+                raise CompileError(f"`{self.__name__}` is not written in Python, so it cannot be a kernel.") from None
+        return signature
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else _BoundKernel(self, owner)
@@ -107,6 +110,7 @@ class Kernel(Launchable):
         key = (target.kind, target.arch, block if target.fixed_block else None, keywords, arguments.specs)
         for variant in self._variants.get(key, ()):
             if failed_guard(variant, arguments, grid, block) is None:
+                variant._last_used = next(_clock)
                 return variant
         with compiler.lock:
             variants = self._variants.get(key, [])
@@ -119,10 +123,24 @@ class Kernel(Launchable):
                 self._function, self.__name__, self._options, arguments, keywords, target, grid, block
             )
             stale = [old for old, failure in zip(variants, failures, strict=True) if failure][:-_MOST_STALE_KEPT]
-            self._variants[key] = [*(old for old in variants if old not in stale), variant]
+            variant._last_used = next(_clock)
+            self._variants[key] = [*self._variants.get(key, ()), variant]
+            self._release([*stale, *self._least_recently_used(len(self.specializations) - len(stale) - MOST_VARIANTS)])
         if changed:
             self._count_recompile(changed)
         return variant
+
+    def _least_recently_used(self, count: int) -> list[Specialization]:
+        """A native launcher does not note its launches, so those that have one are taken to be in use."""
+        native = self._launchers.variants() if count > 0 else []
+        return heapq.nsmallest(count, self.specializations, key=lambda item: (item in native, item._last_used))
+
+    def _release(self, variants: list[Specialization]) -> None:
+        """Their code is freed with the last reference to it, so a thread that is launching one comes to no harm."""
+        if variants:
+            kept = ((key, [item for item in found if item not in variants]) for key, found in self._variants.items())
+            self._variants = {key: found for key, found in kept if found}
+            self._launchers.forget(variants)
 
     def _explain(self, key: Any, arguments: Arguments, target: Target, changed: str | None) -> None:
         last = next(reversed(self._variants), None)

@@ -53,6 +53,8 @@ class Stretches:
 class Sequence(control.LoopSource):
     """Items that can be had by position."""
 
+    width = 1  # How many sequences have been zipped to make it.
+
     def __init__(self, length: Any, item_at: Callable[[Any], Any]) -> None:
         self.length = length
         self.item_at = item_at
@@ -213,6 +215,9 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         active().require(value_of(length == lengths[0], bool_), ValueError, "`zip` was given different lengths")
     shortest = functools.reduce(minimum, lengths) if lengths else 0
     zipped = Sequence(shortest, lambda index: tuple(part.item_at(index) for part in parts if part is not None))
+    zipped.width = sum(part.width for part in parts if part is not None)
+    if zipped.width > iteration.MAX_UNROLLED:
+        iteration.check_unrolled(zipped.width)
     if all(items is None for items in lists) and lists:
         return zipped
     # A tuple's items may differ in type, so the loop is unrolled.

@@ -46,9 +46,9 @@ class Launchers:
     """A kernel's launchers, as a chain that ends in Python. `bind(sizes)` gives what `kernel[sizes]` does."""
 
     def __init__(self, in_python: Callable[..., None]) -> None:
-        self._first = self._in_python = in_python
+        self._in_python = in_python
         self.bind: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, in_python)
-        self._chain: list[Launcher] = []
+        self._chain: list[tuple[Launcher, Specialization]] = []
         self._misses: dict[int, int] = {}  # By the program's number.
 
     def is_due(self, program: Any) -> bool:
@@ -64,15 +64,29 @@ class Launchers:
 
         with compiler.lock:
             try:
-                launcher = Launcher(example, self._first)
-                if any(launcher.text == other.text for other in self._chain):
+                launcher = Launcher(example, self._in_python)
+                if any(launcher.text == other.text for other, _ in self._chain):
                     return
                 launcher.load()
             except (Unsupported, CompileError):
                 return
-            self._chain = [launcher, *self._chain][:_MOST_LAUNCHERS]
-            self._chain[-1].fallback[0] = self._in_python
-            self._first, self.bind = launcher.function, launcher.bind
+            self._link([(launcher, example.variant), *self._chain][:_MOST_LAUNCHERS])
+
+    def variants(self) -> list[Specialization]:
+        return [variant for _, variant in self._chain]
+
+    def forget(self, variants: list[Specialization]) -> None:
+        for variant in variants:
+            for program in list(variant._programs.values()):
+                self._misses.pop(getattr(program, "number", 0), None)
+        self._link([link for link in self._chain if link[1] not in variants])
+
+    def _link(self, chain: list[tuple[Launcher, Specialization]]) -> None:
+        following, bind = self._in_python, functools.partial(types.MethodType, self._in_python)
+        for launcher, _ in reversed(chain):
+            launcher.fallback[0] = following
+            following, bind = launcher.function, launcher.bind
+        self._chain, self.bind = chain, bind
 
 
 def _is_possible() -> bool:

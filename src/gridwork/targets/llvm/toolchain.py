@@ -44,5 +44,10 @@ def optimise(text: str, target_machine: Any, speed_level: int) -> Any:
     options = llvm.create_pipeline_tuning_options(speed_level=speed_level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = llvm.create_pass_builder(target_machine, options)
-    builder.getModulePassManager().run(module, builder)
+    manager = builder.getModulePassManager()
+    try:
+        manager.run(module, builder)
+    finally:  # llvmlite never frees one, since another base's `_dispose` comes first.
+        llvm.NewPassManager._dispose(manager)
+        manager.detach()
     return module
