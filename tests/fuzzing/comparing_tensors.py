@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import gridwork as gw
 
+KEEPS_A_REFERENCE = "# This swap through a variable may be refused."
 _LARGEST_PROMISED = 512
 
 
@@ -37,7 +38,7 @@ class _Oracle:
     """What a program's names mean in NumPy."""
 
     def __init__(self, source):
-        self.refusals, self.thread = set(), types.SimpleNamespace(x=0)
+        self.refusals, self.thread = {".copy()"} if KEEPS_A_REFERENCE in source else set(), types.SimpleNamespace(x=0)
         self.names = vars(load(source)).copy()
 
         def new(dtype, shape):
@@ -62,9 +63,6 @@ class _Oracle:
         partly = any(np.shares_memory(a, b) and not _is_same(a, b) for a in views for b in views)
         if partly and views[0].size > _LARGEST_PROMISED:
             self.refusals.add("thread's temporary")
-
-    def keeps_a_reference(self):
-        self.refusals.add(".copy()")
 
     def launch(self, threads, arguments):
         for self.thread.x in range(threads):

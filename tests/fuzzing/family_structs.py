@@ -1,7 +1,7 @@
 """Arrays of structs, against NumPy: swaps, references, copies, and views of elements and of fields that may overlap."""
 
 import family_tensors
-from comparing_tensors import compare
+from comparing_tensors import KEEPS_A_REFERENCE, compare
 from family_tensors import Base
 
 __all__ = ["compare", "write_program"]
@@ -65,7 +65,7 @@ class Writer(family_tensors.Writer):
         swap = [f"{first} = value({second})", f"{second} = {name}"]
         if self.choices.one_in(2):
             return [f"{name} = {first}.copy()", *swap]
-        return ["if IN_NUMPY: oracle.keeps_a_reference()", f"{name} = value({first})", *swap]
+        return [KEEPS_A_REFERENCE, f"{name} = value({first})", *swap]
 
     def through_a_reference(self):
         name, other = self.choices.fresh("q"), self.element()

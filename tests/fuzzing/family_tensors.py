@@ -32,7 +32,7 @@ class Writer:
     def __init__(self, choices):
         self.choices = choices
         self.threads, self.launches = choices.pick(1, 1, 3), choices.pick(1, 1, 1, 2)
-        self.size = choices.weighted({"small": 16, "medium": 3, "large": 1})
+        self.size = choices.weighted({"small": 30, "medium": 3, "large": 1})
         self.shape = self.choose_shape()
         self.dtype = self.choose_dtype()
         self.is_dense = not choices.one_in(3)
@@ -177,7 +177,7 @@ class Writer:
 
     def assignment(self):
         (extents, view), self.elementwise, self.whole = self.target(), [], []
-        source = self.expression(extents, self.choices.pick(0, 1, 1, 2) if self.size == "small" else 1)
+        source = self.expression(extents, self.choices.pick(0, 0, 1, 1, 1, 2) if self.size == "small" else 1)
         form = self.choices.pick("{}[...] = {}", "{}[...] = {}", "{}[...] += {}", "np.subtract({1}, {0}, out={0})")
         reads = f"[{', '.join(self.elementwise)}], [{', '.join(self.whole)}]"
         return [f"if IN_NUMPY: oracle.assigns({view}, {reads})", form.format(view, f"value({source})")]
@@ -236,13 +236,13 @@ class Writer:
         return {"seed": self.choices.below(1000), "tensors": [first, second], "table": table, "numbers": numbers}
 
     def program(self):
-        if self.choices.one_in(2):
+        if self.choices.one_in(3):
             self.add_memory()
-        count = self.choices.pick(1, 1, 2) if self.size == "small" else 1
+        count = 1 + (self.size == "small" and self.choices.one_in(8))
         body = [line for _ in range(count) for line in self.choices.or_simply(self.statement(), [])]
         loads = [f"k{place} = table[p, {place}]" for place in range(len(self.loaded))]
         lines = ["p = gw.thread_idx.x", *loads, *self.first, *body, *self.last]
-        kind = f": gw.Tensor[DTYPE, gw.DYNAMIC, {', '.join(map(str, self.shape))}]" * self.choices.one_in(3)
+        kind = f": gw.Tensor[DTYPE, gw.DYNAMIC, {', '.join(map(str, self.shape))}]" * self.choices.one_in(4)
         parameters = [f"a{kind}", f"b{kind}", "table", *(f"n{place}" for place in range(len(self.passed)))]
         return _TEMPLATE.format(
             settings=(self.threads, self.shape, 5 * math.prod(self.shape), not self.choices.one_in(4)),

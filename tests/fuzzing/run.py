@@ -11,6 +11,7 @@ A family is a file `family_NAME.py` beside this one. Its `write_program(choices)
 
 import argparse
 import collections
+import gc
 import importlib
 import multiprocessing
 import os
@@ -36,6 +37,9 @@ def family_named(name):
 
 
 def _serve(connection, family):
+    family_named(family)
+    gc.freeze()
+    gc.set_threshold(50_000)  # Compiling makes millions of objects.
     while (task := connection.recv()) is not None:
         connection.send(family_named(family).compare(*task))
 

@@ -173,11 +173,14 @@ def _mark_variables(one: _Store, bound: Any) -> None:
         return
     source = value._element if isinstance(value, Record) else value
     wholes = tensors.wholes().values()
+    # A slice of a variable has its memory, and a store to all of that slice is made through the variable.
+    is_all = type(through) is Tensor and overlap.is_same_view(through, view) is True
+    named_memory = through._memory if is_all else None
 
     def mark(held: Tensor) -> Tensor:
         if held._parts or any(held is whole for whole in wholes):
             return held
-        if held is through:
+        if held is through or held._memory is named_memory:
             is_whole = held._memory.overwritten is not False and overlap.is_same_view(held, view) is True
             return unmarked(held) if is_whole else held
         is_lost = overlap.is_same_view(held, view)

@@ -66,15 +66,17 @@ def _copy_overlapping(destination: Tensor, source: Tensor, suspects: list[tuple[
 
 def _safe_order(destination: Tensor, suspects: list[tuple[Tensor, Any]]) -> tuple[Any, Any]:
     """Whether it is safe to go through the destination by rising or by falling addresses, and whether by rising."""
-    if destination._parts or any(operand._parts for operand, _ in suspects):
+    strided = [(operand, conflict) for operand, conflict in suspects if not operand._parts]
+    others_conflict = some(conflict for operand, conflict in suspects if operand._parts)
+    if destination._parts or not strided or others_conflict is True:
         return False, False
-    leads = [_leads(destination, operand) for operand, _ in suspects]
-    if len(suspects) > 1:
-        leads = [[select(conflict, x, 0) for x in pair] for pair, (_, conflict) in zip(leads, suspects, strict=True)]
+    leads = [_leads(destination, operand) for operand, _ in strided]
+    if len(strided) > 1:
+        leads = [[select(conflict, x, 0) for x in pair] for pair, (_, conflict) in zip(leads, strided, strict=True)]
     least, most = functools.reduce(minimum, (x for x, _ in leads)), functools.reduce(maximum, (x for _, x in leads))
     rising = at_launch(least >= 0)
     one_way = surely(equal(least, most)) or at_launch(rising | (most <= 0))
-    return known(one_way & overlap.has_ordered_modes(destination.layout)), rising
+    return known(one_way & (others_conflict ^ True) & overlap.has_ordered_modes(destination.layout)), rising
 
 
 def _leads(destination: Tensor, operand: Tensor) -> list[Any]:
