@@ -111,7 +111,13 @@ def bound_by_the_swap(a):
     a[2] = old.copy()
 
 
-@pytest.mark.parametrize("function", [by_a_variable, insertion, bound_by_the_swap])
+def by_a_list(a):
+    kept = [a[0]]
+    a[0] = a[1].copy()
+    a[1] = kept[0]
+
+
+@pytest.mark.parametrize("function", [by_a_variable, insertion, bound_by_the_swap, by_a_list])
 def test_a_variable_that_was_overwritten_is_refused(ctx, function):
     for a in (entries(ctx, 1, 2, 3), ctx.zeros((3, 2))):
         with pytest.raises(gw.Error, match=r"\.copy\(\)"):
@@ -123,7 +129,7 @@ def test_a_struct_that_another_replaced_cannot_be_read(ctx):
     @gw.kernel
     def pop(heap, out):
         top = heap[0]
-        heap[out[0]] = heap[-1]
+        heap[out[0]] = heap[-1].copy()
         out[0] = top.node
 
     pop[1, 1](entries(ctx, 1, 2, 3), out := np.int64([1]))

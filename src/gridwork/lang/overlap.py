@@ -42,8 +42,9 @@ def conflicts(destination: Tensor, source: Tensor) -> Any:
     """Whether storing one element of `source` in `destination`, of the same shape, could change another of them."""
 
     def conflict(read: Read) -> Any:
-        same = read.is_elementwise and (_are_rows(destination, read.tensor) or is_same(destination, read.tensor))
-        return control.branch(same, lambda: False, lambda: _overlaps(destination, read.tensor))
+        pair = destination, read.tensor
+        is_harmless = read.is_elementwise and (_are_rows(*pair) or is_same(*pair))
+        return control.branch(is_harmless, lambda: False, lambda: _overlaps(*pair))
 
     return some(conflict(read) for read in reads(source) if may_alias(destination, read.tensor))
 
@@ -132,13 +133,17 @@ def _address(tensor: Tensor) -> Any:
 
 
 def is_same(a: Tensor, b: Tensor) -> Any:
-    """Whether these have the same element at each index. They may alias."""
+    """Whether these two, which may alias, have the same element at each index."""
+    return at_launch(_is_same(a, b))
+
+
+def _is_same(a: Tensor, b: Tensor) -> Any:
     if a.dtype.itemsize != b.dtype.itemsize or a.ndim != b.ndim or isinstance(a, Mapped) != isinstance(b, Mapped):
         return False
     if isinstance(a, Mapped) and isinstance(b, Mapped):
         same_places = (_same_places(x, y, difference(y._offset, x._offset)) for x, y in _parts_of_both(a, b))
-        return _mapped_alike(a, b) and at_launch(every(same_places) & (distance(a._storage(), b._storage()) == 0))
-    return at_launch(_same_places(a, b, distance(a, b)))
+        return _mapped_alike(a, b) and every([*same_places, distance(a._storage(), b._storage()) == 0])
+    return _same_places(a, b, distance(a, b))
 
 
 def _are_rows(a: Tensor, b: Tensor) -> bool:
@@ -155,10 +160,9 @@ def _are_rows(a: Tensor, b: Tensor) -> bool:
 
 
 def is_same_view(a: Tensor, b: Tensor) -> Any:
-    """`is_same` for strided views of one tensor, with no launch guard. False for any others."""
-    if a.dtype is not b.dtype or a.ndim != b.ndim or not has_same_base(a, b):
-        return False
-    return _same_places(a, b, distance(a, b))
+    """Whether these are the same view of one tensor. It adds no launch guard, and so is False for two arguments."""
+    is_alike = type(a) is type(b) and not isinstance(a, Expression) and a.dtype is b.dtype
+    return is_alike and has_same_base(a, b) and _is_same(a, b)
 
 
 def _same_places(a: Tensor, b: Tensor, apart: Any) -> Any:

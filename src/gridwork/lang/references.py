@@ -15,15 +15,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from gridwork.core.dtypes import bool_
 from gridwork.core.structs import Record, StructType
 from gridwork.core.symbolic import known
 from gridwork.core.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.calls import run_native
+from gridwork.frontend.objects import field_names
 from gridwork.frontend.registry import builtin
-from gridwork.frontend.session import Frame, active
+from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
-from gridwork.frontend.values import NUMBERS
+from gridwork.frontend.values import NUMBERS, Scalar, type_of
 from gridwork.ir.nodes import Region
 from gridwork.lang import freshness, overlap, tensors
 from gridwork.lang.tensor_access import on_parts
@@ -63,7 +65,11 @@ def _store_together(stores: list[_Store], bound: Any = ()) -> None:
     outer, memo["unpacking"] = memo.get("unpacking"), None
     for view, value, _ in stores:
         for source in tensors_in(value):
-            if not source._parts and source._memory.overwritten is not False and _is_storing_back(view, source):
+            if (
+                not isinstance(source, Expression)
+                and source._memory.overwritten is not False
+                and _is_storing_back(view, source)
+            ):
                 freshness.refuse_reference(source._memory.overwritten)
     assign_together([(view, value) for view, value, _ in stores])
     for one in stores:
@@ -105,7 +111,7 @@ class _Unpacking:
         if isinstance(tensor, Expression):
             return tensor.refreshed()
         address = self.registers.get(id(tensor._memory.address))
-        return tensor if address is None else on_parts(tensor, lambda part: _changed(part, address=address))
+        return tensor if address is None else _changed(tensor, address=address)
 
     def finish(self) -> None:
         """An index, or a user's `__setitem__`, may have used the memory in between."""
@@ -145,22 +151,27 @@ def _unpacking(values: list[Any]) -> Iterator[None]:
     run_native(unpacking.finish)
 
 
-def _mapped(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+def _mapped(change: Callable[[Tensor], Tensor], value: Any, in_lists: bool = True) -> Any:
     """`value`, or an equal one, with each tensor and each reference in it changed."""
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, Record):
         return value if (element := change(value._element)) is value._element else type(value)(element)
-    if not isinstance(value, tuple | list):
+    if not (isinstance(value, tuple) or (in_lists and isinstance(value, list))):
         return value
-    items = [_mapped(change, item) for item in value]
-    if all(new is old for new, old in zip(items, value, strict=True)):
+    items = [_mapped(change, item, in_lists) for item in _items(value)]
+    if all(new is old for new, old in zip(items, _items(value), strict=True)):
         return value
     return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
 
 
+def _items(container: Any) -> list[Any]:
+    """A NamedTuple may have its own `__iter__`, which is kernel code."""
+    return list(tuple.__iter__(container)) if isinstance(container, tuple) else container
+
+
 def _changed(tensor: Tensor, **fields: Any) -> Tensor:
-    return tensor._view(tensor.layout, dataclasses.replace(tensor._memory, **fields))
+    return on_parts(tensor, lambda part: part._view(part.layout, dataclasses.replace(part._memory, **fields)))
 
 
 # Variables.
@@ -169,48 +180,60 @@ def _changed(tensor: Tensor, **fields: Any) -> Tensor:
 def _mark_variables(one: _Store, bound: Any) -> None:
     view, value, through = one
     is_struct = isinstance(view.dtype, StructType) and not view.ndim
-    if view._parts or (not is_struct and (not view.ndim or (isinstance(value, NUMBERS) and not bound))):
+    if not is_struct and (not view.ndim or (isinstance(value, NUMBERS) and not bound)):
         return
     source = value._element if isinstance(value, Record) else value
     wholes = tensors.wholes().values()
     # A slice of a variable has its memory, and a store to all of that slice is made through the variable.
-    is_all = type(through) is Tensor and overlap.is_same_view(through, view) is True
-    named_memory = through._memory if is_all else None
+    is_all = isinstance(through, Tensor) and overlap.is_same_view(through, view) is True
 
+    @functools.cache  # Variables that hold one object still do.
     def mark(held: Tensor) -> Tensor:
-        if held._parts or any(held is whole for whole in wholes):
+        if any(held is whole for whole in wholes) or (is_lost := overlap.is_same_view(held, view)) is False:
             return held
-        if held is through or held._memory is named_memory:
-            is_whole = held._memory.overwritten is not False and overlap.is_same_view(held, view) is True
-            return unmarked(held) if is_whole else held
-        is_lost = overlap.is_same_view(held, view)
-        if is_lost is not False and isinstance(source, Tensor) and not source._parts:
+        if held is through or (is_all and held._memory is through._memory):
+            return unmarked(held) if is_lost is True else held
+        if isinstance(source, Tensor):
             is_lost = known(is_lost & (overlap.is_same_view(view, source) ^ True))
         if is_lost is False or held is source:
             return held
-        is_unreadable = is_lost if isinstance(value, Record) or id(held) in bound else False
+        is_unreadable = is_lost if id(held) in bound or (is_struct and _is_another_struct(value, view)) else False
         memory = held._memory
         return _changed(held, overwritten=memory.overwritten | is_lost, unreadable=memory.unreadable | is_unreadable)
 
-    session, mark_once = active(), functools.cache(mark)  # Variables that hold one object still do.
-    for frame in _users_frames():
-        for name, old in list(frame.variables.items()):
-            if isinstance(old, Tensor | Record | tuple) and (new := _mapped(mark_once, old)) is not old:
-                session.state.write(Cell(frame.variables, name), new)
+    for cell in _users_cells():
+        if (new := _mapped(mark, old := cell.get(), in_lists=False)) is not old:
+            active().state.write(cell, new)
 
 
-def _users_frames() -> Iterator[Frame]:
-    frame = active().frame
+def _is_another_struct(value: Any, view: Tensor) -> bool:
+    """Whether `value` is a reference, or was just loaded from the tensor that `view` is in."""
+    if isinstance(value, Record):
+        return True
+    numbers = [item for item in view.dtype.values_of(value) if isinstance(item, NUMBERS)]  # type: ignore[attr-defined]
+    ops = [isinstance(item, Scalar) and item.value.op for item in numbers if type_of(item).dtype is not bool_]
+    return bool(ops) and all(op and op.name == "load" and op.operands[1] is view._memory.address.value for op in ops)
+
+
+def _users_cells() -> list[Cell]:
+    """The variables of the user's functions that are running, and the lists and objects' fields that those reach."""
+    session, cells, seen = active(), [], set()
+    frame = session.frame
     while frame:
-        yield from [] if frame.source.is_library else [frame]
+        cells += [] if frame.source.is_library else [Cell(frame.variables, name) for name in frame.variables]
         frame = frame.calling or frame.parent
+    for cell in cells:  # It grows.
+        held = cell.get()
+        for item in _items(held) if isinstance(held, tuple) else [held]:
+            if session.state.owns(item) and id(item) not in seen:
+                seen.add(id(item))
+                cells += [Cell(item, key) for key in ([None] if isinstance(item, list) else field_names(item))]
+    return cells
 
 
 def unmarked(view: Tensor) -> Tensor:
     """A view that is written through is plainly meant as a view."""
-    if view._parts or view._memory.overwritten is False:
-        return view
-    return _changed(view, overwritten=False, unreadable=False)
+    return view if view._memory.overwritten is False else _changed(view, overwritten=False, unreadable=False)
 
 
 def _is_storing_back(view: Tensor, source: Tensor) -> bool:
