@@ -163,9 +163,10 @@ def test_a_variable_is_still_a_reference(ctx):
         out[0], out[1, 0] = row, row.sum()
         for i in range(len(m)):
             m[i] = first
-        part = row[: len(out)]
+        last = m[2]
+        part = last[: len(out)]
         part[...] = first
-        m[2] = row
+        m[1] = last
 
     p, m, out = entries(ctx, 1), np.arange(6).reshape(3, 2), np.zeros((2, 2), np.int64)
     use[1, 1](p, m, out)
