@@ -88,7 +88,7 @@ def test_it_has_every_operation_that_can_reach_it():
     for module in pkgutil.walk_packages(lang.__path__, "gridwork.lang."):  # Some declare theirs only when first used.
         importlib.import_module(module.name)
     known = {*arithmetic.OPERATORS, *arithmetic.FUNCTIONS, *operations.RULES, *PORTABLE, "cast", "bitcast"}
-    known |= {"barrier", "whole_scope", "call_end", "resident"}  # These need no step.
+    known |= {"barrier", "whole_scope", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
     needed = {name for name, declared in DECLARATIONS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
     assert needed - known == for_other_targets | {"shared_at", "workspace_at", "may_be_partial", "must_wait"}

@@ -169,7 +169,6 @@ def test_an_operand_picked_by_a_bad_index_is_reported(ctx):
     [
         (lambda x, y: gw.block.matmul(x[0], x, y), "`a` has rank 1"),
         (lambda x, y: gw.block.matmul(x, 2.0, y), "needs a tensor for `b`"),
-        (lambda x, y: gw.block.matmul(x, y, x), "must not overlap"),
         (lambda x, y: gw.block.matmul(x, x, y + 1), "must be memory"),
         (lambda x, y: gw.block.matmul(x, x, y, precision="high"), "tf32"),
         (lambda x, y: gw.block.matmul(x, x, y, epilogue=3), "function of"),

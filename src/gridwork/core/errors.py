@@ -108,7 +108,8 @@ def _class_for(builtin: Any) -> type[Error]:
     def reduce(error: Error) -> tuple[Any, ...]:
         return also_builtin, (builtin, error.message, error.location)
 
-    return type(builtin.__name__, (Error, builtin), {"__module__": "gridwork", "__reduce__": reduce})
+    bases = (builtin,) if issubclass(builtin, Error) else (Error, builtin)
+    return type(builtin.__name__, bases, {"__module__": "gridwork", "__reduce__": reduce, "__str__": Error.__str__})
 
 
 def first_caller() -> tuple[Any, int]:

@@ -3,7 +3,7 @@
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -35,8 +35,8 @@ def room_to_compile() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Fill the active session's function with the IR of `function(*args, **kwargs)`."""
+def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], amend: Callable[[], None]) -> None:
+    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `amend` may then add to it."""
     session = active()
     with suppress(PathEnded):
         if isinstance(function, types.FunctionType):
@@ -46,6 +46,7 @@ def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         control.end_thread()
     if not session.function.body.terminated:
         session.builder.append(Op("unreachable"))
+    amend()
     _add_library_code(session)
     with activate(None):
         session.evaluations.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import threading
@@ -12,8 +13,9 @@ from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType, f32, f64, i64
 from gridwork.core.errors import CompileError, Location
 from gridwork.core.layout import Layout
-from gridwork.core.plan import Binary, LaunchPlan
+from gridwork.core.plan import Binary, Expression, LaunchPlan
 from gridwork.core.promotion import NumberType
+from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import Options, Target
 from gridwork.frontend import objects
 from gridwork.frontend.evaluations import Evaluations
@@ -32,6 +34,7 @@ from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import backend
 from gridwork.targets.names import entry_name
 
+_SHARED_STEP = 2048  # Launches whose own shared memory differs by less can share a smaller plan.
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
 lock = threading.RLock()  # Held while compiling or loading code.
 if hasattr(os, "register_at_fork"):  # A child must not inherit half of another thread's compile, or LLVM's locks.
@@ -133,6 +136,7 @@ def lower_kernel(
     if (options.cluster or 1) > 1 and target.capability < 90:
         raise CompileError(f"`{name}` has `cluster={options.cluster}`, which needs sm_90 or later, not {target}.")
     regrets: set[str] = set()
+    guards: list[tuple[Expression, int]] = []  # On how well each plan that was tried fits.
     while True:
         function = Function(symbol, block=block if target.fixed_block else None)
         session = Session(function, target, options, options.float or _default_float(arguments.specs))
@@ -143,21 +147,34 @@ def lower_kernel(
             regrets = session.regrets
             continue
         excess = (known_shared_bytes(plan, arguments.values, grid, block) or 0) - target.max_shared_bytes
+        if session.largest_scratch and (steps := _excess_in_steps(plan.shared_bytes, target, grid)):
+            guards.append((steps, max(ceildiv(excess, _SHARED_STEP), 0)))
+            excess = guards[-1][1] * _SHARED_STEP
         if excess <= 0 or not session.largest_scratch:
-            return session, plan
+            return session, dataclasses.replace(plan, guards=(*plan.guards, *guards))
         spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
 
 
+def _excess_in_steps(size: Expression, target: Target, grid: Triple | None) -> Expression | None:
+    """By how much that shared memory is too large, if the launch decides that and can tell before it compiles."""
+    if not any(map(size.leaves, ("parameter", "block_dim", "grid_dim"))) or (grid is None and size.leaves("grid_dim")):
+        return None
+    steps = list(size.steps)
+    for name, number in (("add", _SHARED_STEP - 1 - target.max_shared_bytes), ("floordiv", _SHARED_STEP), ("max", 0)):
+        steps += [("constant", i64, number), (name, i64, len(steps) - 1, len(steps))]
+    return Expression(tuple(steps))
+
+
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:
-    from gridwork.passes import pipeline, uniformity  # Only now, so that `import gridwork` stays quick.
+    from gridwork.lib.scopes import checks  # Only now, so that `import gridwork` stays quick.
+    from gridwork.passes import pipeline, uniformity
 
     with activate(session):
         builder, target = _Parameters(session), session.target
         values = [builder.build(*pair) for pair in zip(arguments.names, arguments.specs, strict=True)]
         positional = len(values) - len(keywords)
-        evaluate_kernel(
-            python_function, tuple(values[:positional]), dict(zip(keywords, values[positional:], strict=True))
-        )
+        named = dict(zip(keywords, values[positional:], strict=True))
+        evaluate_kernel(python_function, tuple(values[:positional]), named, checks.add_checks)
         # The interpreter runs what the frontend made, so that it can catch the passes' mistakes too.
         uniformity.resolve_partial_blocks(session.function)
         function = copy_of(session.function) if target.interpreted else session.function

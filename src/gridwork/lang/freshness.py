@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gridwork.core.symbolic import known
@@ -32,8 +34,20 @@ class Freshness:
 def note_store() -> None:
     session = active()
     for watcher in list(session.memo.get("freshness", ())):
-        if watcher.is_fresh:
+        if watcher.is_fresh and not any(watcher.flag is flag for flag in session.memo.get("kept fresh", ())):
             session.state.write(Cell(watcher.flag, None), (False,))
+
+
+@contextmanager
+def kept_fresh(watchers: list[Freshness]) -> Iterator[None]:
+    """For a caller that sees to it that its stores do not change what these expressions read."""
+    memo = active().memo
+    outer = memo.get("kept fresh", [])
+    memo["kept fresh"] = [*outer, *(watcher.flag for watcher in watchers)]
+    try:
+        yield
+    finally:
+        memo["kept fresh"] = outer
 
 
 def note_load(memory: Any) -> None:

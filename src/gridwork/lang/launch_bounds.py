@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from gridwork.core.dtypes import u8
 from gridwork.core.tensor import Tensor
@@ -21,6 +22,12 @@ def fixed_block_size() -> int:
     function = active().function
     function.block = static((block_dim.x, block_dim.y, block_dim.z))
     return math.prod(function.block)
+
+
+@native
+def assumed(condition: Any) -> bool:
+    """Whether `condition`, on the block's shape, holds. A package must serve any block, and so assumes nothing."""
+    return not active().target.hides_source and bool(static(condition))
 
 
 @native

@@ -1,72 +1,116 @@
-"""Takes a number, a tuple or a struct apart into its numbers, and puts it together again."""
+"""Takes a number, a small tensor, a tuple or a struct apart into its numbers, and puts it together again."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
-from gridwork.core.dtypes import bool_, f32, i64
-from gridwork.core.promotion import NumberType
+from gridwork.core.dtypes import f32, i64
+from gridwork.core.pointer import Pointer
+from gridwork.core.structs import Record, StructType
+from gridwork.core.symbolic import is_static
+from gridwork.core.tensor import Tensor
 from gridwork.frontend import merge
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import native
-from gridwork.frontend.values import NUMBERS, describe, type_of
-from gridwork.ir.nodes import PointerType
-from gridwork.lang.conversion import cast, settled, value_of
+from gridwork.frontend.values import NUMBERS, Conflict, describe, type_of
+from gridwork.lang.conversion import cast, settled
+from gridwork.lang.overlap import at_launch
+from gridwork.lang.tensor_access import read_all, with_shape
+from gridwork.lang.tensor_values import MOST_IN_REGISTERS, expect_fresh, fits_in_registers, in_registers
 
 _EVERYTHING = merge.Path({}, first_serial=0)
 
 
-def _form_of(value: Any) -> merge.Form:
-    """Every number counts, since one that is the same in all threads still adds up."""
-    form = merge.form_of(value, _EVERYTHING)
-    if isinstance(form, merge.Same) and not isinstance(value, NUMBERS):
-        form = merge.opened(value, _EVERYTHING) or form
-    return _loosen(form, value)
+def map_numbers(function: Callable[[Any], Any], whole: Any) -> Any:
+    """A copy of `whole` with `function` of each number in it, in a fixed order. Its tensors are in registers."""
+
+    def refuse(value: Any) -> NoReturn:
+        raise TypeError(
+            f"Threads can exchange numbers, small tensors, and tuples or structs of them, but not {describe(value)}."
+        )
+
+    def mapped(value: Any) -> Any:
+        if isinstance(value, NUMBERS):
+            return function(value)
+        if isinstance(value, Record):
+            return mapped(value.copy())
+        if isinstance(value, Tensor):
+            return _map_elements(function, value)
+        if isinstance(value, Pointer | Conflict):
+            refuse(value)
+        form, split = merge.opened(value, _EVERYTHING), merge._split(value, _EVERYTHING)
+        if not (isinstance(form, merge.Parts) and split):
+            return refuse(value) if value is whole else value
+        children = tuple(merge.Same(mapped(child), _EVERYTHING) for child in split[1])
+        return merge.rebuild(merge.Parts(form.kind, form.keys, children), refuse)
+
+    return mapped(whole)
 
 
-def _loosen(form: merge.Form, whole: Any) -> merge.Form:
-    if isinstance(form, merge.Same) and isinstance(form.value, NUMBERS):
-        return type_of(form.value)
-    if isinstance(form, merge.Parts):
-        return merge.Parts(form.kind, form.keys, tuple(_loosen(child, whole) for child in form.children))
-    if isinstance(form, PointerType | merge.Conflict) or (isinstance(form, merge.Same) and form.value is whole):
-        raise TypeError(f"Threads can exchange numbers, and tuples or structs of them, but not {describe(whole)}.")
-    return form
+def _map_elements(function: Callable[[Any], Any], tensor: Tensor) -> Any:
+    if isinstance(tensor.dtype, StructType):
+        raise TypeError(f"Threads cannot exchange a tensor of {tensor.dtype}. Pick an element or a field.")
+    shape = tuple(map(at_launch, tensor.shape))
+    if not is_static(*shape):
+        raise ValueError(
+            "Threads can exchange a tensor only if its shape is known while compiling, or follows from the launch's "
+            "arguments. Do it for one element at a time, in a loop."
+        )
+    if not fits_in_registers(shape):
+        raise ValueError(
+            f"Threads can exchange a tensor of up to {MOST_IN_REGISTERS} elements, but this one has the shape {shape}. "
+            "To combine its elements, add up each thread's share first, as in `scope.sum(x[scope.rank])`."
+        )
+    expect_fresh(tensor)
+    numbers = [function(number) for number in read_all(with_shape(tensor, shape))]
+    return in_registers(numbers, type_of(numbers[0]).dtype if numbers else tensor.dtype, shape)
 
 
-def _number_types(form: merge.Form) -> list[NumberType]:
-    if isinstance(form, merge.Parts):
-        return [leaf for child in form.children for leaf in _number_types(child)]
-    return [form] if isinstance(form, NumberType) else []
-
-
-def _retyped(form: merge.Form, types: Any) -> merge.Form:
-    if isinstance(form, merge.Parts):
-        return merge.Parts(form.kind, form.keys, tuple(_retyped(child, types) for child in form.children))
-    return next(types) if isinstance(form, NumberType) else form
+@native
+def copy_of(value: Any) -> Any:
+    return map_numbers(lambda number: number, value)
 
 
 @native
 def leaves_of(value: Any) -> tuple[Any, ...]:
     """The numbers in `value`, in a fixed order."""
-    form = _form_of(value)
-    parts = iter(merge.flatten(form, value, _EVERYTHING))
-    return tuple(merge.rebuild(leaf, lambda _: next(parts)) for leaf in _number_types(form))
+    numbers = []
+
+    def note(number: Any) -> Any:
+        numbers.append(number)
+        return number
+
+    map_numbers(note, value)
+    return tuple(numbers)
 
 
 @native
 def with_leaves(model: Any, numbers: Any) -> Any:
     """A copy of `model` that holds `numbers`, which may have other types."""
-    typed = [settled(number) for number in numbers]
-    parts = (part for x in typed for part in ([value_of(x, bool_)] if type_of(x).dtype is bool_ else x.parts))
-    return merge.rebuild(_retyped(_form_of(model), map(type_of, typed)), lambda _: next(parts), as_copy=True)
+    remaining = iter(numbers)
+    return map_numbers(lambda _: settled(next(remaining)), model)
 
 
 @native
 def map_leaves(function: Any, first: Any, *others: Any) -> Any:
     """Apply `function` to the matching numbers of values that are alike."""
-    rows = zip(*map(leaves_of, (first, *others)), strict=True)
-    return with_leaves(first, [call(function, *row) for row in rows])
+    columns = [iter(leaves_of(other)) for other in others]
+    return map_numbers(lambda number: settled(call(function, number, *map(next, columns))), first)
+
+
+@native
+def is_number(value: Any) -> bool:
+    return isinstance(value, NUMBERS)
+
+
+@native
+def as_like(model: Any, value: Any, what: str) -> tuple[Any, ...]:
+    """The numbers in `value`, one for each in `model`. A lone number stands for them all."""
+    count, numbers = len(leaves_of(model)), leaves_of(value)
+    if len(numbers) != count and not is_number(value):
+        raise TypeError(f"{what} must be like the value, which holds {count} numbers, but it holds {len(numbers)}.")
+    return numbers * count if is_number(value) else numbers
 
 
 @native

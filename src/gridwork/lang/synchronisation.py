@@ -5,13 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import DType, bool_, i64, u32
-from gridwork.frontend import merge
+from gridwork.core.errors import CompileError
+from gridwork.core.symbolic import known
+from gridwork.core.target import LANE_SCOPES
+from gridwork.frontend import control
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.frontend.values import Scalar, describe, scalar, type_of
-from gridwork.ir.nodes import PointerType, Region
+from gridwork.frontend.values import Address, Scalar, scalar, type_of
+from gridwork.ir.nodes import Region, Value
 from gridwork.lang.conversion import settled, value_of
+from gridwork.lang.leaves import map_numbers
 from gridwork.lang.operators import truth
 from gridwork.lang.tensors import as_message
 
@@ -22,8 +26,46 @@ def synchronise(scope: str) -> None:
 
 
 @native
-def need_whole(scope: str) -> None:
-    active().emit("whole_scope", scope=scope)
+def is_users_call() -> bool:
+    """Whether a user's function is being compiled. The library's own kernels need no checks."""
+    return bool(active().calls)
+
+
+@native
+def note_collective(scope: str, alike: Any = (), own: Any = (), **attrs: Any) -> None:
+    """Mark a call that the threads of `scope` must make together. See `passes/convergence.py` for the attributes."""
+    if is_users_call():
+        session, own, alike = active(), _run_time_values(own), _run_time_values(alike)
+        place = session.frame, session.node
+        session.emit("collective", [*own, *alike], scope=scope, own=len(own), place=place, **attrs)
+
+
+def _run_time_values(numbers: Any) -> list[Value]:
+    if isinstance(numbers, tuple | list):
+        return list(dict.fromkeys(value for item in numbers for value in _run_time_values(item)))
+    parts = numbers.parts if isinstance(numbers, Scalar) else [numbers.value] if isinstance(numbers, Address) else []
+    return [value for value in parts if value.constant is None]
+
+
+@native
+def note_uniform(scope: str, value: Any, unless_returned: bool = False) -> Any:
+    """Give `value`, which is new and is the same in all threads of `scope`."""
+    if is_users_call() and LANE_SCOPES.get(scope) != 1 and scope != "thread":
+        active().emit("uniform", _run_time_values(value), scope=scope, unless_returned=unless_returned)
+    return value
+
+
+@native
+def without_collectives(what: str, function: Any, *args: Any) -> Any:
+    """Call a user's `function`, which the threads do not run together."""
+    added = Region()
+    start = len(ops := active().builder.region.ops)
+    result = call(function, *args)
+    added.ops = ops[start:]
+    for op in added.walk():
+        if op.name == "collective":
+            raise CompileError(f"{what} cannot call a scope, since the threads do not run it together.", op.location)
+    return result
 
 
 @native
@@ -48,23 +90,24 @@ def may_have_returned(or_failed: bool = False) -> Any:
 
 
 @native
-def may_follow_a_return() -> Any:
-    """False only if no thread of the grid can take a `return` without all the others. Even `check` is told."""
-    return scalar(active().emit("may_be_partial", types=[bool_], in_grid=True).result)
-
-
-@native
 def must_wait(*key: Any) -> Any:
     """The condition for an `if` around a barrier. It is false straight after another with the same key."""
     return _ask_the_passes("must_wait", key=tuple(part.value if isinstance(part, Scalar) else part for part in key))
 
 
 @native
-def require(condition: Any, *message: Any) -> None:
+def require(condition: Any, *message: Any, error: type[Exception] = ValueError) -> None:
     """Unlike an `assert`, this lets the thread go on, so that none is left waiting for it."""
     if condition is not True:
-        site = active().add_site(ValueError, *(piece for part in message for piece in as_message(part)))
+        site = active().add_site(error, *(piece for part in message for piece in as_message(part)))
         active().emit("require", [value_of(condition, bool_)], site=site)
+
+
+@native
+def fail(error: type[Exception], message: str) -> None:
+    """Report a fault, and end this thread."""
+    active().emit("fail", site=active().add_site(error, message))
+    control.end_thread()
 
 
 @native
@@ -112,16 +155,18 @@ def type_of_number(number: Any) -> DType:
 
 
 @native
-def read_lane(value: Any, lane: Any, scope: str = "warp") -> Any:
-    """`value`, a number or a tuple or struct of numbers, as lane `lane` (0 to 31) of this warp has it."""
-    session, path = active(), merge.Path({}, first_serial=0)
-    form = merge.form_of(value, path)
-    parts = merge.flatten(form, value, path)
-    if isinstance(form, merge.Conflict) or any(isinstance(part.type, PointerType) for part in parts):
-        raise TypeError(f"A shuffle moves numbers, and tuples or structs of them, but not {describe(value)}.")
-    source = value_of(lane, i64)
-    moved = iter([session.emit("shuffle", [part, source], [part.type], scope=scope).result for part in parts])
-    return merge.rebuild(form, lambda _: next(moved), as_copy=True)
+def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = False) -> Any:
+    """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended."""
+    session, source = active(), value_of(lane, i64)
+    attrs = {"may_be_absent": True} if may_be_absent and is_users_call() else {}
+
+    def move(number: Any) -> Any:
+        if not isinstance(known(number), Scalar):
+            return number
+        moved = [session.emit("shuffle", [x, source], [x.type], scope=scope, **attrs).result for x in number.parts]
+        return Scalar(moved[0], number.type, *moved[1:])
+
+    return map_numbers(move, value)
 
 
 @native

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.dtypes import DType
 from gridwork.core.layout import Layout
 from gridwork.core.symbolic import every, product, select
 from gridwork.core.tensor import Tensor
@@ -34,7 +35,7 @@ def with_temporaries(sources: list[Tensor], use: Callable[[list[Tensor]], None],
         memo["temporaries in use"] = first + len(sources)
         copies = []
         for number, (source, small, (capacity, _)) in enumerate(zip(sources, compact, capacities, strict=True), first):
-            copy = _temporary(number, small, capacity)
+            copy = _temporary(number, small.dtype, small.shape, capacity)
             copy_elements(copy, small)
             strides = tuple(select(extent == 1, 0, step) for extent, step in zip(copy.shape, copy.strides, strict=True))
             copies.append(copy._view(Layout._trusted(source.shape, strides)))
@@ -42,6 +43,15 @@ def with_temporaries(sources: list[Tensor], use: Callable[[list[Tensor]], None],
         memo["temporaries in use"] = first
 
     control.branch(every(fits for _, fits in capacities), copy_and_use, too_large)
+
+
+def with_room(dtype: DType, capacity: int, use: Callable[[Tensor], None]) -> None:
+    """Call `use` with an unchecked temporary of that many elements."""
+    memo = active().memo
+    number = memo.get("temporaries in use", 0)
+    memo["temporaries in use"] = number + 1
+    use(_temporary(number, dtype, (capacity,), capacity).unchecked())
+    memo["temporaries in use"] = number
 
 
 def repeats_along(tensor: Tensor) -> list[Any]:
@@ -66,16 +76,16 @@ def _capacity(tensor: Tensor) -> tuple[int, Any]:
     return most, at_launch(size <= most)
 
 
-def _temporary(number: int, like: Tensor, capacity: int) -> Tensor:
+def _temporary(number: int, dtype: DType, shape: tuple[Any, ...], capacity: int) -> Tensor:
     """All of a kernel's assignments take turns with the same few arrays."""
-    session, layout = active(), Layout.row_major(*like.shape)
+    session, layout = active(), Layout.row_major(*shape)
     arrays: dict[int, Value] = session.memo.setdefault("temporaries", {})
     if number not in arrays:
         session.prologue.ops.append(op := Op("local", types=[LOCAL], size=0))
         arrays[number] = op.result
         if session.target.interpreted:
-            watching.describe(op.result, "a temporary", like.dtype, Layout.row_major(capacity))
+            watching.describe(op.result, "a temporary", dtype, Layout.row_major(capacity))
     attrs = arrays[number].op.attrs  # type: ignore[union-attr]
-    attrs["size"] = max(attrs["size"], max(capacity, 1) * like.dtype.itemsize)
-    memory = tensors.new_memory(Address(arrays[number]), like.shape, "a temporary")
-    return Tensor._make(memory, like.dtype, layout)
+    attrs["size"] = max(attrs["size"], max(capacity, 1) * dtype.itemsize)
+    memory = tensors.new_memory(Address(arrays[number]), shape, "a temporary")
+    return Tensor._make(memory, dtype, layout)

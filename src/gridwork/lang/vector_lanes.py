@@ -22,25 +22,27 @@ declare("scratch", Effect.READS, "A pointer to `size` bytes of the core's own, u
 
 
 @native
-def has_lanes() -> bool:
-    """Whether this code is inside `with_lanes`."""
-    return active().memo.get("has lanes", False)
-
-
-@native
 def with_lanes(function: Any) -> None:
-    """Run `function(lane)` for 32 lanes at once and in step, all on behalf of the calling thread. It cannot nest."""
+    """Run `function(lane)` for 32 lanes at once and in step, all on behalf of the calling thread."""
     session, bounds = active(), [value_of(bound, i64) for bound in (0, WARP_SIZE, 1)]
     session.memo["has lanes"] = True
     try:
         control.counted_loop(bounds, lambda lane: call(function, lane), control.LoopHints(), lanes=True, unroll=1)
     finally:
         session.memo["has lanes"] = False
-    loop = session.builder.region.ops[-1]
-    if loop.results:
-        raise ValueError("On the CPU, an epilogue cannot change a variable outside it. Write to a tensor.")
-    if any(op.name == "barrier" and op.attrs["scope"] == "block" for op in loop.body.walk()):
-        raise ValueError("An epilogue cannot wait for other threads.")
+    if session.builder.region.ops[-1].results:
+        session.regrets.add(_way())
+
+
+@native
+def can_take_lanes() -> bool:
+    """Whether `with_lanes` can be used here. It cannot nest, nor run code that changes the kernel's variables."""
+    return not active().memo.get("has lanes", False) and _way() not in active().regrets
+
+
+def _way() -> str:
+    place = active().location()
+    return f"lanes at {place and place.chain()}"
 
 
 @native

@@ -6,12 +6,18 @@ from collections import defaultdict
 from typing import Any
 
 from gridwork.core.dtypes import bool_
-from gridwork.core.errors import CompileError
+from gridwork.core.target import LANE_SCOPES
 from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value, constant
 from gridwork.ir.ops import carried_values, initial_values
 
-GRID, BLOCK, WARP, THREAD = range(4)
-LEVELS = {"grid": GRID, "block": BLOCK, "warp": WARP, "thread": THREAD}
+GRID, BLOCK, WARP, THREAD = 0, 1, 2, 7  # Between the last two come groups of 16, 8, 4 and 2 lanes.
+
+
+def level_of_group(lanes: int) -> int:
+    return THREAD - (lanes.bit_length() - 1)
+
+
+LEVELS = {"grid": GRID, "block": BLOCK, "thread": THREAD} | {name: level_of_group(n) for name, n in LANE_SCOPES.items()}
 _SOURCES = {"block_idx": BLOCK, "shared": BLOCK, "shared_at": BLOCK, "ballot": WARP, "head_count": BLOCK}
 _PER_THREAD = {"thread_idx", "thread_rank", "atomic", "asm", "faulted", "mma", "ldmatrix"}
 _PER_THREAD |= {"wgmma", "elect", "mbarrier_test", "meet", "has_met"}
@@ -25,6 +31,9 @@ class Uniformity:
         self._levels: dict[Any, int] = {}
         self._places: dict[Op, Any] = {}
         self._connect(function.body, function.body, [])
+        self._propagate()
+
+    def _propagate(self) -> None:
         pending = list(self._levels)
         while pending:
             source = pending.pop()
@@ -39,6 +48,14 @@ class Uniformity:
     def of_control(self, op: Op) -> int:
         return self._levels.get(self._places[op], GRID)
 
+    def _is_finishing(self, leave: Op) -> bool:
+        """Whether the threads that take this jump are no longer counted."""
+        return False
+
+    def _is_skipped_by_finishing(self, region: Region) -> bool:
+        """Whether those that the branch or the loop's bounds keep out of `region` are no longer counted."""
+        return False
+
     def _flow(self, sources: list[Any], targets: list[Any]) -> None:
         for source in sources:
             self._feeds[source] += targets
@@ -48,7 +65,7 @@ class Uniformity:
         for op in region.ops:
             self._places[op] = place
             if op.name == "leave":
-                crossed = enclosing[enclosing.index(op.target) + 1 :]
+                crossed = [] if self._is_finishing(op) else enclosing[enclosing.index(op.target) + 1 :]
                 self._flow([place], [*crossed, *op.target.results])
                 for operand, result in zip(op.operands, op.target.results, strict=True):
                     self._flow([operand], [result])
@@ -70,9 +87,9 @@ class Uniformity:
             for pair in [*zip(initial_values(op), carried, strict=True), *zip(carried, op.results, strict=False)]:
                 self._flow([pair[0]], [pair[1]])
             self._flow(deciders, op.results + (op.body.params[:1] if deciders else []))
-            deciders = [*deciders, op]  # type: ignore[list-item]
+            self._flow([op], [op.body])
         for inner in op.regions:
-            self._flow([place, *deciders], [inner])
+            self._flow([place] if self._is_skipped_by_finishing(inner) else [place, *deciders], [inner])
             self._connect(inner, inner, [*enclosing, op])
 
     def _connect_plain(self, op: Op) -> None:
@@ -104,40 +121,10 @@ def resolve_partial_blocks(function: Function) -> None:
         exits = [op for op in ops if op.name == "exit"]
         returns = [op for op in exits if "returns" in op.attrs]
         for op in questions:
-            if "in_grid" in op.attrs:
-                is_partial = any(uniformity.of_control(place) > GRID for place in returns)
-            else:
-                places = op, *(exits if op.attrs["or_failed"] else returns)
-                is_partial = any(uniformity.of_control(place) > BLOCK for place in places)
+            places = op, *(exits if op.attrs["or_failed"] else returns)
+            is_partial = any(uniformity.of_control(place) > BLOCK for place in places)
             op.name, op.operands, op.attrs = "cast", [constant(is_partial, bool_)], {}
 
 
 def check_whole_scopes(function: Function) -> None:
-    """Refuse to share work out among threads of which some may have returned, since their share would be skipped."""
-    if not any(op.name == "whole_scope" for op in function.body.walk()):
-        return
-    _check_region(function.body, Uniformity(function), [])
-
-
-def _check_region(region: Region, uniformity: Uniformity, returns: list[Op]) -> None:
-    for op in region.ops:
-        if op.name in ("for", "loop"):
-            _note_returns([inner for inner in op.body.walk() if inner.name == "exit"], uniformity, returns)
-        elif op.name == "exit":
-            _note_returns([op], uniformity, returns)
-        elif op.name == "whole_scope" and returns and uniformity.of_control(returns[0]) > LEVELS[op.attrs["scope"]]:
-            scope, where = op.attrs["scope"], returns[0].location
-            raise CompileError(
-                f"This needs every thread of the {scope}, but some may have taken the `return` on line "
-                f"{where.line if where else '?'}, and their share would be skipped. Use an `if` in place of it.",
-                op.location,
-            )
-        for inner in op.regions:
-            _check_region(inner, uniformity, returns)
-    region.ops = [op for op in region.ops if op.name != "whole_scope"]
-
-
-def _note_returns(exits: list[Op], uniformity: Uniformity, returns: list[Op]) -> None:
-    """Keep only the return on which threads differ most."""
-    candidates = [*returns, *(op for op in exits if "returns" in op.attrs)]
-    returns[:] = [max(candidates, key=uniformity.of_control)] if candidates else []
+    """`convergence.py` has seen to that."""

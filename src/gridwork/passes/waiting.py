@@ -9,7 +9,7 @@ from gridwork.core.target import LANE_SCOPES
 from gridwork.ir.nodes import GLOBAL, Function, Op, Region, constant
 from gridwork.ir.ops import is_pure
 
-_TOUCH_NO_MEMORY = ("require", "whole_scope", "resident", "must_wait", "shared_at", "workspace_at", "local", "table")
+_TOUCH_NO_MEMORY = ("require", "resident", "must_wait", "shared_at", "workspace_at", "local", "table")
 
 
 def merge_barriers(function: Function) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gridwork.core import plan, structs
 from gridwork.core.annotations import DYNAMIC, Dim, PointerAnnotation, TensorType
 from gridwork.core.dtypes import BY_NAME, DType
+from gridwork.core.errors import BarrierError
 from gridwork.ir.nodes import GLOBAL
 from gridwork.jit.packages import checking, contents
 
@@ -137,6 +138,7 @@ _GUARD = Codec(
     lambda data, code: (_EXPRESSION.load(_expect(data, list)[0], code), _NUMBER.load(data[1], code)),
 )
 _ERRORS = {name: item for name, item in vars(builtins).items() if isinstance(item, type) and name.endswith("Error")}
+_ERRORS["BarrierError"] = BarrierError
 _FIELD = _record(plan.Field, dtype=_DTYPE, conversion=_TEXT, spec=_TEXT)
 _PIECE = _one_of(text=(str, _TEXT), field=(plan.Field, _FIELD), expression=(plan.Expression, _EXPRESSION))
 _SITE = _record(lambda **site: plan.Site(**site, location=None), error=_or_none(_named(_ERRORS)), message=_many(_PIECE))

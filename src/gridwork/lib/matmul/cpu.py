@@ -19,7 +19,7 @@ from gridwork.lang.indices import block_dim
 from gridwork.lang.integer_facts import upper_bound
 from gridwork.lang.ranges import unroll
 from gridwork.lang.tensor_access import strided_parts
-from gridwork.lang.vector_lanes import has_lanes, scratch, with_lanes
+from gridwork.lang.vector_lanes import can_take_lanes, scratch, with_lanes
 from gridwork.lib.matmul.problem import Problem
 
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.
@@ -64,7 +64,7 @@ def _sizes(problem: Problem) -> _Sizes:
 def is_worth_packing(scope: Any, problem: Problem) -> bool:
     """Small matrices of a few threads each are better done side by side in a warp's lanes."""
     is_small = math.prod(map(upper_bound, problem.shape)) <= _MOST_UNPACKED
-    return not has_lanes() and not (is_small and not scope._has_whole_warps)
+    return can_take_lanes() and not (is_small and not scope._has_whole_warps)
 
 
 @native

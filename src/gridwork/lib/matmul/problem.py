@@ -8,14 +8,16 @@ from gridwork.core.dtypes import DType, bool_, f32, i32
 from gridwork.core.layout import Layout
 from gridwork.core.promotion import promote
 from gridwork.core.structs import StructType
-from gridwork.core.symbolic import equal, every, select, surely
+from gridwork.core.symbolic import equal, every, select
 from gridwork.core.tensor import Complaint, Tensor
 from gridwork.frontend.registry import native
-from gridwork.frontend.values import Address, Closure, Method, describe
+from gridwork.frontend.values import Closure, Method, describe
 from gridwork.lang.conversion import expect_number
+from gridwork.lang.synchronisation import without_collectives
 from gridwork.lang.tensor_access import is_valid, known_valid, on_parts, strided_parts
-from gridwork.lang.tensor_values import Expression
+from gridwork.lang.tensor_values import Expression, expect_fresh
 from gridwork.lang.tensors import report_if_invalid
+from gridwork.lib.operands import readable
 
 
 class Problem(NamedTuple):
@@ -62,7 +64,8 @@ class Problem(NamedTuple):
             value = value + self.beta * widened(self.out[row, col])
         if self.epilogue is None:
             return value
-        return self.epilogue(value, col, row) if self.is_transposed else self.epilogue(value, row, col)
+        place = (col, row) if self.is_transposed else (row, col)
+        return without_collectives("An epilogue", self.epilogue, value, *place)
 
     def store(self, total: Any, row: Any, col: Any) -> None:
         self.out[row, col] = self.finish(total, row, col)
@@ -95,8 +98,8 @@ def checked(a: Any, b: Any, out: Any, alpha: Any, beta: Any, epilogue: Any, prec
         raise TypeError(f"`epilogue` must be a function of (value, row, col), but is {describe(epilogue)}.")
     if not (precision is None or (isinstance(precision, str) and precision == "tf32")):
         raise ValueError(f'`precision` must be None or "tf32", but is {describe(precision)}.')
-    if any(_start_together(out, operand) for operand in (a, b)):
-        raise ValueError("The `out` of `matmul` must not overlap `a` or `b`. Write to other memory.")
+    expect_fresh(a)
+    expect_fresh(b)
     alpha, beta = expect_number(alpha, "`alpha`"), expect_number(beta, "`beta`")
 
     for part in (part for tensor in (a, b, out) for part in strided_parts(tensor)):
@@ -110,18 +113,10 @@ def checked(a: Any, b: Any, out: Any, alpha: Any, beta: Any, epilogue: Any, prec
     # Where one of two equal extents is static, both are.
     pairs = (a.shape[0], out.shape[0]), (b.shape[1], out.shape[1]), (a.shape[1], b.shape[0])
     m, n, k = (select(isinstance(second, int), second, first) for first, second in pairs)
-    tensors = _trusted(a, (m, k)), _trusted(b, (k, n)), _trusted(out, (m, n))
+    tensors = readable(_trusted(a, (m, k))), readable(_trusted(b, (k, n))), _trusted(out, (m, n))
     problem = Problem(*tensors, alpha, beta, epilogue, precision, sum_type(a.dtype, b.dtype))
     return every([is_valid(a, b, out), inner, outer]), problem
 
 
 def _trusted(tensor: Tensor, shape: tuple[Any, Any]) -> Tensor:
     return on_parts(known_valid(tensor), lambda part: part._view(Layout._trusted(shape, part.strides)).unchecked())
-
-
-def _start_together(out: Tensor, operand: Tensor) -> bool:
-    first, second = out._memory.address, operand._memory.address
-    if out._parts or operand._parts or not (isinstance(first, Address) and isinstance(second, Address)):
-        return False
-    is_empty = surely(out.size == 0) or surely(operand.size == 0)
-    return first.value is second.value and surely(equal(out._offset, operand._offset)) and not is_empty

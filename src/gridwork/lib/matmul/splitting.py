@@ -31,7 +31,7 @@ class Shares:
     def add_up(self, scope: Any, tiles: Any, splits: Any, corner_of: Any) -> None:
         """The shares are added in order, so that the bits repeat."""
         (height, width), (m, n, _) = self.tile, self.problem.shape
-        scope.sync()
+        scope._wait()
         for index in unroll(range(scope.rank * _RUN, tiles * height * width, scope.size * _RUN), by=1):
             number, within = divmod(index, height * width)
             top, left = corner_of(number)

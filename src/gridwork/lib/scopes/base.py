@@ -9,17 +9,26 @@ from typing import Any
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.compile_time import static_assert
 from gridwork.lang.conversion import select, settled
-from gridwork.lang.leaves import accumulator, map_leaves
-from gridwork.lang.synchronisation import may_follow_a_return, need_whole, require, type_of_number
+from gridwork.lang.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
+from gridwork.lang.synchronisation import (
+    is_users_call,
+    note_collective,
+    note_uniform,
+    require,
+    type_of_number,
+    without_collectives,
+)
 from gridwork.lib import matmul
+from gridwork.lib.operands import keeping_fresh, note_operands
+from gridwork.lib.scopes import moving
 from gridwork.lib.scopes.combining import greatest, least
-from gridwork.lib.scopes.moving import move
 
 
 class Scope:
     """`rank` and `size` place a thread in its scope. `index` and `count` place the scope among its kind."""
 
     _name: str  # The smallest of "thread", "warp", "block" and "grid" that holds it.
+    _scope: str  # Whose threads are at one call together: the scope itself, or a part's warp or block.
     _lanes = 0  # How many threads it has at most, if they are all in one warp.
     _has_whole_warps = _has_whole_blocks = True
     _is_part = False
@@ -36,7 +45,8 @@ class Scope:
             by is None or by is self or (isinstance(by, Scope) and self._holds(by)),
             f"`by` must be a scope that fits inside the {self._name}, such as gw.warp or gw.block.",
         )
-        self._need_whole_without_waiting()
+        if by is not self:
+            self._note(shares_among="thread" if by is None else by._scope)
         share = builtins.range(first, end) if by is self else self._share(first, end, by)
         return self._for_members(share)
 
@@ -54,35 +64,39 @@ class Scope:
         """Which of this scope's units the thread is in, and how many there are."""
         return self.rank // unit._lanes, (self.size + (unit._lanes - 1)) // unit._lanes
 
-    def _need_whole(self) -> None:
-        need_whole(self._name)
-
-    def _need_whole_without_waiting(self) -> None:
-        self._need_whole()
+    def _note(self, **attrs: Any) -> None:
+        """Mark a call that the threads make together, so that it is checked if they may not."""
+        note_collective(self._scope, owner=self, **attrs)
 
     def _expect_member(self) -> None:
         """Only a part has threads outside it."""
 
-    def _wait(self, needs_all: bool) -> None:
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         raise NotImplementedError
 
     def sync(self) -> None:
         """Wait for the scope's other threads, and see what they have written."""
+        self._note(waits=True, is_sync=True)
         if self._is_member:
-            self._wait(False)
+            self._wait(is_sync=True)
 
     # All of the scope's threads that have not returned make each of these calls together. Each is also a `sync()`.
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
-        """As the functions in `combining.py`."""
+        """As the functions in `combining.py`, for a number or a tuple of them."""
         raise NotImplementedError
+
+    def _total(self, value: Any, op: Any, commutes: bool = False) -> Any:
+        self._note(waits=True)
+        total = self._combine(_flat(value), _on_flat(op, value), commutes)[2]
+        return _unflat(value, note_uniform(self._scope, total))
 
     def _each_number(self, value: Any, op: Any) -> Any:
         commutes = op is not least and op is not greatest  # Those keep the first of 0.0 and -0.0.
-        return self._combine(value, lambda a, b: map_leaves(op, a, b), commutes)[2]
+        return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), commutes))
 
     def sum(self, value: Any) -> Any:
-        """The sum, in at least 32 bits. A tuple or a struct is summed field by field, as in `min` and `max`."""
+        """The sum, in at least 32 bits. A small tensor, a tuple or a struct is summed number by number."""
         return self._each_number(map_leaves(accumulator, value), operator.add)
 
     def min(self, value: Any) -> Any:
@@ -99,47 +113,59 @@ class Scope:
 
     def reduce(self, value: Any, op: Any) -> Any:
         """Combine the values in rank order with `op`, which must be associative."""
-        return self._combine(_operand_for(op, value), op, False)[2]
+        return self._total(*_operand_for(op, value))
 
     def scan(self, value: Any, op: Any = operator.add, initial: Any = None) -> Any:
         """The values up to and including this thread's, combined; with `initial`, that and those before this one's."""
-        if op is operator.add and isinstance(value, tuple) and type(value).__add__ is tuple.__add__:
-            return self.scan(map_leaves(accumulator, value), _add_leaves, initial)
-        value = _operand_for(op, value)
-        has_before, before, _ = self._combine(value, op, False)
+        value, op = _operand_for(op, value)
+        self._note(waits=True)
+        flat, flat_op = _flat(value), _on_flat(op, value)
+        has_before, before, _ = self._combine(flat, flat_op, False)
         if initial is None:
-            return select(has_before, op(before, value), value)
-        return select(has_before, op(initial, before), initial)
+            return _unflat(value, select(has_before, flat_op(before, flat), flat))
+        first = initial if is_number(value) else as_like(value, initial, "`initial`")
+        return _unflat(value, select(has_before, flat_op(first, before), first))
 
     def broadcast(self, value: Any, rank: Any = 0) -> Any:
         """The value of the thread of that rank. If it has returned, the caller's own."""
         assert 0 <= rank < self.size, f"The {self._name} has no thread of rank {rank} to broadcast from"
         value = map_leaves(settled, value)
-        found, chosen = self._combine((self.rank == rank, value), lambda a, b: select(b[0], b, a), False)[2]
-        return select(found, chosen, value)
+        self._note(waits=True, alike=rank)
+        found, chosen = self._combine((self.rank == rank, _flat(value)), lambda a, b: select(b[0], b, a), False)[2]
+        return _unflat(value, note_uniform(self._scope, select(found, chosen, _flat(value)), unless_returned=True))
 
     # Each of these needs all of the scope's threads. It sees what they wrote before, and they see its result.
 
-    def _together(self, work: Any) -> None:
-        self._need_whole()
-        if self._is_member:
-            self._wait(True)
-            work()
-            self._wait(False)
+    def _together(self, work: Any, written: Any, read: Any) -> None:
+        alike, own = note_operands(self, written, read)
+
+        def between_barriers() -> None:
+            self._note(waits=True, shares_among="thread", alike=alike, own=own)
+            if self._is_member:
+                self._wait(needs_all=True)
+                work()
+                self._wait()
+
+        keeping_fresh(read, between_barriers)
 
     def copy(self, dst: Any, src: Any, fill: Any = None) -> None:
         """Copy `src` to `dst`. With `fill`, `src` may be smaller, and the rest of `dst` gets that."""
-        move(self, dst, src, fill)
+        self._move(dst, src, fill)
 
     def fill(self, dst: Any, value: Any) -> None:
-        move(self, dst, None, value)
+        self._move(dst, None, value)
+
+    def _move(self, dst: Any, src: Any, fill: Any) -> None:
+        is_usable, to, source = moving.checked(dst, src, fill)
+        self._together(lambda: moving.move(self, to, source, fill) if is_usable else None, to, (source, fill))
 
     def matmul(
         self, a: Any, b: Any, out: Any, alpha: Any = 1, beta: Any = 0, epilogue: Any = None, precision: Any = None
     ) -> None:
-        """`out = epilogue(alpha * a @ b + beta * out, row, col)`, for any shapes, strides and memory."""
+        """`out = epilogue(alpha * a @ b + beta * out, row, col)`, for any shapes and strides."""
         is_usable, problem = matmul.checked(a, b, out, alpha, beta, epilogue, precision)
-        self._together(lambda: matmul.multiply(self, problem) if is_usable else None)
+        read = problem.a, problem.b, problem.alpha, problem.beta
+        self._together(lambda: matmul.multiply(self, problem) if is_usable else None, problem.out, read)
 
     def __repr__(self) -> str:
         return f"gw.{self._name}"
@@ -150,7 +176,6 @@ class Part(Scope):
 
     _is_part = True
     _units: str
-    _unit_scope: str
 
     def __init__(self, start: Any, stop: Any) -> None:
         self._start, self._stop = operator.index(start), operator.index(stop)
@@ -174,14 +199,9 @@ class Part(Scope):
     def _expect_member(self) -> None:
         assert self._is_member, f"This thread is outside the {self._units} from {self._start} to {self._stop}"
 
-    def _need_whole(self) -> None:
-        """Whether a whole unit has returned shows only when the rest wait for it."""
-        need_whole(self._unit_scope)
-
-    def _need_whole_without_waiting(self) -> None:
-        self._need_whole()
-        if may_follow_a_return() and self._is_member:
-            self._wait(True)
+    def _note(self, **attrs: Any) -> None:
+        if is_users_call() and self._is_member:
+            note_collective(self._scope, owner=self, part=self._name, **attrs)
 
     def __eq__(self, other: Any) -> Any:
         return type(other) is type(self) and (self._start, self._stop) == (other._start, other._stop)
@@ -193,15 +213,34 @@ class Part(Scope):
         return f"gw.{self._name}.{self._units}({self._start}, {self._stop})"
 
 
-def _operand_for(op: Any, value: Any) -> Any:
-    """`value` in the types that `op` gives, so that they stay the same from step to step."""
-    value = map_leaves(accumulator if op is operator.add else settled, value)
-    return value if op is operator.add else map_leaves(_like, value, op(value, value))
+def _operand_for(op: Any, value: Any) -> tuple[Any, Any]:
+    """`value` in the types that `op` gives, so that they stay the same from step to step; and the `op` to apply."""
+    if op is operator.add:
+        has_own_sum = getattr(type(value), "__add__", None) not in (None, tuple.__add__, list.__add__)
+        return map_leaves(accumulator, value), op if has_own_sum else _add_leaves
+    value = map_leaves(settled, value)
+    result = as_like(value, without_collectives("The `op` of a reduction", op, value, value), "The result of `op`")
+    return with_leaves(value, map_leaves(_cast_like, leaves_of(value), result)), op
 
 
-def _like(number: Any, model: Any) -> Any:
+def _cast_like(number: Any, model: Any) -> Any:
     return type_of_number(model)(number)
 
 
 def _add_leaves(a: Any, b: Any) -> Any:
     return map_leaves(operator.add, a, b)
+
+
+# Threads exchange a number, or else a flat tuple of them.
+
+
+def _flat(value: Any) -> Any:
+    return value if is_number(value) else leaves_of(value)
+
+
+def _unflat(model: Any, flat: Any) -> Any:
+    return flat if is_number(model) else with_leaves(model, flat)
+
+
+def _on_flat(op: Any, model: Any) -> Any:
+    return lambda a, b: _flat(op(_unflat(model, a), _unflat(model, b)))

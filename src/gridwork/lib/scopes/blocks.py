@@ -7,7 +7,7 @@ from typing import Any
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.indices import thread_rank
 from gridwork.lang.synchronisation import synchronise
-from gridwork.lib.scopes import barriers, places
+from gridwork.lib.scopes import parts, places
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.combining import across_block, across_warps
 
@@ -25,6 +25,8 @@ class _InBlock(Scope):
 
 
 class Block(_InBlock):
+    _scope = "block"
+
     def warps(self, start: Any, stop: Any) -> Warps:
         """The block's warps in `range(start, stop)`."""
         return Warps(start, stop)
@@ -37,7 +39,7 @@ class Block(_InBlock):
     def size(self) -> Any:
         return places.block_size()
 
-    def _wait(self, needs_all: bool) -> None:
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise("block")
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
@@ -45,7 +47,7 @@ class Block(_InBlock):
 
 
 class Warps(Part, _InBlock):
-    _units, _unit_scope = "warps", "warp"
+    _units, _scope = "warps", "warp"
     _has_whole_blocks = False
 
     def _my_unit(self) -> Any:
@@ -62,12 +64,12 @@ class Warps(Part, _InBlock):
     def size(self) -> Any:
         return max(min(self._stop * WARP_SIZE, places.block_size()) - self._start * WARP_SIZE, 0)
 
-    def _wait(self, needs_all: bool) -> None:
-        barriers.wait_for_warps(self._start, self._stop, needs_all, block)
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
+        parts.wait_for_warps(parts.Meeting(self._start, self._stop, needs_all, is_sync), block)
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
-        return across_warps(value, op, commutes, self._start, self._stop, lambda: self._wait(False))
+        return across_warps(value, op, commutes, self._start, self._stop, self._wait)
 
 
 block = Block()

@@ -18,7 +18,8 @@ from gridwork.lang.memory import shared, workspace
 from gridwork.lang.ranges import unroll
 from gridwork.lang.synchronisation import may_have_returned, read_lane, synchronise, type_of_number, vote
 from gridwork.lib.scopes import places
-from gridwork.lib.scopes.barriers import MOST_WARPS, has_ended
+from gridwork.lib.scopes.barriers import MOST_WARPS
+from gridwork.lib.scopes.parts import has_ended
 
 
 def vote_of(flag: Any, scope: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from gridwork.lang.compile_time import target
 from gridwork.lang.indices import thread_rank
 from gridwork.lang.synchronisation import is_interpreted, need_residency, synchronise
-from gridwork.lib.scopes import barriers, places
+from gridwork.lib.scopes import barriers, parts, places
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import across_blocks
@@ -30,7 +30,7 @@ class _OfBlocks(Scope):
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
         place, blocks = self._blocks
-        return across_blocks(value, op, commutes, place, blocks, lambda: self._wait(False))
+        return across_blocks(value, op, commutes, place, blocks, self._wait)
 
     def _holds(self, unit: Scope) -> bool:
         return unit is block or Scope._holds(self, unit)
@@ -51,6 +51,8 @@ class _OfBlocks(Scope):
 
 
 class Grid(_OfBlocks):
+    _scope = "grid"
+
     def blocks(self, start: Any, stop: Any) -> Blocks:
         """The blocks whose `gw.block.index` is in `range(start, stop)`."""
         return Blocks(start, stop)
@@ -59,7 +61,7 @@ class Grid(_OfBlocks):
     def _blocks(self) -> tuple[Any, Any]:
         return block.index, block.count
 
-    def _wait(self, needs_all: bool) -> None:
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         if is_interpreted():  # The checker's own is quicker, and can say what went wrong.
             need_residency()
             synchronise("grid")
@@ -68,7 +70,7 @@ class Grid(_OfBlocks):
 
 
 class Blocks(Part, _OfBlocks):
-    _units, _unit_scope = "blocks", "block"
+    _units, _scope = "blocks", "block"
 
     def _my_unit(self) -> Any:
         return block.index
@@ -80,8 +82,8 @@ class Blocks(Part, _OfBlocks):
     def _blocks(self) -> tuple[Any, Any]:
         return block.index - self._start, max(self._stop - self._start, 0)
 
-    def _wait(self, needs_all: bool) -> None:
-        barriers.wait_for_blocks(self._start, self._stop, needs_all)
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
+        parts.wait_for_blocks(parts.Meeting(self._start, self._stop, needs_all, is_sync))
 
 
 grid = Grid()

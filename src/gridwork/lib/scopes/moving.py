@@ -6,12 +6,14 @@ from typing import Any
 
 from gridwork.core.layout import Layout
 from gridwork.core.structs import StructType
-from gridwork.core.symbolic import ceildiv, equal, every, is_static, product, select, surely
+from gridwork.core.symbolic import ceildiv, equal, every, is_static, known, product, select, surely
 from gridwork.core.tensor import Complaint, Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
+from gridwork.lang import overlap
 from gridwork.lang.ranges import unroll
+from gridwork.lang.synchronisation import is_users_call
 from gridwork.lang.tensor_access import (
     WIDEST,
     at,
@@ -30,12 +32,40 @@ from gridwork.lang.tensor_cores import cp_async, cp_async_commit, cp_async_wait
 from gridwork.lang.tensor_values import Expression, expect_fresh
 from gridwork.lang.tensors import report_if_invalid
 from gridwork.lib.matmul.sources import is_column_major, is_global, is_shared
+from gridwork.lib.operands import coordinates, read_then_write, readable
 
 
 def move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
     """`src` into the corner of `dst`, and `fill` into the rest. Either may be None."""
-    is_usable, dst, src = _checked(dst, src, fill)
-    scope._together(lambda: _move(scope, dst, src, fill) if is_usable else None)
+    if src is not None and _conflict(dst, src, fill):
+        _move_through_temporaries(scope, dst, src, fill)
+    else:
+        _move(scope, dst, src, fill)
+
+
+@native
+def _conflict(dst: Tensor, src: Tensor, fill: Any) -> Any:
+    if not is_users_call() or fill is None:
+        return is_users_call() and overlap.conflicts(dst, src)
+    shares = overlap.overlaps(dst, src)
+    if shares is False or isinstance(src, Expression):
+        return shares
+    return known(shares & (overlap.is_same(with_shape(dst, src.shape), src) ^ True))
+
+
+def _move_through_temporaries(scope: Any, dst: Any, src: Any, fill: Any) -> None:
+    def get(*index: Any) -> Any:
+        return _read(src, index[:-1], index[-1])
+
+    def put(value: Any, *index: Any) -> None:
+        _write(dst, index[:-1], index[-1], value)
+
+    read_then_write(scope, "`copy` overwrites elements that it has yet to read", src.shape, src.dtype, get, put)
+    if fill is not None:
+        for number in scope._share(0, dst.size):
+            index = coordinates(number, dst.shape)
+            if not every([place < extent for place, extent in zip(index, src.shape, strict=True)]):
+                put(fill, *index)
 
 
 def _move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
@@ -51,7 +81,7 @@ def _move_runs(scope: Any, dst: Any, src: Any, fill: Any) -> None:
     width, (*outer, length) = _width(dst, src), dst.shape
     runs, is_async = ceildiv(length, width), _can_copy_async(dst, src)
     for number in scope._share(0, product(outer) * runs):
-        *row, run = _coordinates(number, (*outer, runs))
+        *row, run = coordinates(number, (*outer, runs))
         first, stored = run * width, 0 if src is None else src.shape[-1]
         if src is not None and fill is not None:
             stored = select(every([index < extent for index, extent in zip(row, src.shape, strict=False)]), stored, 0)
@@ -74,15 +104,8 @@ def _move_runs(scope: Any, dst: Any, src: Any, fill: Any) -> None:
         cp_async_wait()
 
 
-def _coordinates(number: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-    if len(shape) == 1:
-        return (number,)
-    rest, last = divmod(number, max(shape[-1], 1))
-    return (*_coordinates(rest, shape[:-1]), last)
-
-
 @native
-def _checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
+def checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
     """Whether the tensors turn out to be usable, and unchecked views of rank 1 or more. A fault is noted otherwise."""
     what = "`fill`" if src is None and fill is not None else "`copy`"
     if not isinstance(dst, Tensor) or isinstance(dst, Expression):
@@ -103,7 +126,7 @@ def _checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
             tensors = [with_shape(tensor, tuple(a if is_static(a) else b for a, b in pairs)) for tensor in tensors]
     usable = [on_parts(known_valid(tensor), Tensor.unchecked) for tensor in tensors]
     usable = [tensor if tensor.ndim else tensor[None] for tensor in usable]
-    return is_valid(*tensors) & fits, usable[0], None if src is None else usable[1]
+    return is_valid(*tensors) & fits, usable[0], None if src is None else readable(usable[1])
 
 
 @native

@@ -9,15 +9,16 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.values import Scalar
 from gridwork.lang.compile_time import why_not_static
 from gridwork.lang.indices import thread_rank
-from gridwork.lang.synchronisation import read_lane, require, synchronise
+from gridwork.lang.leaves import copy_of
+from gridwork.lang.synchronisation import note_uniform, read_lane, synchronise
 from gridwork.lib.scopes import places
-from gridwork.lib.scopes.barriers import SKIPPED
 from gridwork.lib.scopes.base import Scope
 from gridwork.lib.scopes.combining import across_lanes, vote_of
 
 
 class Thread(Scope):
-    _name, _lanes = "thread", 1
+    _name = _scope = "thread"
+    _lanes = 1
     _has_whole_warps = _has_whole_blocks = False
     rank, size = 0, 1
 
@@ -29,7 +30,10 @@ class Thread(Scope):
     def count(self) -> Any:
         return places.at_most_a_grid(places.block_count()) * places.block_size()
 
-    def _wait(self, needs_all: bool) -> None:
+    def _note(self, **attrs: Any) -> None:
+        """A thread makes its calls alone."""
+
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         """A thread is always in step with itself."""
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
@@ -71,21 +75,16 @@ class Lanes(Scope):
     def count(self) -> Any:
         return places.block_count() * places.groups_in_block(self._lanes)
 
-    def _wait(self, needs_all: bool) -> None:
+    def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise(self._scope)
 
-    def _need_whole(self) -> None:
-        if self._has_whole_warps:
-            Scope._need_whole(self)
-        else:  # Only the run can tell a group that has returned from part of one.
-            require(self.ballot(True) == (1 << self.size) - 1, SKIPPED)
-
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
-        self.sync()
+        self._wait()
         return across_lanes(value, op, commutes, self._scope)
 
     def broadcast(self, value: Any, rank: Any = 0) -> Any:
         assert 0 <= rank < self.size, f"The {self._scope} has no thread of rank {rank} to broadcast from"
+        value = copy_of(value)  # A view is read before the barrier, as a number would have been.
         self.sync()
         return self._read(value, rank)
 
@@ -106,11 +105,14 @@ class Lanes(Scope):
         return self._read(value, rank if rank // self._lanes == 0 else self.rank)
 
     def _read(self, value: Any, rank: Any) -> Any:
-        return read_lane(value, rank if self._has_whole_warps else places.lane() - self.rank + rank, self._scope)
+        lane = rank if self._has_whole_warps else places.lane() - self.rank + rank
+        self._note(waits=True)
+        return read_lane(value, lane, self._scope, may_be_absent=True)
 
     def ballot(self, flag: Any) -> Any:
         """A `u32` whose bit i is set if the thread of rank i is running and its `flag` is true."""
-        return vote_of(flag, self._scope)
+        self._note(waits=True)
+        return note_uniform(self._scope, vote_of(flag, self._scope))
 
     def __repr__(self) -> str:
         return "gw.warp" if self._has_whole_warps else f"gw.warp.split({self._lanes})"

@@ -282,7 +282,8 @@ def _ballot(emitter: Emitter, op: Op, flag: Operand) -> Operand:
 def _shuffle(emitter: Emitter, op: Op, value: Operand, lane: Operand) -> Operand:
     code, bits = emitter.code, op.result.type.bits
     members = _members(code, op)
-    running = ballot(code, TRUE, members) if emitter.exits_early else emitter.running_lanes
+    may_be_absent = emitter.exits_early or "may_be_absent" in op.attrs
+    running = ballot(code, TRUE, members) if may_be_absent else emitter.running_lanes
     assert running is not None
     source = code.convert("trunc", lane, "i32")
     is_running = code.convert("trunc", code.binary("lshr", running, source), "i1")

@@ -35,6 +35,7 @@ class Convergence:
         self.last_place = Register()  # The last stretch that each lane ran with work ahead of it.
         self.last_place.write(self.batch.everyone(), np.int64(-1), self.batch)
         self.ran_to_end: dict[int, list[Group]] = defaultdict(list)  # By their last place.
+        self.skips: list[BarrierError] = []  # Each is reported if its threads end, and no better reason is found.
 
     def note_run(self, stretch: Stretch, group: Group) -> None:
         if stretch.has_work_ahead:
@@ -46,14 +47,19 @@ class Convergence:
             for place in np.unique(places).tolist():
                 self.ran_to_end[place].append(group.only(places == place) if places.ndim else group)
 
+    def note_join(self, stretch: Stretch, group: Group, waiting: dict[Stretch, Group]) -> None:
+        if not self.skips and (error := self.skipped_by(stretch, group, waiting)):
+            self.skips.append(error)
+
     def errors_on_release(self, wait: Stretch, group: Group) -> Iterator[BarrierError]:
+        yield from (error for error in self.skips if error.location == wait.cause.location)
         for place in self.ran_to_end and self.ran_to_end.keys() & self.program.beyond(wait):
             for gone in self.ran_to_end[place]:
                 if threads := _mates(group, gone, _unit(wait)):
                     yield reports.skipped_collective(self.batch, wait.cause, *threads)
         for loop in wait.loops:
             laps = self.machine.registers[self.program.laps[loop]].read(group, self.batch)
-            units = group["warp" if _unit(wait) == "block" else _unit(wait)]
+            units = group["warp" if _unit(wait) == "block" and "in_one_turn" not in wait.cause.attrs else _unit(wait)]
             if laps.ndim and (differ := (laps[1:] != laps[:-1]) & (units[1:] == units[:-1])).any():
                 pair = slice(place := differ.argmax(), place + 2)
                 yield reports.different_turns(self.batch, wait.cause, group["thread"][pair], laps[pair])

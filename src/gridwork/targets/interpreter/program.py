@@ -17,6 +17,7 @@ from gridwork.core import dtypes
 from gridwork.core.dtypes import DType, bool_, i64, u8, u16, u32
 from gridwork.ir.nodes import SHARED, Function, Op, PointerType, Region, Value, constant, identity
 from gridwork.ir.ops import carried_values, initial_values, is_pure
+from gridwork.passes.convergence import WORK
 from gridwork.passes.launch_slice import LaunchSlicer
 
 ACCESSES = ("load", "store", "atomic")
@@ -36,7 +37,7 @@ class Stretch:
     inputs: list[Value] = field(default_factory=list)  # Parameters, and what earlier stretches left in registers.
     steps: list[Step] = field(default_factory=list)
     outputs: list[tuple[Value, Value]] = field(default_factory=list)  # (register, value), written last.
-    ending: str = "unreachable"  # Or jump, branch, repeat, wait or exit.
+    ending: str = "unreachable"  # Or jump, branch, repeat, wait, join or exit.
     cause: Any = None  # The operation that ends it.
     condition: Any = None
     successors: tuple[Stretch, ...] = ()
@@ -228,7 +229,7 @@ class _Layout:
                 return self.renamed.setdefault(op.result, earlier)
         result: Any = op.result if op.results else None
         self.current.steps.append(Step(op, operands, []))
-        self.current.has_work_ahead |= op.name in (*ACCESSES, "ldmatrix", "cp_async", "tma_load", "tma_store", "print")
+        self.current.has_work_ahead |= op.name in WORK
         return result
 
     def branch(self, condition: Value, if_true: Stretch, if_false: Stretch) -> None:
@@ -289,13 +290,17 @@ class _Layout:
         self.end("wait", after := Stretch(), cause=op)
         self.begin(after)
 
+    def on_join(self, op: Op) -> None:
+        self.end("join", after := Stretch(), cause=op)
+        self.begin(after)
+
     def on_exit(self, op: Op) -> None:
         self.end("exit", cause=op)
 
     def on_unreachable(self, op: Op) -> None:
         pass
 
-    on_whole_scope = on_resident = on_call_end = on_unreachable
+    on_resident = on_call_end = on_unreachable
 
     def find_work_ahead(self) -> None:
         predecessors = defaultdict(list)

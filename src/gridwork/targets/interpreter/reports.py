@@ -239,8 +239,9 @@ def partial_warp(batch: Batch, op: Op, threads: Any) -> BarrierError:
 
 
 def different_turns(batch: Batch, collective: Op, threads: Any, laps: Any) -> BarrierError:
+    unit = "block" if "in_one_turn" in collective.attrs else "warp"
     lines = [
-        f"The threads of one warp reach a {_name(collective)} in different turns of a loop.",
+        f"The threads of one {unit} reach a {_name(collective)} in different turns of a loop.",
         _did(batch, (collective, threads[0]), f"waits at it in turn {laps[0]}"),
         f"But {_who(batch, threads[1])} waits at it in turn {laps[1]}.",
         _together("warp" if scope_of(collective) == "warp" else "block"),

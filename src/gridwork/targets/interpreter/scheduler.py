@@ -98,6 +98,10 @@ class Scheduler:
                 self.machine.order.barrier(complete, scope)
             self.release(stretch, complete)
 
+    def on_join(self, stretch: Stretch, group: Group) -> None:
+        self.convergence.note_join(stretch, group, self.waiting)
+        self.send(group, stretch.successors[0])
+
     def is_whole(self, group: Group, scope: str) -> np.ndarray:
         """For each lane, whether all that is left of its warp or block is in the group."""
         units = group[scope]

@@ -39,7 +39,7 @@ def fill_copies(scope: Any, given: Problem, repacked: Problem, repacks: tuple[bo
     for source, copy, is_copied in zip((given.a, given.b.T), (repacked.a, repacked.b.T), repacks, strict=True):
         if is_copied:
             _copy(scope, *((copy, source) if is_k_major(copy) else (copy.T, source.T)))
-    scope.sync()
+    scope._wait()
 
 
 def _copy(scope: Any, copy: Any, source: Any) -> None:

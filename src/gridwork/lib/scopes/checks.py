@@ -1,0 +1,272 @@
+"""Run-time checks that a scope's threads make a call together, for the calls where the compiler cannot be sure."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from typing import Any
+
+from gridwork.core.dtypes import bool_, u32, u64
+from gridwork.core.errors import BarrierError
+from gridwork.core.target import LANE_SCOPES, MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gridwork.frontend.calls import call
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import Session, active
+from gridwork.frontend.values import scalar
+from gridwork.ir.nodes import Function, Op, PointerType, Region, Value
+from gridwork.lang import atomics
+from gridwork.lang.compile_time import target
+from gridwork.lang.conversion import bitcast, cast
+from gridwork.lang.indices import block_dim, thread_rank
+from gridwork.lang.launch_bounds import assumed
+from gridwork.lang.memory import local, shared, workspace
+from gridwork.lang.synchronisation import at_exit, at_start, fail, require, synchronise, vote
+from gridwork.lib.scopes import parts, places
+from gridwork.lib.scopes.barriers import MOST_WARPS, is_last_out, shared_zeros
+from gridwork.lib.scopes.blocks import block
+from gridwork.lib.scopes.combining import vote_of
+from gridwork.lib.scopes.grids import grid
+from gridwork.lib.scopes.warps import warp
+from gridwork.passes.convergence import Checks, find_checks, level_of
+from gridwork.passes.uniformity import BLOCK, LEVELS
+
+_APART = (
+    "The threads of one {0} do not make this call together: some are at another call, or have gone round this one. "
+    "Move it out of any `if` or loop on which they differ. A thread that has nothing more to do may `return` instead"
+)
+_BLOCKS_APART = "The grid's blocks are at different calls. Only `gw.grid.sync()` may be reached from different lines"
+_UNLIKE = "The threads of one {0} give this call different arguments. They share its work, so all must give the same"
+_MIXER = 0x9E3779B97F4A7C15
+
+
+def add_checks() -> None:
+    """Replace the active kernel's marks of collectives with the checks that they need, if any."""
+    session = active()
+    body, whole = session.function.body, Region()
+    whole.params, whole.ops = body.params, [*session.prologue.ops, *body.ops]
+    calls = [op for op in body.walk() if op.name == "collective"]
+    if not calls:
+        return
+    function = Function(session.function.name, whole, session.function.block)
+    checks = find_checks(function, session.argument_values)
+    if checks and function.block is None and session.argument_values[2][0] % WARP_SIZE == 0:
+        fewer = find_checks(function, session.argument_values, x_factor=WARP_SIZE)
+        with session.builder.inside(Region()):
+            checks = fewer if len(fewer) < len(checks) and assumed(block_dim.x % WARP_SIZE == 0) else checks
+    _Inserter(session, checks).insert(calls)
+
+
+class _Inserter:
+    def __init__(self, session: Session, checks: Checks) -> None:
+        self.session, self.checks = session, checks
+        self.before: dict[Op, Region] = defaultdict(Region)
+        self.turns: dict[Op, Any] = {}  # A count for each loop.
+        # Threads that meet at different calls must wait in the same steps, so they all go from the smallest group up.
+        used = {op.attrs["scope"] for op in checks.places} | {"warp"}
+        self.steps = [*sorted(used & LANE_SCOPES.keys(), key=LANE_SCOPES.__getitem__), "block"]
+
+    def insert(self, calls: list[Op]) -> None:
+        checks, body = self.checks, self.session.function.body
+        for number, (op, skipped) in enumerate(checks.joins.items(), len(calls) + 1):
+            if self.session.target.interpreted:
+                self.before[op].ops.append(Op("join"))
+            else:
+                self._show_waiting(op, skipped, level_of(skipped))
+                self._add(op, skipped, _expect_one_place, self._steps(skipped), number, ())
+        for number, op in enumerate(calls, 1):
+            self._check_call(op, number)
+        for branch in checks.finishing_second if self.session.target.kind == "cpu" else ():
+            # A warp's lanes take the arms in turn there.
+            with self.session.builder.inside(self.before[branch]):
+                branch.operands[0] = self.session.builder.negate(branch.operands[0])
+            branch.regions.reverse()
+        ops = list(body.walk())
+        for region in [body, *(region for op in ops for region in op.regions)]:
+            kept: list[Op] = []
+            for op in region.ops:
+                kept += self.before[op].ops if op in self.before else ()
+                kept += [op] * (op.name not in ("collective", "uniform"))
+            region.ops = kept
+        for op in () if checks.has_absent_lanes else ops:
+            op.attrs.pop("may_be_absent", None)
+
+    def _check_call(self, op: Op, number: int) -> None:
+        checks, scope = self.checks, op.attrs["scope"]
+        if op.attrs.get("waits") or op in checks.counts:
+            self._show_waiting(op, op, LEVELS[scope])
+        if op in checks.places and not self.session.target.interpreted:
+            self._add(op, op, _expect_one_place, self._steps(op), number, self._turns(op), "is_sync" in op.attrs)
+        elif op in checks.places and level_of(op) == BLOCK and "is_sync" not in op.attrs:
+            self._add(op, op, _expect_one_turn)
+        if op in checks.grid_places:
+            place = (0, ()) if "is_sync" in op.attrs else (number, self._turns(op))
+            self._add(op, op, _expect_one_place_in_grid, *place)
+        together = {"grid": grid, "block": block}.get(scope) or warp.split(LANE_SCOPES[scope])
+        if op in checks.counts:
+            self._add(op, op, _expect_all, together)
+        if op in checks.operands:
+            self._add(op, op, _expect_alike, together, op.operands)
+        if op in checks.tallies:
+            self._add(op, op, _tally, op.attrs["owner"])
+
+    def _add(self, before: Op, blamed: Op, function: Any, *args: Any) -> Any:
+        self.session.frame, self.session.node = blamed.attrs["place"]
+        with self.session.builder.inside(self.before[before]):
+            return call(function, *args)
+
+    def _steps(self, op: Op) -> tuple[str, ...]:
+        return tuple(scope for scope in self.steps if LEVELS[scope] >= level_of(op))
+
+    def _turns(self, op: Op) -> tuple[Any, ...]:
+        for loop in self.checks.loops[op]:
+            if loop not in self.turns:
+                self.turns[loop] = self._add(loop, op, _new_count)
+                self._add(loop.body.ops[0], op, _count, self.turns[loop])
+        return tuple(self.turns[loop] for loop in self.checks.loops[op])
+
+    def _show_waiting(self, before: Op, blamed: Op, level: int) -> None:
+        """Let a part that is waiting for this thread see that it will not come."""
+        for signs, widest in ((parts.signs_of_warps, BLOCK), (parts.signs_of_blocks, LEVELS["grid"])):
+            if signs in self.session.memo and level <= widest and parts.watches_for_deadlock():
+                self._add(before, blamed, self.session.memo[signs].show_waiting_for_all)
+
+
+def _new_count() -> Any:
+    count = local(u32, 1).unchecked()
+    count[0] = 0
+    return count
+
+
+def _count(count: Any) -> None:
+    count[0] += 1
+
+
+def _mixed(number: Any) -> Any:
+    product = u64(number) * u64(_MIXER)
+    return product ^ product >> 29
+
+
+def _place(number: int, turns: Any) -> Any:
+    """A number for one call in one turn of each loop around it."""
+    place = u32(number)
+    for turn in turns:
+        place = place * 0x10001 + turn[0] * 0x9E3779B1
+    return place
+
+
+# Whether all are at one call.
+
+
+def _expect_one_place(scopes: tuple[str, ...], number: int, turns: Any, is_sync: bool = False) -> None:
+    """Whole warps may come to a plain barrier in different turns of a loop."""
+    for scope in scopes:
+        place = _place(number, () if is_sync and scope == "block" else turns)
+        if _was_missed(scope) if target.kind == "cpu" and scope != "block" else _differs(scope, place):
+            fail(BarrierError, _APART.format(scopes[-1]))
+
+
+@native
+def _expect_one_turn() -> None:
+    """The interpreter sees for itself where threads wait."""
+    active().emit("barrier", scope="block", in_one_turn=True)
+
+
+def _differs(scope: str, place: Any) -> Any:
+    """Threads at different calls meet at these barriers all the same. True in at least one of them if they do."""
+    threads = LANE_SCOPES.get(scope, MAX_THREADS_PER_BLOCK)
+    words = at_start(_words(MAX_THREADS_PER_BLOCK // threads))
+    words[thread_rank() // threads] = place
+    synchronise(scope)
+    seen = words[thread_rank() // threads]
+    synchronise(scope)
+    return seen != place
+
+
+@native
+@functools.cache
+def _words(count: int) -> Any:
+    return lambda: shared(u32, count).unchecked()
+
+
+def _was_missed(scope: str) -> Any:
+    """On the CPU a warp's lanes do not wait for each other, so one is caught after a call has been made without it."""
+    lanes, missed = LANE_SCOPES[scope], at_start(_missed_lanes)[LANE_SCOPES[scope].bit_length() - 1]
+    so_far = missed[places.warp_in_block()]
+    absent = u32((1 << lanes) - 1) << u32(places.lane() & -lanes) & ~vote(True)
+    if absent & ~so_far:
+        atomics.or_(missed, places.warp_in_block(), absent)
+    return so_far >> places.lane() & 1 != 0
+
+
+def _missed_lanes() -> Any:
+    """For each size of group, and each warp."""
+    missed = shared(u32, (WARP_SIZE.bit_length(), MOST_WARPS)).unchecked()
+    missed[:, places.warp_in_block()] = 0
+    return missed
+
+
+def _expect_one_place_in_grid(number: int, turns: Any) -> None:
+    word, place = at_start(_word_of_grid), _place(number, turns)
+    if places.is_first_running_lane():
+        atomics.store(word, 0, place)
+    grid._wait()
+    seen = atomics.load(word, 0)
+    grid._wait()
+    if seen != place:
+        fail(BarrierError, _BLOCKS_APART)
+
+
+def _word_of_grid() -> Any:
+    return workspace(u32, 1).unchecked()
+
+
+# Whether all are there to take their shares of one piece of work.
+
+
+def _expect_all(scope: Any) -> None:
+    if (vote_of(True, scope._scope).bit_count() if scope._lanes else scope.sum(1)) != scope.size:
+        fail(ValueError, parts.SKIPPED)
+
+
+def _expect_alike(scope: Any, operands: Any) -> None:
+    digest = _digest(operands)
+    least, complement = scope.min((digest, ~digest))
+    if least != ~complement:
+        fail(ValueError, _UNLIKE.format(scope._scope))
+
+
+@native
+def _digest(operands: list[Value]) -> Any:
+    digest = cast(u64, 0)
+    for value in operands:
+        is_pointer = isinstance(value.type, PointerType)
+        number = scalar(active().builder.pure("address", value, type=u64, only_tested=True) if is_pointer else value)
+        bits = number if number.dtype is bool_ else bitcast(number, number.dtype.unsigned)
+        digest = call(_mixed, digest + cast(u64, bits))
+    return digest
+
+
+def _tally(scope: Any) -> None:
+    """With no waiting: each thread adds a number for its own rank, and takes away that for the next.
+
+    The sum over all threads, which the last to end sees, is 0 only if each made the call as often as the others.
+    """
+    balance, following = at_start(lambda: _open_balance(scope._name == "grid")), (scope.rank + 1) % max(scope.size, 1)
+    balance[0] += u32(_mixed(grid.rank + 1)) - u32(_mixed(grid.rank + 1 - scope.rank + following))
+
+
+def _open_balance(in_grid: bool) -> Any:
+    balance = _new_count()
+    at_exit(_close_balance, balance, shared_zeros(2), workspace(u32, 2).unchecked() if in_grid else None)
+    return balance
+
+
+def _close_balance(balance: Any, of_block: Any, of_grid: Any) -> None:
+    if balance[0]:
+        atomics.add(of_block, 0, balance[0])
+    if is_last_out(of_block, 1, places.block_size()):
+        total = atomics.load(of_block, 0)
+        if of_grid is not None:
+            atomics.add(of_grid, 0, total)
+            total = atomics.load(of_grid, 0) if is_last_out(of_grid, 1, places.block_count()) else u32(0)
+        require(total == 0, parts.SKIPPED)

@@ -1,0 +1,184 @@
+"""The barriers for a range of a block's warps, and for a range of the grid's blocks.
+
+Each member holds up a sign that names the range and the call. The lowest that has not ended takes them all down.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from gridwork.core.dtypes import u32, u64
+from gridwork.core.errors import BarrierError
+from gridwork.core.target import WARP_SIZE
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.lang import atomics
+from gridwork.lang.memory import local, workspace
+from gridwork.lang.ranges import unroll
+from gridwork.lang.synchronisation import at_exit, at_start, need_residency, require, synchronise, vote
+from gridwork.lib.scopes import places
+from gridwork.lib.scopes.barriers import FIELD_BITS, MOST_WARPS, is_last_out, shared_zeros, while_block_waits
+
+SKIPPED = "Some of the scope's threads returned or went round this call, so their share of this work would be skipped"
+_ELSEWHERE = "Some members of this part are at another call. All of them must make the same calls, in the same order"
+_CALLS = 1 << 16  # Numbers for calls go round after this many.
+_SPINS_BETWEEN_CHECKS = 1024
+
+
+class Meeting(NamedTuple):
+    start: Any
+    stop: Any
+    needs_all: bool
+    is_sync: bool  # Members may come to a plain barrier from different lines.
+
+
+class _Signs(NamedTuple):
+    """A word for each warp or block. An empty range stands for the others' business, which its call's number gives."""
+
+    words: Any
+    me: Any
+    bits: int  # Of each end of a range.
+    waits: Any  # The parity of how often this thread has waited for the whole block, or the whole grid.
+
+    @property
+    def gone(self) -> Any:
+        return self.words.dtype(1 << self.words.dtype.bits - 1)
+
+    @property
+    def releasing(self) -> Any:
+        """What a leader shows from when it starts to take signs down until it next waits."""
+        return self.sign(1, 0, 0)
+
+    def waiting_for_all(self) -> Any:
+        """What one shows from when it comes to the whole block's or grid's next barrier."""
+        return self.sign(1, 0, 1 + int(self.waits[0]))
+
+    def sign(self, start: Any, stop: Any, call: Any) -> Any:
+        return self.words.dtype((call << self.bits | start) << self.bits | stop)
+
+    def range_of(self, sign: Any) -> Any:
+        return sign & (1 << 2 * self.bits) - 1
+
+    def meet(self, meeting: Meeting, scope: Any) -> None:
+        """One warp of each member makes the call, so that its lanes can share the signs out."""
+        (start, stop, needs_all, is_sync), (words, me) = meeting, self[:2]
+        sign, running = self.sign(start, stop, 0 if is_sync else _new_call()), vote(True)
+        lane, lanes = (running & (1 << places.lane()) - 1).bit_count(), running.bit_count()
+        if vote(lane == 0 and self._must_lead(sign, start, stop)):
+            mine, spins = range(me + 1 + lane, stop, lanes), u32(0)
+            while True:
+                present = same = gone = 0
+                for other in unroll(mine, by=4):
+                    seen = atomics.load(words, other)
+                    present += self.range_of(seen) == self.range_of(sign)
+                    same, gone = same + (seen == sign), gone + (seen == self.gone)
+                if not vote(present + gone < len(mine)):
+                    break
+                spins += 1
+                if _is_due(spins) and vote(lane == 0 and self._is_deadlocked(sign, start, stop)):
+                    break
+            require(same + gone == len(mine), _ELSEWHERE, error=BarrierError)
+            if needs_all:
+                require((me == start) & (gone == 0), SKIPPED)
+            if lane == 0:
+                atomics.store(words, me, self.releasing)
+            atomics.fence(scope)
+            synchronise("warp")
+            atomics.fence(scope)
+            for other in mine:
+                if present + gone == len(mine) or self.range_of(atomics.load(words, other)) == self.range_of(sign):
+                    atomics.and_(words, other, self.gone)
+
+    def _must_lead(self, sign: Any, start: Any, stop: Any) -> Any:
+        """Hold up the sign until it is taken down, or until every lower member is seen to have ended."""
+        (words, me), lowest, spins = self[:2], start, u32(0)
+        atomics.store(words, me, sign, order="release")
+        if lowest == me:
+            return True
+        while atomics.load(words, me, order="acquire"):
+            if lowest == me:
+                return True
+            lowest += atomics.load(words, lowest, order="acquire") == self.gone
+            spins += 1
+            if _is_due(spins) and self._is_deadlocked(sign, start, stop):
+                require(False, _ELSEWHERE, error=BarrierError)
+                atomics.store(words, me, 0)
+        return False
+
+    def _is_deadlocked(self, sign: Any, start: Any, stop: Any) -> Any:
+        """Whether another member waits for this one at some other barrier."""
+        words, me = self[:2]
+        for other in unroll(range(start, stop), by=1):
+            seen = atomics.load(words, other, order="acquire")
+            first, last = divmod(int(self.range_of(seen)), 1 << self.bits)
+            if seen == self.waiting_for_all() or (first <= me < last and (first, last) != (start, stop)):
+                # Either sign may be about to come down, but then some leader shows that.
+                is_lasting = True
+                for holder, shown in ((other, seen), (me, sign)):
+                    for any_leader in unroll(range(len(words)), by=1):
+                        is_lasting &= atomics.load(words, any_leader, order="acquire") != self.releasing
+                    is_lasting &= atomics.load(words, holder, order="acquire") == shown
+                return is_lasting
+        return False
+
+    def show_waiting_for_all(self) -> None:
+        atomics.store(self.words, self.me, self.waiting_for_all())
+        self.waits[0] ^= 1
+
+    def leave(self, counters: Any, place: Any, threads: Any) -> None:
+        if is_last_out(counters, place, threads):
+            atomics.store(self.words, self.me, self.gone, order="release")
+
+
+@native
+def _new_call() -> int:
+    memo = active().memo
+    memo["calls of parts"] = number = memo.get("calls of parts", 0) % _CALLS + 1
+    return number
+
+
+@native
+def watches_for_deadlock() -> bool:
+    """The checker, and a target that takes turns among its threads, find a deadlock by themselves."""
+    return not (active().target.interpreted or active().target.emulates_warps)
+
+
+def _is_due(spins: Any) -> Any:
+    return watches_for_deadlock() and spins % _SPINS_BETWEEN_CHECKS == 0
+
+
+def _new_parity() -> Any:
+    parity = local(u32, 1).unchecked()
+    parity[0] = 0
+    return parity
+
+
+def signs_of_blocks() -> _Signs:
+    signs = _Signs(workspace(u64, places.block_count()).unchecked(), places.block_index(), FIELD_BITS, _new_parity())
+    at_exit(signs.leave, shared_zeros(1), 0, places.block_size())
+    return signs
+
+
+def signs_of_warps() -> _Signs:
+    signs = _Signs(shared_zeros(MOST_WARPS), places.warp_in_block(), MOST_WARPS.bit_length(), _new_parity())
+    at_exit(signs.leave, shared_zeros(MOST_WARPS), signs.me, places.size_of_group(WARP_SIZE))
+    return signs
+
+
+def wait_for_blocks(meeting: Meeting) -> None:
+    need_residency()
+    signs = at_start(signs_of_blocks)
+    while_block_waits(lambda: signs.meet(meeting, None), whole_warp=True)
+
+
+def wait_for_warps(meeting: Meeting, block: Any) -> None:
+    signs = at_start(signs_of_warps)
+    synchronise("warp")
+    signs.meet(meeting, block)
+    synchronise("warp")
+
+
+def has_ended(warp: Any) -> Any:
+    """Between two waits for a range of warps, this stays the same for each of them."""
+    signs = at_start(signs_of_warps)
+    return atomics.load(signs.words, warp) == signs.gone
