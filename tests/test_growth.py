@@ -1,12 +1,14 @@
 """What would take for ever to compile is refused, and what is no longer used is freed."""
 
 import gc
+import os
 import threading
 import weakref
 
 import numpy as np
 import pytest
 from invalid_programs import load
+from processes import run_script
 
 import gridwork as gw
 from gridwork.frontend import growth
@@ -119,3 +121,28 @@ def test_variants_are_freed_while_other_threads_run_them(monkeypatch):
         started[1] = 1
         thread.join()
     assert totals[0] == 1011 and len(wait.specializations) == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_other_threads_hold_the_locks(tmp_path):
+    text = """
+        import os, signal, threading, time
+        from llvmlite.binding import ffi
+        from gridwork.frontend.kernel_body import room_to_compile
+        from gridwork.ops.dispatch import registry
+
+        def hold(lock, seconds):
+            with lock:
+                ready.release()
+                time.sleep(seconds)
+
+        ready = threading.Semaphore(0)
+        for held in ((room_to_compile(), 0.3), (ffi.lib._lock, 0.6), (registry.lock, 100)):
+            threading.Thread(target=hold, args=held, daemon=True).start()
+            ready.acquire()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int(gw.ops.add(np.ones(1), 2).item()))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        """
+    assert run_script(tmp_path, text, GRIDWORK_DEVICE="cpu").stdout == "3\n"

@@ -20,6 +20,7 @@ from gridwork.core.errors import CompileError, Error
 from gridwork.core.structs import is_generated
 from gridwork.frontend import foreign, inlining, iteration, objects, registry
 from gridwork.frontend.libraries import is_foreign
+from gridwork.frontend.own_attributes import with_attributes
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_time
 
@@ -139,7 +140,7 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         made = run_native(kind, *args, **kwargs)
         pairs = zip(kind._fields, tuple.__iter__(made), strict=True)
         fields = [objects.as_annotated(item, objects.field_type(kind, name)) for name, item in pairs]
-        return tuple.__new__(kind, fields)
+        return with_attributes(tuple.__new__(kind, fields), getattr(made, "__dict__", {}))
     if issubclass(kind, np.generic) and (dtype := find_dtype(kind)):
         return call(dtype, *args, **kwargs)
     if kind.__new__ is not object.__new__:

@@ -14,13 +14,13 @@ from gridwork.frontend.session import TOO_DEEP, PathEnded, Session, activate, ac
 from gridwork.ir.nodes import Op, Region
 
 _RECURSION_LIMIT = 20_000  # Each inlined call takes dozens of Python frames.
-_compiling = threading.RLock()
+lock = threading.RLock()  # Held while compiling or loading code.
 
 
 @contextmanager
 def room_to_compile() -> Iterator[None]:
     """Let one thread at a time compile, with a deep stack."""
-    with _compiling:
+    with lock:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import types
 from typing import Any
 
 _STABLE_MODULES = ("gridwork", "math", "cmath", "numpy", "operator", "builtins", "functools", "itertools")
@@ -38,6 +39,20 @@ def is_foreign(definition: Any) -> bool:
     if module == "functools" and definition.__name__ in ("__lt__", "__le__", "__gt__", "__ge__"):
         return False  # What `total_ordering` adds is plain code that calls the user's method.
     return is_foreign_module(module)
+
+
+def module_of(definition: Any) -> str | None:
+    """The name of a module, or of the one that has a function's or a class's code."""
+    if isinstance(definition, types.FunctionType):
+        return definition.__globals__.get("__name__")
+    return definition.__module__ if isinstance(definition, type) else definition.__name__
+
+
+def is_installed(definition: Any) -> bool:
+    """Whether a module, a function or a class is from a package that was installed, other than those above."""
+    module = module_of(definition) or ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return "-packages" in file and not is_foreign_module(module) and not is_stable(module)
 
 
 def _has_no_module(kind: type) -> bool:

@@ -111,11 +111,14 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(shared, property):
         return calls.call(shared.fget, owner)
     if name not in getattr(owner, "__dict__", ()):
+        is_field = inspect.ismemberdescriptor(shared) and hasattr(owner, name)
+        if not is_field and name not in getattr(type(owner), "_fields", ()):
+            session.look_for_attribute(owner, name)
         if isinstance(shared, types.FunctionType):
             if _is_the_hosts(owner) and hasattr(owner, "__dict__"):  # It may be given one of its own.
                 session.guards.item(vars(owner), name, f"the attribute `{name}`")
             return Method(shared, owner)
-        if isinstance(shared, functools.cached_property) and session.state.owns(owner):
+        if isinstance(shared, functools.cached_property) and not _is_the_hosts(owner):
             return calls.call(shared.func, owner)
         if shared is MISSING and session.state.owns(owner) and (fallback := special_method(owner, "getattr")):
             return calls.call(fallback, owner, name)

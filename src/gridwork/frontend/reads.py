@@ -6,6 +6,7 @@ objects, containers and arrays. It errs towards finding too much.
 
 from __future__ import annotations
 
+import builtins
 import collections
 import contextvars
 import dis
@@ -34,9 +35,10 @@ from gridwork.core.structs import Record, is_generated
 from gridwork.core.tensor import Tensor
 from gridwork.frontend import libraries
 from gridwork.frontend.guards import MISSING, Guard, contents_of, is_container, is_immutable, items_in, namespace_of
+from gridwork.frontend.own_attributes import slots_of
 
 MOST_BYTES = 64 << 20  # Of what one launch compares.
-MOST_INSTALLED_FUNCTIONS = 256  # A call into a large package could reach all of it.
+MOST_INSTALLED = 128  # Values inside other installed packages. A call into a large one could reach all of it.
 _ITEM_BYTES = 64  # An item takes about as long to compare as this many bytes.
 _ATOMS = frozenset([int, float, complex, bool, str, bytes, range, type(None), types.CodeType])
 _CACHED = type(functools.cache(int))
@@ -44,6 +46,8 @@ _WRAPPERS = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, functools.partial, property, staticmethod),
     *(classmethod, operator.itemgetter, operator.methodcaller, slice, np.ufunc),
 )
+_CODE = (type, types.FunctionType, types.ModuleType, types.CodeType, *_WRAPPERS)
+_SHARE_OF_CODE = 1 / 16  # An installed package's code is walked, but needs no guard.
 _ARRAY_FACTS = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
 # Code that has one of these names may read attributes that it does not name.
 REFLECTIVE = {"getattr", "vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter", "methodcaller"}
@@ -85,33 +89,58 @@ class Reads:
         self.names: set[str] = set()
         self.is_complete = True  # False if something was too large to compare, or could not be read.
         self._is_private = is_private
-        self._bytes = self._installed_functions = 0
+        self._bytes, self._installed = 0, 0.0
         self._packages: set[str] = set()  # Those of the functions that were given.
         self._seen: dict[int, Any] = {}
         self._waiting: collections.deque[tuple[str, Any]] = collections.deque()
-        self._unnamed: dict[str, list[tuple[Any, bool]]] = {}  # Attributes that no code has named yet: their owners.
+        self._waiting_installed: collections.deque[tuple[str, Any]] = collections.deque()  # These come last.
+        self._is_installed = False  # Whether the value that is being visited is, or was reached from, such a package's.
+        self._unnamed: dict[
+            str, list[tuple[Any, bool, bool]]
+        ] = {}  # Attributes that no code has named yet: their owners.
 
     def follow(self, name: str, value: Any) -> None:
         """Add what `value` holds, and what it may read if it is called. `name` is for messages."""
         if isinstance(value, types.FunctionType):
             self._packages.add(_package(value.__globals__.get("__name__")))
         self._waiting.append((name, value))
-        while self._waiting:
-            name, value = self._waiting.popleft()
-            if type(value) not in _ATOMS and id(value) not in self._seen:
-                self._seen[id(value)] = value
-                self._visit(name, value)
+        while self._waiting or (self._waiting_installed and self._installed < MOST_INSTALLED):
+            self._is_installed = not self._waiting
+            name, value = (self._waiting or self._waiting_installed).popleft()
+            if type(value) in _ATOMS or id(value) in self._seen:
+                continue
+            if isinstance(value, type | types.FunctionType | types.ModuleType):
+                is_installed = (
+                    libraries.is_installed(value) and _package(libraries.module_of(value)) not in self._packages
+                )
+                if is_installed and not self._is_installed:
+                    self._waiting_installed.append((name, value))
+                    continue
+                self._is_installed = is_installed
+            self._seen[id(value)] = value
+            self._visit(name, value)
+        self._is_installed = False
 
     def _watch(self, owner: Any, key: Any, name: str, read: Callable[..., Any], *args: Any) -> Any:
         value = read(*args)
+        if self._is_installed:
+            is_code = (
+                value is MISSING or isinstance(value, _CODE) or key in ("__dict__", "__defaults__", "__kwdefaults__")
+            )
+            self._installed += _SHARE_OF_CODE if is_code else 1
+            if is_code or self._installed > MOST_INSTALLED:
+                return value
         if not self._is_private(owner):
             self.guards.setdefault((id(owner), key), Guard(name, functools.partial(read, *args), value))
         return value
 
     def _add(self, name: str, values: Any) -> None:
-        self._waiting.extend((name, value) for value in values if type(value) not in _ATOMS)
+        waiting = self._waiting_installed if self._is_installed else self._waiting
+        waiting.extend((name, value) for value in values if type(value) not in _ATOMS)
 
     def _has_room(self, size: int) -> bool:
+        if self._is_installed and size > MOST_INSTALLED * _ITEM_BYTES:  # One of its tables or caches.
+            return False
         self._bytes += size
         self.is_complete &= self._bytes <= MOST_BYTES
         return self.is_complete
@@ -175,12 +204,13 @@ class Reads:
 
     def _visit_class(self, kind: type) -> None:
         if not libraries.is_foreign(kind) and not _is_ours(kind):
-            self._visit_attributes(kind, is_opaque=not all(map(is_passive, kind.__mro__)))
+            is_opaque = not self._is_installed and not all(map(is_passive, kind.__mro__))
+            self._visit_attributes(kind, is_opaque)
             self._add(f"`{kind.__name__}`", [*kind.__bases__, type(kind)])
 
     def _visit_attributes(self, owner: Any, is_opaque: bool = False, reflects: bool = True) -> None:
         """Follow those that some code names; or all, if code that the walk does not enter may read them."""
-        names = [name for name in getattr(owner, "__dict__", ()) if isinstance(name, str)] + _slots_of(type(owner))
+        names = [name for name in getattr(owner, "__dict__", ()) if isinstance(name, str)] + slots_of(type(owner))
         if reflects and (names or hasattr(owner, "__dict__")) and not isinstance(owner, (*_WRAPPERS, _CACHED)):
             self._watch(owner, "__dict__", "an object's attributes", _outline, owner)
         # Their `==`, `hash` and `repr` read every field.
@@ -192,7 +222,7 @@ class Reads:
             elif is_opaque or name in self.names or (reflects and self.names & REFLECTIVE):
                 self._add(f"`{name}`", [self._attribute(owner, name)])
             else:
-                self._unnamed.setdefault(name, []).append((owner, reflects))
+                self._unnamed.setdefault(name, []).append((owner, reflects, self._is_installed))
                 if is_record and not hasattr(type(value := self._attribute(owner, name)), "__dlpack__"):
                     self._add(f"`{name}`", [value])
 
@@ -206,10 +236,13 @@ class Reads:
     def _note_names(self, names: set[str]) -> None:
         new = names - self.names
         self.names |= new
+        outer = self._is_installed
         for name in list(self._unnamed) if new & REFLECTIVE else new & self._unnamed.keys():
-            for owner, reflects in self._unnamed[name]:
+            for owner, reflects, is_installed in self._unnamed[name]:
                 if reflects or name in new:
+                    self._is_installed = is_installed
                     self._add(f"`{name}`", [self._attribute(owner, name)])
+        self._is_installed = outer
 
     def _visit_function(self, function: types.FunctionType) -> None:
         name, module = f"`{function.__name__}`", function.__globals__.get("__name__")
@@ -220,10 +253,6 @@ class Reads:
             if not libraries.is_foreign_module(function.__module__) and not libraries.is_stable(function.__module__):
                 self._add(name, [*map(_in_cell, cells.values()), *vars(function).values()])  # It wraps the user's.
             return
-        if "-packages" in function.__code__.co_filename and _package(module) not in self._packages:
-            self._installed_functions += 1
-            if self._installed_functions > MOST_INSTALLED_FUNCTIONS:
-                return
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, attribute):
                 self._add(name, [self._watch(function, attribute, name, getattr, function, attribute)])
@@ -236,7 +265,7 @@ class Reads:
             what, namespace = f"`{path.name}`", function.__globals__
             if path.is_global:
                 value = self._watch(namespace, path.name, what, namespace.get, path.name, MISSING)
-                self._take_steps(what, function.__builtins__.get(path.name) if value is MISSING else value, path.steps)
+                self._take_steps(what, vars(builtins).get(path.name) if value is MISSING else value, path.steps)
             elif (cell := cells.get(path.name)) is not None and _in_cell(cell) is not MISSING:
                 self._take_steps(what, self._watch(cell, None, what, getattr, cell, "cell_contents"), path.steps)
         self._add(name, _modules_used(function, uses))
@@ -273,7 +302,7 @@ def _is_ours(kind: type) -> bool:
 
 
 def is_passive(base: type) -> bool:
-    return not libraries.is_foreign(base) or _package(base.__module__) in _PASSIVE
+    return _package(base.__module__) in _PASSIVE or not (libraries.is_foreign(base) or libraries.is_installed(base))
 
 
 def _is_machinery(value: Any) -> bool:
@@ -299,11 +328,6 @@ def _is_stored(owner: Any, name: str) -> bool:
         return hasattr(owner, name)
     is_own = not isinstance(owner, type) and getattr(owner, "__dict__", {}).get(name, MISSING) is found
     return is_own or not hasattr(type(found), "__get__")
-
-
-def _slots_of(kind: type) -> list[str]:
-    bases = (base for base in kind.__mro__ if "__slots__" in vars(base))
-    return [name for base in bases for name, member in vars(base).items() if type(member) is types.MemberDescriptorType]
 
 
 def _stored(owner: Any, name: str) -> Any:

@@ -16,6 +16,7 @@ from gridwork.core.target import Options, Target
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.growth import Growth
 from gridwork.frontend.guards import Guards
+from gridwork.frontend.own_attributes import OwnAttributes
 from gridwork.frontend.source import Source
 from gridwork.frontend.state import State, Variables
 from gridwork.ir.builder import Builder
@@ -66,6 +67,7 @@ class Session:
         self.growth = Growth(self.error)
         self.state = State(self.growth.check_size)
         self.guards = Guards()
+        self.own_attributes: OwnAttributes | None = None
         self.evaluations = Evaluations(self.state.owns)
         self.slicer = LaunchSlicer(function)
         self.launch_guards: dict[Expression, Any] = {}
@@ -102,6 +104,11 @@ class Session:
         self.doubts.append(self.error(message))
         self.builder.append(Op("unreachable"))
         raise PathEnded
+
+    def look_for_attribute(self, owner: Any, name: str) -> None:
+        """`owner` has no such attribute of its own, unless it is an argument that was passed without it."""
+        if self.own_attributes and (self.state.owns(owner) or isinstance(owner, tuple)):
+            self.own_attributes.look_for(type(owner), name)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets the fault sites, doubts and exits that are added after now."""

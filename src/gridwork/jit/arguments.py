@@ -18,6 +18,8 @@ from gridwork.core.errors import LaunchError
 from gridwork.core.layout import Layout
 from gridwork.core.target import MAX_EXTENT
 from gridwork.core.tensor import Tensor
+from gridwork.frontend.libraries import is_foreign
+from gridwork.frontend.own_attributes import Attribute, OwnAttributes
 from gridwork.jit import bundles
 from gridwork.jit.signature import OrNone, StructAnnotation, field_annotations
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
@@ -28,7 +30,7 @@ from gridwork.runtime.memory import address_of
 MAX_PARAMETERS = 480  # They must fit in CUDA's 4 KiB, and in a fault record.
 _STATIC_KINDS = (str, type(None), DType, np.dtype, Layout, Scope, enum.Enum, types.ModuleType, range, slice)
 _NUMBERS = (int, float, complex, np.generic)
-_DEEPEST = 32
+_DEEPEST, _MOST_STRUCTS = 32, 65_536
 _PLAIN_FLOAT, _PLAIN_INT = NumberSpec(f64, True), NumberSpec(i64, True)
 _WEAK: dict[Any, DType] = {int: i64, float: f64, complex: c128}
 
@@ -36,8 +38,14 @@ _WEAK: dict[Any, DType] = {int: i64, float: f64, complex: c128}
 class Arguments:
     """With `allow_types`, as for `kernel.compile`, a type may stand for an argument, whose numbers are then unknown."""
 
-    def __init__(self, named: list[tuple[str, Any, Any]], allow_types: bool = False) -> None:
-        self.allow_types = allow_types
+    own_attributes: OwnAttributes | None = None  # None if no argument can have any.
+    _structs = 0
+
+    def __init__(
+        self, named: list[tuple[str, Any, Any]], allow_types: bool = False, wanted: frozenset[Attribute] = frozenset()
+    ) -> None:
+        """`wanted` has the attributes of structs that are passed besides their fields."""
+        self.allow_types, self._wanted = allow_types, wanted
         self.values: list[Any] = []
         self.tensors: dict[int, tuple[str, Tensor]] = {}  # By the place of the address among the values.
         self.copies: dict[Any, tuple[arrays.NeedsCopy, np.ndarray]] = {}  # Misaligned arrays, and their copies.
@@ -48,6 +56,10 @@ class Arguments:
             raise LaunchError(
                 f"The arguments come to {len(self.values)} numbers, and the limit is {MAX_PARAMETERS}. Use a tensor."
             )
+
+    def pass_attributes(self, wanted: frozenset[Attribute]) -> None:
+        """Take the arguments again, now that the kernel is known to look for more."""
+        vars(self).update(vars(Arguments(self._named, self.allow_types, wanted)))
 
     @property
     def names(self) -> list[str]:
@@ -103,6 +115,9 @@ class Arguments:
             return StaticSpec(value)
         if name.count(".") + name.count("[") > _DEEPEST:
             raise LaunchError(f"The argument `{name}` is nested more than {_DEEPEST} deep. Does it contain itself?")
+        self._structs += 1
+        if self._structs > _MOST_STRUCTS:
+            raise LaunchError(f"The arguments hold over {_MOST_STRUCTS:,} tuples and structs. Use a tensor.")
         kind: Any = type(value)
         if kind is bundles.Bundle:
             return StructSpec(kind, None, tuple(self._take(name, part, None) for part in (value.rebuild, *value.parts)))
@@ -110,12 +125,18 @@ class Arguments:
             keys = getattr(value, "_fields", None)
             annotations = field_annotations(kind) if keys else {}
             labels = [f"{name}.{key}" for key in keys] if keys else [f"{name}[{i}]" for i in range(len(value))]
-            entries = zip(labels, value, keys or labels, strict=True)
-            return StructSpec(
-                kind if keys else tuple, None, tuple(self._take(a, b, annotations.get(c)) for a, b, c in entries)
-            )
+            entries = zip(labels, tuple.__iter__(value), keys or labels, strict=True)
+            items = tuple(self._take(a, b, annotations.get(c)) for a, b, c in entries)
+            spec = StructSpec(kind if keys or (kind is not tuple and not is_foreign(kind)) else tuple, None, items)
+            if others := self._other_attributes(value, ()) if spec.kind is not tuple else ():
+                parts = (self._take(f"{name}.{key}", getattr(value, key), None) for key in others)
+                spec = StructSpec(
+                    bundles.Bundle, None, (StaticSpec(bundles.rebuild_tuple), spec, StaticSpec(others), *parts)
+                )
+            return spec
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             keys, annotations = tuple(field.name for field in dataclasses.fields(value)), field_annotations(kind)
+            keys += self._other_attributes(value, keys)
             fields = (self._take(f"{name}.{key}", getattr(value, key), annotations.get(key)) for key in keys)
             return StructSpec(kind, keys, tuple(fields))
         if callable(value) or find_dtype(value):
@@ -126,6 +147,12 @@ class Arguments:
             f"The argument `{name}` is {_describe(value)}. A kernel takes arrays, numbers, and tuples or dataclasses "
             f"of them; and, while compiling, functions, types and strings.{advice}"
         )
+
+    def _other_attributes(self, value: Any, fields: tuple[str, ...]) -> tuple[str, ...]:
+        if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+            return ()
+        self.own_attributes = self.own_attributes or OwnAttributes(self._wanted)
+        return self.own_attributes.to_pass(value, fields)
 
     def _take_number(self, name: str, value: Any, annotation: Any) -> NumberSpec:
         if isinstance(value, np.generic) and not isinstance(value, float | complex):

@@ -12,6 +12,7 @@ from gridwork.core.structs import StructType
 from gridwork.core.symbolic import as_index
 from gridwork.core.tensor import Tensor
 from gridwork.core.zipped import Mapped
+from gridwork.frontend.own_attributes import with_attributes
 from gridwork.runtime import arrays
 
 
@@ -60,6 +61,10 @@ def bundle(name: str, value: Any, annotation: Any) -> Bundle:
 
 def rebuild_pointer(window: Tensor, position: Any) -> Pointer:
     return Pointer._make(window, as_index(position))
+
+
+def rebuild_tuple(items: tuple[Any, ...], names: tuple[str, ...], *attributes: Any) -> tuple[Any, ...]:
+    return with_attributes(items, dict(zip(names, attributes, strict=True)))
 
 
 def _bundle_mapped(name: str, tensor: Mapped, annotation: Any) -> Bundle:

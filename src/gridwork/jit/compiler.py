@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import threading
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from gridwork.core.plan import Binary, Expression, LaunchPlan
 from gridwork.core.promotion import NumberType
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import Options, Target
-from gridwork.frontend import objects
+from gridwork.frontend import kernel_body, objects
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
 from gridwork.frontend.kernel_body import evaluate_kernel, room_to_compile
@@ -36,15 +36,36 @@ from gridwork.targets.names import entry_name
 
 _SHARED_STEP = 2048  # Launches whose own shared memory differs by less can share a smaller plan.
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
-lock = threading.RLock()  # Held while compiling or loading code.
-if hasattr(os, "register_at_fork"):  # A child must not inherit half of another thread's compile, or LLVM's locks.
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+lock = kernel_body.lock
+_held_across_fork: list[Any] = []
+
+
+def _before_fork() -> None:
+    """A child must not inherit half of another thread's compile. Freeing code takes only llvmlite's own lock."""
+    lock.acquire()
+    llvm = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
+    if llvm is not None:
+        llvm._lock._lock.acquire()
+        _held_across_fork.append(llvm._lock._lock)
+
+
+def _after_fork() -> None:
+    while _held_across_fork:
+        _held_across_fork.pop().release()
+    lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
 class Specialization:
     """A kernel compiled for one target and one kind of arguments."""
 
     __module__ = "gridwork"
+
+    _code: str | None = None
+    _last_used = 0
 
     def __init__(self, function: Function, plan: LaunchPlan, session: Session, signature: str) -> None:
         from gridwork.jit import cache  # Hashing is slow to import.
@@ -66,11 +87,13 @@ class Specialization:
         key = None if session.target.interpreted else cache.key_for(assumed, session.target, session.options)
         self._binary: Binary = cache.fetch(key, generate) if key else generate()
 
-    @functools.cached_property
+    @property
     def code(self) -> str:
         """PTX, or the CPU's assembly."""
-        with lock, room_to_compile():
-            return self._backend.listing(*self._inputs, self._binary)
+        if self._code is None:  # Python 3.11's `cached_property` has a lock, which a fork could leave held.
+            with room_to_compile():
+                self._code = self._backend.listing(*self._inputs, self._binary)
+        return self._code
 
     @property
     def registers(self) -> int | None:
@@ -110,7 +133,7 @@ def compile_kernel(
     grid: Triple | None,
     block: Triple,
 ) -> Specialization:
-    with lock, room_to_compile():
+    with room_to_compile():
         session, plan = lower_kernel(python_function, name, options, arguments, keywords, target, grid, block)
         signature = describe_call(name, arguments.names, arguments.specs)
         compiled = Specialization(session.function, plan, session, signature)
@@ -141,7 +164,7 @@ def lower_kernel(
         function = Function(symbol, block=block if target.fixed_block else None)
         session = Session(function, target, options, options.float or _default_float(arguments.specs))
         session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
-        session.regrets = set(regrets)
+        session.regrets, session.own_attributes = set(regrets), arguments.own_attributes
         plan = _evaluate_and_plan(session, python_function, arguments, keywords)
         if session.regrets != regrets:
             regrets = session.regrets

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import heapq
@@ -20,6 +21,7 @@ from gridwork.core.errors import CompileError, first_caller
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, Options, Target
 from gridwork.frontend import registry, source
 from gridwork.frontend.calls import call
+from gridwork.frontend.own_attributes import Attribute, NotPassed
 from gridwork.jit import compiler, dimensions, placement
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
@@ -48,6 +50,7 @@ class Kernel(Launchable):
         super().__init__(getattr(function, "__name__", type(function).__name__), options)
         self._function: Any = function
         self._last_signature: Signature | None = None
+        self._attributes_read: frozenset[Attribute] = frozenset()  # Of struct arguments, besides their fields.
         self._recompiles = 0
         self._namespace = _caller_locals(names_in_annotations(function))
         if isinstance(function, types.FunctionType):
@@ -104,7 +107,24 @@ class Kernel(Launchable):
             variant.shared_bytes = shared_bytes
         return variant
 
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Any]:
+        entries, keywords = self._signature.bind(args, kwargs)
+        return Arguments(entries, False, self._attributes_read), keywords
+
     def _find(
+        self, arguments: Arguments, keywords: Any, target: Target, grid: Triple | None, block: Triple
+    ) -> Specialization:
+        while own := arguments.own_attributes:
+            if own.wanted != self._attributes_read:
+                arguments.pass_attributes(self._attributes_read)
+                continue
+            with contextlib.suppress(NotPassed):
+                variant = self._find_for_specs(arguments, keywords, target, grid, block)
+                if own.wanted == self._attributes_read:  # Compiling, in this thread or another, may add to them.
+                    return variant
+        return self._find_for_specs(arguments, keywords, target, grid, block)
+
+    def _find_for_specs(
         self, arguments: Arguments, keywords: Any, target: Target, grid: Triple | None, block: Triple
     ) -> Specialization:
         key = (target.kind, target.arch, block if target.fixed_block else None, keywords, arguments.specs)
@@ -119,9 +139,13 @@ class Kernel(Launchable):
                 return variants[failures.index(None)]
             changed = next((failure for failure in reversed(failures) if failure), None)
             self._explain(key, arguments, target, changed)
-            variant = compile_kernel(
-                self._function, self.__name__, self._options, arguments, keywords, target, grid, block
-            )
+            try:
+                variant = compile_kernel(
+                    self._function, self.__name__, self._options, arguments, keywords, target, grid, block
+                )
+            finally:
+                if arguments.own_attributes:
+                    self._attributes_read |= arguments.own_attributes.read
             stale = [old for old, failure in zip(variants, failures, strict=True) if failure][:-_MOST_STALE_KEPT]
             variant._last_used = next(_clock)
             self._variants[key] = [*self._variants.get(key, ()), variant]

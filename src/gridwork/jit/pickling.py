@@ -26,6 +26,7 @@ from gridwork.core.annotations import Dim, TensorType
 from gridwork.core.pointer import Pointer
 from gridwork.core.tensor import Tensor
 from gridwork.frontend import excerpts, source, type_hints
+from gridwork.jit import compiler
 from gridwork.jit.host_tensors import constant
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.pruning import Needs
@@ -133,7 +134,7 @@ class _Pickler(cloudpickle.Pickler):
         if id(value) in _public_objects():
             return _public_objects()[id(value)]
         if isinstance(value, Kernel) and not _can_be_imported(value):
-            state = value._function, value._options, self._for_annotations(value._function, value._namespace)
+            state: Any = value._function, value._options, self._for_annotations(value._function, value._namespace)
             return object.__new__, (type(value),), state, None, None, _fill_kernel
         if type(value) is Tensor and value._memory.is_constant:
             return _constant, (value.numpy(), value.dtype)
@@ -185,13 +186,14 @@ def _goes_by_value(module: types.ModuleType) -> bool:
 
 def _excerpt_of(function: types.FunctionType) -> excerpts.Excerpt | None:
     try:
-        return excerpts.excerpt_of(*source.find(function))
+        with compiler.lock:
+            return excerpts.excerpt_of(*source.find(function))
     except source.SourceUnavailable:  # Such as a dataclass's `__init__`. A kernel that needs it will say so.
         return None
 
 
 def _named_in_annotations(function: Any) -> list[list[str]]:
-    with suppress(source.SourceUnavailable):
+    with suppress(source.SourceUnavailable), compiler.lock:
         if isinstance(function := inspect.unwrap(function), types.FunctionType):
             return sorted(excerpts.dotted_names_in_annotations(source.find(function)[1]))
     return []
@@ -240,7 +242,7 @@ def _only_types(values: dict[str, Any]) -> dict[str, Any]:
 
 def _fill_companions(kernel: Kernel, companions: list[tuple[Any, ...]]) -> None:
     for value, *details in companions:
-        (_add_annotations if isinstance(value, type) else _add_source)(value, *details)  # type: ignore[operator]
+        (_add_annotations if isinstance(value, type) else _add_source)(value, *details)
 
 
 def _evaluated_annotations(kind: type) -> dict[str, Any]:

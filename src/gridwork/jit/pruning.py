@@ -57,7 +57,7 @@ class Needs(Reads):
         """The attributes that are needed, or None if it must go whole."""
         kind = type(value)
         is_plain = kind is types.SimpleNamespace or (
-            kind.__new__ is object.__new__  # type: ignore[comparison-overlap]
+            kind.__new__ is object.__new__
             and all(getattr(kind, name) is getattr(object, name) for name in ("__reduce__", "__reduce_ex__"))
             and not any(vars(base).get("__slots__") for base in kind.__mro__)
         )

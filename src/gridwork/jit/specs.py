@@ -11,6 +11,7 @@ import numpy as np
 from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType
 from gridwork.core.layout import Layout
+from gridwork.frontend.own_attributes import names_of
 
 
 class TensorSpec(NamedTuple):
@@ -83,7 +84,7 @@ class _Identity:
 def has_fixed_key(value: Any) -> bool:
     """Whether this object is sure to compile alike each time that it is passed."""
     if isinstance(value, tuple | frozenset):
-        return all(map(has_fixed_key, value))
+        return not hasattr(value, "__dict__") and all(map(has_fixed_key, value))
     is_immutable = isinstance(value, int | float | complex | str | bytes | range | Layout | np.number | np.dtype)
     return value is None or is_immutable or isinstance(_key_of(value, depth=0), _Identity)
 
@@ -95,6 +96,8 @@ def _key_of(value: Any, depth: int) -> Any:
     if isinstance(value, float | complex | np.generic | np.dtype):
         return type(value), repr(value)
     if isinstance(value, tuple | list | frozenset):
+        if getattr(value, "__dict__", None):
+            return _Identity(value), *(_key_of(item, depth) for item in value)
         return type(value), *(_key_of(item, depth) for item in value)
     if depth < 3 and isinstance(value, types.MethodType):
         return _key_of(value.__func__, depth + 1), _Identity(value.__self__)
@@ -113,5 +116,5 @@ def _key_of(value: Any, depth: int) -> Any:
         return _Identity(value.__code__), _Identity(value.__globals__), _key_of((cells, defaults), depth + 1)
     parameters = getattr(value, "__dataclass_params__", None)
     if depth < 3 and parameters and parameters.frozen and not isinstance(value, type):
-        return type(value), _key_of(tuple(getattr(value, name) for name in value.__dataclass_fields__), depth + 1)
+        return type(value), _key_of(tuple((name, getattr(value, name)) for name in names_of(value)), depth + 1)
     return _Identity(value)

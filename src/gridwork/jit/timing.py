@@ -39,7 +39,10 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
         )
     if samples is not None and (type(samples) is not int or samples < 1):
         raise LaunchError(f"`samples` must be a whole number of 1 or more, not {samples!r}.")
-    function()
+    if hasattr(first := function(), "block_until_ready"):  # JAX has streams of its own.
+        function = functools.partial(_call_and_wait, function)
+        first.block_until_ready()
+    del first
     queues = _live_queues()
     streams = [queue for queue in queues if isinstance(queue, CudaQueue)]
     queuing_ms, whole_ms = _warm_up(function, queues)
@@ -53,6 +56,10 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
         result = _time_on_host(function, awaited, call_ms, samples)
     _wait_for(queues)  # Raises the fault of any call.
     return result
+
+
+def _call_and_wait(function: Callable[[], Any]) -> None:
+    function().block_until_ready()
 
 
 def _live_queues() -> list[Queue]:

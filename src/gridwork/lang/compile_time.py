@@ -15,6 +15,7 @@ from gridwork.core.structs import Record
 from gridwork.core.symbolic import known
 from gridwork.core.tensor import Tensor
 from gridwork.frontend import messages, objects, registry
+from gridwork.frontend.own_attributes import ANY
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import Frame, activate, active
 from gridwork.frontend.values import UNBOUND, Scalar, Text, decode, is_run_time, to_python
@@ -144,6 +145,9 @@ def _fields_of(value: Any) -> list[Any]:
 
 
 def _has_no_value_yet(value: Any) -> bool:
+    active().look_for_attribute(value, ANY)
+    if isinstance(value, tuple | list):
+        return any(map(_has_no_value_yet, (*value, *getattr(value, "__dict__", {}).values())))
     return any(map(_has_no_value_yet, _fields_of(value))) if _is_made_here(value) else is_run_time(value)
 
 

@@ -14,6 +14,7 @@ from gridwork.core.tensor import Tensor
 from gridwork.frontend import foreign, iteration, merge, objects, registry
 from gridwork.frontend.calls import call, run_native
 from gridwork.frontend.objects import special_method
+from gridwork.frontend.own_attributes import with_attributes
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import (
@@ -223,6 +224,8 @@ def _hasattr(owner: Any, name: str, /) -> bool:
     name = _attribute_name(name)
     if isinstance(owner, Scalar):
         return (Scalar, name) in registry.members
+    if name not in getattr(owner, "__dict__", ()):
+        active().look_for_attribute(owner, name)
     if objects.class_attribute(type(owner), name, UNBOUND) is not UNBOUND:
         return True
     if active().state.owns(owner):
@@ -272,7 +275,9 @@ def _copy(instance: Any) -> Any:
 def _deep_copy(instance: Any) -> Any:
     if isinstance(instance, tuple | list):
         items = [objects.lift(_deep_copy(item)) for item in iteration.items_of(instance)]
-        return items if isinstance(instance, list) else tuple.__new__(type(instance), items)
+        if isinstance(instance, list):
+            return items
+        return with_attributes(tuple.__new__(type(instance), items), getattr(instance, "__dict__", {}))
     made = _copy(instance)
     for name in objects.field_names(made) if made is not instance else ():
         object.__setattr__(made, name, objects.lift(_deep_copy(getattr(made, name))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from typing import Any
 
@@ -12,11 +13,12 @@ from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType, bool_, f64, i64, u64
 from gridwork.core.plan import LaunchPlan
 from gridwork.core.target import MAX_EXTENT
+from gridwork.frontend.own_attributes import ANY, slots_of
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.native import arrays
 from gridwork.jit.native.expressions import cast
-from gridwork.jit.native.writer import Unsupported, Writer
+from gridwork.jit.native.writer import NULL, Unsupported, Writer
 from gridwork.jit.specs import NumberSpec, StaticSpec, TensorSpec, has_fixed_key
 from gridwork.targets.llvm.text import Operand
 
@@ -41,10 +43,27 @@ class Reader:
         elif spec.names is None:
             for item in zip(code.expect_tuple(found, example), example, spec.fields, strict=True):
                 self.read(*item)
+            self._expect_no_own_attributes(found, example, ())
         else:
             code.expect_type(found, type(example))
+            self._expect_no_own_attributes(found, example, spec.names)
             for name, field in zip(spec.names, spec.fields, strict=True):
                 self.read(code.attribute(found, name), getattr(example, name), field)
+
+    def _expect_no_own_attributes(self, found: Operand, example: Any, passed: tuple[str, ...]) -> None:
+        """Where the kernel took an attribute from the class, or found none."""
+        code, own = self.code, self.examples.own_attributes
+        names = sorted(
+            name for kind, name in (own.wanted if own else ()) if kind is type(example) and name not in passed
+        )
+        if ANY in names or set(names) & set(slots_of(type(example))):
+            raise Unsupported
+        if names and hasattr(example, "__dict__"):
+            attributes = code.attribute(found, "__dict__")
+            for name in names:
+                code.expect(
+                    code.c_call("ptr", "PyDict_GetItem", attributes, code.constant(sys.intern(name))), "eq", NULL
+                )
 
     def _read_array(self, found: Operand, example: Any, spec: TensorSpec) -> None:
         code, place = self.code, len(self.values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import inspect
 import itertools
 import math
@@ -16,6 +17,7 @@ from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.plan import Allocation, LaunchPlan, Site
 from gridwork.core.target import MAX_GRID, MAX_THREADS_PER_BLOCK, Target
 from gridwork.frontend.kernel_body import room_to_compile
+from gridwork.frontend.own_attributes import NotPassed
 from gridwork.ir.nodes import Function
 from gridwork.jit import compiler, dimensions
 from gridwork.jit.arguments import Arguments
@@ -184,7 +186,7 @@ class _Builder:
                 arguments, session, plan = self._lower(kind, block, is_quick)
                 for op in session.function.body.walk():
                     op.location = None
-                with compiler.lock, room_to_compile():
+                with room_to_compile():
                     binary = compiler.Specialization(session.function, plan, session, self.name)._binary
                 plan, outline = self._without_source(plan, session.function), outline_of(arguments.specs)
                 made.append(Variant(self.machine, self.absent, outline, session.function.block, plan, binary))
@@ -194,13 +196,21 @@ class _Builder:
         arguments, kernel = kind(self.entries, allow_types=True), self.kernel
         if is_quick:
             _fill_in_an_example(arguments)
+        if own := arguments.own_attributes:
+            own.left_out.update((struct, name) for struct in own.kinds for name in _assigned_by_methods(struct))
         target = self.target if is_quick else dataclasses.replace(self.target, fixed_block=False)
         launch = None if is_quick else _PAST_THE_LIMITS, block
         try:
-            with compiler.lock, room_to_compile():
+            with room_to_compile():
                 lowered = compiler.lower_kernel(
                     kernel._function, self.name, kernel._options, arguments, self.keywords, target, *launch
                 )
+        except NotPassed as read:
+            struct, name = read.args
+            raise CompileError(
+                f"`{self.name}` cannot be built: a `{struct.__name__}` sets its own `{name}`, and a package takes only "
+                f"fields. Declare it as one, with its type: `{name}: ... = dataclasses.field(init=False)`."
+            ) from None
         except CompileError as error:
             message = error.message.replace(
                 "needs an example argument here, and `compile` was given only a type.",
@@ -225,6 +235,21 @@ class _Builder:
         workspace = plan.workspace and plan.workspace._replace(allocations=unplaced(plan.workspace.allocations))
         sites = tuple(itertools.starmap(site, enumerate(plan.sites, 1)))
         return dataclasses.replace(plan, sites=sites, shared=unplaced(plan.shared), workspace=workspace)
+
+
+def _assigned_by_methods(kind: type) -> set[str]:
+    """The attributes, other than fields, that `__post_init__` or another method may set."""
+    members = (getattr(member, "fset", member) for base in kind.__mro__ for member in vars(base).values())
+    codes = [member.__code__ for member in members if isinstance(member, types.FunctionType)]
+    names = {step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}
+    for code in codes:
+        if {"setattr", "__setattr__", "__dict__"} & set(code.co_names):  # As a frozen dataclass must.
+            names.update(text for text in code.co_consts if isinstance(text, str))
+    return names - {*getattr(kind, "_fields", ()), *(field.name for field in _dataclass_fields(kind))}
+
+
+def _dataclass_fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
 
 
 def _fill_in_an_example(arguments: Arguments) -> None:

@@ -25,9 +25,9 @@ class _Loaded(Specialization):
         self.signature, self.target, self.ir, self.shared_bytes = name, f"{machine.kind}:{machine.arch}", "", None
         self._plan, self._binary, self._guards, self._programs = variant.plan, variant.binary, [], {}
         self.variant, self.machine = variant, machine
-        self.code = "" if machine.kind == "cpu" else variant.binary.image.decode(errors="replace")
+        self._code = "" if machine.kind == "cpu" else variant.binary.image.decode(errors="replace")
         if machine.kind in FURTHER_KINDS:
-            self.code = backend(machine.kind).source_in(variant.binary)
+            self._code = backend(machine.kind).source_in(variant.binary)
 
     def _place_of_assembly(self) -> None:
         return None

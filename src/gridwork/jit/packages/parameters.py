@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ def _leaves(name: str, value: Any, kind: Any) -> Named:
         return [(name, value, kind)]
     if kind.keys and all(hasattr(value, key) for key in kind.keys):
         items = [getattr(value, key) for key in kind.keys]
+        _expect_nothing_shadowed(name, value, kind.keys)
     elif type(value) is tuple and len(value) == len(kind.fields):
         items = list(value)
     else:
@@ -66,6 +68,18 @@ def _leaves(name: str, value: Any, kind: Any) -> Named:
         raise LaunchError(f"The argument `{name}` must be {wanted}, but it is {type(value).__name__}.")
     parts = zip(labels(name, kind), items, kind.fields, strict=True)
     return [leaf for part in parts for leaf in _leaves(*part)]
+
+
+def _expect_nothing_shadowed(name: str, value: Any, fields: tuple[str, ...]) -> None:
+    """The code has a class's attributes compiled in, and does not say which of them it used."""
+    for key, own in getattr(value, "__dict__", {}).items():
+        shared = own if key in fields else getattr(type(value), key, own)
+        is_declared = key in getattr(type(value), "__dataclass_fields__", ())  # A field of another struct.
+        if not (is_declared or isinstance(shared, functools.cached_property) or same(own, shared)):
+            raise LaunchError(
+                f"The argument `{name}` has its own `{key}` in place of its class's, and a package takes only the "
+                f"fields {', '.join(fields)}. Make `{key}` a field, and build the package again."
+            )
 
 
 def labels(name: str, kind: Struct) -> list[str]:
