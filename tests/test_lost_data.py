@@ -38,6 +38,16 @@ def test_masked_elements_are_refused_everywhere(ctx):
     assert ctx.tensor(np.ma.array([1, 2], mask=[0, 0])).numpy().tolist() == [1, 2]
 
 
+def test_an_array_cannot_be_resized_under_a_view():
+    array = np.ones(8)
+    view = gw.Tensor(array[2:])
+    with pytest.raises(ValueError, match="cannot resize"):
+        array.resize(10_000, refcheck=False)
+    assert view.numpy().tolist() == [1] * 6
+    del view
+    array.resize(10_000, refcheck=False)
+
+
 class Producer:
     """It copies whenever DLPack lets it."""
 

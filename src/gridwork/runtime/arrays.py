@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,8 @@ def _from_numpy(array: np.ndarray) -> Tensor:
     layout = _in_elements(address, dtype, array.shape, array.strides)
     if layout is None or array.dtype != dtype.dtype:
         raise NeedsCopy(np.asarray(array))
-    return Tensor._make(RealMemory(address, array, None, True, array.flags.writeable), dtype, layout)
+    lock = weakref.ref(array.base if isinstance(array.base, np.ndarray) else array)
+    return Tensor._make(RealMemory(address, array, None, True, array.flags.writeable, resize_lock=lock), dtype, layout)
 
 
 def _from_torch(torch: Any, array: Any) -> Tensor:

@@ -28,6 +28,7 @@ class RealMemory(Memory):
     is_constant: bool = False
     freed_in_order: bool = True  # Whether its owner frees it only after the work on `queue`.
     is_loan: bool = False  # Lent through DLPack, so that its owner's stream is unknown, and `queue` only stands in.
+    resize_lock: Any = None  # NumPy never resizes an array that has a weak reference, even with `refcheck=False`.
 
     def check(self, tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> Memory:
         for index, extent, axis in indices:

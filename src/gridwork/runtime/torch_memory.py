@@ -33,6 +33,7 @@ class TorchMemory(RealMemory):
         self.on_host = self._ordinal < 0
         self.writable = self.checked = self.freed_in_order = True
         self.is_constant = self.is_loan = False
+        self.resize_lock = None
 
     @property
     def address(self) -> int:  # type: ignore[override]
