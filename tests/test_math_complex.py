@@ -1,4 +1,5 @@
 import cmath
+import contextlib
 import itertools
 
 import numpy as np
@@ -50,6 +51,19 @@ def test_polar_form_and_powers(ctx, dtype):
     z = points(dtype, [0.5, 2])
     expected = [forms(value) for value in z.tolist()]
     np.testing.assert_allclose(on_device(forms, z, dtype=dtype, width=6), expected, rtol=30 * np.finfo(dtype).eps)
+
+
+def test_special_values_are_pythons(ctx):
+    functions = [getattr(cmath, name) for name in "exp sqrt sinh cosh tanh asinh acosh atanh acos".split()]
+    parts = [0.0, 1.0, -2.0, cmath.inf, -cmath.inf, cmath.nan]
+    points = [z for z in (complex(x, y) for x in parts for y in parts) if not cmath.isfinite(z)]
+    found = on_device(lambda z: [f(z) for f in functions], np.complex64(points), dtype=np.complex64, width=9)
+    for z, row in zip(points, found.tolist(), strict=True):
+        for function, value in zip(functions, row, strict=True):
+            with contextlib.suppress(ValueError):  # A kernel gives NaN there.
+                pairs = [[number.real, number.imag] for number in (value, function(z))]
+                pairs = np.abs(pairs) if cmath.isnan(z) else pairs  # C leaves those signs open.
+                np.testing.assert_allclose(*pairs, rtol=1e-6, err_msg=f"{function.__name__}({z})")
 
 
 def test_infinite_parts(ctx):

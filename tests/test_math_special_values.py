@@ -184,7 +184,21 @@ def test_fsum_keeps_what_cancels(ctx, dtype):
     rows = rng.permuted(np.hstack([large, -large, rng.uniform(1, 2, (50, 5)).astype(dtype)]), axis=1)
     rows[0, 0] = np.inf
     expected = [math.inf] + [float(sum(map(Fraction, row))) for row in rows[1:].tolist()]
-    assert_same(on_device(math.fsum, rows, dtype=dtype), expected, "fsum", ulps=1)
+    assert_same(on_device(math.fsum, rows, dtype=dtype), expected, "fsum", ulps=0)
+
+
+@floats
+def test_fsum_is_exact(ctx, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    ladder = np.ldexp(rng.uniform(1, 2, (20, 8)), rng.integers(info.minexp - 20, info.maxexp - 1, (20, 8))).astype(
+        dtype
+    )
+    rows = rng.permuted(np.hstack([ladder, -ladder[:, 1:]]), axis=1) * rng.choice(np.array([-1, 1], dtype), (20, 1))
+    edges = np.zeros((6, 15), dtype)
+    half, least = info.eps / 2, info.smallest_subnormal
+    edges[1:, :3] = [1, half, 0], [1, half, least], [-1, -half, -least], [info.max, info.max, -info.max], [least] * 3
+    expected = [math.fsum(row) for row in rows.tolist()] + [0, 1, 1 + info.eps, -1 - info.eps, info.max, 3 * least]
+    assert on_device(math.fsum, np.vstack([rows, edges]), dtype=dtype).tolist() == expected
 
 
 def test_isclose(ctx):

@@ -274,7 +274,9 @@ def test_narrow_floats_convert_as_numpy_and_ml_dtypes_do(ctx, dtype):
         np.testing.assert_array_equal(on_device(lambda x: gw.f32(x), every, dtype=np.float32), wide)
         ties = wide[:-1] / 2 + wide[1:] / 2
         hard = np.concatenate([wide, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), wide * 1.07])
-        narrowed, expected = on_device(lambda x: x, hard, dtype=dtype), hard.astype(dtype)
+        saturates = (np.isfinite(hard) & (dtype.bits == 8)) | (dtype is gw.f8e4m3)
+        expected = np.where(saturates, hard.clip(dtype.min, dtype.max), hard).astype(dtype)
+        narrowed = on_device(lambda x: x, hard, dtype=dtype)
         np.testing.assert_array_equal(narrowed.astype(np.float32), expected.astype(np.float32))
 
 

@@ -275,7 +275,7 @@ def test_operators_and_types_on_the_host(ctx):
     cases = [
         (t // 2, x // 2),
         (3 - t, 3 - x),
-        (t * 0.5, (x * 0.5).astype(np.float32)),
+        (t * 0.5, x * 0.5),
         (t**2, x**2),
         (t >= x[0], x >= x[0]),
         (x[:, :1] * t, x[:, :1] * x),

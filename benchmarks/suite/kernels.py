@@ -103,7 +103,8 @@ def nbody(bodies: gw.Tensor[gw.f32, gw.DYNAMIC, 4], forces: gw.Tensor[gw.f32, gw
 def mandelbrot(out, limit):
     row, col = gw.global_idx.y, gw.global_idx.x
     if row < out.shape[0] and col < out.shape[1]:
-        cx, cy = -2.0 + 3.0 * col / out.shape[1], -1.5 + 3.0 * row / out.shape[0]
+        # Each peer says `float` too. With no type, the comparison below would be made in Python's precision.
+        cx, cy = -2.0 + 3.0 * gw.f32(col) / out.shape[1], -1.5 + 3.0 * gw.f32(row) / out.shape[0]
         x = y = 0.0
         count = 0
         while count < limit and x * x + y * y <= 4:

@@ -53,7 +53,7 @@ class Expressions:
     def value(self, scope, type, level=THREAD, depth=2):
         if depth <= 0:
             return self.choices.or_simply(self.leaf(scope, type, level), f"gw.{type}(1)")
-        forms = {self.leaf: 3, self.load: 3, self.converted: 2, self.chosen: 1}
+        forms = {self.leaf: 3, self.load: 3, self.converted: 2, self.chosen: 1, self.from_integers: 1}
         if type == "bool":
             forms |= {self.comparison: 14, self.logic: 6}
         elif type in INTEGERS:
@@ -121,7 +121,7 @@ class Expressions:
         form = choices.pick(
             *("({a} + {b})", "({a} - {b})", "({a} * {b} / one)", "({a} / {b})", "({a} + {c})", "({c} - {a})"),
             *("({a} * {c} / one)", "({c} / {a})", "min({a}, {b})", "max({a}, {b})", "(-{a})", "abs({a})"),
-            *("({t}({i} & 15) * {t}({i} % 7) + {a})", "gw.bitcast({w}, {t})", "{t}(gw.{q}(min(max({a}, -400), 400)))"),
+            *("({t}({i} & 15) * {t}({i} % 7) + {a})", "gw.bitcast({w}, {t})", "{t}(gw.{q}({a}))"),
         )
         makers = {
             "b": lambda: self.value(scope, type, level, depth),
@@ -154,6 +154,33 @@ class Expressions:
         if right not in (*REALS, "bool") and "u64" not in (left, right):
             forms += ["{b} // ({a} | 1)", "{b} % ({a} | 1)", "min({a}, {b})", "max({b}, {a})"]
         return f"gw.{type}({choices.pick(*forms).format(a=a, b=b)})"
+
+    def adaptive(self, scope, level, depth):
+        """A finite float that is computed from integers and Python numbers alone."""
+        choices = self.choices
+        if depth <= 0:
+            form = choices.pick("({i} / 3)", "({i} * 0.1)", "({i} / ({j} | 1))", "float({i})", "({i} + 0.5)")
+        else:
+            form = choices.pick(
+                *("({a} + {b})", "({a} - {b})", "({a} * 0.7 + {b})", "({a} * {b} - 1)", "({a} / 7)", "min({a}, {b})"),
+                *("max({a}, 2.5)", "abs({a})", "math.sqrt(abs({a}))", "({a} % 2.5)", "({a} // 0.3)", "(-{a})"),
+                "({a} if {c} else {b})",
+            )
+        makers = dict.fromkeys("ab", lambda: self.adaptive(scope, level, depth - 1))
+        makers |= dict.fromkeys("ij", lambda: self.value(scope, self.integer_type(), level, 0))
+        return form.format(**_needed(form, makers | {"c": lambda: self.value(scope, "bool", level, 0)}))
+
+    def from_integers(self, scope, type, level, depth):
+        """An adaptive float whose precision is seen; or one that is exact in `f32`, and may be computed in that."""
+        seen = self.adaptive(scope, level, depth)
+        if type == "bool":
+            other = self.choices.pick(self.adaptive(scope, level, 0), self.leaf(scope, "i64", level), "0.3")
+            return f"({seen} {self.choices.pick(*COMPARISONS)} {other})"
+        if type in INTEGERS or self.choices.one_in(2):
+            return f"gw.{type}({seen if type in INTEGERS else f'gw.f64({seen})'})"
+        a, b = (f"({self.index(scope, 'i64', level, 0)} & 63)" for _ in range(2))
+        exact = self.choices.pick("{a} / 4 + {b} * 0.5", "min({a} / 8, 3.0) - {b}", "abs(1.5 - {a}) * {b}")
+        return f"gw.{type}({exact.format(a=a, b=b)})"
 
     def converted(self, scope, type, level, depth):
         source = self.choices.pick(*self.types, self.choices.pick(*INTEGERS, *REALS))

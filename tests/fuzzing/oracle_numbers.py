@@ -1,6 +1,7 @@
 """The kernel language's typed numbers, as subclasses of Python's. Nothing here comes from gridwork.
 
-A plain `int` or `float` is a weak number. Comparisons are inherited, since Python's are exact.
+A plain `int` or `float` is a weak number, and so is a float that comes from integers.
+Comparisons are inherited, since Python's are exact.
 """
 
 import functools
@@ -48,7 +49,9 @@ class Real(float):
         if cls.bits < 64 and math.isfinite(value):
             exponent = max(math.frexp(value)[1], cls.least_exponent) - cls.digits
             size = round(math.ldexp(abs(value), -exponent)) * 2.0**exponent
-            value = math.copysign(size if size <= cls.most else math.inf, value)
+            value = math.copysign(size if size <= cls.most else cls.most if cls.bits == 8 else math.inf, value)
+        elif cls.__name__ == "f8e4m3" and math.isinf(value):
+            value = math.copysign(cls.most, value)
         return float.__new__(cls, value)
 
     def __neg__(self):
@@ -124,6 +127,8 @@ TYPES = {cls.__name__: cls for cls in [bool, *INTEGERS, *REALS, *STORAGE, *COMPL
 @functools.cache
 def promote(a, b):
     """The type of an operation on two real numbers, of which at least one is typed."""
+    if float in (a, b) and not issubclass(a, Real) and not issubclass(b, Real):
+        return float
     if a is b or b in (int, float, bool):
         return a
     if a in (int, float, bool):
@@ -138,7 +143,7 @@ def promote(a, b):
 def _widened(a, b):
     """Like `promote`, for the operations in which a weak int keeps its value."""
     cls = promote(type(a), type(b))
-    fits = issubclass(cls, Real) or all(cls.least <= x <= cls.most for x in (a, b) if type(x) is int)
+    fits = issubclass(cls, float) or all(cls.least <= x <= cls.most for x in (a, b) if type(x) is int)
     return cls if fits else promote(cls, i64)
 
 
@@ -148,6 +153,11 @@ def _divide(a, b):
     return math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b)
 
 
+def _operand(cls, number):
+    """An integer is not rounded to a narrow float."""
+    return float((f32 if cls.bits < 32 and isinstance(number, int) else cls)(number))
+
+
 def _operation(name):
     function = _divide if name == "truediv" else getattr(operator, f"__{name}__")
     wraps = name not in ("floordiv", "mod")
@@ -155,7 +165,9 @@ def _operation(name):
     def apply(a, b):
         cls = promote(type(a), type(b)) if wraps else _widened(a, b)
         if cls.__base__ is Real:
-            return cls(function(float(a if type(a) is cls else cls(a)), float(b if type(b) is cls else cls(b))))
+            return cls(function(_operand(cls, a), _operand(cls, b)))
+        if cls is float or name == "truediv":
+            return function(float(a), float(b))
         exact = function(int(a), int(b)) if wraps else function(int(cls(a)), int(cls(b)))
         return int.__new__(cls, (exact - cls.least) % cls.span + cls.least)
 

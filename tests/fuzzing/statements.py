@@ -60,6 +60,7 @@ class Statements(Expressions):
             self.counted_loop: 6 * loops,
             self.while_loop: 3 * (loops and not self.may_fault),
             self.weak_start: 1 * loops,
+            self.adaptive_total: 1 * loops,
             self.bound_on_one_path: 1 * nests,
             self.slice: 1 * nests,
             self.scratch: 1 * nests,
@@ -195,6 +196,17 @@ class Statements(Expressions):
         body = self.guarded(self.value(inner, "bool") if choices.one_in(2) else "", [update])
         lines = [f"{total} = {choices.pick(0, 1, 100)}", f"for {counter.text} in {self._range(scope, level)}:"]
         return [*lines, *indented(body), *self.hashed(f"gw.{type}({total})", type)]
+
+    def adaptive_total(self, scope):
+        """Two floats from integers that a loop carries. All of one is seen, and the other is exact in `f32`."""
+        choices, level = self.choices, self.level_within(scope)
+        seen, exact, counter = choices.fresh("seen"), choices.fresh("exact"), Name(choices.fresh("i"), "i64", level)
+        inner = scope.inside(level, counter, repeats=scope.repeats * 4)
+        updates = [f"{exact} += ({self.index(inner)} & 15) / 4", f"{seen} += {self.adaptive(inner, THREAD, 1)}"]
+        updates += choices.pick([], [f"{seen} -= {exact}"])
+        body = self.guarded(self.value(inner, "bool") if choices.one_in(2) else "", updates)
+        lines = [f"{seen} = {exact} = 0.5", f"for {counter.text} in {self._range(scope, level)}:", *indented(body)]
+        return [*lines, *self.hashed(f"gw.f32({exact})", "f32"), *self.hashed(f"gw.i64({seen} * 1024)", "i64")]
 
     def match(self, scope):
         level = self.level_within(scope)

@@ -17,7 +17,7 @@ def _each_overlap(boxes, tiles_across, visit):
     def visit_part(box, index, first, step):
         left, top, columns, rows = box
         for k in range(first, columns * rows, step):
-            row = gw.i32((k + 0.5) / columns)  # Exact for any image's tiles, and quicker than `//`.
+            row = gw.i32((gw.f32(k) + 0.5) / columns)  # Exact for any image's tiles, and quicker than `//`.
             visit((top + row) * tiles_across + left + k - row * columns, index)
 
     if area <= _MOST_ALONE:

@@ -21,7 +21,7 @@ class Projection:
 
     def __init__(self, gaussians, i, view):
         matrix, self.focal = gw.array(view.matrix).reshape(3, 4), gw.array(view.focal)
-        centre, size, mean = gw.array(view.centre), gw.array(view.size), gaussians.means[i].copy()
+        centre, size, mean = gw.array(view.centre), gw.array(view.size, gw.f32), gaussians.means[i].copy()
         self.turn = matrix[:, :3]
         place = self.turn @ mean + matrix[:, 3]
         self.depth = place[2]

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.errors import also_builtin
+
 
 class Annotation:
     """Lets a parameter's annotation be made optional with `| None`, as a class can be."""
@@ -67,13 +69,30 @@ class DType(Annotation):
         """`number` truncated into this integer type's range, with NaN as 0."""
         return 0 if math.isnan(number) else int(min(max(number, self.min), self.max))
 
+    def within_range(self, values: Any) -> Any:
+        """`values`, ready for NumPy to convert to this type. An `f8` saturates, which `ml_dtypes` does not."""
+        if not self.is_float or self.bits > 8 or np.iscomplexobj(values):
+            return values
+        wide = np.asarray(values, np.float64)
+        return np.where(np.isinf(wide) & (self is f8e5m2), wide, np.clip(wide, self.min, self.max))
+
+    def holding(self, value: Any) -> Any:
+        """A number that the host stores. Unlike a cast, and as in NumPy, it must fit an integer type."""
+        if self.is_integer and isinstance(value, int | float | np.integer | np.floating):
+            number = value.item() if isinstance(value, np.generic) else value
+            if not self.min - 1 < number < self.max + 1:
+                shown = number if isinstance(number, float) or abs(number) < 2**128 else "This number"
+                problem = f"{shown} does not fit in {self}. Use a wider type, or cast it with `gw.{self}(...)`."
+                raise also_builtin(OverflowError, problem)
+        return self(value)
+
     def __call__(self, value: Any = 0) -> Any:
         if self.is_integer and isinstance(value, int | np.integer):
             value = self.wrap(int(value))
         elif self.is_integer and isinstance(value, float | np.floating):
             value = self.saturate(float(value))
         with np.errstate(over="ignore"):
-            return self.dtype.type(value)
+            return self.dtype.type(self.within_range(value))
 
     def __eq__(self, other: object) -> builtins.bool:
         return self is other or (not isinstance(other, DType) and find_dtype(other) is self)

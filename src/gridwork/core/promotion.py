@@ -10,23 +10,31 @@ from gridwork.core.dtypes import BY_NAME, DType, bool_, c64, c128, f32, f64, i64
 
 
 class NumberType(NamedTuple):
-    """A weak number is held at full precision (`i64`, `f64` or `c128`) until it meets a typed one."""
+    """A weak number is held at full precision (`i64`, `f64` or `c128`) until it meets a typed one.
+
+    A weak float is *adaptive* if typed integers went into it. `passes/precision.py` may compute that in `f32`.
+    """
 
     dtype: DType
     weak: bool = False
     span: tuple[Any, Any] | None = None  # The least and greatest value of a weak number, if known.
+    adaptive: bool = False
 
     def fits(self, dtype: DType) -> bool:
         """Whether `dtype` surely holds this weak number. A float may be rounded, but must not overflow."""
         if self.span is None:
-            return not dtype.is_integer or dtype is i64
+            return not dtype.is_integer or dtype is self.dtype
         return dtype.min <= self.span[0] and self.span[1] <= dtype.max
 
 
 @functools.cache
-def number_type(dtype: DType, weak: bool) -> NumberType:
+def number_type(dtype: DType, weak: bool, adaptive: bool = False) -> NumberType:
     """One with no span. Nearly every operation asks for one."""
-    return NumberType(dtype, weak)
+    return NumberType(dtype, weak, None, adaptive)
+
+
+def adaptive(dtype: DType) -> NumberType:
+    return number_type(dtype, True, True)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,12 +83,14 @@ def settle(number: NumberType, default_float: DType) -> DType:
 def meet(a: NumberType, b: NumberType, default_float: DType) -> NumberType:
     """The type of an operation on two numbers. A weak int may not fit it."""
     if a.weak == b.weak:
-        return number_type(promote(a.dtype, b.dtype), a.weak)
+        return number_type(promote(a.dtype, b.dtype), a.weak, a.adaptive or b.adaptive)
     weak, typed = (a, b.dtype) if a.weak else (b, a.dtype)
     if weak.dtype.is_integer:
         return number_type(weak.dtype if typed is bool_ else typed, False)
     if typed.kind in "biu":
-        return NumberType(settle(weak, default_float))
+        return adaptive(weak.dtype)
+    if weak.adaptive:
+        return NumberType(promote(settle(weak, default_float), typed))
     return NumberType(promote(typed, c64) if weak.dtype.is_complex else typed)
 
 
@@ -93,12 +103,19 @@ def meet_without_loss(a: NumberType, b: NumberType, default_float: DType) -> Num
     return result
 
 
+def mixes_signs(a: NumberType, b: NumberType) -> bool:
+    """Whether one is a `u64` and the other may be negative, so that no type holds both."""
+    return any(x.dtype is u64 and y.dtype.kind == "i" and not y.fits(u64) for x, y in ((a, b), (b, a)))
+
+
 def join(a: NumberType, b: NumberType, default_float: DType) -> NumberType:
     """The type of a variable that is `a` on one path and `b` on another."""
     if a.weak and b.weak:
         span = (min(a.span[0], b.span[0]), max(a.span[1], b.span[1])) if a.span and b.span else None
-        return NumberType(promote(a.dtype, b.dtype), True, span)
-    dtype = meet_without_loss(a, b, default_float).dtype
+        return NumberType(promote(a.dtype, b.dtype), True, span, a.adaptive or b.adaptive)
+    if (met := meet_without_loss(a, b, default_float)).adaptive:
+        return met
+    dtype = met.dtype
     if a.weak or b.weak:
         if dtype.bits < 32:
             dtype = f32 if dtype.is_float else i64

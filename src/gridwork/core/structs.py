@@ -68,7 +68,7 @@ class StructType(DType):
     def __call__(self, value: Any = 0) -> Any:
         element = np.zeros((), self.dtype)
         for field, item in zip(self.fields, self.values_of(value), strict=True):
-            element[field.name] = item if field.shape else field.dtype(item)
+            element[field.name] = field.dtype.within_range(item) if field.shape else field.dtype.holding(item)
         return element[()]
 
     @functools.cached_property

@@ -75,6 +75,12 @@ class Target:
         return (self.is_gpu and not self.loops_over_threads) or self.poses_as == "cuda"
 
     @property
+    def has_fma(self) -> bool:
+        """Only the oldest x86 processors lack it."""
+        features = self.features.split(",")
+        return "-fma" not in features and (not self.arch.startswith("x86-64") or "+fma" in features)
+
+    @property
     def capability(self) -> int:
         """A GPU's compute capability, such as 89; 0 for anything else."""
         return int(self.arch.removeprefix("sm_")) if self.apparent_kind == "cuda" else 0

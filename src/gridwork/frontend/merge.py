@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_
-from gridwork.core.promotion import NumberType, join
+from gridwork.core.promotion import NumberType, join, mixes_signs
 from gridwork.frontend import registry
 from gridwork.frontend.guards import same
 from gridwork.frontend.session import active
@@ -216,6 +216,9 @@ def unify(a: Form, b: Form) -> Form:
         return Same(Origins(a.value | b.value), a.path)
     left, right = (opened(form.value, form.path) if isinstance(form, Same) else form for form in (a, b))
     if isinstance(left, NumberType) and isinstance(right, NumberType):
+        if mixes_signs(left, right) and (span := (right if left.dtype.kind == "u" else left).span):
+            advice = f"Write `gw.u64({span[0]})` if it should wrap, or convert the other with `gw.i64`."
+            return Conflict(f"it is a u64 on one path and {span[0]} on another, and no type holds both", advice)
         return join(left, right, active().default_float)
     if isinstance(left, PointerType) and left is right:
         return left
@@ -275,6 +278,8 @@ def flatten(form: Form, value: Any, path: Path) -> list[Value]:
         return flatten(NumberType(bool_), bound, path) + flatten(form.child, inner, path)
     if isinstance(form, NumberType):
         number = 0 if value is UNBOUND else value
+        if form.weak and isinstance(number, Scalar) and number.dtype is form.dtype:
+            return number.parts
         converted = registry.replacements[id(DType.__call__)](form.dtype, number)
         return converted.parts if isinstance(converted, Scalar) else [constant(converted, bool_)]
     if isinstance(form, PointerType):
@@ -301,7 +306,7 @@ def rebuild(form: Form, take: Callable[[Any], Value], as_copy: bool = False) -> 
         value = take(storage_of(form.dtype))
         if form.dtype.is_complex:
             return Scalar(value, form, take(value.type))
-        return Scalar(value, form) if value.constant is None else scalar(value, form.dtype, form.weak)
+        return Scalar(value, form) if value.constant is None or form.adaptive else scalar(value, form.dtype, form.weak)
     children = tuple(rebuild(child, take, as_copy) for child in form.children)
     return _join(dataclasses.replace(form, originals=()) if as_copy else form, children)
 

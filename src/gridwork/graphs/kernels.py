@@ -9,9 +9,10 @@ import numpy as np
 from gridwork.core.dtypes import f32
 from gridwork.core.tensor import Tensor
 from gridwork.frontend.registry import native
-from gridwork.lang.conversion import select
+from gridwork.lang.conversion import rounded, select
 from gridwork.lang.math.basic import fma
 from gridwork.lang.ranges import unroll
+from gridwork.lib.elementwise import evaluate
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.kernels.teams import HELD, firsts_held, is_spare, job_of, lanes_of, read_held, read_run, write_run
 
@@ -44,7 +45,8 @@ def as_epilogue(program: Any, product: int, dtype: Any) -> Callable[..., Any]:
 
 
 def _apply(step: Any, operands: Any) -> Any:
-    return step.dtype(step.function(*operands))
+    """As in eager code, the result is rounded before the next step sees it."""
+    return rounded(step.dtype(evaluate(step.function, *operands)))
 
 
 class Rows(NamedTuple):

@@ -51,7 +51,7 @@ GUARDED = ("load", "store", "atomic", "require", "ldmatrix", "cp_async")
 COMPARISONS = ("eq", "ne", "lt", "le", "inrange")
 
 for _name in ("add", "sub", "mul"):
-    declare(_name, Effect.PURE, "Integers wrap. Floats may be fused if `contract`. `no_wrap` says that none occurs.")
+    declare(_name, Effect.PURE, "Integers wrap; `no_wrap` says that none occurs. A pass may fuse floats if `contract`.")
 declare("neg", Effect.PURE, "Flip a float's sign.")
 declare("div", Effect.PURE, "Divide floats; `approximate` allows the hardware's quick way.", cost=10)
 for _name in ("floordiv", "mod"):
@@ -69,6 +69,9 @@ declare("in_bounds", Effect.PURE, "`inrange` of an (index, extent) for each of `
 declare("select", Effect.PURE, "(condition, if_true, if_false)")
 declare("cast", Effect.PURE, "Integers wrap, floats round, and a float saturates to an integer, with NaN as 0.")
 declare("bitcast", Effect.PURE, "The same bits as another type.")
+declare(
+    "deferred", Effect.PURE, "A call on floats, which a pass has `expand` inline once it knows their type.", cost=20
+)
 
 for _name in ("thread_idx", "block_idx", "block_dim", "grid_dim"):
     declare(_name, Effect.PURE, "As in CUDA, along `axis`, as an i64.", cost=0)
@@ -129,3 +132,14 @@ def initial_values(loop: Op) -> list[Value]:
 
 def carried_values(loop: Op) -> list[Value]:
     return loop.body.params[1:] if loop.name == "for" else loop.body.params
+
+
+def passed_on(op: Op) -> list[tuple[Value, Value]]:
+    """Each value that a jump or a loop gives to a block's result or a loop's variable, as (receiver, source)."""
+    if op.name in ("leave", "repeat"):
+        receivers = op.target.results if op.name == "leave" else carried_values(op.target)
+        return list(zip(receivers, op.operands, strict=True))
+    if op.name in ("for", "loop"):
+        carried = carried_values(op)
+        return [*zip(carried, initial_values(op), strict=True), *zip(op.results, carried, strict=False)]
+    return []

@@ -198,6 +198,7 @@ def _evaluate_and_plan(session: Session, python_function: Any, arguments: Argume
         positional = len(values) - len(keywords)
         named = dict(zip(keywords, values[positional:], strict=True))
         evaluate_kernel(python_function, tuple(values[:positional]), named, checks.add_checks)
+        pipeline.fix_roundings(session.function, target)
         # The interpreter runs what the frontend made, so that it can catch the passes' mistakes too.
         uniformity.resolve_partial_blocks(session.function)
         function = copy_of(session.function) if target.interpreted else session.function

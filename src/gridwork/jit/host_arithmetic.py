@@ -12,7 +12,7 @@ import numpy as np
 from gridwork.core import views
 from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype
 from gridwork.core.errors import CompileError, LaunchError, also_builtin
-from gridwork.core.promotion import NumberType, promote, type_of_constant
+from gridwork.core.promotion import NumberType, promote, settle, type_of_constant
 from gridwork.core.target import Options
 from gridwork.core.tensor import Tensor
 from gridwork.frontend.guards import can_change
@@ -21,6 +21,7 @@ from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
 from gridwork.jit import elementwise, placement, recipes, transfers
 from gridwork.lang import tensor_expressions
+from gridwork.lib.elementwise import WRAPPING
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 from gridwork.targets import parse_target
@@ -60,11 +61,15 @@ def check(function: Any, operands: tuple[Any, ...], out: Any) -> Work:
     values = [_as_operand(operand) for operand in operands]
     tensors = [value for value in values if isinstance(value, Tensor)]
     values = [typed_if_it_fits(value, [tensor.dtype for tensor in tensors]) for value in values]
-    # A user's function may read a global that has changed since.
-    find_type = _result_type.__wrapped__ if is_users(function) else _result_type
-    dtype = find_type(function, tuple(map(_type_of, values)), any(item.dtype.real is f64 for item in tensors))
     destination = None if out is None else arrays.view_of(out, "`out`")
     queue = queue_for(tensors if destination is None else [destination, *tensors])
+    # A user's function may read a global that has changed since.
+    find_type = _result_type.__wrapped__ if is_users(function) else _result_type
+    default_float = f64 if any(item.dtype.real is f64 for item in tensors) else f32
+    dtype = find_type(function, tuple(map(_type_of, values)), default_float, "f64" in queue.device.features)
+    for value in values if function in WRAPPING else ():
+        if isinstance(value, int):
+            dtype.holding(value)
     shapes = [tensor.shape for tensor in tensors]
     shape = views.broadcast_shape(shapes) if destination is None else destination.shape
     message = f"Tensors of shapes {' and '.join(map(str, shapes))} cannot be broadcast to {shape}."
@@ -121,13 +126,16 @@ def _type_of(value: Any) -> NumberType:
 
 
 @functools.lru_cache(maxsize=1024)
-def _result_type(function: Any, types: tuple[NumberType, ...], has_f64: bool) -> DType:
-    session = Session(Function("result_type"), parse_target("cpu"), Options(), f64 if has_f64 else f32)
+def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DType, has_f64: bool) -> DType:
+    """A float that comes from integers is `f64` if `f32` cannot hold them."""
+    session = Session(Function("result_type"), parse_target("cpu"), Options(), default_float)
     try:
         with room_to_compile(), activate(session):
-            return tensor_expressions.result_type(function, *map(tensor_expressions.unknown_number, types))
+            result = tensor_expressions.result_type(function, *map(tensor_expressions.unknown_number, types))
     except CompileError as error:
         raise also_builtin(TypeError, error.message) from None
+    has_wide_integer = any(type.dtype.is_integer and type.dtype.bits >= 32 and not type.weak for type in types)
+    return settle(result, f64 if result.adaptive and has_wide_integer and has_f64 else default_float)
 
 
 def expect_writable(destination: Tensor, dtype: DType) -> None:

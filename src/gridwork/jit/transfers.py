@@ -60,7 +60,7 @@ def from_host_data(data: Any, dtype: DType | None = None) -> Tensor:
     try:
         if isinstance(dtype, StructType) and not isinstance(data, np.ndarray):
             data = _as_structs(data, dtype)
-        array = np.asarray(data, dtype=None if dtype is None else dtype.dtype)
+        array = np.asarray(data) if dtype is None else np.asarray(dtype.within_range(data), dtype.dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise LaunchError(f"This {type(data).__name__} cannot be made into an array of numbers: {error}") from None
     usable = find_struct(array.dtype)
@@ -101,7 +101,7 @@ def fill(tensor: Tensor, value: Any) -> None:
         return recorder.fill(tensor, value)
     if np.iscomplexobj(value) and not dtype.is_complex:
         raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
-    element = np.array(dtype(value))
+    element = np.array(dtype.holding(value))
     memory = tensor._memory
     if not memory.on_host and memory.writable and memory.freed_in_order and is_dense(tensor):
         memory.access(writes=True)
@@ -174,7 +174,9 @@ def is_dense(tensor: Tensor) -> bool:
 def _copy_on_host(destination: Tensor, source: Tensor) -> None:
     wait_for(destination)
     wait_for(source)
-    saturates = destination.dtype.is_integer and source.dtype.is_float  # Which NumPy does not.
+    wanted, given = destination.dtype, source.dtype
+    to_f8 = wanted.is_float and wanted.bits == 8 and wanted is not given
+    saturates = to_f8 or (wanted.is_integer and given.is_float)  # Which NumPy does not.
     if saturates or destination._parts or source._parts:
         _launch_copy(discovery.default_queue("cpu"), _as_host_array(destination), _as_host_array(source))
         return

@@ -7,14 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from gridwork.core.dtypes import DType, bool_, f32, i64, u64
-from gridwork.core.promotion import NumberType, meet, meet_without_loss
+from gridwork.core.dtypes import DType, bool_, f32, f64, i64, u64
+from gridwork.core.promotion import NumberType, adaptive, meet, meet_without_loss, mixes_signs
 from gridwork.core.symbolic import known
 from gridwork.frontend.calls import call
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, describe, scalar, type_of
 from gridwork.lang import complex_numbers
-from gridwork.lang.conversion import as_type, cast, is_narrow_float, value_of
+from gridwork.lang.conversion import as_type, cast, in_f32, is_narrow_float, may_narrow, value_of
 
 _LARGEST_CONSTANT_BITS = 4096
 _GROW_QUICKLY = (operator.pow, operator.lshift, operator.mul)
@@ -38,12 +38,19 @@ def as_integer_if_bool(result: NumberType) -> NumberType:
     return NumberType(i64) if result.dtype is bool_ else result
 
 
+def marks_of(result: NumberType) -> dict[str, Any]:
+    """The attributes that tell `passes/precision.py` that an operation in this type is its to decide."""
+    return {"adaptive": True} if may_narrow(result) else {}
+
+
 def emit(name: str, result: NumberType, *operands: Any, **attrs: Any) -> Any:
     """An IR operation in a real type. A narrow float is computed in `f32`, which rounds to the same answer."""
     dtype = result.dtype
     if is_narrow_float(dtype):
-        return cast(dtype, emit(name, NumberType(f32), *(cast(dtype, operand) for operand in operands)))
+        return cast(dtype, emit(name, NumberType(f32), *(in_f32(dtype, operand) for operand in operands)))
     values = [value_of(operand, dtype) for operand in operands]
+    if result.adaptive:
+        return Scalar(active().builder.pure(name, *values, **attrs, **marks_of(result)), result)
     return scalar(active().builder.pure(name, *values, **attrs), None, result.weak)
 
 
@@ -52,7 +59,8 @@ def _contractible(name: str, on_complex: Callable[..., Any]) -> Callable[[Any, A
         result = as_integer_if_bool(common_type(a, b))
         if result.dtype.is_complex:
             return call(on_complex, *_in_complex(result, a, b))
-        if result.dtype.is_float and active().contract:
+        rounds_as_python_does = result.weak and name != "mul" and not may_narrow(result)
+        if result.dtype.is_float and active().contract and not rounds_as_python_does:
             return emit(name, result, a, b, contract=True)
         return emit(name, result, a, b)
 
@@ -94,8 +102,8 @@ def true_divide(a: Any, b: Any) -> Any:
         return call(complex_numbers.divide, *_in_complex(result, a, b))
     if not result.dtype.is_float:
         _require(b != 0, ZeroDivisionError, "Integer division by zero")
-        result = type_of(1.0)._replace(span=None) if result.weak else NumberType(session.default_float)
-    quick = session.options.fast_math and result.dtype is f32
+        result = NumberType(f64, weak=True) if result.weak else adaptive(f64)
+    quick = session.options.fast_math and (result.dtype is f32 or may_narrow(result))
     return emit("div", result, a, b, **({"approximate": True} if quick else {}))
 
 
@@ -109,9 +117,21 @@ def _floor_division(name: str, symbol: str) -> Callable[[Any, Any], Any]:
         if result.dtype.is_float:
             return call(remainders.floor_divide if name == "floordiv" else remainders.modulo, a, b)
         _require(b != 0, ZeroDivisionError, "Integer division or modulo by zero")
+        if not mixes_signs(type_of(a), type_of(b)):
+            return emit(name, result, a, b)
+        if type_of(a).dtype is not u64:
+            return call(_divide_by_unsigned, cast(i64, a), cast(u64, b), name == "mod")
+        _require(b >= 0, OverflowError, "A u64 is divided by a negative number. Convert it with `gw.i64` first")
         return emit(name, result, a, b)
 
     return rule
+
+
+def _divide_by_unsigned(a: Any, b: Any, wants_remainder: bool) -> Any:
+    """The quotient of an `i64` and a `u64` is an `i64`, and the remainder a `u64`."""
+    signs = a >> 63
+    quotient = i64(u64(a ^ signs) // b) ^ signs
+    return u64(a) - u64(quotient) * b if wants_remainder else quotient
 
 
 def _shift(name: str, symbol: str) -> Callable[[Any, Any], Any]:

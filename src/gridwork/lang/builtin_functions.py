@@ -8,7 +8,7 @@ from collections.abc import Sized
 from typing import Any
 
 from gridwork.core.dtypes import DType, as_dtype, bool_, f64, i64, u64
-from gridwork.core.promotion import NumberType
+from gridwork.core.promotion import NumberType, adaptive, settle
 from gridwork.core.structs import Record
 from gridwork.core.symbolic import known
 from gridwork.frontend import iteration, messages, registry
@@ -43,7 +43,8 @@ def _int(value: Any = 0, /, base: Any = 10) -> Any:
     if isinstance(value, str):
         return run_native(int, value, known(base))
     if isinstance(value := expect_real(value, "`int`"), Scalar):
-        return value if value.dtype in (i64, u64) else as_type(value, NumberType(i64, value.type.weak))
+        is_weak = value.type.weak and not value.type.adaptive
+        return value if value.dtype in (i64, u64) else as_type(value, NumberType(i64, is_weak))
     return i64.saturate(value) if isinstance(value, float) and not math.isfinite(value) else int(value)
 
 
@@ -58,8 +59,11 @@ def _float(value: Any = 0.0) -> Any:
         return call(method, value)
     if isinstance(value, str):
         return run_native(float, value)
-    if type_of(value := expect_real(value, "`float`")).weak or isinstance(value, bool):
+    source = type_of(value := expect_real(value, "`float`"))
+    if (source.weak and not source.adaptive) or isinstance(value, bool):
         return as_type(value, NumberType(f64, weak=True))
+    if source.adaptive or not source.dtype.is_float:
+        return as_type(value, adaptive(f64))
     return cast(f64 if value.dtype is f64 else active().default_float, value)
 
 
@@ -98,8 +102,14 @@ def _round(x: Any, ndigits: Any = None) -> Any:
         is_endless = digits is None and isinstance(x, float) and not math.isfinite(x)
         return _int(x) if is_endless else run_native(round, x, digits)
     if x.dtype.kind in "biu":
-        return +x if digits is None or digits >= 0 else call(_round_integer, x, 10 ** min(-digits, 18))
-    return _int(basic.rint(x)) if digits is None else call(basic.round_to_digits, x, digits)
+        if digits is None or digits >= 0:
+            return +x
+        return call(_round_integer, x, 10**-digits) if 10**-digits <= max(x.dtype.max, i64.max) else x * 0
+    return (
+        _int(basic.rint(x))
+        if digits is None
+        else as_type(call(basic.round_to_digits, x, digits), x.type._replace(span=None))
+    )
 
 
 def _round_integer(x: Any, unit: int) -> Any:
@@ -143,22 +153,26 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     if options is not None:
         return any(_isinstance(value, option) for option in options)
     if isinstance(kinds, DType):
-        return (isinstance(value, bool) and kinds is bool_) or (isinstance(value, Scalar) and value.dtype is kinds)
+        return (isinstance(value, bool) and kinds is bool_) or (isinstance(value, Scalar) and _dtype(value) is kinds)
     if not isinstance(kinds, type):
         raise TypeError(f"`isinstance` needs a class or a type after the value, not {describe(kinds)}. Use `==`.")
     if isinstance(value, Record):
         return issubclass(value._element.dtype.plain_class, kinds)
     if not isinstance(value, Scalar):
         return isinstance("" if isinstance(value, Text) else value, kinds)
-    is_numpy = kinds.__module__ == "numpy" and not value.type.weak
-    return issubclass(value.dtype.dtype.type if is_numpy else _PYTHON_TYPES[value.dtype.kind], kinds)
+    is_numpy = kinds.__module__ == "numpy" and (value.type.adaptive or not value.type.weak)
+    return issubclass(_dtype(value).dtype.type if is_numpy else _PYTHON_TYPES[value.dtype.kind], kinds)
 
 
 @builtin(type)
 def _type(value: Any) -> Any:
     if not isinstance(value, Scalar):
         return type(value)
-    return _PYTHON_TYPES[value.dtype.kind] if value.type.weak else value.dtype
+    return _PYTHON_TYPES[value.dtype.kind] if value.type.weak and not value.type.adaptive else _dtype(value)
+
+
+def _dtype(number: Scalar) -> DType:
+    return settle(number.type, active().default_float) if number.type.adaptive else number.dtype
 
 
 @builtin(callable)
@@ -198,7 +212,7 @@ def _member(name: str, function: Any) -> None:
     registry.members[Scalar, name] = lambda number: Method(function, number)
 
 
-registry.members[Scalar, "dtype"] = lambda number: number.dtype
+registry.members[Scalar, "dtype"] = _dtype
 registry.members[Scalar, "value"] = lambda number: expect_integer(number, "`.value`, which is an `IntEnum`'s,")
 registry.members[Scalar, "real"] = lambda number: split_complex(number)[0]
 registry.members[Scalar, "imag"] = lambda number: split_complex(number)[1]

@@ -7,10 +7,10 @@ from typing import Any
 
 from gridwork.core.arithmetic import compute
 from gridwork.core.dtypes import DType, bool_, f32, f64, i64, u8, u64
-from gridwork.core.promotion import NumberType
+from gridwork.core.promotion import NumberType, mixes_signs
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar, type_of
-from gridwork.lang.arithmetic import common_type, emit
+from gridwork.lang.arithmetic import common_type, emit, marks_of
 from gridwork.lang.conversion import as_type, cast, is_narrow_float, select, split_complex, value_of
 
 
@@ -91,12 +91,17 @@ def extreme(a: Any, b: Any, greatest: bool) -> Any:
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
         return b if compare("lt", *((a, b) if greatest else (b, a))) else a
     result = common_type(a, b, lossless=True)
+    if result.adaptive and result.dtype is f64:  # Rounding keeps order, so this comparison need not see all of them.
+        a, b = as_type(a, result), as_type(b, result)
+        pair = (a.value, b.value) if greatest else (b.value, a.value)
+        return select(scalar(active().builder.pure("lt", *pair, **marks_of(result))), b, a)
     if result.dtype is bool_:
         return a | b if greatest else a & b
-    mixes_signs = result.dtype is u64 and any(type_of(x).dtype.kind == "i" and not type_of(x).fits(u64) for x in (a, b))
-    if result.dtype.is_integer and not mixes_signs:
+    if mixes_signs(type_of(a), type_of(b)):
+        result = NumberType(u64 if greatest else i64, result.weak)  # Which holds whichever is chosen.
+    elif result.dtype.is_integer:
         return emit("max" if greatest else "min", NumberType(result.dtype, result.weak), a, b)
-    if not mixes_signs:
+    else:
         a, b = as_type(a, result), as_type(b, result)
     beats = compare("lt", a, b) if greatest else compare("lt", b, a)
     return select(beats, as_type(b, result), as_type(a, result))

@@ -1,14 +1,16 @@
 """Complex arithmetic, on the two parts. Either operand may be real."""
 
 import cmath
+import math
 from typing import Any
 
 from gridwork.core.dtypes import c64
-from gridwork.core.promotion import NumberType, meet, promote
+from gridwork.core.promotion import meet, promote
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.conversion import select, value_of
+from gridwork.lang.deferred import continuous
 
 
 @native
@@ -18,7 +20,7 @@ def from_parts(real: Any, imaginary: Any) -> Any:
     parts = meet(type_of(real), type_of(imaginary), active().default_float)
     part = parts if parts.dtype.is_float else meet(parts, type_of(1.0), active().default_float)
     dtype = promote(part.dtype, c64)
-    return Scalar(value_of(real, dtype.real), NumberType(dtype, part.weak), value_of(imaginary, dtype.real))
+    return Scalar(value_of(real, dtype.real), part._replace(dtype=dtype), value_of(imaginary, dtype.real))
 
 
 @native
@@ -43,12 +45,24 @@ def multiply(a: Any, b: Any) -> Any:
         return from_parts(a * b.real, a * b.imag)
     if is_real(b):
         return from_parts(a.real * b, a.imag * b)
-    return from_parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+    return from_parts(_real_part(a.real * b.real, a.imag * b.imag), a.real * b.imag + a.imag * b.real)
+
+
+@native
+def _real_part(of_reals: Any, of_imaginaries: Any) -> Any:
+    """The program never sees these two products, so one may fuse into their difference."""
+    part = of_reals - of_imaginaries
+    if isinstance(part, Scalar) and part.value.op and "contract" in part.value.op.attrs:
+        part.value.op.attrs["contract"] = "difference"
+    return part
 
 
 def divide(a: Any, b: Any) -> Any:
-    if is_real(b):
-        return from_parts(a.real / b, a.imag / b)
+    return from_parts(a.real / b, a.imag / b) if is_real(b) else _divide_by_complex(a, b)
+
+
+@continuous
+def _divide_by_complex(a: Any, b: Any) -> Any:
     # Smith's method: scaling by the larger part keeps the squares from overflowing.
     upright = abs(b.real) >= abs(b.imag)
     large, small = select(upright, b.real, b.imag), select(upright, b.imag, b.real)
@@ -56,9 +70,12 @@ def divide(a: Any, b: Any) -> Any:
     ratio = small / large
     scale = large + small * ratio
     imaginary = (second - first * ratio) / scale
-    return from_parts((first + second * ratio) / scale, select(upright, imaginary, -imaginary))
+    quotient = from_parts((first + second * ratio) / scale, select(upright, imaginary, -imaginary))
+    return select(large == 0, from_parts(a.real * math.inf, a.imag * math.inf), quotient)
 
 
+@continuous
 def power(base: Any, exponent: Any) -> Any:
     general = cmath.exp(exponent * cmath.log(base))
-    return select(exponent == 0, 1, select(base == 0, 0, general))
+    of_zero = select(exponent.real > 0, 0, complex(math.nan, math.nan))
+    return select(exponent == 0, 1, select(base == 0, of_zero, general))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import DType, as_dtype, bool_, f32, f64, find_dtype, i64
-from gridwork.core.promotion import NumberType, join, settle
+from gridwork.core.promotion import NumberType, adaptive, join, settle
 from gridwork.core.symbolic import Symbolic, known
 from gridwork.core.tensor import Tensor
 from gridwork.frontend import control, registry
@@ -18,7 +18,7 @@ from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Scalar, describe, scalar, storage_of, type_of
-from gridwork.ir.nodes import Value, constant
+from gridwork.ir.nodes import Op, Value, constant
 
 
 def expect_number(value: Any, what: str) -> Any:
@@ -54,7 +54,10 @@ def is_narrow_float(dtype: DType) -> bool:
 def cast(dtype: DType, value: Any = 0) -> Any:
     """`value` as a typed number."""
     if isinstance(value, Scalar) and value.dtype is dtype:
-        return Scalar(value.value, NumberType(dtype), value.imaginary) if value.type.weak else value
+        if not value.type.weak:
+            return value
+        first, *rest = map(_opaque, value.parts) if may_narrow(value.type) else value.parts
+        return Scalar(first, NumberType(dtype), *rest)
     if isinstance(value, str) and dtype.is_float:
         value = call(float, value)
     source = type_of(value := expect_number(value, f"`gw.{dtype}`")).dtype
@@ -74,14 +77,39 @@ def cast(dtype: DType, value: Any = 0) -> Any:
     return scalar(active().builder.pure("cast", value.value, type=dtype))
 
 
+def may_narrow(type: NumberType) -> bool:
+    """Whether a number of this type is computed in `f32` if nothing sees more of it."""
+    return type.adaptive and active().default_float is f32
+
+
+def _opaque(value: Value) -> Value:
+    """A cast that changes nothing. To the passes that decide roundings, it is a use of the value just as it is."""
+    builder = active().builder
+    return value if value.op is None else builder.append(Op("cast", [value], [value.type]), builder.locate()).result
+
+
+@native
+def rounded(number: Any) -> Any:
+    """`number`, which will not be fused into a sum if it is a product."""
+    if not isinstance(number, Scalar) or number.dtype.real not in (f32, f64):
+        return number
+    first, *rest = map(_opaque, number.parts)
+    return Scalar(first, number.type, *rest)
+
+
 def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
     from gridwork.lang import narrow_floats
 
     if is_narrow_float(source):
         return cast(dtype, call(narrow_floats.widen, value))
-    exact = source is f32 or source.bits <= 16
+    exact = source is f32 or source.bits <= 16 or may_narrow(type_of(value))
     single = cast(f32, value) if exact else call(narrow_floats.round_to_odd, cast(f64, value))
     return call(narrow_floats.narrow, single, dtype)
+
+
+def in_f32(narrow: DType, number: Any) -> Any:
+    """An operand of an operation in a narrow float. An integer is not rounded to that, where it could overflow."""
+    return cast(f32, cast(narrow, number) if type_of(number).dtype.is_float else number)
 
 
 def value_of(number: Any, dtype: DType) -> Value:
@@ -99,15 +127,17 @@ def split_complex(number: Any) -> tuple[Any, Any]:
         return number.real, number.imag
     if number.imaginary is None:
         return number, 0
+    if number.type.adaptive:
+        return Scalar(number.value, adaptive(f64)), Scalar(number.imaginary, adaptive(f64))
     return scalar(number.value, weak=number.type.weak), scalar(number.imaginary, weak=number.type.weak)
 
 
 def as_type(number: Any, result: NumberType) -> Any:
     """Like `cast`, but the result may be weak."""
-    converted = cast(result.dtype, number)
     if not result.weak:
-        return converted
-    number = known(converted)
+        return cast(result.dtype, number)
+    converted = number if isinstance(number, Scalar) and number.dtype is result.dtype else cast(result.dtype, number)
+    number = converted if result.adaptive else known(converted)
     return Scalar(converted.value, result, converted.imaginary) if isinstance(number, Scalar) else number
 
 
@@ -139,11 +169,12 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     result = join(type_of(if_true), type_of(if_false), active().default_float)
     if not isinstance(condition, Scalar):
         chosen = if_true if condition else if_false
-        return chosen if result.weak else cast(result.dtype, chosen)  # The type does not depend on what is known.
-    sides = [cast(result.dtype, side) for side in (if_true, if_false)]
+        is_plain = result.weak and not result.adaptive
+        return chosen if is_plain else as_type(chosen, result)  # The type does not depend on what is known.
+    sides = [as_type(side, result) if result.adaptive else cast(result.dtype, side) for side in (if_true, if_false)]
     parts = [side.parts if isinstance(side, Scalar) else [constant(side, bool_)] for side in sides]
     picked = [active().builder.pure("select", condition.value, *pair) for pair in zip(*parts, strict=True)]
-    if len(picked) == 1 and picked[0].constant is not None:
+    if len(picked) == 1 and picked[0].constant is not None and not result.adaptive:
         return scalar(picked[0], result.dtype, result.weak)
     return Scalar(picked[0], result, *picked[1:])
 

@@ -86,6 +86,8 @@ def _encode(x: Any, dtype: DType) -> Any:
     # Adding a number whose last place is the smallest subnormal makes the hardware do the rounding.
     anchor = f32(2.0 ** (24 - bias - mantissa_bits))
     subnormal = bitcast(bitcast(magnitude, f32) + anchor, u32) - bitcast(anchor, u32)
-    code = select(magnitude < ((128 - bias) << 23), subnormal, min(normal, not_finite))
+    code = select(magnitude < ((128 - bias) << 23), subnormal, min(normal, not_finite - (dtype.bits == 8)))
+    if dtype is f8e5m2:  # An `f8` saturates, but this one has an infinity to keep.
+        code = select(magnitude == _INFINITY, not_finite, code)
     code = select(magnitude > _INFINITY, not_finite | (1 << (mantissa_bits - 1)), code)
     return bitcast(dtype.unsigned(code | ((bits >> 31) << (dtype.bits - 1))), dtype)

@@ -20,7 +20,7 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import type_of
 from gridwork.lang import freshness, overlap, tensor_access, tensor_copies
-from gridwork.lang.conversion import expect_number
+from gridwork.lang.conversion import cast, expect_number
 from gridwork.lang.integer_facts import usual_extent
 from gridwork.lang.temporaries import MOST_IN_A_TEMPORARY, with_temporaries
 from gridwork.lang.tensor_access import (
@@ -253,7 +253,7 @@ def array(data: Any, dtype: Any = None) -> Tensor:
     values = _numbers_in(data)
     if isinstance(chosen := as_dtype(dtype) if dtype is not None else _common_type(values), StructType):
         raise TypeError(f"`gw.array` holds numbers, not {chosen}. Use `gw.local`.")
-    return in_registers(values, chosen, shape)
+    return in_registers([cast(chosen, value) for value in values], chosen, shape)
 
 
 def _shape_of(data: Any) -> tuple[int, ...] | None:

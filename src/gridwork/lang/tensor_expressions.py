@@ -51,13 +51,13 @@ def unknown_number(type: NumberType) -> Scalar:
     return Scalar(first, type, *rest)
 
 
-def result_type(function: Any, *operands: Any) -> DType:
+def result_type(function: Any, *operands: Any) -> NumberType:
     """The type that `function` gives for these numbers, or for numbers of these `DType`s. No code is kept."""
     session = active()
     numbers = [unknown_number(NumberType(operand)) if isinstance(operand, DType) else operand for operand in operands]
     with session.builder.inside(Region()):
         result = expect_number(call(function, *numbers), "An elementwise function's result")
-    return settle(type_of(result), session.default_float)
+    return type_of(result)
 
 
 def expect_storable(result: DType, destination: DType) -> None:
@@ -76,7 +76,8 @@ def settled(lazy: Tensor) -> Tensor:
 def _apply(_: Tensor, function: Any, operands: tuple[Any, ...], out: Any) -> Tensor:
     operands = tuple(map(as_operand, operands))
     arrays = [operand for operand in operands if isinstance(operand, Tensor)]
-    dtype = result_type(function, *(item.dtype if isinstance(item, Tensor) else item for item in operands))
+    result = result_type(function, *(item.dtype if isinstance(item, Tensor) else item for item in operands))
+    dtype = settle(result, active().default_float)
     shapes = [tensor.shape for tensor in arrays]
     # In place, the destination decides the shape, which saves selecting among dynamic extents.
     shape = views.broadcast_shape(shapes) if out is None else out.shape

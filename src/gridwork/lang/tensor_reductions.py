@@ -80,7 +80,15 @@ def _prod(tensor: Any, dtype: Any) -> Any:
 
 
 def _mean(tensor: Any, dtype: Any) -> Any:
-    return _sum(tensor, dtype) / dtype(tensor.size)
+    if tensor.dtype.kind not in "biu":
+        return _sum(tensor, dtype) / dtype(tensor.size)
+    if tensor.dtype.bits < 64:
+        return float(_sum(tensor, i64)) / tensor.size
+    high = low = i64(0)  # Neither half's sum can overflow.
+    for (value,) in _elements(tensor):
+        high += i64(value >> 32) + (i32(value) < 0)
+        low += i32(value)
+    return (high * 2.0**32 + low) / tensor.size
 
 
 def _any(tensor: Any, dtype: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from gridwork.core.dtypes import DType, i64
 from gridwork.core.layout import Layout
+from gridwork.core.promotion import settle
 from gridwork.core.symbolic import is_static, known, product
 from gridwork.core.tensor import Tensor
 from gridwork.core.zipped import Zipped, coordinates
@@ -15,7 +16,8 @@ from gridwork.frontend.calls import call
 from gridwork.frontend.objects import lift
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
-from gridwork.lang.conversion import cast, expect_number, select
+from gridwork.frontend.values import type_of
+from gridwork.lang.conversion import as_type, cast, expect_number, select
 from gridwork.lang.freshness import Freshness, note_load
 from gridwork.lang.operators import replace_items
 from gridwork.lang.tensors import new_memory, report_if_invalid
@@ -53,10 +55,11 @@ class Registers(NoAddress):
     def load(self, element: Tensor) -> Any:
         report_if_invalid(element._memory)
         note_load(element._memory)
-        offset, value = known(element._offset), cast(element.dtype, 0)
-        zero = value
-        for place in self._candidates(offset):
-            value = select(offset == place, lift(self.items[place], "This tensor"), value)
+        offset = known(element._offset)
+        items = {place: lift(self.items[place], "This tensor") for place in self._candidates(offset)}
+        value = zero = as_type(0, type_of(next(iter(items.values())))) if items else cast(element.dtype, 0)
+        for place, item in items.items():
+            value = select(offset == place, item, value)
         return select(element._memory.valid, value, zero)
 
     def store(self, element: Tensor, value: Any) -> None:
@@ -73,9 +76,15 @@ class Registers(NoAddress):
         return range(max(offset, 0), min(offset + 1, count)) if is_static(offset) else range(count)
 
 
+def _as_element(dtype: DType, number: Any) -> Any:
+    """What is computed from integers alone keeps Python's precision, though its tensor has the default float's type."""
+    type = type_of(number)
+    return number if type.adaptive and settle(type, active().default_float) is dtype else cast(dtype, number)
+
+
 def in_registers(values: list[Any], dtype: DType, shape: tuple[int, ...]) -> Tensor:
     """A new tensor of these values, in row-major order."""
-    items = active().state.adopt([cast(dtype, value) for value in values])
+    items = active().state.adopt([_as_element(dtype, value) for value in values])
     return Tensor._make(new_memory(Registers(items), shape, "a computed tensor"), dtype, Layout.row_major(*shape))
 
 
@@ -130,7 +139,7 @@ class Expression(Zipped):
         """One element, from the parts' elements."""
         remaining = iter(elements)
         arguments = [next(remaining) if argument is None else argument for argument in self._arguments]
-        return cast(self.dtype, call(self._function, *arguments))
+        return _as_element(self.dtype, call(self._function, *arguments))
 
 
 def expect_fresh(value: Any) -> None:

@@ -274,7 +274,7 @@ def _as_table(array: np.ndarray, dtype: DType) -> Tensor:
     if array.nbytes > MAX_CONSTANT_BYTES:
         raise ValueError(f"A captured array can hold {MAX_CONSTANT_BYTES:,} bytes. Pass this one as an argument.")
     elements = np.zeros(array.shape, dtype.dtype)
-    _copy_fields(elements, array.astype(dtype.dtype))
+    _copy_fields(elements, dtype.within_range(array).astype(dtype.dtype))
     return table(elements.tobytes(), dtype, array.shape, in_bank=True)
 
 

@@ -4,13 +4,21 @@ An operand is a number, or a tensor that has been broadcast to the shape of `out
 the function gives a tuple.
 """
 
+import operator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gridwork.core.annotations import CompiledIn
-from gridwork.core.dtypes import i64, u64
+from gridwork.core.dtypes import f32, i64, u64
+from gridwork.core.promotion import mixes_signs
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor import Tensor
+from gridwork.frontend.calls import call
+from gridwork.frontend.registry import native
+from gridwork.frontend.values import type_of
 from gridwork.lang.indices import block_idx, global_idx, thread_idx
+from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
 from gridwork.lang.ranges import unroll
 from gridwork.lang.tensor_access import read_all, write_all
@@ -18,6 +26,19 @@ from gridwork.lang.tensor_access import read_all, write_all
 ELEMENTS_PER_CPU_BLOCK = 1 << 14
 _SHORT_ROW = 64
 _SCALE_BITS = 24  # Enough for a multiplication to divide a place in a block by a short row's length exactly.
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, np.add, np.subtract, np.multiply, np.power)
+WRAPPING = (*_ARITHMETIC, operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+
+
+@native
+def evaluate(function: Any, *numbers: Any) -> Any:
+    """`function(*numbers)`, but a `u64` and a signed integer do not wrap to below zero, as in NumPy they never do."""
+    result = call(function, *numbers)
+    if function in _ARITHMETIC and mixes_signs(*map(type_of, numbers)):
+        rough = call(function, *(call(f32, number) for number in numbers))
+        message = "A u64 and a signed integer gave a negative result. Convert one with `.astype(...)`"
+        require((rough > 0) | ((rough == 0) & (result <= i64.max)), OverflowError, message)
+    return result
 
 
 class Divisor(NamedTuple):
@@ -54,13 +75,13 @@ def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, outs: Any, *op
         for place, item in enumerate(operands):
             if _rank(item) > 1:
                 columns[place] = _strided_run(item, start, width, inner_axes)
-        results = [_each(function(*row)) for row in zip(*columns, strict=True)]
+        results = [_each(evaluate(function, *row)) for row in zip(*columns, strict=True)]
         for place, target in enumerate(outs):
             write_all(target[start : start + width].reshape(width), [found[place] for found in results], runs.aligned)
     else:
         for index in unroll(range(start, min(start + width, size)), by=1):
             values = [item[_place(item, index, inner_axes)] if _rank(item) else item for item in operands]
-            for target, result in zip(outs, _each(function(*values)), strict=True):
+            for target, result in zip(outs, _each(evaluate(function, *values)), strict=True):
                 target[_place(target, index, inner_axes)] = result
 
 
@@ -102,7 +123,7 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
         for base in range(first, first + count, WARP_SIZE):
             column = base + thread_idx.x
             if column < first + count:
-                results = function(*[item[column] if isinstance(item, Tensor) else item for item in sources])
+                results = evaluate(function, *[item[column] if isinstance(item, Tensor) else item for item in sources])
                 for row, result in zip(rows, _each(results), strict=True):
                     row[column] = result
         start += count
@@ -117,7 +138,7 @@ def _across_rows(function: Any, start: Any, end: Any, outs: Any, operands: Any) 
         if index < end:
             row = first_row + ((index - first_row * length) * reciprocal >> _SCALE_BITS)
             place = row, index - row * length
-            results = function(*[_element(item, index, place) if _rank(item) else item for item in operands])
+            results = evaluate(function, *[_element(item, index, place) if _rank(item) else item for item in operands])
             for out, result in zip(outs, _each(results), strict=True):
                 if _is_dense(out):
                     out.ptr[index] = result

@@ -8,7 +8,7 @@ from typing import Any
 from gridwork.core.dtypes import i32, i64, u32, u64
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.conversion import cast, expect_integer
+from gridwork.lang.conversion import cast, expect_integer, settled
 from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
 from gridwork.lang.math.trigonometry import sin_and_cos_of_turn
@@ -41,7 +41,7 @@ class Philox:
     def __init__(self, seed: Any, stream: Any, offset: Any = 0) -> None:
         self._seed, self._stream = _as_u64("seed", seed), _as_u64("stream", stream)
         self._words = (u32(0), u32(0), u32(0), u32(0))
-        self._spare_normal = u32(0) * 1.0
+        self._spare_normal = settled(0.0)
         self.offset = offset
 
     @property
@@ -67,14 +67,14 @@ class Philox:
 
     def uniform(self) -> Any:
         """A float from 0 up to but not including 1, in steps of 2^-24."""
-        return i32(self.u32() >> 8) * 2.0**-24
+        return settled(i32(self.u32() >> 8) * 2.0**-24)
 
     def normal(self) -> Any:
         """A float from the standard normal distribution. Box and Muller's method makes two from two words."""
         if self._has_spare_normal:
             result = self._spare_normal
         else:
-            radius = math.sqrt(abs(2 * math.log((self.u32() + 0.5) * 2.0**-32)))
+            radius = math.sqrt(abs(2 * math.log(settled((self.u32() + 0.5) * 2.0**-32))))
             sine, cosine = sin_and_cos_of_turn(self.u32(), radius)
             result, self._spare_normal = radius * cosine, radius * sine
         self._has_spare_normal = not self._has_spare_normal

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.ir.ops import Effect, can_fail, carried_values, effect_of, guard_of, initial_values
+from gridwork.ir.ops import Effect, can_fail, carried_values, effect_of, guard_of, passed_on
 
 _DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
 
 
 def remove_dead_code(function: Function) -> None:
-    _sweep(function.body, _live_values(function.body))
+    _sweep(function.body, live_values(function.body))
 
 
-def _live_values(body: Region) -> set[Value]:
+def live_values(body: Region) -> set[Value]:
     needs: dict[Value, list[Value]] = defaultdict(list)
     pending: list[Value] = []
     for op in body.walk():
@@ -23,15 +23,10 @@ def _live_values(body: Region) -> set[Value]:
                 needs[result] = op.operands
             if can_fail(op):
                 pending.append(guard_of(op))
-        elif op.name in ("leave", "repeat"):
-            receivers = op.target.results if op.name == "leave" else carried_values(op.target)
-            for user, used in zip(receivers, op.operands, strict=True):
+        elif op.name in ("leave", "repeat", "for", "loop"):
+            for user, used in passed_on(op):
                 needs[user].append(used)
-        elif op.name in ("for", "loop"):
-            carried = carried_values(op)
-            for user, used in [*zip(carried, initial_values(op), strict=True), *zip(op.results, carried, strict=False)]:
-                needs[user].append(used)
-            pending += op.operands[: len(op.operands) - len(carried)]
+            pending += op.operands[:3] if op.name == "for" else ()
         else:
             pending += op.operands
     live: set[Value] = set()

@@ -8,11 +8,13 @@ from gridwork.ir.nodes import Function, PointerType
 from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
 from gridwork.passes.assumptions import assume_limits
+from gridwork.passes.contraction import contract
 from gridwork.passes.dead_code import remove_dead_code
 from gridwork.passes.features import needed_features
 from gridwork.passes.hoist_checks import hoist_checks
 from gridwork.passes.narrowing import narrow_integers
 from gridwork.passes.pointers import exposed_parameters, written_parameters
+from gridwork.passes.precision import choose_precision
 from gridwork.passes.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.simplify import simplify
 from gridwork.passes.tensor_maps import plan_tensor_maps
@@ -21,6 +23,13 @@ from gridwork.passes.uniformity import check_whole_scopes
 from gridwork.passes.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.waiting import merge_barriers, spinning_loops
 from gridwork.passes.whole_warps import fold_roll_calls
+
+
+def fix_roundings(function: Function, target: Target) -> None:
+    """Decide how each float is rounded. This comes first, and the interpreter gets it too."""
+    choose_precision(function)
+    if target.has_fma:
+        contract(function)
 
 
 def _tidy(function: Function) -> None:

@@ -11,5 +11,6 @@ from gridwork.lang.math import (  # noqa: F401 (importing a module registers its
     powers,
     remainders,
     special,
+    summation,
     ufuncs,
 )

@@ -14,7 +14,7 @@ from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.arithmetic import common_type
 from gridwork.lang.conversion import as_type, bitcast, cast, expect_real, select
 from gridwork.lang.intrinsic import intrinsic
-from gridwork.lang.math.dispatch import float_function
+from gridwork.lang.math.dispatch import float_function, predicate
 
 
 def _fold_fma(a: float, b: float, c: float, to_odd: bool = False) -> float:
@@ -105,37 +105,37 @@ def copysign(x: Any, sign: Any) -> Any:
     return bitcast(bitcast(magnitude(x), bits) | (bitcast(sign, bits) & sign_bit), x.dtype)
 
 
-@float_function(math.isnan)
+@predicate(math.isnan)
 def isnan(x: Any) -> Any:
     return x != x
 
 
-@float_function(math.isinf)
+@predicate(math.isinf)
 def isinf(x: Any) -> Any:
     return magnitude(x) == math.inf
 
 
-@float_function(math.isfinite)
+@predicate(math.isfinite)
 def isfinite(x: Any) -> Any:
     return magnitude(x) < math.inf
 
 
-@float_function()
+@float_function(steps=True)
 def floor(x: Any) -> Any:
     return round_down(x)
 
 
-@float_function()
+@float_function(steps=True)
 def ceil(x: Any) -> Any:
     return round_up(x)
 
 
-@float_function()
+@float_function(steps=True)
 def trunc(x: Any) -> Any:
     return round_towards_zero(x)
 
 
-@float_function()
+@float_function(steps=True)
 def rint(x: Any) -> Any:
     return round_to_even(x)
 
@@ -161,7 +161,7 @@ def round_to_digits(x: Any, digits: int) -> Any:
     error = fma(wide, scale, -scaled) if digits >= 0 else fma(-scaled, scale, wide)
     whole = rint(scaled)
     whole = choose((abs(scaled - whole) == 0.5) & (error != 0), scaled + copysign(0.5, error), whole)
-    return x.dtype(choose(abs(scaled) < 2.0**52, whole / scale if digits >= 0 else whole * scale, wide))
+    return choose(abs(scaled) < 2.0**52, whole / scale if digits >= 0 else whole * scale, wide)
 
 
 @replaces(math.degrees)

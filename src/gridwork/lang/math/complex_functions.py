@@ -27,7 +27,7 @@ def _complex_function(original: Any, replace: bool = True) -> Callable[[Any], An
     """Define a function of a complex number by kernel code from its two parts to the result's."""
 
     def register(body: Any) -> Any:
-        on_parts = float_function()(body)
+        on_parts = float_function(results=2)(body)
 
         @builtin(*[original] if replace else [])
         @functools.wraps(body)
@@ -49,6 +49,19 @@ def _times(size: Any, factor: Any) -> Any:
     return choose(factor == 0, factor * copysign(1, size), size * factor)
 
 
+def _keeping_extremes(size: Any, factor: Any) -> Any:
+    """A product in which a zero or an infinite size beats a NaN factor."""
+    return choose((factor != factor) & ((size == 0) | math.isinf(size)), size, size * factor)
+
+
+def _is_infinite(x: Any, y: Any) -> Any:
+    return math.isinf(x) | math.isinf(y)
+
+
+def _or_zero(factor: Any, is_outweighed: Any) -> Any:
+    return choose(is_outweighed & (factor != factor), 0, factor)
+
+
 def _range_scale(x: Any, y: Any) -> Any:
     """An even power of two that keeps sums of the parts finite, and their precision whole."""
     largest = max(magnitude(x), magnitude(y))
@@ -62,7 +75,7 @@ def _exp(x: Any, y: Any) -> Parts:
     is_large = x > (88 if x.dtype is f32 else 709)
     size = math.exp(choose(is_large, 0.5 * x, x))
     again = choose(is_large, size, 1)
-    return size * cosine * again, _times(again, _times(size, sine))
+    return _keeping_extremes(size, cosine) * again, _times(again, _times(size, _or_zero(sine, x == -math.inf)))
 
 
 @_complex_function(cmath.log, replace=False)
@@ -89,19 +102,19 @@ def _root(x: Any, y: Any) -> Parts:
     scale = _range_scale(x, y)
     larger = math.sqrt(0.5 * (magnitude(x * scale) + math.hypot(x * scale, y * scale)))
     larger *= choose(scale == 1, 1, choose(scale < 1, x.dtype(2.0**30), 2.0**-30))
-    smaller = choose(y == 0, 0, magnitude(y) / (2 * larger))
+    smaller = choose((y == 0) & (x == x), 0, magnitude(y) / (2 * larger))
     larger, smaller = [choose(magnitude(y) == math.inf, math.inf, part) for part in (larger, smaller)]
     return choose(x < 0, smaller, larger), copysign(choose(x < 0, larger, smaller), y)
 
 
 def _sinh(x: Any, y: Any) -> Parts:
     sine, cosine = sin_and_cos(y)
-    return math.sinh(x) * cosine, _times(math.cosh(x), sine)
+    return _keeping_extremes(math.sinh(x), cosine), _times(math.cosh(x), sine)
 
 
 def _cosh(x: Any, y: Any) -> Parts:
     sine, cosine = sin_and_cos(y)
-    return math.cosh(x) * cosine, _times(math.sinh(x), sine)
+    return _keeping_extremes(math.cosh(x), cosine), _times(math.sinh(x), _or_zero(sine, x == 0))
 
 
 def _tanh(x: Any, y: Any) -> Parts:
@@ -111,7 +124,7 @@ def _tanh(x: Any, y: Any) -> Parts:
     divisor = fused(sinh, sinh, cosine * cosine)
     fading = math.exp(2 * (magnitude(bounded) - magnitude(x)))
     real = choose(magnitude(x) > 20, copysign(1, x), sinh * math.cosh(bounded) / divisor)
-    return real, sine * cosine / divisor * fading
+    return real, choose(y == 0, y, _or_zero(sine * cosine / divisor * fading, math.isinf(x)))
 
 
 def _asinh_of_product(a: Any, b: Any, c: Any, d: Any) -> Any:
@@ -124,17 +137,24 @@ def _asinh_of_product(a: Any, b: Any, c: Any, d: Any) -> Any:
 
 def _asinh(x: Any, y: Any) -> Parts:
     (a, b), (c, d) = _root(1 + y, -x), _root(1 - y, x)
-    return _asinh_of_product(a, d, -c, b), math.atan2(y, fused(a, c, -b * d))
+    is_far = _is_infinite(x, y)
+    angle = math.atan2(y, choose(is_far, magnitude(x), fused(a, c, -b * d)))
+    return choose(is_far, copysign(math.inf, x), _asinh_of_product(a, d, -c, b)), choose((x != x) & (y == 0), y, angle)
 
 
 def _acosh(x: Any, y: Any) -> Parts:
     (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
-    return _asinh_of_product(a, c, b, d), 2 * math.atan2(b, c)
+    is_far = _is_infinite(x, y)
+    angle = math.atan2(choose(is_far, y, b), choose(is_far, x, c))
+    return choose(is_far, math.inf, _asinh_of_product(a, c, b, d)), choose(is_far, angle, 2 * angle)
 
 
 def _acos(x: Any, y: Any) -> Parts:
     (a, b), (c, d) = _root(1 - x, -y), _root(1 + x, y)
-    return 2 * math.atan2(a, c), _asinh_of_product(c, b, -d, a)
+    is_far = _is_infinite(x, y)
+    angle = math.atan2(choose(is_far, magnitude(y), a), choose(is_far, x, c))
+    real = choose(x == 0, math.pi / 2, choose(is_far, angle, 2 * angle))
+    return real, choose(is_far, copysign(math.inf, -y), _asinh_of_product(c, b, -d, a))
 
 
 def _atanh(x: Any, y: Any) -> Parts:
@@ -142,9 +162,9 @@ def _atanh(x: Any, y: Any) -> Parts:
     distance = math.hypot(1 - size, y)
     is_close = distance < 2.0**-30  # To the pole, where the quotient below would overflow.
     real = choose(is_close, 0.5 * (math.log(2) - math.log(distance)), 0.25 * math.log1p(size / distance / distance * 4))
-    is_far = distance > 2.0**60
+    is_far = (distance > 2.0**60) & (y == y)
     angle = choose(is_far, copysign(math.pi, y), math.atan2(2 * y, fused(-y, y, (1 - size) * (1 + size))))
-    return copysign(choose(distance == math.inf, 0, real), x), 0.5 * angle
+    return copysign(choose((distance == math.inf) | (x == 0), 0, real), x), 0.5 * angle
 
 
 def _rotated(hyperbolic: Any) -> Any:
@@ -189,7 +209,7 @@ def polar(z: Any) -> Parts:
     return math.hypot(z.real, z.imag), phase(z)
 
 
-@float_function()
+@float_function(results=2)
 def _rect(length: Any, angle: Any) -> Parts:
     sine, cosine = sin_and_cos(angle)
     return length * cosine, _times(length, sine)

@@ -9,13 +9,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from gridwork.core.dtypes import bool_, f32, f64
-from gridwork.core.promotion import NumberType, meet
+from gridwork.core.promotion import NumberType, adaptive, meet
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.arithmetic import common_type
-from gridwork.lang.conversion import as_type, cast, expect_number, is_narrow_float, value_of
+from gridwork.lang.conversion import as_type, cast, expect_number, in_f32, is_narrow_float, value_of
+from gridwork.lang.deferred import defer
 
 Function = Callable[..., Any]
 
@@ -30,8 +31,8 @@ def float_type(name: str, *numbers: Any) -> NumberType:
         if type_of(number).dtype.is_float:
             result = meet(result, type_of(number), active().default_float)
     if result.weak and any(isinstance(number, Scalar) and not number.type.weak for number in numbers):
-        return NumberType(active().default_float)
-    return NumberType(result.dtype, result.weak)
+        return adaptive(f64)
+    return result._replace(span=None)
 
 
 @native
@@ -51,12 +52,13 @@ def _arithmetic_mode(fast_math: bool, contract: bool) -> Iterator[None]:
 
 
 def float_function(
-    original: Any = None, fast: Function | None = None, replace: bool = True
+    original: Any = None, fast: Function | None = None, replace: bool = True, results: int = 1, steps: bool = False
 ) -> Callable[[Function], Function]:
     """Define a function, and what `original` means in a kernel, by kernel code on floats of one type: `f32` or `f64`.
 
     Inside that code every operation is rounded as IEEE says, and only `fma` fuses. Under `fast_math`, `fast` serves
-    `f32` instead. Python's numbers go to `original`.
+    `f32` instead. Python's numbers go to `original`. It gives `results` floats, unless it has `steps`: then it
+    jumps as its argument moves, and so sees all of an adaptive one.
     """
 
     def register(body: Function) -> Function:
@@ -71,11 +73,30 @@ def float_function(
                     return original(*numbers)
                 except (ValueError, OverflowError, ZeroDivisionError):
                     pass  # A kernel's floats never raise.
+            if result.adaptive and not steps:
+                answers = defer(rule, [as_type(number, result) for number in numbers], (f64,) * results)
+                return answers if results > 1 else answers[0]
             working = f32 if is_narrow_float(result.dtype) else result.dtype
-            operands = [cast(working, cast(result.dtype, number)) for number in numbers]
+            operands = [(cast if working is result.dtype else in_f32)(result.dtype, number) for number in numbers]
             is_fast = fast is not None and working is f32 and active().options.fast_math
             with _arithmetic_mode(fast_math=is_fast, contract=is_fast):
                 return _restore(call(fast if is_fast else body, *operands), result)
+
+        return rule
+
+    return register
+
+
+def predicate(original: Any = None) -> Callable[[Function], Function]:
+    """A `float_function` that tells what class of float its argument is in, which `f32` shows for any integer."""
+
+    def register(body: Function) -> Function:
+        of_float = float_function(original, replace=False, steps=True)(body)
+
+        @builtin(*[original] if original else [])
+        @functools.wraps(body)
+        def rule(x: Any) -> Any:
+            return of_float(cast(f32, x) if isinstance(x, Scalar) and x.dtype.kind in "biu" else x)
 
         return rule
 

@@ -22,7 +22,7 @@ def _scaling(largest: Any) -> tuple[Any, Any]:
     return power_of_two(-exponent, largest), power_of_two(exponent, largest)
 
 
-@float_function()
+@float_function(results=2)
 def _add_square(total: Any, lost: Any, side: Any, largest: Any) -> Any:
     total, error = exact_sum(total, (side * _scaling(largest)[0]) ** 2)
     return total, lost + error

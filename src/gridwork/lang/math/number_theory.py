@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import f32, f64, i64, u64
+from gridwork.core.promotion import mixes_signs
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin
-from gridwork.frontend.values import Scalar
+from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.conversion import expect_integer
 from gridwork.lang.math.basic import choose, square_root
 from gridwork.lang.math.dispatch import require
@@ -30,11 +31,20 @@ def _integer_function(original: Any) -> Callable[[Any], Any]:
             numbers = tuple(expect_integer(number, f"`{name}`") for number in numbers if number is not None)
             if not any(isinstance(number, Scalar) for number in numbers):
                 return original(*numbers)
+            if any(mixes_signs(type_of(a), type_of(b)) for a in numbers for b in numbers):
+                numbers = tuple(call(_unsigned, number, name) for number in numbers)
             return call(body, *in_common_type(name, *numbers))
 
         return rule
 
     return register
+
+
+def _unsigned(n: Any, name: str) -> Any:
+    """For an argument that has a `u64` beside it."""
+    if name not in ("math.gcd", "math.lcm"):
+        require(n >= 0, ValueError, f"An argument of `{name}` is negative")
+    return choose(n < 0, -u64(n), u64(n))
 
 
 def _size(n: Any) -> Any:

@@ -6,20 +6,27 @@ import cmath
 import math
 from typing import Any
 
-from gridwork.core.dtypes import bool_, u8
+from gridwork.core.dtypes import bool_, c128, f64, i64, u8, u64
+from gridwork.core.promotion import mixes_signs
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import type_of
 from gridwork.lang.complex_numbers import from_parts, is_real
 from gridwork.lang.conversion import bitcast, settled
+from gridwork.lang.deferred import continuous
 from gridwork.lang.math import basic
 from gridwork.lang.math.basic import choose
-from gridwork.lang.math.dispatch import float_function
+from gridwork.lang.math.dispatch import float_function, predicate, require
 
 
 @native
 def _kind(*numbers: Any) -> str:
     """The highest of bool, integer, float and complex among the numbers, as "b", "i", "f" or "c"."""
     return max((type_of(number).dtype.kind.replace("u", "i") for number in numbers), key="bifc".index)
+
+
+@native
+def _mixes_signs(a: Any, b: Any) -> bool:
+    return mixes_signs(type_of(a), type_of(b))
 
 
 def add(a: Any, b: Any) -> Any:
@@ -39,14 +46,21 @@ def reciprocal(x: Any) -> Any:
 
 
 def float_power(base: Any, exponent: Any) -> Any:
-    return (base * 1.0) ** exponent
+    return (f64(base) if is_real(base) else c128(base)) ** (f64(exponent) if is_real(exponent) else c128(exponent))
 
 
 def fmod(a: Any, b: Any) -> Any:
     if _kind(a, b) == "f":
         return math.fmod(a, b)
+    if _mixes_signs(a, b):
+        rest = _size(a) % _size(b)
+        return rest if type(a) is u64 else choose(a < 0, -i64(rest), i64(rest))
     rest = a % b
     return choose((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+def _size(integer: Any) -> Any:
+    return choose(integer < 0, -u64(integer), u64(integer))
 
 
 def absolute(x: Any) -> Any:
@@ -55,23 +69,35 @@ def absolute(x: Any) -> Any:
 
 def sign(x: Any) -> Any:
     if not is_real(x):
-        return choose(x == 0, x, x / abs(x))
+        return _direction(x)
     if _kind(x) == "f":
         return choose(abs(x) > 0, math.copysign(1, x), abs(x))
     return choose(x < 0, x | -1, min(x, 1))
 
 
-@float_function()
+@continuous
+def _direction(z: Any) -> Any:
+    parts = [choose(math.isinf(part), math.copysign(1, part), 0) for part in (z.real, z.imag)]
+    z = choose(cmath.isinf(z), from_parts(*parts), z)
+    return choose(z == 0, z, z / abs(z))
+
+
+@predicate()
 def signbit(x: Any) -> Any:
     return bitcast(x, x.dtype.signed) < 0
 
 
-@float_function()
+@float_function(steps=True)
 def heaviside(x: Any, at_zero: Any) -> Any:
     return choose(x == 0, at_zero, choose(x != x, x, x.dtype(x > 0)))
 
 
 def spacing(x: Any) -> Any:
+    return _spacing(x * 1.0)
+
+
+@continuous
+def _spacing(x: Any) -> Any:
     return math.nextafter(x, choose(x < 0, -math.inf, math.inf)) - x
 
 
@@ -79,18 +105,22 @@ def bitwise_count(x: Any) -> Any:
     return u8(x.bit_count())
 
 
+@continuous
 def maximum(a: Any, b: Any) -> Any:
     return max(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, max(a, b))
 
 
+@continuous
 def minimum(a: Any, b: Any) -> Any:
     return min(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, min(a, b))
 
 
+@continuous
 def fmax(a: Any, b: Any) -> Any:
     return max(a, b) if _kind(a, b) in "bi" else choose(a != a, max(b, a), max(a, b))
 
 
+@continuous
 def fmin(a: Any, b: Any) -> Any:
     return min(a, b) if _kind(a, b) in "bi" else choose(a != a, min(b, a), min(a, b))
 
@@ -134,6 +164,13 @@ def complex_expm1(z: Any) -> Any:
     return from_parts(real, cmath.exp(z).imag)
 
 
+@continuous
+def complex_log1p(z: Any) -> Any:
+    whole = cmath.log(1 + z)
+    near_zero = 0.5 * math.log1p(z.real * (2 + z.real) + z.imag * z.imag)  # Adding 1 would round a small `z` away.
+    return from_parts(choose(abs(z) < 0.5, near_zero, whole.real), whole.imag)
+
+
 def logical_and(a: Any, b: Any) -> Any:
     return bool_(a) & bool_(b)
 
@@ -147,6 +184,9 @@ def logical_xor(a: Any, b: Any) -> Any:
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
+    if _mixes_signs(x, y):
+        message = "`where` chose a negative number, but its result is u64. Convert the u64 with `gw.i64` or `gw.f64`"
+        require(choose(bool_(condition), x >= 0, y >= 0), OverflowError, message)
     return choose(bool_(condition), x, y)
 
 
@@ -155,6 +195,11 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 
 def sinc(x: Any) -> Any:
+    return _sinc(x * 1.0)
+
+
+@continuous
+def _sinc(x: Any) -> Any:
     return choose(x == 0, math.cos(x), math.sin(math.pi * x) / (math.pi * x))
 
 

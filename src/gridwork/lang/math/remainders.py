@@ -25,12 +25,12 @@ def _remainder_of_sizes(left: Any, divisor: Any) -> Any:
     return _subtract_multiple(left, divisor)
 
 
-@float_function(math.fmod)
+@float_function(math.fmod, steps=True)
 def fmod(x: Any, y: Any) -> Any:
     return with_sign(_remainder_of_sizes(magnitude(x), magnitude(y)), x)
 
 
-@float_function(math.remainder)
+@float_function(math.remainder, steps=True)
 def remainder(x: Any, y: Any) -> Any:
     divisor = magnitude(y)
     left = _remainder_of_sizes(magnitude(x), 2 * divisor)  # Takes off an even multiple, for ties to go to.
@@ -39,14 +39,14 @@ def remainder(x: Any, y: Any) -> Any:
     return flip_sign(left, bits_of(x))
 
 
-@float_function()
+@float_function(steps=True)
 def modulo(x: Any, y: Any) -> Any:
     """Python's `%`: the result has the sign of `y`."""
     rest = fmod(x, y)
     return choose(rest == 0, copysign(0, y), choose((rest < 0) != (y < 0), rest + y, rest))
 
 
-@float_function()
+@float_function(steps=True)
 def floor_divide(x: Any, y: Any) -> Any:
     rest = fmod(x, y)
     quotient = (x - rest) / y

@@ -1,4 +1,4 @@
-"""Functions of how a float is stored: its exponent, its neighbours, and sums that keep what rounding drops."""
+"""Functions of how a float is stored: its exponent and its neighbours."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from gridwork.core.dtypes import f32, i32, i64
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin, native, replaces
 from gridwork.lang.conversion import as_type, bitcast, cast, expect_integer, is_narrow_float
+from gridwork.lang.deferred import defer
 from gridwork.lang.math.basic import choose, copysign, isfinite, magnitude, round_towards_zero
 from gridwork.lang.math.dispatch import float_function, float_type
 from gridwork.lang.math.exponentials import scale
-from gridwork.lang.math.floats import bits_of, exact_sum, format_of, normalised, with_sign
+from gridwork.lang.math.floats import bits_of, format_of, normalised, with_sign
 
 
 def fraction_and_exponent(x: Any) -> tuple[Any, Any]:
@@ -32,7 +33,7 @@ def times_power_of_two(x: Any, n: Any) -> Any:
     return scale(fraction, x.dtype.signed(min(max(exponent + n, -bias - 64), bias + 64) + 2 * bias))
 
 
-@float_function(math.frexp)
+@float_function(math.frexp, steps=True)
 def frexp(x: Any) -> Any:
     fraction, exponent = fraction_and_exponent(x)
     return fraction, i64(exponent)
@@ -41,11 +42,14 @@ def frexp(x: Any) -> Any:
 @builtin(math.ldexp)
 def ldexp(x: Any, n: Any) -> Any:
     result = float_type("ldexp", x, expect_integer(n, "The exponent of `ldexp`"))
-    x, n = cast(result.dtype, x), cast(i32, call(max, call(min, n, 4096), -4096))
+    n = cast(i32, call(max, call(min, n, 4096), -4096))
+    if result.adaptive:
+        return defer(times_power_of_two, [as_type(x, result), n], (result.dtype,))[0]
+    x = cast(result.dtype, x)
     return as_type(call(times_power_of_two, cast(f32, x) if is_narrow_float(x.dtype) else x, n), result)
 
 
-@float_function(math.modf)
+@float_function(math.modf, steps=True)
 def modf(x: Any) -> Any:
     whole = round_towards_zero(x)
     return copysign(choose(whole == x, 0, x - whole), x), whole
@@ -55,6 +59,8 @@ def modf(x: Any) -> Any:
 def _in_own_type(name: str, body: Any, *numbers: Any) -> Any:
     """Unlike `float_function`, this leaves a narrow float as it is, since its neighbours are not those of an `f32`."""
     result = float_type(name, *numbers)
+    if result.adaptive:
+        return defer(body, [as_type(number, result) for number in numbers], (result.dtype,))[0]
     return as_type(call(body, *(cast(result.dtype, number) for number in numbers)), result)
 
 
@@ -85,25 +91,3 @@ def ulp(x: Any) -> Any:
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
     distance = abs(a * 1.0 - b)
     return (a == b) | (isfinite(distance) & (distance <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))
-
-
-@float_function()
-def _fsum(total: Any, lost: Any, lost_again: Any, item: Any) -> Any:
-    total, error = exact_sum(total, item)
-    lost, error = exact_sum(lost, error)
-    return total, lost, lost_again + error
-
-
-@replaces(math.fsum)
-def fsum(items: Any, /) -> Any:
-    """Accumulates in three floats, where CPython's takes as many as it needs."""
-    total, lost, lost_again = 0.0, 0.0, 0.0
-    for item in items:
-        total, lost, lost_again = _fsum(total, lost, lost_again, _at_least_single(item))
-    rounded, error, _ = _fsum(total, 0.0, 0.0, lost)
-    return choose(isfinite(total), rounded + (error + lost_again), total)
-
-
-@native
-def _at_least_single(item: Any) -> Any:
-    return cast(f32, item) if is_narrow_float(float_type("fsum", item).dtype) else item

@@ -57,7 +57,7 @@ _COMPLEX_MEANINGS: dict[str, Any] = {
     "exp2": lambda z: cmath.exp(z * math.log(2)),
     "expm1": numpy_functions.complex_expm1,
     "log2": lambda z: cmath.log(z) / math.log(2),
-    "log1p": lambda z: cmath.log(1 + z),
+    "log1p": numpy_functions.complex_log1p,
 }
 
 

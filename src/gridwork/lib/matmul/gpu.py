@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.dtypes import f32
 from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.indices import pinned, without_hoisting
@@ -53,7 +54,7 @@ def _share_tiles(scope: Any, problem: Problem, engine: Any, plans: Any) -> None:
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     place, blocks = scope._blocks if scope._name == "grid" else (0, 1)
     large, small = plans[0], plans[-1]
-    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * duration(problem, small, blocks):
+    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * f32(duration(problem, small, blocks)):
         _multiply_tiles(problem, engine, large, scratch, place, blocks)
     elif scope._name == "grid" and upper_bound(problem.shape[2]) >= 2 * _LEAST_SPLIT_DEPTH:
         _multiply_with_split(scope, problem, engine, small, scratch)

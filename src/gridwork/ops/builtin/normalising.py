@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from gridwork.core.dtypes import f32
+from gridwork.core.dtypes import f32, f64
 from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.symbolic import ceildiv
@@ -40,9 +40,12 @@ def softmax_by(for_long_rows: Callable[..., None], x: Any, axis: int) -> Tensor:
     axis = operands.one_axis("softmax", axis, source.ndim)
     dtype = source.dtype if source.dtype.is_float and source.dtype.bits > 8 else f32
     destination = operands.Destination("softmax", None, source.shape, dtype, source)
+    if source.dtype.is_integer and source.dtype.bits >= 32 and "f64" in destination.queue.device.features:
+        source = source.astype(f64)  # `f32` could lose their differences.
     if source.size:
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
-        _launch(for_long_rows, destination.queue, promote(dtype, f32)(-math.inf), *sharing.side_by_side(*rows))
+        lowest = promote(source.dtype, f32)(-math.inf)
+        _launch(for_long_rows, destination.queue, lowest, *sharing.side_by_side(*rows))
     return destination.tensor
 
 

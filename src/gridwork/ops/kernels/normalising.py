@@ -14,6 +14,12 @@ def _greater(a: Any, b: Any) -> Any:
     return select(b > a, b, a)
 
 
+def _kahan(sums: Any, weight: Any) -> tuple[Any, Any]:
+    """Add to a total and to what its rounding has lost, where one thread's share can be long."""
+    total, corrected = sums[0], weight - sums[1]
+    return total + corrected, (total + corrected) - total - corrected
+
+
 def in_registers(scope: Any, width: CompiledIn, lowest: Any, x: Any, out: Any) -> None:
     """One read and one write, of rows that fit the scope's threads and are a multiple of `width` long."""
     job = job_of(scope, x, 1)
@@ -49,18 +55,18 @@ def in_passes(team: Team, lowest: Any, x: Any, out: Any) -> None:
     source, target, dtype = x[job.outer, job.inner], out[job.outer, job.inner], type(lowest)
     keeps_weights = out.dtype.bits >= 32
 
-    def weigh(total: Any, values: Any, first: Any) -> Any:
+    def weigh(sums: Any, values: Any, first: Any) -> Any:
         weights = [math.exp(dtype(value) - top) for value in values]
         if keeps_weights:
             write_run(target, first, weights)
-        return total + sum(weights)
+        return _kahan(sums, sum(weights)) if team.lanes == 1 else (sums[0] + sum(weights), sums[1])
 
     def finish(state: Any, values: Any, first: Any) -> Any:
         write_run(target, first, [(v if keeps_weights else math.exp(dtype(v) - top)) * scale for v in values])
         return state
 
     top = _greatest_of(team, source, lowest)
-    scale = 1 / team.scope.sum(fold(team, source, dtype(0), weigh))
+    scale = 1 / team.scope.sum(fold(team, source, (dtype(0), dtype(0)), weigh)[0])
     fold(team, target if keeps_weights else source, 0, finish)
 
 
@@ -73,9 +79,8 @@ def by_the_grid(lowest: Any, x: Any, out: Any) -> None:
             for index in grid.range(len(source)):
                 top = _greater(top, dtype(source[index]))
             top, lost = grid.reduce(top, _greater), dtype(0)
-            for index in grid.range(len(source)):  # Kahan's sum, since a thread's share has no limit.
-                weight = math.exp(dtype(source[index]) - top) - lost
-                lost, total = (total + weight) - total - weight, total + weight
+            for index in grid.range(len(source)):
+                total, lost = _kahan((total, lost), math.exp(dtype(source[index]) - top))
             scale = 1 / grid.sum(total)
             for index in grid.range(len(source)):
                 target[index] = math.exp(dtype(source[index]) - top) * scale

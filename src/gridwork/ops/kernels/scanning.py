@@ -20,7 +20,8 @@ from gridwork.ops.kernels.teams import Team, is_spare, job_of, read_run, row_of,
 
 THREADS = 256
 LINE_BYTES = 128
-_OWN, _RUNNING = 1, 2  # What a tile has published: its own sum, or that of the row up to its end.
+_OWN, _RUNNING = 1, 2  # What a tile or a group has published: its own sum, or that of the row up to its end.
+_STEPS_TOGETHER = 1024  # Their sum starts from zero, so that rounding does not build up along a long row.
 
 
 class Tiling(NamedTuple):
@@ -40,15 +41,18 @@ def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: An
     if is_spare(team.scope, job, x):
         return
     source, target = (item[job.outer, job.inner, job.piece * length :][:length] for item in (x, out))
-    start, carried = zero if starts is None else starts[job], zero
-    for base in unroll(range(0, len(source), team.lanes), by=4 if team.lanes == 1 else 1):
-        index, value = base + team.scope.rank, zero
-        if index < len(source):
-            value = type(zero)(source[index])
-        before, total = before_and_total(team.scope, value)
-        if index < len(source):
-            target[index] = start + (carried + (before if exclusive else before + value))
-        carried += total
+    start, stride = zero if starts is None else starts[job], _STEPS_TOGETHER * team.lanes
+    for first in range(0, len(source), stride):
+        carried = zero
+        for base in unroll(range(first, min(first + stride, len(source)), team.lanes), by=4 if team.lanes == 1 else 1):
+            index, value = base + team.scope.rank, zero
+            if index < len(source):
+                value = type(zero)(source[index])
+            before, total = before_and_total(team.scope, value)
+            if index < len(source):
+                target[index] = start + (carried + (before if exclusive else before + value))
+            carried += total
+        start += carried
 
 
 def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledIn) -> None:
@@ -76,7 +80,7 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
         before, total = before_and_total(warp, partial[-1])
         sums.append([of_warp + before + value for value in (partial[:-1] if exclusive else partial[1:])])
         of_warp += total
-    start = _sum_before_warp(of_warp, number, tile)
+    start = _sum_before_warp(of_warp, number, (row, tile, tiles))
 
     if is_whole:
         for first, run in zip(tuple(firsts), tuple(sums), strict=True):
@@ -99,50 +103,70 @@ def or_zero(row: Any, index: Any, zero: Any) -> Any:
     return type(zero)(row[index]) if index < len(row) else zero
 
 
-def _sum_before_warp(of_warp: Any, number: Any, tile: Any) -> Any:
+def _sum_before_warp(of_warp: Any, number: Any, place: Any) -> Any:
     warps, zero = THREADS // WARP_SIZE, type(of_warp)(0)
     sums = shared(type_of_number(of_warp), warps)
-    notices = workspace(u64, (grid_dim.x, len(_as_words(zero))))
     if warp.rank == 0:
         sums[number] = of_warp
     barrier()
     if number == 0:
         before, of_tile = before_and_total(warp, or_zero(sums, warp.rank, zero))
-        earlier = zero
-        if tile > 0:
-            _publish(notices, _OWN, of_tile)
-            earlier = _look_back(notices, tile, zero)
-        _publish(notices, _RUNNING, earlier + of_tile)
+        earlier = _look_back(of_tile, *place)
         if warp.rank < warps:
             sums[warp.rank] = earlier + before
     barrier()
     return sums[number]
 
 
-def _publish(notices: Any, state: int, value: Any) -> None:
+def _look_back(of_tile: Any, row: Any, tile: Any, tiles: Any) -> Any:
+    """The sum of the tiles before this one. How it is associated does not depend on timing, so its bits repeat.
+
+    The sums of the nearest tiles are read directly. Further back, groups of 32 tiles are added from left to right,
+    starting from any group whose last tile has done the same and published the answer.
+    """
+    zero, (group, place) = type(of_tile)(0), divmod(tile, WARP_SIZE)
+    of_tiles = workspace(u64, (grid_dim.x, len(_as_words(zero))))
+    of_groups = workspace(u64, (grid_dim.x // WARP_SIZE, len(_as_words(zero))))
+    first_tile, own_group, is_last = block_idx.x - place, row * (tiles // WARP_SIZE) + group, place == WARP_SIZE - 1
+    _publish(of_tiles, block_idx.x, _OWN, of_tile)
+    reach = 2 if of_tiles.shape[1] == 1 else 1  # The groups that are read directly. Wide sums cost more to read.
+    has_published = False
+    while True:
+        near = [_read(of_tiles, first_tile + warp.rank, warp.rank < place, zero)]
+        near += [_read(of_tiles, first_tile - k * WARP_SIZE + warp.rank, k <= group, zero) for k in range(1, reach)]
+        state, value = _read(of_groups, own_group - reach - warp.rank, reach + warp.rank <= group, zero)
+        if is_last and not has_published and not warp.ballot(near[0][0] == 0):
+            _publish(of_groups, own_group, _OWN, warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+            has_published = True
+        nearest = ctz(warp.ballot(state == _RUNNING))
+        is_missing = any([pair[0] == 0 for pair in near]) | ((warp.rank < nearest) & (state == 0))  # noqa: C419
+        if nearest < WARP_SIZE and not warp.ballot(is_missing):
+            break
+    far = warp.shuffle(value, nearest)
+    for lane in range(nearest - 1, -1, -1):
+        far += warp.shuffle(value, lane)
+    if is_last:
+        running = far
+        for _, sums in tuple(near[:0:-1]):
+            running += warp.sum(sums)
+        _publish(of_groups, own_group, _RUNNING, running + warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+    return far + warp.sum(sum([pair[1] for pair in near[1:]], near[0][1]))
+
+
+def _publish(notices: Any, index: Any, state: int, value: Any) -> None:
     """Each 32 bits travel with their own copy of the state, so no fence is needed."""
     if warp.rank == 0:
         for place, word in enumerate(_as_words(value)):
-            atomics.store(notices, (block_idx.x, place), u64(state) << 32 | u64(word))
+            atomics.store(notices, (index, place), u64(state) << 32 | u64(word))
 
 
-def _look_back(notices: Any, tile: Any, zero: Any) -> Any:
-    """Add up the tiles before this one, 32 at a time, as far as the first that knows its running sum."""
-    total, distance = zero, 1 + warp.rank
-    while True:
-        state, value = u32(_RUNNING), zero
-        if distance <= tile:
-            seen = [atomics.load(notices, (block_idx.x - distance, k)) for k in range(notices.shape[1])]
-            is_torn = any([word >> 32 != seen[0] >> 32 for word in seen])  # noqa: C419 (unrolled)
-            state, value = select(is_torn, u32(0), u32(seen[0] >> 32)), _from_words([u32(w) for w in seen], zero)
-        finished = warp.ballot(state == _RUNNING)
-        is_needed = (finished == 0) | (warp.rank <= ctz(finished))
-        if warp.ballot(is_needed & (state == 0)):
-            continue
-        total += warp.sum(select(is_needed, value, zero))
-        if finished:
-            return total
-        distance += WARP_SIZE
+def _read(notices: Any, index: Any, exists: Any, zero: Any) -> tuple[Any, Any]:
+    """A state, which is 0 if nothing is published yet, and a sum."""
+    if not exists:
+        return u32(_RUNNING), zero
+    seen = [atomics.load(notices, (index, k)) for k in range(notices.shape[1])]
+    is_torn = any([word >> 32 != seen[0] >> 32 for word in seen])  # noqa: C419 (unrolled)
+    return select(is_torn, u32(0), u32(seen[0] >> 32)), _from_words([u32(word) for word in seen], zero)
 
 
 def _as_words(value: Any) -> tuple[Any, ...]:

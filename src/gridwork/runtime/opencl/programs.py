@@ -22,7 +22,7 @@ from gridwork.runtime.opencl.devices import Processor
 
 _LACKING = {
     "grid_sync": "waits at grid scope, but {} cannot run all of its blocks at once. Split it into two launches",
-    "f64": "uses f64, which {} does not have. Pass f32 arrays, and convert with `gw.f32`",
+    "f64": "uses f64, which {} does not have. Pass f32 arrays. To compute with integers in f32, write `gw.f32(n)`",
     "atomic64": "has a 64-bit atomic, which {} does not have. Use 32-bit elements",
 }
 _THREADS_PER_GPU_UNIT, _BLOCKS_PER_CORE = 2048, 4

@@ -46,7 +46,7 @@ def _sign(dtype: DType) -> str:
 def _field(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
     dtype = op.result.type
     if dtype.is_float:
-        return math.code.binary(f"f{op.name}{' contract' * ('contract' in op.attrs)}", a, b)
+        return math.code.binary(f"f{op.name}", a, b)
     flag = f" n{_sign(dtype)}w" if math.trusts_ranges and "no_wrap" in op.attrs else ""
     return math.code.binary(op.name + flag, a, b)
 

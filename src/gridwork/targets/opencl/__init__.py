@@ -38,7 +38,6 @@ def describe(arch: str | None) -> Target:
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
-    arithmetic.fuse_products(function)
     on_cpu = target.loops_over_threads
     exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
     if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):

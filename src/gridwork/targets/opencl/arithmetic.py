@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gridwork.core.dtypes import DType, bool_, f32
-from gridwork.ir.nodes import Function, Op, Region
+from gridwork.ir.nodes import Op
 from gridwork.targets.opencl import helpers
 from gridwork.targets.opencl.text import c_type, literal
 from gridwork.targets.rules import Rules
@@ -34,34 +33,6 @@ _BUILT_IN = {
     "full_range_rsqrt": "rsqrt",
 }
 INTRINSICS = (*_BUILT_IN, "f16_to_f32", "f32_to_f16")
-
-
-def fuse_products(function: Function) -> None:
-    """C may fuse only within one expression, and that is turned off, so each fusion that is allowed is spelt out."""
-    uses = Counter(operand for op in function.body.walk() for operand in op.operands)
-
-    def fuse(region: Region) -> None:
-        products: dict[Any, Op] = {}
-        ops: list[Op] = []
-        fused = set()
-        for op in region.ops:
-            for inner in op.regions:
-                fuse(inner)
-            if "contract" in op.attrs and op.name == "mul" and uses[op.result] == 1:
-                products[op.result] = op
-            elif "contract" in op.attrs and op.name in ("add", "sub") and products.keys() & op.operands:
-                side = int(op.operands[0] not in products)
-                fused.add(product := products[op.operands[side]])
-                operands = [*product.operands, op.operands[1 - side]]
-                if op.name == "sub":
-                    place = 0 if side else 2
-                    ops.append(Op("neg", [operands[place]], [op.result.type]))
-                    operands[place] = ops[-1].result
-                op.name, op.operands = "fused_multiply_add", operands
-            ops.append(op)
-        region.ops = [op for op in ops if op not in fused]
-
-    fuse(function.body)
 
 
 def _unsigned(dtype: DType) -> str:

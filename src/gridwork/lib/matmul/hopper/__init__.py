@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.dtypes import f32
 from gridwork.lang.hopper.groups import head_count
 from gridwork.lang.launch_bounds import scratch_memory
 from gridwork.lang.synchronisation import may_have_returned
@@ -36,7 +37,7 @@ def multiply(scope: Any, problem: Problem, plans: tuple[Plan, ...]) -> None:
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     place, blocks = scope._blocks if scope._name == "grid" else (0, 1)
     large, small = plans[0], plans[-1]
-    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * duration(problem, small, blocks):
+    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * f32(duration(problem, small, blocks)):
         _multiply_by(scope, problem, large, scratch, place, blocks)
     else:
         _multiply_by(scope, problem, small, scratch, place, blocks)
