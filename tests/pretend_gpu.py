@@ -23,7 +23,7 @@ _compile = _kernels.compile_kernel
 _DEVICE_ATTRIBUTES = {1: 1024, 12: 65536, 16: 4, 75: 9, 76: 0, 97: 227 * 1024}  # Any other is 1.
 _FUNCTION_ATTRIBUTES = {0: 1024, 3: 0, 4: 32}
 _INVALID_CONTEXT, _UNKNOWN = 201, 999
-_compiled_from, _memory, _times = {}, {}, {}
+_compiled_from, _memory, _times, _captures, _graphs = {}, {}, {}, {}, {}
 _handles = itertools.count(100)
 _thread = threading.local()
 
@@ -41,16 +41,35 @@ def _on_the_cpu(plan_id, block):
     return cpu.CpuProgram(compiled._binary, compiled._plan)
 
 
+def _queue(stream, work):
+    """Do some work, unless its stream is being recorded into a graph."""
+    _captures[stream].append(work) if stream in _captures else work()
+
+
+def _end_capture(stream, graph):
+    ctypes.c_void_p.from_address(graph).value = handle = next(_handles)
+    _graphs[handle] = _captures.pop(stream)
+
+
+def _instantiate(graph, flags):
+    _graphs[executable := next(_handles)] = _graphs[graph]
+    return executable
+
+
 def _launch(function, *sizes_and_more):
-    grid, block, (shared_bytes, _, _, extra) = sizes_and_more[:3], sizes_and_more[3:6], sizes_and_more[6:]
+    grid, block, (shared_bytes, stream, _, extra) = sizes_and_more[:3], sizes_and_more[3:6], sizes_and_more[6:]
     _, address, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
     packed = ctypes.string_at(address, ctypes.c_size_t.from_address(size).value)
     plan = messages.plan_of(struct.unpack("Q", packed[-8:])[0])
     *values, _ = messages.packer(messages.parameter_format(plan)).unpack(packed)
     program = _on_the_cpu(id(plan), block)
-    job = program.job_type()
-    program.packer.pack_into(job, 0, *cpu._JOB_START, 1, *grid, 0, cpu._YIELD, *block, *values, program.number)
-    cpu._mine.worker.run(program, job, program.scratch_bytes + shared_bytes)
+
+    def run():
+        job = program.job_type()
+        program.packer.pack_into(job, 0, *cpu._JOB_START, 1, *grid, 0, cpu._YIELD, *block, *values, program.number)
+        cpu._mine.worker.run(program, job, program.scratch_bytes + shared_bytes)
+
+    _queue(stream, run)
 
 
 def _allocate(size, *_):
@@ -66,7 +85,7 @@ def _free(address, *_):
 
 def _fill(dtype, address, value, count, stream):
     pattern = np.full(count, value, dtype)
-    ctypes.memmove(address, pattern.ctypes.data, pattern.nbytes)
+    _queue(stream, lambda: ctypes.memmove(address, pattern.ctypes.data, pattern.nbytes))
 
 
 _ANSWERS = {  # Each gives what the driver would write through the first parameter.
@@ -77,6 +96,7 @@ _ANSWERS = {  # Each gives what the driver would write through the first paramet
     "cuCtxGetCurrent": lambda: getattr(_thread, "context", None),
     "cuFuncGetAttribute": lambda number, _: _FUNCTION_ATTRIBUTES[number],
     "cuOccupancyMaxActiveBlocksPerMultiprocessor": lambda *_: 2,
+    "cuGraphInstantiateWithFlags": _instantiate,
     "cuEventElapsedTime": lambda start, end: 1000 * (_times[end] - _times[start]),
     **dict.fromkeys(["cuMemAllocFromPoolAsync", "cuMemAlloc_v2", "cuMemHostAlloc"], _allocate),
 }
@@ -84,7 +104,11 @@ _ACTIONS = {
     "cuCtxSetCurrent": lambda context: setattr(_thread, "context", context),
     "cuEventRecord": lambda event, _: _times.update({event: time.perf_counter()}),
     "cuLaunchKernel": _launch,
-    "cuMemcpyAsync": lambda destination, source, size, _: ctypes.memmove(destination, source, size),
+    "cuMemcpyAsync": lambda *copy: _queue(copy[3], lambda: ctypes.memmove(*copy[:3])),
+    "cuStreamBeginCapture_v2": lambda stream, _: _captures.update({stream: []}),
+    "cuStreamEndCapture": _end_capture,
+    "cuGraphLaunch": lambda executable, _: [work() for work in _graphs[executable]],
+    **dict.fromkeys(["cuGraphDestroy", "cuGraphExecDestroy"], lambda graph: _graphs.pop(graph)),
     **dict.fromkeys(["cuMemFreeAsync", "cuMemFreeHost"], _free),
     **{f"cuMemsetD{bits}Async": functools.partial(_fill, f"uint{bits}") for bits in (8, 16, 32)},
 }

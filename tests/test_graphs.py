@@ -115,12 +115,11 @@ def test_division_by_a_rows_value_is_right_at_the_edges(ctx):
     assert (np.signbit(found) == np.signbit(expected))[expected == expected].all()
 
 
-def test_an_adam_step_is_one_kernel_and_one_trace(ctx):
-    traces = []
-    fast = gw.graph(lambda *args: (traces.append(1), adam(*args))[1])
+def test_an_adam_step_is_one_kernel(ctx):
+    fast = gw.graph(adam)
     for step in (1, 2, 3):
         agrees(ctx, adam, random(50), random(51)[1:], random(50) / 9, abs(random(50)), 0.1 / step, step, fast=fast)
-    assert len(traces) == 1 and kernels_in(fast.trace(*[ctx.zeros(9) for _ in range(4)], 0.1, 1)) == ["fused"]
+    assert kernels_in(fast.trace(*[ctx.zeros(9) for _ in range(4)], 0.1, 1)) == ["fused"]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -294,8 +293,60 @@ def test_an_op_that_writes_or_whose_shape_varies(cpu):
         return doubled + y
 
     agrees(cpu, function, random(4))
-    with pytest.raises(gw.LaunchError, match=r"tests\.graphs\.positive gives cannot depend"):
-        gw.graph(lambda x: positive(x))(np.ones(2))
+    for values in ([1, -1, 2], [1, 1, 1]):
+        agrees(
+            cpu, lambda x: ops.add(positive(x), 1) * 2, np.float32(values), kernels=["tests.graphs.positive", "fused"]
+        )
+
+
+def test_a_trace_writes_nothing_and_leaves_real_tensors(cpu):
+    total, kept = cpu.zeros(2), []
+
+    @gw.op("tests.graphs.accumulate")
+    def accumulate(x):
+        total[...] = total + x
+        return total[: int(x[0])]
+
+    def function(state):
+        state["x"] += 1
+        state["y"] = accumulate(state["x"])
+        kept.append(state["y"] * 3)
+
+    state = {"x": cpu.zeros(2)}
+    assert kernels_in(gw.graph(function).trace(state)) == ["fused", "tests.graphs.accumulate", "multiply"]
+    assert [item.numpy().tolist() for item in (*state.values(), total, *kept)] == [[0, 0], [0, 0], [3]]
+
+
+def test_a_transform_never_makes_an_op_run_an_extra_time(cpu):
+    given = []
+
+    @gw.op("tests.graphs.noted")
+    def noted(x):
+        given.append(x.numpy().tolist())
+        return x * 10
+
+    @gw.op("tests.graphs.halves")
+    def halves(x):
+        return x[:1] * 1, x[1:] * 1
+
+    def bring_in(graph):
+        for node, (x,) in graph.match(lambda x: ops.exp(x)):
+            graph.replace(node, lambda x: noted(x) + halves(x)[1], x)
+        return graph
+
+    def take_out(graph):
+        for node, (x,) in graph.match(lambda x: noted(x)):
+            graph.replace(node, lambda x: x * 100, x)
+        return graph
+
+    fast, x = gw.graph(lambda x: ops.exp(x + 1), transforms=[bring_in]), cpu.tensor(np.float32([1, 2]))
+    assert [fast(x).numpy().tolist() for _ in range(2)] == [[23, 33]] * 2 and given == [[2, 3]] * 2
+    assert gw.graph(lambda x: noted(x + 1) + 1, transforms=[take_out])(x).numpy().tolist() == [201, 301]
+    assert gw.graph(lambda x: noted(x + 1) + 1, transforms=[bring_in])(x).numpy().tolist() == [21, 31]
+    assert len(given) == 3
+    wrong = gw.graph(lambda x: x.sum(), transforms=[lambda graph: graph.replace(graph.nodes[0], noted, *graph.inputs)])
+    with pytest.raises(gw.LaunchError, match=r"noted where it must give f32\[\], but it gave f32\[2\]"):
+        wrong(x)
 
 
 def test_it_prints(cpu):
@@ -312,20 +363,15 @@ def test_it_prints(cpu):
     assert 'n0 [label="a\\"b\\nf64[1]"' in dot and "n0 -> n1;" in dot and "n1 -> result;" in dot
 
 
-@pytest.mark.parametrize("look", [bool, float, np.asarray, gw.Tensor.numpy, lambda x: np.from_dlpack(x)])
-def test_branching_on_values_names_the_line(cpu, look):
-    captured = cpu.zeros(1)
-    for function in (lambda x: x if look(x.sum()) else -x, lambda x: x if look(captured) else -x):
-        with pytest.raises(gw.CompileError, match=r"(?s)cannot branch on a tensor's values.*test_graphs.py\", line"):
-            gw.graph(function)(cpu.zeros(2))
-    assert (captured + 1).item() == 1
-
-
-def test_a_tensor_that_is_kept_from_a_trace_is_refused(cpu):
+def test_a_tensor_that_is_kept_from_a_transform_is_refused(cpu):
     kept = []
-    gw.graph(kept.append)(cpu.zeros(2))
-    for use in (lambda x: x + 1, lambda x: bump[1, 1](x, 1), gw.Tensor.numpy, gw.graph(lambda x: x)):
-        with pytest.raises(gw.CompileError, match="kept from a trace"):
+
+    def keep(graph):
+        return graph.replace(graph.nodes[0], lambda x: kept.append(x) or x * 2, *graph.inputs)
+
+    gw.graph(lambda x: x + x, transforms=[keep])(cpu.zeros(2))
+    for use in (lambda x: x + 1, lambda x: bump[1, 1](x, 1), gw.Tensor.numpy, gw.graph(lambda x: x * 2)):
+        with pytest.raises(gw.LaunchError, match="kept from a transform"):
             use(kept[0])
 
 

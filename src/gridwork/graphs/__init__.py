@@ -1,4 +1,8 @@
-"""`gw.graph`: `tracing.py` makes a `Graph`, `transforms/` rewrite it, and `running.py` or `replaying.py` run it."""
+"""`gw.graph`: `recorder.py` makes a `Graph`, `transforms/` rewrite it, and `running.py` or `replaying.py` run it.
+
+`calling.py` has the way in. It runs the function's Python (`lazy.py`), unless `reach/` has shown that a call is pure
+and that nothing has changed (`shortcuts.py`).
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,7 @@ def graph(*, transforms: Transforms) -> Callable[[Callable[..., Any]], GraphFunc
 
 
 def graph(function: Any = None, /, *, transforms: Any = ()) -> Any:
-    """Trace a function of tensors, ops and launches; fuse what can be fused; and replay it.
+    """Make a function that does what this one does, with its tensor arithmetic, ops and launches fused and replayed.
 
     Each of `transforms` is a function from `Graph` to `Graph`. They run before the built-in ones.
     """

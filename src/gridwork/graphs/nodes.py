@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 from typing import Any
 
 from gridwork.core.dtypes import DType
 from gridwork.core.layout import Layout
+from gridwork.core.tensor import Tensor
 from gridwork.runtime.device import Queue
+from gridwork.runtime.memory import address_of
 
 
 class Kind(enum.Enum):
@@ -23,7 +26,7 @@ class Kind(enum.Enum):
     FUSED = "one kernel for several steps"
     ITEM = "(a step with several results)"
     STORE = "(destination, source)"
-    LAUNCH = "a kernel, which may write to any of its arrays"
+    LAUNCH = "a kernel"
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -46,7 +49,7 @@ class Node:
 
     @property
     def _layout(self) -> Layout:
-        return Layout.row_major(*self.shape) if self._strides is None else Layout._trusted(self.shape, self._strides)
+        return _layout_of(self.shape, self._strides)
 
     @property
     def _arrays(self) -> list[Node]:
@@ -54,6 +57,24 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<node {self.op}{'' if self.dtype is None else f': {self.dtype}{list(self.shape)}'}>"
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout_of(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> Layout:
+    return Layout.row_major(*shape) if strides is None else Layout._trusted(shape, strides)
+
+
+def span_of(tensor: Tensor) -> tuple[int, int]:
+    """The first byte that a strided tensor's elements take, and the one after the last."""
+    start, size, layout = address_of(tensor), tensor.dtype.itemsize, tensor.layout
+    lowest, end = _reach_of(layout.shape, layout.strides)
+    return start + lowest * size, start + end * size
+
+
+@functools.lru_cache(maxsize=1024)
+def _reach_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    layout = Layout._trusted(shape, strides)
+    return layout._lowest_offset(), layout.cosize
 
 
 ANYWHERE = "anywhere"  # The region of a result that another package's op gave, which may be a view of anything.
@@ -78,7 +99,7 @@ def view_key(node: Node) -> Any:
 
 
 def written_by(node: Node) -> list[Node]:
-    if node._kind is Kind.FUSED:
+    if node._kind in (Kind.FUSED, Kind.LAUNCH):
         return [node.inputs[place] for place in node._details.stores]
     if node._kind is Kind.STORE:
         return [node.inputs[0]]
@@ -86,14 +107,21 @@ def written_by(node: Node) -> list[Node]:
 
 
 def has_unknown_effects(node: Node) -> bool:
-    """Only the built-in ops are known to leave their arguments alone."""
-    return node._kind is Kind.LAUNCH or (node._kind is Kind.CALL and not node.op.startswith("gridwork."))
+    """A kernel may print or fail, and only gridwork's own ops are known to leave their arguments alone."""
+    return node._kind is Kind.LAUNCH or (node._kind is Kind.CALL and node.attrs["_is_foreign"])
+
+
+def is_opaque(node: Node) -> bool:
+    """Whether it is a user's op that has yet to run, so that nothing is known of its result."""
+    return node._kind is Kind.CALL and node.attrs["_results"] is None
 
 
 def must_stay_before(first: Node, second: Node) -> bool:
     """Whether one writes to memory that the other uses. A view touches none."""
     if Kind.VIEW in (first._kind, second._kind):
         return False
+    if has_unknown_effects(first) and has_unknown_effects(second):
+        return True
     for a, b in ((first, second), (second, first)):
         if has_unknown_effects(a) and a._kind is Kind.CALL and b._arrays:  # It may have kept an array from before.
             return True

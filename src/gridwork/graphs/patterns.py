@@ -6,15 +6,12 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from gridwork.core.errors import CompileError
 from gridwork.graphs import tracing
 from gridwork.graphs.nodes import Kind, Node, must_stay_before
 from gridwork.graphs.numbers import Number
-from gridwork.graphs.recorder import Recorder, identity_of
+from gridwork.graphs.recorder import identity_of
 from gridwork.graphs.structure import Graph
-from gridwork.runtime import arrays
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
 Bindings = dict[Node, Any]
@@ -22,10 +19,7 @@ Bindings = dict[Node, Any]
 
 def matches(graph: Graph, pattern: Callable[..., Any]) -> Iterator[tuple[Node, tuple[Any, ...]]]:
     names = list(inspect.signature(pattern).parameters)
-    examples = [arrays.view_of(np.zeros((2, 2), np.float32)) for _ in names]
-    wanted = tracing.trace(
-        "pattern", lambda tensors: pattern(*tensors), examples, names, Recorder(is_pattern=True)
-    ).graph
+    wanted = tracing.pattern(pattern, names)
     used = {item for node in wanted.nodes for item in node._arrays}
     if len(wanted.outputs) != 1 or wanted.outputs[0] not in wanted.nodes or not used.issuperset(wanted.inputs):
         raise CompileError("A pattern must use each of its parameters, and return one tensor that it works out.")

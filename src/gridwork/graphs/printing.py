@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.graphs.nodes import Kind, Node
+from gridwork.graphs.numbers import label_of
 
 
 def names_of(graph: Any) -> dict[Node, str]:
@@ -17,7 +18,7 @@ def _type_of(node: Node) -> str:
 
 
 def _name(item: Any, names: dict[Node, str]) -> str:
-    return names.get(item, "?") if type(item) is Node else repr(item)
+    return names.get(item, "?") if type(item) is Node else label_of(item)
 
 
 def _title(node: Node) -> str:
@@ -51,7 +52,7 @@ def as_dot(graph: Any) -> str:
     for node, number in numbers.items():
         is_input = node._kind is Kind.INPUT
         parts = [names[node]] if is_input else [_title(node), *_settings(node)]
-        parts += [repr(item) for item in node.inputs if type(item) is not Node]
+        parts += [label_of(item) for item in node.inputs if type(item) is not Node]
         label = _quoted("\n".join(filter(None, [*parts, _type_of(node)])))
         lines.append(f"  n{number} [label={label}, shape={'ellipse' if is_input else 'box'}];")
         lines += [f"  n{numbers[item]} -> n{number};" for item in dict.fromkeys(node._arrays) if item in numbers]

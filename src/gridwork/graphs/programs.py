@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
+import types
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, as_dtype
+from gridwork.frontend.guards import can_change
 from gridwork.graphs.nodes import Kind, Node, view_key
 from gridwork.graphs.structure import Graph
+
+_DEPTH_OF_KEYS = 3  # Of closures within closures. Past it, a `StaticSpec` tells functions apart by identity.
 
 
 class Level(enum.Enum):
@@ -87,6 +92,23 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
+def _frozen(value: Any, depth: int = 0) -> Any:
+    """A copy whose closure nothing can change. Programs that are equal now then stay so, and can share kernels."""
+    if type(value) in (tuple, list):
+        return type(value)(_frozen(item, depth) for item in value)
+    if type(value) is functools.partial and depth < _DEPTH_OF_KEYS:
+        return functools.partial(*_frozen((value.func, *value.args), depth + 1), **value.keywords)
+    if type(value) is not types.FunctionType or vars(value) or not can_change(value) or depth >= _DEPTH_OF_KEYS:
+        return value
+    try:
+        cells = tuple(types.CellType(_frozen(cell.cell_contents, depth + 1)) for cell in value.__closure__ or ())
+    except ValueError:  # A variable has no value yet.
+        return value
+    made = types.FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, cells or None)
+    made.__kwdefaults__, made.__annotations__ = value.__kwdefaults__, value.__annotations__
+    return made
+
+
 class _Builder:
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -136,7 +158,7 @@ class _Builder:
         else:
             met: Any = tuple(item.dtype for item in node._arrays)
             inputs = [self.read(item, node.shape, level, met) for item in node.inputs]
-            self.values[node] = self.add(Step(details, tuple(inputs), node.dtype, is_per_element))
+            self.values[node] = self.add(Step(_frozen(details), tuple(inputs), node.dtype, is_per_element))
 
 
 def _fused(space: Space, levels: dict[Node, Level], results: list[Node]) -> tuple[Fusion, list[Any]]:

@@ -5,20 +5,22 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from gridwork.core.errors import Error, LaunchError
 from gridwork.core.tensor import Tensor
-from gridwork.graphs.nodes import Kind, Node
+from gridwork.graphs.caches import Cache
+from gridwork.graphs.nodes import Kind
 from gridwork.graphs.running import Schedule
-from gridwork.graphs.tracing import outside_arrays
 from gridwork.runtime.cuda import CudaQueue
 from gridwork.runtime.device import Allocation, Queue
 from gridwork.runtime.memory import RealMemory, byte_span
 
 _MOST_RESULT_SETS = 3  # A loop such as `y = f(x)` needs two.
-_MOST_RECORDINGS = 16
+_MOST_RECORDINGS, _MOST_CALLS_REMEMBERED = 16, 256
 _MISSES_BEFORE_STARTING_AGAIN = 32
 _RELAXED = 2
 _MADE_UP = 1 << 56  # An address that no memory has.
@@ -51,6 +53,7 @@ class _RecordingQueue(CudaQueue):
         real = replayer.queue
         super().__init__(real.gpu)
         self._replayer, self._results, self._spans = replayer, results, spans
+        self.programs: list[Any] = []
         self._mailbox = real._mailbox or real._open_mailbox()
         self._state.record, self._state.status = real._state.record, real._state.status
         self._free, self._count = [(size, block.address) for size, block in replayer.scratch], 0
@@ -71,6 +74,7 @@ class _RecordingQueue(CudaQueue):
         return loan
 
     def launch(self, program: Any, *launch: Any) -> None:
+        self.programs.append(program)
         _refuse() if program.plan.prints else super().launch(program, *launch)
 
     def copy(self, destination: int, source: int, size: int) -> None:
@@ -85,16 +89,16 @@ class _RecordingQueue(CudaQueue):
 
 
 class _Output(NamedTuple):
-    """A view of new memory, by its allocation's number; or else of an argument, or a fixed value."""
+    """A view of new memory, by its allocation's number; or else of a leaf."""
 
     number: int | None
-    argument: int | None
-    value: Any
+    leaf: int
+    view: tuple[Any, ...]
 
 
 class _Executable:
-    def __init__(self, queue: CudaQueue, graph: int) -> None:
-        self.gpu = queue.gpu
+    def __init__(self, queue: CudaQueue, graph: int, programs: list[Any]) -> None:
+        self.gpu, self._programs = queue.gpu, programs  # Their modules must stay loaded.
         self.handle = self.gpu.get("cuGraphInstantiateWithFlags", graph, 0)
 
     def __del__(self) -> None:
@@ -115,18 +119,44 @@ class _ResultSet(NamedTuple):
         return True
 
 
-def queue_to_replay_on(schedule: Schedule, leaves: Sequence[Any]) -> CudaQueue | None:
+def queue_to_replay_on(schedule: Schedule) -> CudaQueue | None:
     """None unless all the work is gridwork's own, on one GPU's queue."""
-    graph = schedule.graph
-    memories = [tensor._memory for _, tensor in outside_arrays(graph, leaves)]
-    queues = {memory.queue for memory in memories} | ({node._queue for node in graph.nodes} - {None})
-    is_foreign = any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in graph.nodes)
-    if len(queues) != 1 or is_foreign or any(memory.on_host or not memory.freed_in_order for memory in memories):
+    nodes = [*schedule.graph.inputs, *schedule.graph.nodes]
+    queues = {node._queue for node in nodes} - {None}
+    if len(queues) != 1 or any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in nodes):
         return None
     (queue,) = queues
     return (
         queue if isinstance(queue, CudaQueue) and "cuGraphInstantiateWithFlags" in queue.gpu.driver.functions else None
     )
+
+
+def exactly(values: Iterable[Any]) -> Any:
+    """A key that is equal only for the very same elements and numbers; or None, where that is slow to find."""
+    key: list[Any] = []
+    torch, device = sys.modules.get("torch"), None
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            memory, layout = value._memory, value.layout
+            key += memory.address, value._offset, value.dtype, layout.shape, layout.strides, memory.queue
+            key += memory.writable, memory.freed_in_order, memory.checked
+        elif kind is int or kind is float:
+            key += kind, value or repr(value)  # Which tells 0.0 from -0.0.
+        elif torch and (kind is torch.Tensor or kind is torch.nn.Parameter):
+            dtype, device = value.dtype, value.get_device()
+            if device < 0 or value.is_neg() or (dtype.is_complex and value.is_conj()):
+                return None
+            try:
+                key += value.data_ptr(), dtype, value.shape, value.stride()
+            except RuntimeError:  # It is sparse, say.
+                return None
+        elif isinstance(value, int | float | complex | np.generic):
+            key += kind, repr(value)
+        else:
+            return None
+    # On another stream, each tensor must be told that it is in use there.
+    return None if torch and device is not None and torch._C._cuda_getCurrentRawStream(device) else tuple(key)
 
 
 class Replayer:
@@ -137,9 +167,22 @@ class Replayer:
         self._sizes: dict[int, int] | None = None  # Of the allocations that become results, by their numbers.
         self._sets: list[_ResultSet] = []
         self._misses = 0
+        self._calls = Cache(_MOST_CALLS_REMEMBERED)
+
+    def run(self, leaves: Sequence[Tensor], numbers: Sequence[Any]) -> tuple[list[Any] | None, Any]:
+        """The outputs, if these leaves and numbers repeat an earlier call's; and a key that `replay` can take."""
+        if any(leaf._memory.on_host or not leaf._memory.freed_in_order for leaf in leaves):
+            return None, None
+        if (exact := exactly([*leaves, *numbers])) is None:
+            return None, None
+        if (key := self._calls.get(exact)) is None:
+            self._calls.put(exact, object())  # It stands for `exact`, which is slow to hash.
+            return None, None
+        outputs = self.replay(key, leaves)
+        return self._record_and_replay(key, leaves, numbers) if outputs is None else outputs, key
 
     def replay(self, key: Any, arguments: Sequence[Any]) -> list[Any] | None:
-        """The outputs, if there is a recording for these arguments whose results are free."""
+        """The outputs, if there is a recording for this key whose results are free."""
         queue = self.queue
         with queue._lock:
             for results in self._sets:
@@ -153,27 +196,27 @@ class Replayer:
             allocation.take_back()
         queue.launch_graph(executable.handle)
         made = []
-        for number, argument, value in outputs:
-            if number is not None:
+        for number, leaf, view in outputs:
+            if number is None:
+                memory = Tensor(arguments[leaf])._memory
+            else:
                 allocation = results.allocations[number]
-                value = Tensor._make(RealMemory(allocation.address, allocation, queue, False), *value)
-            elif argument is not None:
-                value = Tensor._make(Tensor(arguments[argument])._memory, *value)
-            made.append(value)
+                memory = RealMemory(allocation.address, allocation, queue, False)
+            made.append(Tensor._make(memory, *view))
         return made
 
-    def record_and_replay(self, key: Any, leaves: Sequence[Any]) -> list[Any] | None:
+    def _record_and_replay(self, key: Any, leaves: Sequence[Tensor], numbers: Sequence[Any]) -> list[Any] | None:
         queue = self.queue
         with queue._lock:
             if not self.can_record or queue.is_being_recorded() or queue.has_failed():
                 return None
             try:
                 if self._sizes is None:
-                    self._sizes = self._record(leaves, None)[2]
+                    self._sizes = self._record(leaves, numbers, None)[2]
                 results = self._free_set(self._sizes)
                 if results is None:
                     return None
-                executable, outputs, sizes = self._record(leaves, results.allocations)
+                executable, outputs, sizes = self._record(leaves, numbers, results.allocations)
             except Error:  # Running it in the usual way shows the error, if it is a real one.
                 self.can_record = queue.has_failed()
                 return None
@@ -195,43 +238,36 @@ class Replayer:
             self._sets.append(found := _ResultSet({at: self.queue.allocate(size) for at, size in sizes.items()}, {}))
         return found
 
-    def _record(self, leaves: Sequence[Any], results: Any) -> tuple[_Executable | None, list[_Output], dict[int, int]]:
-        outside = outside_arrays(self.schedule.graph, leaves)
-        stand_in = _RecordingQueue(self, results, [byte_span(tensor) for _, tensor in outside])
-        origins: dict[int, tuple[Any, Tensor]] = {}
+    def _record(
+        self, leaves: Sequence[Tensor], numbers: Sequence[Any], results: Any
+    ) -> tuple[_Executable | None, list[_Output], dict[int, int]]:
+        stand_in = _RecordingQueue(self, results, list(map(byte_span, leaves)))
+        leaves = [
+            leaf._view(leaf.layout, dataclasses.replace(leaf._memory.snapshot(), queue=stand_in)) for leaf in leaves
+        ]
 
-        def moved(item: Any) -> Any:
-            if item is None or isinstance(item, Queue):
-                return stand_in if item in (None, self.queue) else _refuse()
-            memory = dataclasses.replace(item._memory.snapshot(), queue=stand_in)
-            origins[id(memory)] = memory, item
-            return Tensor._make(memory, item.dtype, item.layout, item._offset)
+        def moved(queue: Queue | None) -> Queue:
+            return stand_in if queue in (None, self.queue) else _refuse()
 
         gpu, graph = self.queue.gpu, ctypes.c_void_p()
         gpu.call("cuStreamBeginCapture_v2", stand_in.stream, _RELAXED)
         try:
             try:
-                values = self.schedule.run(leaves, moved)
+                values = self.schedule.run(leaves, numbers, moved)
             finally:
                 stand_in.close()
                 gpu.call("cuStreamEndCapture", stand_in.stream, ctypes.byref(graph))
-            executable = None if results is None else _Executable(self.queue, graph.value or 0)
+            executable = None if results is None else _Executable(self.queue, graph.value or 0, stand_in.programs)
         finally:
             if graph:
                 gpu.call("cuGraphDestroy", graph)
-        loans = [item._memory.owner for item in values if isinstance(item, Tensor)]
+        loans = [value._memory.owner for value in values]
         sizes = {loan.number: loan.size for loan in loans if isinstance(loan, _Loan)}
-        return executable, [_describe(value, origins, outside, leaves) for value in values], sizes
+        return executable, [_describe(value, leaves) for value in values], sizes
 
 
-def _describe(value: Any, origins: Any, outside: list[tuple[Node, Tensor]], leaves: Sequence[Any]) -> _Output:
-    if not isinstance(value, Tensor):
-        return _Output(None, None, value)
+def _describe(value: Tensor, leaves: Sequence[Tensor]) -> _Output:
     view = value.dtype, value.layout, value._offset
     if isinstance(value._memory.owner, _Loan):
-        return _Output(value._memory.owner.number, None, view)
-    origin = origins[id(value._memory)][1]
-    node = next(node for node, tensor in outside if tensor is origin)
-    if node._kind is Kind.INPUT:
-        return _Output(None, node._details, view)
-    return _Output(None, None, Tensor._make(origin._memory, *view))
+        return _Output(value._memory.owner.number, 0, view)
+    return _Output(None, next(at for at, leaf in enumerate(leaves) if leaf._memory is value._memory), view)

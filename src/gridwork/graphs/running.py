@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gridwork.core.errors import LaunchError
+from gridwork.core.layout import Layout
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import kernels, numbers, rows, trees
+from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
 from gridwork.graphs.structure import Graph
-from gridwork.jit import elementwise, host_arithmetic, transfers
+from gridwork.jit import elementwise, host_arithmetic, recipes, transfers
 from gridwork.jit.context import context_of
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops.builtin import operands, products, reductions
@@ -27,9 +29,14 @@ def _composed(compose: Callable[..., Any], parts: StaticSpec) -> Any:
     return compose(*parts.value)
 
 
+def _itself(item: Any) -> Any:
+    return item
+
+
 class Schedule:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, layouts: Sequence[Layout | None]) -> None:
+        """Each output is given in its layout, if it has one."""
+        self.graph, self._layouts = graph, layouts
         last_uses = {item: node for node in graph.nodes for item in (node, *node._arrays)}
         for item in graph.outputs:
             last_uses.pop(item, None) if type(item) is Node else None
@@ -40,27 +47,30 @@ class Schedule:
         lent = {x for node in graph.nodes if node._kind in (Kind.VIEW, Kind.CALL) for x in node._arrays}
         self._spare = {node for node in last_uses if node._kind in _OWNS_ITS_RESULT and node not in lent}
         self._specs = {node: StaticSpec((node._details.program,)) for node in graph.nodes if node._kind is Kind.FUSED}
+        self._launches = Cache(4 * len(self._specs))  # Working one out takes several times as long as making it.
 
-    def run(self, leaves: Sequence[Any], moved: Callable[[Any], Any] = lambda item: item) -> list[Any]:
-        """`moved` gives what to use for each queue, for no queue, and for each tensor from outside."""
-        values: dict[Node, Any] = {node: moved(leaves[node._details]) for node in self.graph.inputs}
+    def run(self, leaves: Sequence[Tensor], given: Sequence[Any], moved: Callable[[Any], Any] = _itself) -> list[Any]:
+        """`given` has the value of each `Number`. `moved` gives what to use for each queue, or for none."""
+        values: dict[Node, Any] = {node: leaves[node._details] for node in self.graph.inputs}
 
         def value_of(item: Any) -> Any:
-            return values[item] if type(item) is Node else numbers.value_of(item, leaves)
+            return values[item] if type(item) is Node else numbers.value_of(item, given)
 
         for node in self.graph.nodes:
-            values[node] = self._step(node, list(map(value_of, node.inputs)), moved)
+            is_leaf = node._kind is Kind.CONSTANT
+            values[node] = (
+                leaves[node._details] if is_leaf else self._step(node, list(map(value_of, node.inputs)), moved)
+            )
             for item in self._dying[node]:
                 del values[item]
-        return list(map(value_of, self.graph.outputs))
+        pairs = zip(map(value_of, self.graph.outputs), self._layouts, strict=True)
+        return [value if layout is None else _in_layout(value, layout) for value, layout in pairs]
 
     def _step(self, node: Node, inputs: list[Any], moved: Callable[[Any], Any]) -> Any:
         queue: Any = node._queue and moved(node._queue)
         dtype: Any = node.dtype
         details = node._details
         match node._kind:
-            case Kind.CONSTANT:
-                return moved(details)
             case Kind.EMPTY:
                 return transfers.allocate(queue, dtype, node.shape)
             case Kind.VIEW:
@@ -81,9 +91,9 @@ class Schedule:
                 return _store(queue, *inputs)
             case Kind.LAUNCH:
                 sizes, args, kwargs = trees.rebuild(details.arguments, iter(inputs))
-                named = moved(getattr(sizes[2], "_queue", None) if len(sizes) == 3 else None)
-                return details.function[(*sizes[:2], context_of(named)) if named else sizes](*args, **kwargs)
-        return _call(node, inputs)
+                return details.function[sizes[0], sizes[1], context_of(queue)](*args, **kwargs)
+        with context_of(details.ambient):
+            return _call(node, inputs)
 
     def _memory_for(self, node: Node, inputs: list[Any], queue: Queue, wanted: Any) -> list[Tensor]:
         """A result may take the memory of an operand that it is the last to read, element for element."""
@@ -101,14 +111,25 @@ class Schedule:
 
     def _fused(self, node: Node, queue: Queue, inputs: list[Any]) -> Any:
         fusion: Fusion = node._details
-        made, given = self._memory_for(node, inputs, queue, fusion.made), _operands(fusion, inputs)
+        made = self._memory_for(node, inputs, queue, fusion.made)
         outs = [*made, *(inputs[place] for place in fusion.stores)]
         if fusion.space.axes:
-            rows.launch(queue, fusion, self._specs[node], outs, given)
+            rows.launch(queue, fusion, self._specs[node], outs, _operands(fusion, inputs))
         else:
-            spread = [x._broadcast(fusion.space.shape, "") if isinstance(x, Tensor) else x for x in given]
-            elementwise.launch(queue, _composed(kernels.on_elements, self._specs[node]), tuple(outs), spread)
+            self._on_elements(node, queue, outs, inputs)
         return made[0] if len(made) == 1 else made
+
+    def _on_elements(self, node: Node, queue: Queue, outs: list[Tensor], inputs: list[Any]) -> None:
+        fusion: Fusion = node._details
+        key, addresses = recipes.describe(queue, node, (*outs, *(inputs[how.place] for how in fusion.operands)), None)
+        if launch := self._launches.get(key):
+            return launch.repeat(queue, addresses)
+        spread = [
+            x._broadcast(fusion.space.shape, "") if isinstance(x, Tensor) else x for x in _operands(fusion, inputs)
+        ]
+        launch = elementwise.launch(queue, _composed(kernels.on_elements, self._specs[node]), tuple(outs), spread)
+        if key:
+            self._launches.put(key, launch)
 
 
 def _operands(fusion: Fusion, inputs: list[Any]) -> list[Any]:
@@ -119,6 +140,10 @@ def _in_layout(tensor: Tensor, layout: Any) -> Tensor:
     """Views were worked out for the strides that were traced, which a transform or an op may not have kept."""
     if all(a == b or extent <= 1 for extent, a, b in zip(layout.shape, layout.strides, tensor.strides, strict=True)):
         return tensor
+    return copy_in_layout(tensor, layout)
+
+
+def copy_in_layout(tensor: Tensor, layout: Layout) -> Tensor:
     lowest = layout._lowest_offset()
     memory = transfers.allocate(host_arithmetic.queue_for([tensor]), tensor.dtype, (layout.cosize - lowest,))
     transfers.copy(copy := memory._view(layout, offset=-lowest), tensor)
@@ -170,14 +195,16 @@ def _matmul(node: Node, queue: Queue, inputs: list[Any]) -> Tensor:
 
 def _call(node: Node, inputs: list[Any]) -> Any:
     (args, kwargs), found = trees.rebuild(node._details.arguments, iter(inputs)), list[Any]()
-    result = node._details.function(*args, **kwargs)
-    trees.flatten(
-        result, lambda value, _: None if value is None else arrays.view_of(value, f"A result of {node.op}"), found
-    )
-    shapes = node.attrs["_results"]
-    if [(tensor.shape, tensor.dtype) for tensor in found] != shapes:
+    result, shapes = node._details.function(*args, **kwargs), node.attrs["_results"]
+    if shapes is None:
+        return result
+    trees.flatten(result, arrays.as_tensor, found)
+    if (given := tuple((tensor.shape, tensor.dtype) for tensor in found)) != shapes:
         raise LaunchError(
-            f"In a graph, the shapes and types that {node.op} gives cannot depend on its arguments' values. On "
-            f"zeros it gave {shapes}, and now {[(tensor.shape, tensor.dtype) for tensor in found]}."
+            f"A transform put {node.op} where it must give {_described(shapes)}, but it gave {_described(given)}."
         )
     return found[0] if node.dtype else found
+
+
+def _described(results: Any) -> str:
+    return " and ".join(f"{dtype}{list(shape)}" for shape, dtype in results) or "no array"

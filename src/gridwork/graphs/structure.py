@@ -7,7 +7,8 @@ from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.graphs import printing
-from gridwork.graphs.nodes import Kind, Node
+from gridwork.graphs.nodes import Kind, Node, is_opaque
+from gridwork.graphs.numbers import label_of
 
 
 class Graph:
@@ -20,6 +21,7 @@ class Graph:
         self.inputs: list[Node] = []
         self.nodes: list[Node] = []
         self.outputs: list[Any] = []
+        self._leaves: list[Any] = []  # The tensor of each input and constant. A node's `_details` is its place here.
 
     def users(self, node: Node) -> list[Node]:
         """The nodes that have it among their inputs."""
@@ -35,8 +37,8 @@ class Graph:
         if not isinstance(new, Node):
             from gridwork.graphs import tracing
 
-            new = tracing.insert(self, self.nodes.index(old), new, args)
-        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            new = tracing.insert(self, old, new, args)
+        if (new.shape, new.dtype) != (old.shape, old.dtype) and not is_opaque(old):
             raise LaunchError(f"{old!r} cannot be replaced by {new!r}, which has another shape or type.")
         if new is not old:
             place = self.nodes.index(old)
@@ -110,7 +112,8 @@ def _mismatch(node: Node) -> str | None:
         return None
     if traced[:2] != found[:2]:
         return f"was made as {traced[0]}. To change a step, use `graph.replace`"
-    return f"has the inputs {list(node.inputs)}, which differ in number, shape or type from those that it was made for"
+    inputs = ", ".join(map(label_of, node.inputs))
+    return f"has the inputs [{inputs}], which differ in number, shape or type from those that it was made for"
 
 
 def signature_of(node: Node) -> tuple[Any, ...]:

@@ -1,73 +1,204 @@
-"""Calls a function on tensors that have no elements, and keeps what it asks for as a graph."""
+"""Records a function without carrying out its steps: to show its graph, for a pattern, or for a replacement."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from gridwork.core.errors import CompileError
+from gridwork.core.dtypes import f32
+from gridwork.core.errors import CompileError, Error
 from gridwork.core.tensor import Tensor
-from gridwork.graphs import trees
+from gridwork.graphs import inference, results, running, trees
+from gridwork.graphs.arguments import Conversion, with_tensors
+from gridwork.graphs.inference import Result
 from gridwork.graphs.nodes import Kind, Node
-from gridwork.graphs.numbers import Number
-from gridwork.graphs.recorder import Recorder
-from gridwork.graphs.structure import Graph
+from gridwork.graphs.numbers import Number, Tape
+from gridwork.graphs.reach.objects import is_array, tensor_of
+from gridwork.graphs.reach.walk import Reach
+from gridwork.graphs.recorder import Call, CannotRecord, Recorder, flatten, is_seen_through
+from gridwork.graphs.structure import Graph, signature_of
 from gridwork.runtime import recording
-from gridwork.runtime.memory import address_of, byte_span
 
 
-class Trace(NamedTuple):
-    graph: Graph
-    results: trees.Tree
-    settled: set[int]  # The number arguments whose values the graph depends on.
+def traced(function: Callable[..., Any], reach: Reach, parameters: Sequence[str]) -> Graph:
+    """The function's graph, before any transform."""
+    if reach.numbers and reach.is_quiet and not reach.meets_torch:  # Then its numbers can be shown by name.
+        with contextlib.suppress(CannotRecord, Exception):
+            _, recorder, _, result = with_stand_ins(function, reach, parameters)
+            recorder.graph.outputs = _outputs_of(recorder, result, reach)
+            return recorder.graph
+    conversion = Conversion(reach, copies_all=True)
+    rehearsal, outputs = _Rehearsal(reach.arrays, conversion.named(parameters)), []
+    try:
+        with recording.sent_to(rehearsal):
+            outputs = _outputs_of(rehearsal, function(*conversion.args, **conversion.kwargs), reach)
+    except CannotRecord:
+        raise CompileError(
+            "This function has a step that no graph can show, such as one on a nested or swizzled tensor. "
+            "A call runs that step eagerly."
+        ) from None
+    finally:
+        rehearsal.finish(outputs)
+    return rehearsal.graph
 
 
-def trace(
-    name: str, call: Callable[[list[Any]], Any], leaves: Sequence[Any], names: Sequence[str], recorder: Recorder
-) -> Trace:
-    """`call` takes what stands for each of the arguments' tensors and numbers."""
-    graph, settled, stand_ins = Graph(name), set[int](), list[Any]()
-    for place, (leaf, label) in enumerate(zip(leaves, names, strict=True)):
+def with_stand_ins(
+    function: Callable[..., Any], reach: Reach, parameters: Sequence[str]
+) -> tuple[Tape, Recorder, Conversion, Any]:
+    """Record a quiet function with a `Number` for each number in its arguments. The last item is its result."""
+    tape = Tape([reach.values[place] for place in reach.numbers])
+    conversion = Conversion(reach, copies_all=True, tape=tape)
+    named = conversion.named(parameters)
+    for name, number in named.items():
+        if type(number) is Number:
+            number.label = name
+    with recording.sent_to(recorder := Recorder(reach.arrays, named)):
+        return tape, recorder, conversion, function(*conversion.args, **conversion.kwargs)
+
+
+def _outputs_of(recorder: Recorder, result: Any, reach: Reach) -> list[Any]:
+    return [recorder.node(tensor) for tensor in results.tensors_in(with_tensors(result, reach, {}), set())]
+
+
+class _Rehearsal(Recorder):
+    """For `trace`. Values that are needed are worked out on copies, so no tensor from outside is written."""
+
+    def __init__(self, reached: dict[int, Any], inputs: dict[str, Any]) -> None:
+        super().__init__(reached, inputs)
+        self._inner: set[Node] = set()  # The steps inside users' ops.
+        self._calls: dict[Node, tuple[Any, Call]] = {}  # Those ops' own inputs and details.
+
+    def flush(self) -> None:
+        """Nothing waits to be run."""
+
+    def realise(self, tensor: Tensor) -> Tensor:
+        return self._worked_out([self.node(tensor)])[0]
+
+    def _worked_out(self, outputs: list[Node]) -> list[Tensor]:
+        graph = Graph("")
+        graph.inputs, graph.nodes, graph.outputs = self.graph.inputs, list(self.graph.nodes), outputs
+        with recording.sent_to(None):
+            leaves = [running.copy_in_layout(leaf, leaf.layout) for leaf in self.graph._leaves]
+            return running.Schedule(graph, [node._layout for node in outputs]).run(leaves, [])
+
+    def _call_foreign(self, op: Any, chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Its shapes are found by rehearsing it too. Until the end, its node only passes on what that gave."""
+        if op.owner == "gridwork":
+            return self.call(op, chosen, *args, **kwargs)
+        tree, leaves = flatten((args, kwargs))
+        inputs, count, made = tuple(map(self.node, leaves)), len(self.graph.nodes), list[Tensor]()
+        shape = trees.flatten(chosen(*args, **kwargs), lambda item: tensor_of(item) if is_array(item) else None, made)
+        for tensor in made:
+            self.node(tensor)
+        self._inner.update(self.graph.nodes[count:])
+        passed = Call(lambda *given: given, flatten((tuple(made), {}))[0], shape)
+        nodes = self.add_call(op, passed, made, inference.results_in(made)[1])
+        call = next(node for node in reversed(self.graph.nodes) if node._kind is Kind.CALL)
+        self._calls[call] = inputs, call._details._replace(function=chosen, arguments=tree)
+        return trees.rebuild(shape, map(self.tensor, nodes))
+
+    def call(self, op: Any, chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
+        count, result = len(self.graph.nodes), super().call(op, chosen, *args, **kwargs)
+        for node in self.graph.nodes[count:]:
+            if node._kind is Kind.CALL and node._details.function is chosen and node.attrs["_is_foreign"]:
+                self._calls[node] = node.inputs, node._details
+                node._details = node._details._replace(function=op.reference)
+        return result
+
+    def finish(self, outputs: list[Any]) -> None:
+        """`outputs` are the result's. A tensor that was kept elsewhere is an output too, and gets its elements."""
+        graph, kept = self.graph, self.live_memories()
+        graph.outputs = outputs + [memory.node for memory in kept if memory.node not in outputs]
+        if kept:
+            for memory, value in zip(kept, self._worked_out([memory.node for memory in kept]), strict=True):
+                memory.become(value)
+        for node, (inputs, details) in self._calls.items():
+            node.inputs, node._details = inputs, details
+        needed = {item for item in graph.outputs if type(item) is Node}
+        for node in reversed(list(graph.nodes)):
+            needed.update(node._arrays) if node in needed or node not in self._inner else graph.nodes.remove(node)
+
+
+class _Guessing(Recorder):
+    """For a transform, which has no values to run an op on. One whose shapes are unknown is taken to give `guess`."""
+
+    def __init__(self, guess: Result | None, is_pattern: bool) -> None:
+        super().__init__()
+        self._guess, self._is_pattern = guess, is_pattern
+
+    def implementation(self, op: Any, chosen: Any) -> Any:
+        if self._is_pattern and op.owner == "gridwork":
+            return op.reference if is_seen_through(op) else functools.partial(self.call, op, op.reference)
+        return super().implementation(op, chosen)
+
+    def _call_foreign(self, op: Any, chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if op.owner == "gridwork":
+            return self.call(op, chosen, *args, **kwargs)
+        tree, leaves = flatten((args, kwargs))
+        shape, found = _shapes_of(op.reference, tree, leaves) or (None, [self._guess] if self._guess else None)
+        if found is None:
+            raise CannotRecord
+        return trees.rebuild(shape, map(self.tensor, self.add_call(op, Call(chosen, tree, shape), leaves, found)))
+
+
+def _shapes_of(reference: Any, tree: trees.Tree, leaves: list[Any]) -> Any:
+    """Found by recording the op's body, if nobody could tell that it had run."""
+    if not Reach((reference, ())).is_quiet:
+        return None
+    scratch = Recorder()
+
+    def stand_in(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
-            stand_ins.append(Number(leaf, None, (place, label), settled))
-            continue
-        memory = dataclasses.replace(leaf._memory.snapshot(), address=address_of(leaf))
-        node = Node("input", (), leaf.shape, leaf.dtype, {"name": label}, Kind.INPUT, memory.queue, place, leaf.strides)
-        graph.inputs.append(node)
-        stand_ins.append(recorder.tensor(node, memory))
-    with recording.sent_to(recorder):
-        results, graph.outputs = recorder.flatten(call(stand_ins))
-    graph.nodes = recorder.nodes
-    outside = outside_arrays(graph, leaves)
-    for (node, _), region in zip(outside, regions_of([tensor for _, tensor in outside]), strict=True):
-        node._region = region
-    return Trace(graph, results, settled)
+            return leaf.example if type(leaf) is Number else leaf
+        return scratch.tensor(
+            Node("", (), leaf.shape, leaf.dtype, {}, Kind.EMPTY, leaf._memory.queue, None, leaf.strides)
+        )
+
+    with contextlib.suppress(CannotRecord, Error), recording.sent_to(scratch):
+        args, kwargs = trees.rebuild(tree, map(stand_in, leaves))
+        shape, found = inference.results_in(reference(*args, **kwargs))
+        return (shape, found) if found else None
+    return None
 
 
-def outside_arrays(graph: Graph, leaves: Sequence[Any]) -> list[tuple[Node, Tensor]]:
-    constants = [(node, node._details) for node in graph.nodes if node._kind is Kind.CONSTANT]
-    return [*((node, leaves[node._details]) for node in graph.inputs), *constants]
+def _recorded(recorder: Recorder, what: str, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    try:
+        with recording.sent_to(recorder):
+            return recorder.node(function(*args))
+    except CannotRecord:
+        raise CompileError(
+            f"{what} has no values to look at, and takes only tensors with one stride for each axis."
+        ) from None
+    finally:
+        for memory in recorder.live_memories():
+            vars(memory).clear()
 
 
-def regions_of(tensors: Sequence[Tensor]) -> list[int]:
-    """The same number for those that may overlap."""
-    regions, spans = [0] * len(tensors), list(map(byte_span, tensors))
-    first = reach = -1
-    for place in sorted(range(len(tensors)), key=spans.__getitem__):
-        first = place if spans[place][0] >= reach else first
-        regions[place], reach = first, max(reach, spans[place][1])
-    return [regions.index(region) for region in regions]
+def pattern(function: Callable[..., Any], names: Sequence[str]) -> Graph:
+    recorder = _Guessing(Result((2, 2), f32, None), is_pattern=True)
+    graph = recorder.graph
+    graph.inputs = [Node("input", (), (2, 2), f32, {"name": name}, Kind.INPUT) for name in names]
+    graph.outputs = [_recorded(recorder, "A pattern", function, list(map(recorder.tensor, graph.inputs)))]
+    return graph
 
 
-def insert(graph: Graph, place: int, function: Callable[..., Any], args: Sequence[Any]) -> Node:
-    """Trace `function` into a graph, and give its result."""
-    recorder = Recorder()
-    with recording.sent_to(recorder):
-        result = recorder.node(function(*(_stand_in(recorder, item) for item in args)))
+def insert(graph: Graph, old: Node, function: Callable[..., Any], args: Sequence[Any]) -> Node:
+    """Record `function` just before `old`, and give its result."""
+    like = old if old.dtype else next((item for item in args if type(item) is Node), None)
+    recorder = _Guessing(like and Result(like.shape, like.dtype, None), is_pattern=False)  # type: ignore[arg-type]
+    recorder.graph._leaves = graph._leaves
+    stand_ins = [_stand_in(recorder, item) for item in args]
+    result = _recorded(recorder, "The function given to `replace`", function, stand_ins)
     if type(result) is not Node:
         raise CompileError(f"The function given to `replace` must return one tensor, not {type(result).__name__}.")
-    graph.nodes[place:place] = recorder.nodes
+    if old.dtype is None and result._kind is Kind.CALL and result.attrs["_is_foreign"]:
+        result.shape = result.dtype = result.attrs["_results"] = None  # Like the step that it replaces.
+    for node in recorder.graph.nodes:
+        node._traced_as = signature_of(node)
+    place = graph.nodes.index(old)
+    graph.nodes[place:place] = recorder.graph.nodes
     return result
 
 

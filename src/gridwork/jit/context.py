@@ -17,7 +17,7 @@ from gridwork.core.zipped import Mapped
 from gridwork.jit import placement, transfers
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.specs import StaticSpec
-from gridwork.runtime import arrays, discovery
+from gridwork.runtime import arrays, discovery, recording
 from gridwork.runtime.device import Device, Event, Queue
 
 
@@ -105,10 +105,12 @@ class DeviceContext:
 
     def synchronize(self) -> None:
         """Wait for all queued work. If a kernel failed, raise its error."""
+        recording.flush()
         self._queue.synchronize()
 
     def record(self) -> Event:
         """An event that passes once the work queued so far has finished."""
+        recording.flush()
         event = self._queue.record()
         event._queue = self._queue
         return event
@@ -117,6 +119,7 @@ class DeviceContext:
         """Hold later work on this queue until `event` has passed."""
         if not isinstance(event, Event):
             raise LaunchError(f"`wait` takes an event from `ctx.record()`, not {type(event).__name__}.")
+        recording.flush()
         self._queue.wait(event)
         if event._queue is not None:
             self._queue.inherit_faults(event._queue)

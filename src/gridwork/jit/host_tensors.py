@@ -18,9 +18,10 @@ from gridwork.frontend import registry
 from gridwork.jit import host_arithmetic, placement, transfers
 from gridwork.jit.context import DeviceContext, context_of
 from gridwork.lang import tensor_assignment
-from gridwork.runtime import arrays, discovery, dlpack
+from gridwork.runtime import arrays, discovery, dlpack, recording
 from gridwork.runtime.cuda import borrow_current_streams, queue_for_stream
 from gridwork.runtime.cuda_memory import CapturedAllocation, DeviceAllocation
+from gridwork.runtime.device import Allocation
 from gridwork.runtime.memory import OPERATIONS, as_ndarray
 
 
@@ -74,12 +75,22 @@ def _to(tensor: Tensor, ctx: Any) -> Tensor:
     return ctx.tensor(tensor)
 
 
+def _lent(tensor: Tensor) -> Tensor:
+    """Ready a tensor for another library, which may then read and write it at any time."""
+    if recorder := recording.recorder():
+        tensor = recorder.lend(tensor)
+    memory = tensor._memory
+    memory.fix_address()
+    if isinstance(memory.owner, Allocation):
+        memory.owner.is_lent = True
+    return tensor
+
+
 @contextlib.contextmanager
 def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
     if tensor._memory.on_host and not tensor._parts:
-        transfers.wait_for(tensor)
+        transfers.wait_for(tensor := _lent(tensor))
         tensor._memory.access(writes=True)
-        tensor._memory.fix_address()
         yield as_ndarray(tensor)
         return
     before = transfers.to_numpy(tensor)
@@ -89,14 +100,15 @@ def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
         yield array
     finally:
         if tensor._memory.writable:
-            transfers.store_changes(tensor, before, array)
+            recorder = recording.recorder()
+            tensor = recorder.realise(tensor) if recorder else tensor
+            with recording.sent_to(None):
+                transfers.store_changes(tensor, before, array)
 
 
 def _as_array(tensor: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
-    if tensor._memory.on_host and not tensor._parts:
-        transfers.wait_for(tensor)
-        if not copy:
-            tensor._memory.fix_address()
+    if tensor._memory.on_host and not tensor._parts and not copy:
+        transfers.wait_for(tensor := _lent(tensor))
         return np.array(as_ndarray(tensor), dtype=dtype, copy=copy)
     if copy is False:
         raise also_builtin(ValueError, f"{_why_not_numpy(tensor)} cannot be a NumPy array without a copy.")
@@ -127,8 +139,8 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
         raise also_builtin(BufferError, problem)
     elif copy:
         tensor = tensor.to(tensor.ctx)
+    is_copy, tensor = tensor is not original, _lent(tensor)
     memory = tensor._memory
-    memory.fix_address()
     if memory.on_host:
         transfers.wait_for(tensor)
     elif stream == -1:  # DLPack's way to ask for no ordering.
@@ -139,7 +151,7 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
         borrower.follow(memory.queue)
         if isinstance(memory.owner, DeviceAllocation | CapturedAllocation) and borrower is not memory.queue:
             memory.owner.borrowers.add(borrower)
-    return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=tensor is not original)
+    return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=is_copy)
 
 
 def _repr(tensor: Tensor) -> str:

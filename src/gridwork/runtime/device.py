@@ -77,6 +77,7 @@ class Allocation:
     """Memory that is given back when this is dropped."""
 
     address: int
+    is_lent = False  # Whether another library has been given an array over it.
 
 
 class Queue:

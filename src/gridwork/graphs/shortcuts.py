@@ -1,0 +1,148 @@
+"""Repeats a pure call without its Python: checks the guards, runs the plan, and makes the result again."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gridwork.core.errors import LaunchError
+from gridwork.core.tensor import Tensor
+from gridwork.frontend.guards import same
+from gridwork.graphs import replaying, results, tracing
+from gridwork.graphs.caches import Cache
+from gridwork.graphs.lazy import LazyRecorder
+from gridwork.graphs.numbers import Tape, example_of, settled, value_of
+from gridwork.graphs.plans import Plan, Plans, regions_of, structure_of
+from gridwork.graphs.reach.objects import tensor_of
+from gridwork.graphs.reach.walk import Reach
+from gridwork.graphs.recorder import CannotRecord, is_plain
+from gridwork.graphs.results import Template
+from gridwork.lang.tensor_access import WIDEST
+from gridwork.runtime.memory import RealMemory, address_of
+from gridwork.runtime.torch_memory import TorchMemory
+
+MISSED: Any = object()
+_MOST_KINDS, _MOST_PATHS, _MOST_REPLAYS, _MOST_TRIES = 64, 16, 256, 8
+
+
+class Path(NamedTuple):
+    """One way through the function, for one kind of arrays, and for the numbers that suit its tape."""
+
+    tape: Tape
+    plan: Plan
+    structure: Any
+    numbers: list[Any]  # The plan's, each a literal or one of the tape's.
+    origins: list[int]  # The place of each of the plan's leaves among the guards' values.
+    guards: list[Any]  # On what kernels read.
+    template: Template
+    returned: list[Any]  # The numbers in the result.
+
+
+def path_of(recorder: LazyRecorder, reach: Reach, result: Any) -> Path | None:
+    """The one that a finished call took, for just its numbers."""
+    segment = recorder.last
+    found = segment and results.template_of(result, segment.outputs, recorder, reach, lambda item: item)
+    if not segment or not found:
+        return None
+    tape = Tape([reach.values[place] for place in reach.numbers])
+    for number in tape.inputs:
+        settled(number)
+    guards = list({id(guard): guard for guard in (*segment.guards, *segment.plan.guards)}.values())
+    return Path(tape, segment.plan, segment.key, segment.numbers, segment.origins, guards, *found)
+
+
+def for_any_numbers(path: Path, function: Callable[..., Any], reach: Reach, parameters: Sequence[str]) -> Path | None:
+    """Record a quiet call again, with stand-ins for its numbers. That serves only if it goes as the real one did."""
+    with contextlib.suppress(CannotRecord, Exception):
+        tape, recorder, conversion, result = tracing.with_stand_ins(function, reach, parameters)
+        made = [(memory, memory.node) for memory in results.in_order(recorder.live_memories(), result, reach)]
+        recorder.graph.outputs = [node for _, node in made]
+        original = (lambda item: item) if reach.has_foreign_arguments else conversion.original
+        found = results.template_of(result, made, recorder, reach, original)
+        structure, given = structure_of(recorder.graph)
+        if found and (found[0], structure, recorder.origins) == (path.template, path.structure, path.origins):
+            examples = tuple(map(example_of, [*given, *found[1]]))
+            if same(examples, (*path.numbers, *path.returned)) and conversion.are_copies_unchanged():
+                return path._replace(tape=tape, numbers=given, returned=found[1])
+    return None
+
+
+def kinds_of(tensors: Sequence[Any]) -> Any:
+    """All that a function can learn of these tensors, but their elements. None if one cannot be a leaf."""
+    if not all(map(is_plain, tensors)):
+        return None
+    key, addresses = list[Any](), list(map(address_of, tensors))
+    for tensor, address, first in zip(tensors, addresses, regions_of(tensors), strict=True):
+        memory, layout = tensor._memory, tensor.layout
+        key += tensor.dtype, layout.shape, layout.strides, memory.queue, memory.on_host, memory.writable, memory.checked
+        key += memory.is_loan, memory.address % WIDEST, address % WIDEST, first, address - addresses[first]
+    return tuple(key)
+
+
+class Shortcut:
+    """For the calls that pass one set of guards."""
+
+    def __init__(self, reach: Reach) -> None:
+        self.guards, self._arrays, self._numbers = reach.guards, list(reach.arrays), reach.numbers
+        self._both = [*self._arrays, *self._numbers]
+        self._paths = Cache(_MOST_KINDS)
+        self._replays = Cache(_MOST_REPLAYS)  # By the exact arrays and numbers.
+        self._tries = 0  # To make a path for any numbers, since one was last taken.
+
+    def add(self, key: Any, path: Path, for_any_numbers: Callable[[], Path | None] | None) -> None:
+        """If a path for these arrays did not suit the call, then its numbers change."""
+        if for_any_numbers and key in self._paths and self._tries < _MOST_TRIES:
+            self._tries += 1
+            path = for_any_numbers() or path
+        self._paths.put(key, [path, *self._paths.get(key, ())][:_MOST_PATHS])
+
+    def run(self, values: list[Any], setting: Any, plans: Plans) -> Any:
+        """The result, or `MISSED`. `values` are those that the guards found."""
+        exact = replaying.exactly(map(values.__getitem__, self._both)) if plans.replayers else None
+        if exact is not None and (found := self._replays.get((setting, exact))):
+            path, key, returned = found
+            leaves, replayer = list(map(values.__getitem__, path.origins)), plans.replayers.get(path.plan)
+            if replayer and _may_run(path, leaves) and (outputs := replayer.replay(key, leaves)) is not None:
+                return path.template.fill(outputs, values, returned)
+        tensors = {place: tensor_of(values[place]) for place in self._arrays}
+        given = [values[place] for place in self._numbers]
+        for path in self._paths.get((setting, kinds_of(list(tensors.values()))), ()):
+            if (known := path.tape.run(given)) is None:
+                continue
+            bound, leaves = (
+                path.plan.bind([value_of(x, known) for x in path.numbers]),
+                [tensors[x] for x in path.origins],
+            )
+            if bound is not None and _may_run(path, leaves):
+                (outputs, key), returned = (
+                    plans.run(path.plan, leaves, bound),
+                    [value_of(x, known) for x in path.returned],
+                )
+                if key is not None and exact is not None:
+                    self._replays.put((setting, exact), (path, key, returned))
+                self._tries = 0
+                return path.template.fill(outputs, values, returned)
+        return MISSED
+
+
+def _may_run(path: Path, leaves: list[Any]) -> bool:
+    """If so, PyTorch has been told of the writes. If it refuses, the function is run, to raise that at its own line."""
+    for guard in path.guards:
+        if not guard.holds():
+            return False
+    try:
+        for place, leaf in enumerate(leaves):
+            if type(leaf) is Tensor:
+                if type(leaf._memory) is not RealMemory:
+                    leaf._memory.access(writes=place in path.plan.written)
+            elif place in path.plan.written or leaf.requires_grad or _is_differentiating_forwards():
+                TorchMemory(leaf, 0).access(writes=place in path.plan.written)
+    except LaunchError:
+        return False
+    return True
+
+
+def _is_differentiating_forwards() -> bool:
+    return sys.modules["torch"].autograd.forward_ad._current_level >= 0
