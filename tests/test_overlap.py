@@ -152,3 +152,36 @@ def test_what_does_not_overlap_needs_no_temporary():
         m[i, 1:] = m[i, :-1]
 
     assert "local" not in eliminate.compile(numbers(9, 9), numbers(9, 9), 0, target="cuda:sm_90").ir
+
+
+@pytest.mark.no_ptxas
+@pytest.mark.parametrize("allocate", [gw.local, gw.shared, gw.workspace])
+def test_an_array_that_a_loop_makes_again_while_it_is_in_use_is_refused(ctx, allocate):
+    def pair(first, second):
+        made = allocate(gw.i64, 2)
+        made[...] = first, second
+        return made
+
+    @gw.kernel
+    def fibonacci(out, n):
+        last = pair(0, 1)
+        for _ in range(n):
+            following = pair(0, 0)
+            following[0] = last[1]
+            following[1] = last.sum()
+            last = following
+        out[...] = last
+
+    @gw.kernel
+    def with_the_old_one_read_first(out, n):
+        last = pair(0, 1)
+        for i in range(n):
+            if i % 2:
+                last = pair(last[1], last.sum())
+        out[...] = last
+
+    out = np.zeros(2, np.int64)
+    with pytest.raises(gw.CompileError, match="made again in each turn"):
+        fibonacci[1, 1](out, 6)
+    with_the_old_one_read_first[1, 1](out, 12)
+    assert out.tolist() == [8, 13]

@@ -339,3 +339,14 @@ def test_bad_arithmetic_on_the_host(ctx):
     with pytest.raises(gw.LaunchError, match="read-only"):
         table = gw.constant([1, 2])
         table += 1
+
+
+def test_gridworks_own_functions_take_tensors(ctx):
+    @gw.kernel
+    def each(x, out):
+        out[0], out[1] = gw.fast.exp(x), gw.rsqrt(gw.array([1.0, 4.0]))
+        out[2], out[3] = gw.fma(x, 2, x), gw.clamp(x, 1, 2)
+
+    x, out = np.float32([0, 3]), np.zeros((4, 2), np.float32)
+    each[1, 1](x, out)
+    assert np.allclose(out, [np.exp(x), [1, 0.5], [0, 9], [1, 2]])

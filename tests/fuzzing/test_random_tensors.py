@@ -1,4 +1,4 @@
-"""Random assignments among tensors and structs give NumPy's results. `run.py` tries many more than these do."""
+"""Random programs on tensors, structs and scopes give NumPy's results. `run.py` tries many more than these do."""
 
 import pytest
 from run import family_named, program
@@ -8,7 +8,7 @@ from gridwork.lang import overlap
 pytestmark = pytest.mark.no_ptxas
 
 
-@pytest.mark.parametrize("family", ["tensors", "structs"])
+@pytest.mark.parametrize("family", ["tensors", "structs", "scopes"])
 def test_a_random_program_gives_numpys_results(ctx, family):
     first = {"check": 0, "cpu": 100, "opencl": 200}.get(ctx.device.kind, 300)
     for seed in range(first, first + {"cpu": 4, "opencl": 2}.get(ctx.device.kind, 15)):

@@ -141,6 +141,10 @@ def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DT
 def expect_writable(destination: Tensor, dtype: DType) -> None:
     if not destination._memory.writable:
         raise LaunchError("The destination is read-only.")
+    if not destination._parts and any(
+        n > 1 and not step for n, step in zip(destination.shape, destination.strides, strict=True)
+    ):
+        raise LaunchError("The destination is broadcast, so several results would go to one element.")
     try:
         tensor_expressions.expect_storable(dtype, destination.dtype)
     except TypeError as error:

@@ -17,6 +17,7 @@ from gridwork.passes.pointers import exposed_parameters, written_parameters
 from gridwork.passes.precision import choose_precision
 from gridwork.passes.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.simplify import simplify
+from gridwork.passes.stale_allocations import refuse_stale_allocations
 from gridwork.passes.tensor_maps import plan_tensor_maps
 from gridwork.passes.trip_counts import loop_nests
 from gridwork.passes.uniformity import check_whole_scopes
@@ -55,6 +56,7 @@ def run_passes(
     function: Function, sites: list[Site], guards: dict[Expression, Any], options: Options, target: Target, launch: Any
 ) -> LaunchPlan:
     """Make `function` ready for a target, and say how to launch it. `launch` has this one's numbers, grid and block."""
+    refuse_stale_allocations(function)
     shared, shared_bytes = plan_shared_memory(function)
     workspace = plan_workspace(function)
     tensor_maps = plan_tensor_maps(function)

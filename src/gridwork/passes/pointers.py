@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from gridwork.ir.nodes import Function, Op, PointerType, Value
-from gridwork.ir.ops import carried_values, initial_values
+from gridwork.ir.ops import passed_on
 
 
 def written_parameters(function: Function) -> frozenset[int]:
@@ -35,14 +35,7 @@ def pointer_sources(function: Function) -> dict[Value, list[Value]]:
     """For each pointer that is chosen where paths meet, those that it may be."""
     sources: dict[Value, list[Value]] = defaultdict(list)
     for op in function.body.walk():
-        if op.name in ("leave", "repeat"):
-            receivers = op.target.results if op.name == "leave" else carried_values(op.target)
-            pairs = list(zip(receivers, op.operands, strict=True))
-        elif op.name in ("for", "loop"):
-            carried = carried_values(op)
-            pairs = [*zip(carried, initial_values(op), strict=True), *zip(op.results, carried, strict=False)]
-        else:
-            pairs = [(op.result, operand) for operand in op.operands[1:]] if op.name == "select" else []
+        pairs = [(op.result, operand) for operand in op.operands[1:]] if op.name == "select" else passed_on(op)
         for receiver, source in pairs:
             if isinstance(source.type, PointerType):
                 sources[receiver].append(source)

@@ -124,8 +124,8 @@ class CheckQueue(cpu.HostQueue):
         try:
             error = program.interpret(grid, block, values, host)
         finally:
-            if host.printed:
-                error = messages.write_printed(host.printed, host.overflowed, error)
+            if host.printed and (lost := messages.write_printed(host.printed, host.overflowed, error)) is not error:
+                raise lost  # type: ignore[misc]
         if error:
             self._keep_fault(error)
 

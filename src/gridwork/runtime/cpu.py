@@ -261,7 +261,9 @@ class CpuQueue(HostQueue):
         status[layout.FAULT_LOCK] = status[layout.PRINT_USED] = 0
         if used and mine.printed is not None:
             words = mine.printed[: min(used, messages.PRINT_WORDS)].tolist()
-            fault = messages.write_printed(words, used > messages.PRINT_WORDS, fault)
+            lost = messages.write_printed(words, used > messages.PRINT_WORDS, fault)
+            if lost is not fault:  # No later wait is needed to see the output, so none can be counted on.
+                raise lost  # type: ignore[misc]
         if fault:
             self._keep_fault(fault)
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import f32, f64, i64
+from gridwork.core.tensor import Tensor
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin, native, replaces
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.arithmetic import common_type
 from gridwork.lang.conversion import as_type, bitcast, cast, expect_real, select
 from gridwork.lang.intrinsic import intrinsic
-from gridwork.lang.math.dispatch import float_function, predicate
+from gridwork.lang.math.dispatch import elementwise, float_function, predicate
 
 
 def _fold_fma(a: float, b: float, c: float, to_odd: bool = False) -> float:
@@ -87,6 +88,7 @@ def fused(*operands: Any) -> Any:
     return fused_multiply_add(*typed)
 
 
+@elementwise
 @float_function(getattr(math, "fma", None))  # From Python 3.13.
 def fma(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, rounded once."""
@@ -176,4 +178,4 @@ def radians(x: Any) -> Any:
 
 def clamp(x: Any, low: Any, high: Any) -> Any:
     """`x`, but not below `low` nor above `high`."""
-    return min(max(x, low), high)
+    return np.clip(x, low, high) if isinstance(x, Tensor) else min(max(x, low), high)

@@ -10,6 +10,7 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_, f32, f64
 from gridwork.core.promotion import NumberType, adaptive, meet
+from gridwork.core.tensor import Tensor
 from gridwork.frontend.calls import call
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.session import active
@@ -103,6 +104,22 @@ def predicate(original: Any = None) -> Callable[[Function], Function]:
     return register
 
 
+def elementwise(function: Function) -> Function:
+    """Let a function of numbers take tensors too, as a ufunc does."""
+
+    @native
+    @functools.wraps(function)
+    def rule(*operands: Any) -> Any:
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        return (
+            tensors[0]._memory.operate("apply", tensors[0], function, operands, None)
+            if tensors
+            else function(*operands)
+        )
+
+    return rule
+
+
 def fast_version(name: str, function: Function) -> Function:
     """`function` as it is under `fast_math`."""
 
@@ -113,7 +130,7 @@ def fast_version(name: str, function: Function) -> Function:
 
     rule.__name__ = rule.__qualname__ = name
     rule.__doc__ = f"`{name}` by the hardware's approximation, for `f32` and narrower floats."
-    return rule
+    return elementwise(rule)
 
 
 def _restore(answer: Any, result: NumberType) -> Any:

@@ -9,7 +9,7 @@ from gridwork.core.dtypes import f32
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Scalar
 from gridwork.lang.math.basic import choose, fused, isfinite, magnitude, round_towards_zero, square_root
-from gridwork.lang.math.dispatch import float_function
+from gridwork.lang.math.dispatch import elementwise, float_function
 from gridwork.lang.math.exponentials import approximate_exp2, exp2_in_range, exp_of_pair
 from gridwork.lang.math.floats import (
     exact_product,
@@ -27,6 +27,7 @@ def sqrt(x: Any) -> Any:
     return square_root(x)
 
 
+@elementwise
 @float_function(fast=approximate_rsqrt)
 def rsqrt(x: Any) -> Any:
     """`1 / sqrt(x)`."""

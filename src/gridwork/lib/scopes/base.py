@@ -66,7 +66,7 @@ class Scope:
 
     def _note(self, **attrs: Any) -> None:
         """Mark a call that the threads make together, so that it is checked if they may not."""
-        note_collective(self._scope, owner=self, **attrs)
+        note_collective(self._scope, **attrs)
 
     def _expect_member(self) -> None:
         """Only a part has threads outside it."""
@@ -201,7 +201,7 @@ class Part(Scope):
 
     def _note(self, **attrs: Any) -> None:
         if is_users_call() and self._is_member:
-            note_collective(self._scope, owner=self, part=self._name, **attrs)
+            note_collective(self._scope, part=self._name, bounds=(self._start, self._stop), **attrs)
 
     def __eq__(self, other: Any) -> Any:
         return type(other) is type(self) and (self._start, self._stop) == (other._start, other._stop)

@@ -107,7 +107,7 @@ class _Inserter:
         if op in checks.operands:
             self._add(op, op, _expect_alike, together, op.operands)
         if op in checks.tallies:
-            self._add(op, op, _tally, op.attrs["owner"])
+            self._add(op, op, _tally, op.attrs.get("part", "grid"), op.attrs.get("bounds"))
 
     def _add(self, before: Op, blamed: Op, function: Any, *args: Any) -> Any:
         self.session.frame, self.session.node = blamed.attrs["place"]
@@ -246,12 +246,13 @@ def _digest(operands: list[Value]) -> Any:
     return digest
 
 
-def _tally(scope: Any) -> None:
+def _tally(whole: str, bounds: Any) -> None:
     """With no waiting: each thread adds a number for its own rank, and takes away that for the next.
 
     The sum over all threads, which the last to end sees, is 0 only if each made the call as often as the others.
     """
-    balance, following = at_start(lambda: _open_balance(scope._name == "grid")), (scope.rank + 1) % max(scope.size, 1)
+    scope = grid if bounds is None else grid.blocks(*bounds) if whole == "grid" else block.warps(*bounds)
+    balance, following = at_start(lambda: _open_balance(whole == "grid")), (scope.rank + 1) % max(scope.size, 1)
     balance[0] += u32(_mixed(grid.rank + 1)) - u32(_mixed(grid.rank + 1 - scope.rank + following))
 
 

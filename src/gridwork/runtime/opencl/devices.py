@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,7 @@ def _platforms() -> tuple[list[Any], str]:
             return [], 'pyopencl is not installed. It comes with `pip install "gridwork[opencl]"`'
         return [], f"pyopencl cannot be imported ({problem})"
     try:
-        return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a compiler"
+        return cl.get_platforms(), "the drivers list none that has OpenCL 1.2's full profile and a working compiler"
     except cl.Error:
         return [], "no OpenCL driver is installed, or no .icd file in /etc/OpenCL/vendors or OCL_ICD_VENDORS names it"
 
@@ -49,7 +50,9 @@ def _open(is_pocl: bool) -> list[Processor]:
 def _is_usable(handle: Any) -> bool:
     is_recent = not handle.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
     is_whole = handle.profile == "FULL_PROFILE" and handle.compiler_available
-    return bool(is_recent and is_whole and handle.available and handle.endian_little)
+    # PoCL 3 builds nothing on an x86 processor that is newer than its LLVM, and calls that `generic`.
+    is_unknown = "PoCL 3." in handle.platform.version and re.search("x86_64.*-generic$", handle.version)
+    return bool(is_recent and is_whole and not is_unknown and handle.available and handle.endian_little)
 
 
 def processors() -> list[Processor]:
