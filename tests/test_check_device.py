@@ -91,7 +91,13 @@ def test_it_has_every_operation_that_can_reach_it():
     known |= {"barrier", "whole_scope", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
     needed = {name for name, declared in DECLARATIONS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
-    assert needed - known == for_other_targets | {"shared_at", "workspace_at", "may_be_partial", "must_wait"}
+    assert needed - known == for_other_targets | {
+        "deferred",
+        "shared_at",
+        "workspace_at",
+        "may_be_partial",
+        "must_wait",
+    }
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

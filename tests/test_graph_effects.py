@@ -534,7 +534,7 @@ def story_of_contexts(wrap, t):
             made = ops.cumsum(np.float32([1, 2])), ops.add(np.float32([1]), 1), gw.array([1.0])
         pinned = x.ctx.enqueue_create_host_buffer(gw.f32, 1)
         pinned[...] = x * 2
-        return made, [item.ctx is other for item in made], x.to(other) * 2, np.asarray(pinned, copy=False)
+        return made, [item.ctx is other for item in made], x.to(other) * 2, np.asarray(pinned)
 
     yield [step(t(1), inside) for inside in (other, here, other)]
 

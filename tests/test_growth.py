@@ -69,7 +69,7 @@ def kernel(x):
  v = tree(x[0], 9)
  for _ in gw.unroll(range(500)): v = twice(v)
 """
-    assert compile_text(text + " v = leaf(v)\n" * 600 + " x[0] = v").ir.count("mul") == 2 * 512 + 2 * 500 + 600
+    assert compile_text(text + " v = leaf(v)\n" * 600 + " x[0] = v").ir.count("= fused") == 2 * 512 + 2 * 500 + 600
 
 
 def test_the_least_recently_used_variants_are_freed(ctx, monkeypatch):

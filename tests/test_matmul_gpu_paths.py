@@ -142,8 +142,8 @@ def test_it_fits_an_older_card_with_no_spills(dtype, orders, arch):
 
 
 def test_a_transposed_argument_is_copied_in_whole_chunks_too():
-    x = np.zeros((8, 8), np.float16)
-    plain, transposed = (multiply.compile(gw.block, a, a, x, target="cuda:sm_89", block=64).code for a in (x, x.T))
+    x, out = np.zeros((2, 8, 8), np.float16)
+    plain, transposed = (multiply.compile(gw.block, a, a, out, target="cuda:sm_89", block=64).code for a in (x, x.T))
     assert transposed.count("cp.async.cg") == plain.count("cp.async.cg") > 0
 
 

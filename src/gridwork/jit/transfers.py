@@ -89,7 +89,9 @@ def _as_structs(data: Any, dtype: StructType) -> Any:
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     if recorder := recording.recorder():
-        recorder.read()
+        tensor = recorder.realise(tensor)
+        with recording.sent_to(None):
+            return to_numpy(tensor)
     result = np.empty(tensor.shape, tensor.dtype.dtype)
     copy(arrays.view_of(result), detached(tensor))
     return result

@@ -110,12 +110,9 @@ def elementwise(function: Function) -> Function:
     @native
     @functools.wraps(function)
     def rule(*operands: Any) -> Any:
-        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-        return (
-            tensors[0]._memory.operate("apply", tensors[0], function, operands, None)
-            if tensors
-            else function(*operands)
-        )
+        for tensor in (operand for operand in operands if isinstance(operand, Tensor)):
+            return tensor._memory.operate("apply", tensor, function, operands, None)
+        return function(*operands)
 
     return rule
 
