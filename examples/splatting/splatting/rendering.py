@@ -115,7 +115,7 @@ def _dense_on(ctx, name, array):
     """Row-major `f32` on the context's device, since kernels would be compiled again for other types and strides."""
     if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
         array = np.require(array, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
-    array = array.detach() if hasattr(array, "requires_grad") else array  # `autograd.py` sees to gradients.
+    array = array.detach() if hasattr(array, "requires_grad") else array  # `torch.py` sees to gradients.
     tensor = gw.Tensor(array)
     if not (tensor.dtype.is_float or tensor.dtype.is_integer):
         raise TypeError(f"`{name}` must hold real numbers, not {tensor.dtype}.")

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gridwork.core.dtypes import f32
+from gridwork.core.dtypes import f32, u8
 from gridwork.core.errors import CompileError, Error
+from gridwork.core.layout import Layout
 from gridwork.core.tensor import Tensor
 from gridwork.graphs import inference, results, running, trees
 from gridwork.graphs.arguments import Conversion, with_tensors
 from gridwork.graphs.inference import Result
-from gridwork.graphs.nodes import Kind, Node
+from gridwork.graphs.nodes import Kind, Node, span_of
 from gridwork.graphs.numbers import Number, Tape
+from gridwork.graphs.plans import regions_of
 from gridwork.graphs.reach.objects import is_array, tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import Call, CannotRecord, Recorder, flatten, is_seen_through
 from gridwork.graphs.structure import Graph, signature_of
+from gridwork.jit import host_arithmetic, transfers
 from gridwork.runtime import recording
+from gridwork.runtime.memory import address_of
+
+_ALIGNMENT = 16
 
 
 def traced(function: Callable[..., Any], reach: Reach, parameters: Sequence[str]) -> Graph:
@@ -62,6 +69,23 @@ def _outputs_of(recorder: Recorder, result: Any, reach: Reach) -> list[Any]:
     return [recorder.node(tensor) for tensor in results.tensors_in(with_tensors(result, reach, {}), set())]
 
 
+def _copies(tensors: list[Tensor]) -> list[Tensor]:
+    """Copies that overlap one another as the tensors do."""
+    regions, copies = regions_of(tensors), list(tensors)
+    for region in set(regions):
+        places = [place for place, found in enumerate(regions) if found == region]
+        starts, ends = zip(*(span_of(tensors[place]) for place in places), strict=True)
+        memory, start, size = tensors[region]._memory, min(starts), max(ends) - min(starts)
+        whole = Tensor._make(memory, u8, Layout.row_major(size), start - memory.address)
+        copy = transfers.allocate(host_arithmetic.queue_for([whole]), u8, (size + _ALIGNMENT,))
+        transfers.copy(copy[start % _ALIGNMENT :][:size], whole)
+        for place in places:
+            tensor, distance = tensors[place], address_of(tensors[place]) - start + start % _ALIGNMENT
+            moved = dataclasses.replace(copy._memory, address=copy._memory.address + distance)
+            copies[place] = Tensor._make(moved, tensor.dtype, tensor.layout)
+    return copies
+
+
 class _Rehearsal(Recorder):
     """For `trace`. Values that are needed are worked out on copies, so no tensor from outside is written."""
 
@@ -80,8 +104,7 @@ class _Rehearsal(Recorder):
         graph = Graph("")
         graph.inputs, graph.nodes, graph.outputs = self.graph.inputs, list(self.graph.nodes), outputs
         with recording.sent_to(None):
-            leaves = [running.copy_in_layout(leaf, leaf.layout) for leaf in self.graph._leaves]
-            return running.Schedule(graph, [node._layout for node in outputs]).run(leaves, [])
+            return running.Schedule(graph, [node._layout for node in outputs]).run(_copies(self.graph._leaves), [])
 
     def _call_foreign(self, op: Any, chosen: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Its shapes are found by rehearsing it too. Until the end, its node only passes on what that gave."""
