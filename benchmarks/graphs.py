@@ -91,7 +91,7 @@ def peak_memory(function, args, is_ours):
     """In MB, beyond the arguments, over a loop that keeps its last result."""
     import torch
 
-    from gridwork.runtime.cuda import DeviceAllocation
+    from gridwork.runtime.cuda.queues import DeviceAllocation
 
     create, destroy, live, peak = DeviceAllocation.__init__, DeviceAllocation.__del__, {}, [0]
 

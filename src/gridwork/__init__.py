@@ -4,39 +4,44 @@ import importlib as _importlib
 import typing as _typing
 
 from gridwork import atomic, ops
-from gridwork.core.annotations import DYNAMIC, Dim, Static
 from gridwork.core.dtypes import bf16, c64, c128, f8e4m3, f8e5m2, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from gridwork.core.dtypes import bool_ as bool
 from gridwork.core.errors import BarrierError, CompileError, Error, LaunchError, RaceError, UninitializedError
-from gridwork.core.layout import Layout
-from gridwork.core.pointer import Pointer
+from gridwork.core.layout.layout import Layout
 from gridwork.core.target import AUTO, dim3
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.annotations import DYNAMIC, Dim, Static
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import graph
-from gridwork.jit.context import DeviceContext
-from gridwork.jit.host_tensors import array, constant
+from gridwork.host.context import DeviceContext
+from gridwork.host.operations import HostOperations as _HostOperations
+from gridwork.host.operations import array, constant
 from gridwork.jit.kernel import Kernel, kernel
-from gridwork.jit.packages import load
-from gridwork.lang.atomics import fence
-from gridwork.lang.compile_time import comptime, static, static_assert, target
-from gridwork.lang.conversion import bitcast
-from gridwork.lang.indices import block_dim, block_idx, global_idx, grid_dim, thread_idx
 from gridwork.lang.math.basic import clamp, fma
 from gridwork.lang.math.integers import ceildiv, clz, ctz, mulhi
 from gridwork.lang.math.powers import rsqrt
-from gridwork.lang.memory import local, shared, workspace
-from gridwork.lang.ranges import unroll
+from gridwork.lang.numbers.conversion import bitcast
+from gridwork.lang.python.compile_time import comptime, static, static_assert, target
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import local, shared, workspace
+from gridwork.lang.tensors.operations import KernelOperations as _KernelOperations
+from gridwork.lang.tensors.storage import KernelStorage as _KernelStorage
+from gridwork.lang.threads.atomics import fence
+from gridwork.lang.threads.indices import block_dim, block_idx, global_idx, grid_dim, thread_idx
 from gridwork.lib.scopes import barrier, block, grid, thread, warp
+from gridwork.packages import load
+from gridwork.runtime.arrays import view_of as _view_of
 from gridwork.runtime.device import Device
 from gridwork.runtime.discovery import devices, has_accelerator
+from gridwork.runtime.storage import DeviceStorage as _DeviceStorage
 
 if _typing.TYPE_CHECKING:
     from gridwork import cuda, fast, random
-    from gridwork.jit.textures import Texture
-    from gridwork.jit.timing import benchmark
+    from gridwork.host.textures import Texture
+    from gridwork.host.timing import benchmark
     from gridwork.ops.dispatch.declaring import implement, op
 else:
-    _HOMES = {"Texture": "jit.textures", "benchmark": "jit.timing"}
+    _HOMES = {"Texture": "host.textures", "benchmark": "host.timing"}
     _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
     def __getattr__(name: str) -> object:
@@ -50,6 +55,11 @@ else:
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
 
+
+# A tensor's methods are carried out by higher layers than its class is in. These three lines are the only way up.
+_DeviceStorage.operations = _HostOperations()
+_KernelStorage.operations = _KernelOperations()
+Tensor._adopt = _view_of
 
 __version__ = "0.1.0"
 

@@ -193,7 +193,7 @@ def _with_tensors(function):
             return function(*(views.get(id(x), x) for x in args))
         finally:
             if is_mixed:
-                last.v = next((view._memory.owner for view in views.values() if view is last.v), last.v)
+                last.v = next((view._storage.owner for view in views.values() if view is last.v), last.v)
 
     return call
 

@@ -3,7 +3,7 @@
 import pytest
 from run import family_named, program
 
-from gridwork.lang import overlap
+from gridwork.lang.tensors import overlap
 
 pytestmark = pytest.mark.no_ptxas
 

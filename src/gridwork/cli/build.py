@@ -41,8 +41,8 @@ def _build(module: str, output: Path, target_names: list[str], block_texts: list
     from rich.console import Console
     from rich.progress import Progress
 
-    from gridwork.jit.packages import building, machines, outputs, storing
-    from gridwork.jit.packages.for_c import header
+    from gridwork.packages import building, machines, outputs, storing
+    from gridwork.packages.for_c import header
 
     if output.suffix != ".gwk" or not output.parent.is_dir():
         raise LaunchError(f"The output must be a .gwk file in a folder that exists, not {str(output)!r}.")

@@ -19,9 +19,10 @@ from rich.table import Table
 
 from gridwork.core import settings
 from gridwork.core.errors import Error, also_builtin
-from gridwork.jit.context import DeviceContext
+from gridwork.host import trials
+from gridwork.host.context import DeviceContext
 from gridwork.ops import builtin
-from gridwork.ops.dispatch import choice, config, explaining, plugins, registry, routes, signatures, trials, tuning
+from gridwork.ops.dispatch import choice, config, explaining, plugins, registry, routes, signatures, tuning
 from gridwork.ops.dispatch.messages import describe_error, suggestion
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.toml_files import as_toml

@@ -13,11 +13,11 @@ from typing import Annotated, Any
 import typer
 
 from gridwork.cli import modules, resources
-from gridwork.core.annotations import DYNAMIC, TensorType
 from gridwork.core.dtypes import BY_NAME
 from gridwork.core.errors import Error, LaunchError
 from gridwork.core.target import AUTO, Options
-from gridwork.frontend.kernel_body import room_to_compile
+from gridwork.core.tensor.annotations import DYNAMIC, TensorType
+from gridwork.frontend.evaluate.kernel_body import room_to_compile
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
 from gridwork.runtime import discovery

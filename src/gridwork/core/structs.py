@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.dtypes import BY_NAME, DType, c64, f32, find_dtype
-from gridwork.core.symbolic import every
+from gridwork.core.layout.symbolic import every
 
 _LEFT_ALONE: dict[Any, DType] = {float: f32, complex: c64}  # As for a weak number in a kernel.
 _ABOUT_THE_OBJECT = ("__init__", "__new__", "__repr__", "__hash__", "__setattr__", "__delattr__", "__post_init__")
@@ -166,7 +166,7 @@ class Record:
 
     def copy(self) -> Any:
         """The element's value, as the NamedTuple or dataclass, which later stores do not change."""
-        return self._element._memory.operate("struct_value", self._element)
+        return self._element._storage.operations.load_struct(self._element)
 
     def _replace(self, **changes: Any) -> Any:
         return self.copy()._replace(**changes)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.values import Text
 
 MOST_REPEATS = 64  # Of one call through different callers, or of one loop's body. Past it, their work is counted.

@@ -30,9 +30,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.errors import Error
-from gridwork.core.pointer import Pointer
 from gridwork.core.structs import Record, is_generated
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import libraries
 from gridwork.frontend.guards import MISSING, Guard, contents_of, is_container, is_immutable, items_in, namespace_of
 from gridwork.frontend.own_attributes import slots_of
@@ -193,7 +193,7 @@ class Reads:
 
     def _visit_tensor(self, name: str, value: Any) -> None:
         value = value._window if isinstance(value, Pointer) else value._element if isinstance(value, Record) else value
-        if self._is_private(value) or (isinstance(value, Tensor) and getattr(value._memory, "is_constant", True)):
+        if self._is_private(value) or (isinstance(value, Tensor) and getattr(value._storage, "is_constant", True)):
             return
         try:
             tensor = _as_tensor(value)

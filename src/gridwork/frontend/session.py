@@ -21,7 +21,7 @@ from gridwork.frontend.source import Source
 from gridwork.frontend.state import State, Variables
 from gridwork.ir.builder import Builder
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.passes.launch_slice import LaunchSlicer
+from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 TOO_DEEP = "This is nested too deeply to compile. Split it into several statements, or look values up in a tuple."
 

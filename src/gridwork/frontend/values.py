@@ -12,8 +12,8 @@ from typing import Any
 
 from gridwork.core.arithmetic import from_bits
 from gridwork.core.dtypes import DType, bool_
+from gridwork.core.layout.symbolic import Symbolic, known
 from gridwork.core.promotion import NumberType, number_type, type_of_constant
-from gridwork.core.symbolic import Symbolic, known
 from gridwork.frontend import registry
 from gridwork.ir.nodes import Value, next_serial
 

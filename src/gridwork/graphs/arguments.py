@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import trees
 from gridwork.graphs.numbers import Number, Tape
 from gridwork.graphs.reach.objects import ATOMS, contents, is_array, is_number, tensor_of

@@ -20,7 +20,7 @@ from gridwork.graphs.reach.effects import Level
 from gridwork.graphs.reach.walk import MOST_ITEMS, Reach
 from gridwork.graphs.shortcuts import MISSED, Shortcut
 from gridwork.graphs.structure import Graph
-from gridwork.jit import placement
+from gridwork.jit.launch import placement
 from gridwork.ops.dispatch import choice
 from gridwork.runtime import recording
 

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.dtypes import DType, find_dtype
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import numbers, trees
 from gridwork.graphs.caches import Cache
-from gridwork.graphs.traced_memory import TracedMemory
-from gridwork.jit import host_arithmetic, placement, transfers
+from gridwork.graphs.storage import TracedStorage
+from gridwork.jit.launch import placement
 from gridwork.jit.specs import StaticSpec, StructSpec
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import arrays, recording
-from gridwork.runtime.memory import RealMemory
+from gridwork.runtime.storage import DeviceStorage
 
 _ALIGNED = 1 << 12  # An address that suits any type.
 _known = Cache(4096)  # A function whose Python runs at each call asks the same again and again.
@@ -59,7 +61,7 @@ def _kind_of(value: Any) -> Any:
 
 def elementwise(function: Any, values: Sequence[Any], out: Tensor | None) -> tuple[Any, bool]:
     """The result's shape and type, and whether the function is a user's."""
-    is_users, key = host_arithmetic.is_users(function), (out is not None and (_kind_of(out), out._memory.writable),)
+    is_users, key = host_arithmetic.is_users(function), (out is not None and (_kind_of(out), out._storage.writable),)
     key += (function, *map(_kind_of, values))
     if is_users or (found := _known.get(key)) is None:
         work = host_arithmetic.check(function, tuple(map(numbers.example_of, values)), out)
@@ -74,7 +76,7 @@ def converter(dtype: DType) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
         example = np.empty((), dtype.dtype)
         with recording.sent_to(None):
-            transfers.fill(Tensor._make(arrays.view_of(example)._memory, dtype, Layout((), ())), value)
+            transfers.fill(Tensor._make(arrays.view_of(example)._storage, dtype, Layout((), ())), value)
         return value if dtype.kind == "V" else example[()]
 
     convert.__name__ = str(dtype)
@@ -127,8 +129,8 @@ def _launch(kernel: Any, tree: trees.Tree, leaves: Sequence[Any]) -> Launch:
     with recording.sent_to(None):
         variant = kernel._prepare(queue, arguments, keywords, grid, block)[0]
     plan = variant._plan
-    written = {id(arguments.tensors[place][1]._memory) for place in plan.written | plan.exposed}
-    stores = tuple(at for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and id(leaf._memory) in written)
+    written = {id(arguments.tensors[place][1]._storage) for place in plan.written | plan.exposed}
+    stores = tuple(at for at, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and id(leaf._storage) in written)
     return Launch(variant, queue, stores, list(_statics_in(arguments.specs)))
 
 
@@ -139,7 +141,7 @@ def _statics_in(specs: Sequence[Any]) -> Iterator[Any]:
 
 
 def _without_elements(tensor: Tensor) -> Tensor:
-    real = tensor._memory
-    address = _ALIGNED + (0 if type(real) is TracedMemory else real.address % _ALIGNED)
-    memory = RealMemory(address, None, real.queue, real.on_host, real.writable, real.checked, is_loan=real.is_loan)
+    real = tensor._storage
+    address = _ALIGNED + (0 if type(real) is TracedStorage else real.address % _ALIGNED)
+    memory = DeviceStorage(address, None, real.queue, real.on_host, real.writable, real.checked, is_loan=real.is_loan)
     return tensor._view(tensor.layout, memory)

@@ -7,14 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.dtypes import f32
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
-from gridwork.lang.conversion import rounded, select
 from gridwork.lang.math.basic import fma
-from gridwork.lang.ranges import unroll
-from gridwork.lib.elementwise import evaluate
+from gridwork.lang.numbers.conversion import rounded, select
+from gridwork.lang.python.ranges import unroll
 from gridwork.lib.scopes import block, thread, warp
-from gridwork.ops.kernels.teams import HELD, firsts_held, is_spare, job_of, lanes_of, read_held, read_run, write_run
+from gridwork.ops.builtin.elementwise.kernels import evaluate
+from gridwork.ops.builtin.rows.teams import (
+    HELD,
+    firsts_held,
+    is_spare,
+    job_of,
+    lanes_of,
+    read_held,
+    read_run,
+    write_run,
+)
 
 
 def on_elements(program: Any) -> Callable[..., Any]:

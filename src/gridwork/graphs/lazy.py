@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import results, trees
 from gridwork.graphs.nodes import Kind, Node, span_of
 from gridwork.graphs.plans import Plan, Plans, structure_of
@@ -22,11 +22,12 @@ from gridwork.graphs.reach.effects import Level
 from gridwork.graphs.reach.objects import is_atom, tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import Call, CannotRecord, Origin, Recorder, flatten
-from gridwork.jit import host_arithmetic, transfers
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import recording
 from gridwork.runtime.device import Allocation
-from gridwork.runtime.memory import RealMemory, address_of, as_ndarray, byte_span
-from gridwork.runtime.torch_memory import TorchMemory
+from gridwork.runtime.storage import DeviceStorage, address_of, as_ndarray, byte_span
+from gridwork.runtime.torch_storage import TorchStorage
 
 _MOST_BYTES_COPIED = 1 << 20  # For more, it is as quick to run the step at once.
 _MOST_PENDING = 2000  # In a call that will not be replayed. Planning takes time that grows with the square of this.
@@ -120,7 +121,7 @@ class LazyRecorder(Recorder):
                     memory.become(output)
             finally:
                 for memory in memories:
-                    vars(memory).clear()
+                    memory.recorder = memory.node = None
             self.last = Segment(plan, key, numbers, origins, guards, nodes) if self.is_repeatable else None
             return outputs[-1] if opaque else None
 
@@ -135,7 +136,7 @@ class LazyRecorder(Recorder):
 
     def lend(self, tensor: Tensor) -> Tensor:
         self.flush()
-        self._exposed.append(byte_span(tensor._storage() if tensor._parts else tensor))  # type: ignore[attr-defined]
+        self._exposed.append(byte_span(tensor._span() if tensor._parts else tensor))  # type: ignore[attr-defined]
         return tensor
 
     def hear_of_torch_call(self, spans: Sequence[Span] | None, lends: bool) -> None:
@@ -153,7 +154,7 @@ class LazyRecorder(Recorder):
         return super().add(kind, op, inputs, result, queue, details, **attrs)
 
     def _use(self, tensor: Tensor, origin: Origin | None, writes: bool) -> Node | None:
-        memory = tensor._memory
+        memory = tensor._storage
         memory.access(writes)
         self.is_repeatable &= origin is not None
         if memory.is_constant or (isinstance(memory.owner, Allocation) and not memory.owner.is_lent):
@@ -171,20 +172,20 @@ class LazyRecorder(Recorder):
 
     def _may_be_exposed(self, memory: Any, was_reached: bool) -> bool:
         """Whether the function may have an array over this memory, other than those that were found."""
-        if type(memory) is not TorchMemory or not self._watches_torch:
+        if type(memory) is not TorchStorage or not self._watches_torch:
             return self._level >= Level.OPEN or not was_reached
         if self._level >= Level.OPEN:
             return memory.on_host or "cupy" in sys.modules
-        return not was_reached and not memory._storage.resizable()  # It is not, if NumPy has it too.
+        return not was_reached and not memory._untyped.resizable()  # It is not, if NumPy has it too.
 
     def _copy_of(self, tensor: Tensor, span: Span) -> Node:
         """A node for the elements as they are now, since NumPy may change them before the step runs."""
-        real, size = tensor._memory, tensor.dtype.itemsize
+        real, size = tensor._storage, tensor.dtype.itemsize
         whole = tensor._view(Layout.row_major((span[1] - span[0]) // size), offset=tensor.layout._lowest_offset())
         data, key = as_ndarray(whole, only_to_read=True).tobytes(), (span, tensor.dtype, tensor.layout)
         if key not in self._copies or self._copies[key][0] != data:
             copy = np.frombuffer(data, np.uint8).copy()
-            memory = RealMemory(copy.ctypes.data, copy, real.queue, True)
+            memory = DeviceStorage(copy.ctypes.data, copy, real.queue, True)
             made = Tensor._make(memory, tensor.dtype, tensor.layout, (address_of(tensor) - span[0]) // size)
             self._copies[key] = data, self._leaf(Kind.CONSTANT, made)
         self.is_repeatable = False
@@ -206,7 +207,7 @@ class LazyRecorder(Recorder):
         """Only a call that will be replayed gains by waiting. And a launch on host arrays raises its own faults."""
         if not (self._defers_launches and self.is_repeatable):
             raise CannotRecord
-        tensors = [leaf._memory for leaf in flatten((args, kwargs))[1] if isinstance(leaf, Tensor)]
+        tensors = [leaf._storage for leaf in flatten((args, kwargs))[1] if isinstance(leaf, Tensor)]
         if any((memory.queue is None and not memory.is_constant) or memory.is_loan for memory in tensors):
             raise CannotRecord
         super().launch(kernel, sizes, args, kwargs)
@@ -250,7 +251,7 @@ def _first_tensor(function: Any, operands: Sequence[Any], out: Any) -> Tensor:
 
 def _is_own(value: Any) -> bool:
     """Whether an op can be given it as a leaf. PyTorch would not hear of writes to one of its own."""
-    return type(value) is Tensor and type(value._memory) is not TorchMemory
+    return type(value) is Tensor and type(value._storage) is not TorchStorage
 
 
 def _overlaps(span: Span, others: Sequence[Span]) -> bool:

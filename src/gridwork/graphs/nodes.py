@@ -8,10 +8,10 @@ import functools
 from typing import Any
 
 from gridwork.core.dtypes import DType
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.runtime.device import Queue
-from gridwork.runtime.memory import address_of
+from gridwork.runtime.storage import address_of
 
 
 class Kind(enum.Enum):

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
 
 _ANY: Any = object()

@@ -7,7 +7,7 @@ from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import CompileError, Error
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
 from gridwork.graphs import replaying, transforms
 from gridwork.graphs.caches import Cache
@@ -140,7 +140,7 @@ class Plans:
     def run(self, plan: Plan, leaves: list[Tensor], values: list[Any]) -> tuple[list[Any], Any]:
         """The outputs; and, if they came from a CUDA graph, the key by which to replay it."""
         for constant in plan.constants:
-            constant._memory.access(writes=False)
+            constant._storage.access(writes=False)
         leaves = leaves + plan.constants
         if queue := plan.queue_to_replay_on:
             replayer = self.replayers.get(plan) or self.replayers.put(plan, replaying.Replayer(plan.schedule, queue))

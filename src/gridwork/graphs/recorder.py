@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridwork.core.annotations import Static
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import LaunchError
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.annotations import Static
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import inference, numbers, trees
 from gridwork.graphs.nodes import ANYWHERE, Kind, Node, span_of, view_key
+from gridwork.graphs.storage import TracedStorage
 from gridwork.graphs.structure import Graph
-from gridwork.graphs.traced_memory import TracedMemory
-from gridwork.jit import host_arithmetic, placement, transfers
+from gridwork.jit.launch import placement
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops import builtin
 from gridwork.ops.builtin import operands
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.dispatch import registry
 from gridwork.runtime import arrays
 from gridwork.runtime.device import Queue
-from gridwork.runtime.memory import address_of
-from gridwork.runtime.torch_memory import TorchMemory
+from gridwork.runtime.storage import address_of
+from gridwork.runtime.torch_storage import TorchStorage
 
 _UFUNC_NAMES = {
     **{"sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "mod": "remainder"},
@@ -34,7 +36,12 @@ _UFUNC_NAMES = {
     **{"lshift": "left_shift", "rshift": "right_shift", "pos": "positive", "abs": "absolute", "eq": "equal"},
     **{"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
 }
-_SEEN_THROUGH = ("elementwise", "reductions", "products", "copies")  # The modules whose references record themselves.
+_SEEN_THROUGH = (
+    "elementwise.ops",
+    "rows.reductions",
+    "matmul.ops",
+    "copy.ops",
+)  # The modules whose references record themselves.
 
 
 class CannotRecord(BaseException):
@@ -84,7 +91,7 @@ class Recorder:
         self.origins: list[int | None] = []  # The place of each of the graph's leaves, if it was reached.
         self.guards: list[Any] = []  # On what kernels read of the host program.
         self._known: dict[Any, Node] = {}  # Leaves and views.
-        self._memories: list[weakref.ref[TracedMemory]] = []
+        self._memories: list[weakref.ref[TracedStorage]] = []
 
     # What a subclass decides.
 
@@ -105,7 +112,7 @@ class Recorder:
 
     def _use(self, tensor: Tensor, origin: Origin | None, writes: bool) -> Node | None:
         """Note a use of real memory. It may give a node to use in its place."""
-        tensor._memory.access(writes=False)
+        tensor._storage.access(writes=False)
         return None
 
     def _depend_on(self, function: Any, statics: Sequence[Any] = (), variant: Any = None) -> None:
@@ -125,10 +132,10 @@ class Recorder:
 
     def tensor(self, node: Node) -> Tensor:
         assert node.dtype is not None
-        self._memories.append(weakref.ref(memory := TracedMemory(self, node)))
+        self._memories.append(weakref.ref(memory := TracedStorage(self, node)))
         return Tensor._make(memory, node.dtype, node._layout)
 
-    def live_memories(self) -> list[TracedMemory]:
+    def live_memories(self) -> list[TracedStorage]:
         """Those that some tensor still refers to."""
         return [memory for reference in self._memories if (memory := reference()) is not None]
 
@@ -139,11 +146,11 @@ class Recorder:
             self._by_owner = {}
             for place, base in self._reached.items():
                 self._by_owner.setdefault(_owner_id(base), []).append(place)
-        memory, (start, end), size = tensor._memory, span_of(tensor), tensor.dtype.itemsize
+        memory, (start, end), size = tensor._storage, span_of(tensor), tensor.dtype.itemsize
         for place in self._by_owner.get(_owner_id(tensor), ()):
             base = self._reached[place]
             (first, last), distance = span_of(base), address_of(tensor) - address_of(base)
-            is_alike = base._memory.writable == memory.writable and base._memory.checked >= memory.checked
+            is_alike = base._storage.writable == memory.writable and base._storage.checked >= memory.checked
             is_aligned = distance % size == base._offset * base.dtype.itemsize % size == 0
             if is_alike and is_aligned and first <= start <= end <= last:
                 return Origin(place, distance // size)
@@ -151,10 +158,10 @@ class Recorder:
 
     def _leaf(self, kind: Kind, tensor: Tensor) -> Node:
         """A graph holds no tensor, so that it can serve for others. Each is passed to it, as a leaf."""
-        memory, leaves = tensor._memory.snapshot(), self.graph._leaves
+        memory, leaves = tensor._storage.snapshot(), self.graph._leaves
         op, layout = "input" if kind is Kind.INPUT else "constant", tensor.layout
         node = Node(op, (), layout.shape, tensor.dtype, {}, kind, memory.queue, len(leaves), layout.strides, ANYWHERE)
-        leaves.append(tensor if memory is tensor._memory else tensor._view(layout, memory))
+        leaves.append(tensor if memory is tensor._storage else tensor._view(layout, memory))
         self.origins.append(self._places.get(id(tensor)))
         self.graph.nodes += [node] * (kind is Kind.CONSTANT)
         self._known[self._places.get(id(tensor)) or _elements_of(tensor)] = node
@@ -164,10 +171,10 @@ class Recorder:
         """A number stands for itself."""
         if not isinstance(value, Tensor):
             return value
-        memory = value._memory
-        if value._parts or (type(memory) is TracedMemory and vars(memory).get("recorder") is not self):
+        memory = value._storage
+        if value._parts or (type(memory) is TracedStorage and memory.recorder is not self):
             raise CannotRecord
-        if type(memory) is TracedMemory:
+        if type(memory) is TracedStorage:
             base, offset = memory.node, value._offset
         else:
             origin = self.origin_of(value)
@@ -199,13 +206,13 @@ class Recorder:
         origin, target = self.node(source), self.node(destination, writes=True)
         if type(origin) is not Node or view_key(origin) != view_key(target):
             sides = [side for side in (destination, source) if isinstance(side, Tensor)]
-            is_moved = len({side._memory.queue.device for side in sides if not side._memory.on_host}) > 1
+            is_moved = len({side._storage.queue.device for side in sides if not side._storage.on_host}) > 1
             self.add(
                 Kind.STORE, "store", [target, origin], None, None if is_moved else host_arithmetic.queue_for(sides)
             )
 
     def fill(self, destination: Tensor, value: Any) -> None:
-        if not destination._memory.writable:
+        if not destination._storage.writable:
             raise CannotRecord
         self._store(destination, numbers.compute(inference.converter(destination.dtype), value))
 
@@ -334,7 +341,7 @@ def flatten(value: Any, whole: Any = (), has_numbers: bool = True) -> tuple[tree
 
 def is_plain(tensor: Any) -> bool:
     """Whether it is a tensor over real memory, with one stride for each axis."""
-    return type(tensor) is Tensor and type(tensor._memory) is not TracedMemory
+    return type(tensor) is Tensor and type(tensor._storage) is not TracedStorage
 
 
 def is_seen_through(op: Any) -> bool:
@@ -344,15 +351,15 @@ def is_seen_through(op: Any) -> bool:
 
 def _owner_id(tensor: Tensor) -> int:
     """The same for views of one array. Those of PyTorch's then share a version counter, too."""
-    memory = tensor._memory
-    memory = memory.owner if type(memory.owner) is TorchMemory else memory  # As in a snapshot.
-    if type(memory) is TorchMemory and memory.owner._base is not None:
+    memory = tensor._storage
+    memory = memory.owner if type(memory.owner) is TorchStorage else memory  # As in a snapshot.
+    if type(memory) is TorchStorage and memory.owner._base is not None:
         return id(memory.owner._base)
     return id(memory.owner)
 
 
 def _elements_of(tensor: Tensor) -> Any:
-    layout, memory = tensor.layout, tensor._memory
+    layout, memory = tensor.layout, tensor._storage
     return address_of(tensor), tensor.dtype, layout.shape, layout.strides, id(memory.owner), memory.checked
 
 

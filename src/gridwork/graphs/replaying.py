@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from gridwork.core.errors import Error, LaunchError
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind
 from gridwork.graphs.running import Schedule
-from gridwork.runtime.cuda import CudaQueue
+from gridwork.runtime.cuda.queues import CudaQueue
 from gridwork.runtime.device import Allocation, Queue
-from gridwork.runtime.memory import RealMemory, byte_span
+from gridwork.runtime.storage import DeviceStorage, byte_span
 
 _MOST_RESULT_SETS = 3  # A loop such as `y = f(x)` needs two.
 _MOST_RECORDINGS, _MOST_CALLS_REMEMBERED = 16, 256
@@ -138,7 +138,7 @@ def exactly(values: Iterable[Any]) -> Any:
     for value in values:
         kind = type(value)
         if kind is Tensor:
-            memory, layout = value._memory, value.layout
+            memory, layout = value._storage, value.layout
             key += memory.address, value._offset, value.dtype, layout.shape, layout.strides, memory.queue
             key += memory.writable, memory.freed_in_order, memory.checked
         elif kind is int or kind is float:
@@ -171,7 +171,7 @@ class Replayer:
 
     def run(self, leaves: Sequence[Tensor], numbers: Sequence[Any]) -> tuple[list[Any] | None, Any]:
         """The outputs, if these leaves and numbers repeat an earlier call's; and a key that `replay` can take."""
-        if any(leaf._memory.on_host or not leaf._memory.freed_in_order for leaf in leaves):
+        if any(leaf._storage.on_host or not leaf._storage.freed_in_order for leaf in leaves):
             return None, None
         if (exact := exactly([*leaves, *numbers])) is None:
             return None, None
@@ -198,10 +198,10 @@ class Replayer:
         made = []
         for number, leaf, view in outputs:
             if number is None:
-                memory = Tensor(arguments[leaf])._memory
+                memory = Tensor(arguments[leaf])._storage
             else:
                 allocation = results.allocations[number]
-                memory = RealMemory(allocation.address, allocation, queue, False)
+                memory = DeviceStorage(allocation.address, allocation, queue, False)
             made.append(Tensor._make(memory, *view))
         return made
 
@@ -243,7 +243,7 @@ class Replayer:
     ) -> tuple[_Executable | None, list[_Output], dict[int, int]]:
         stand_in = _RecordingQueue(self, results, list(map(byte_span, leaves)))
         leaves = [
-            leaf._view(leaf.layout, dataclasses.replace(leaf._memory.snapshot(), queue=stand_in)) for leaf in leaves
+            leaf._view(leaf.layout, dataclasses.replace(leaf._storage.snapshot(), queue=stand_in)) for leaf in leaves
         ]
 
         def moved(queue: Queue | None) -> Queue:
@@ -261,13 +261,13 @@ class Replayer:
         finally:
             if graph:
                 gpu.call("cuGraphDestroy", graph)
-        loans = [value._memory.owner for value in values]
+        loans = [value._storage.owner for value in values]
         sizes = {loan.number: loan.size for loan in loans if isinstance(loan, _Loan)}
         return executable, [_describe(value, leaves) for value in values], sizes
 
 
 def _describe(value: Tensor, leaves: Sequence[Tensor]) -> _Output:
     view = value.dtype, value.layout, value._offset
-    if isinstance(value._memory.owner, _Loan):
-        return _Output(value._memory.owner.number, 0, view)
-    return _Output(None, next(at for at, leaf in enumerate(leaves) if leaf._memory is value._memory), view)
+    if isinstance(value._storage.owner, _Loan):
+        return _Output(value._storage.owner.number, 0, view)
+    return _Output(None, next(at for at, leaf in enumerate(leaves) if leaf._storage is value._storage), view)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType
-from gridwork.core.layout import Layout
-from gridwork.core.pointer import Pointer
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import numbers, trees
 from gridwork.graphs.nodes import Node
 from gridwork.graphs.reach.objects import is_atom, is_number
@@ -44,7 +44,7 @@ class Template(NamedTuple):
 
 
 def _view_of(base: Tensor, dtype: DType, layout: Layout, offset: int) -> Tensor:
-    return Tensor._make(base._memory, dtype, layout, base._offset * base.dtype.itemsize // dtype.itemsize + offset)
+    return Tensor._make(base._storage, dtype, layout, base._offset * base.dtype.itemsize // dtype.itemsize + offset)
 
 
 def template_of(
@@ -64,8 +64,8 @@ def template_of(
 
     def tensor(item: Tensor) -> list[int]:
         view = item.dtype, item.layout, item._offset
-        if (place := outputs.get(id(item._memory))) is not None:
-            return part(OUTPUT, place, None if view == layouts[place] and id(item._memory) not in containers else view)
+        if (place := outputs.get(id(item._storage))) is not None:
+            return part(OUTPUT, place, None if view == layouts[place] and id(item._storage) not in containers else view)
         if (origin := recorder.origin_of(item)) is None:
             raise CannotRecord
         is_whole = item is reach.arrays[origin.place]
@@ -75,7 +75,7 @@ def template_of(
         if type(item) is Tensor:
             if id(item) not in tensors:
                 tensors[id(item)] = tensor(item)[0]
-                containers.add(id(item._memory))
+                containers.add(id(item._storage))
             return [tensors[id(item)]]
         if type(item) is numbers.Number or is_number(item):
             given.append(item)
@@ -104,7 +104,7 @@ def in_order(memories: list[Any], result: Any, reach: Reach) -> list[Any]:
         return memories
     ranks: dict[int, int] = {}
     for tensor in tensors_in(result, set(reach.places)):
-        ranks.setdefault(id(tensor._memory), len(ranks))
+        ranks.setdefault(id(tensor._storage), len(ranks))
     return sorted(memories, key=lambda memory: ranks.get(id(memory), len(ranks)))
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gridwork.core.symbolic import ceildiv
+from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import kernels
 from gridwork.graphs.programs import Fusion, Space
-from gridwork.jit import transfers
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launching import run_length, target_of
+from gridwork.jit.launch.python import run_length, target_of
 from gridwork.jit.specs import StaticSpec
-from gridwork.ops.builtin import operands, sharing
-from gridwork.ops.kernels.teams import HELD
+from gridwork.ops.builtin import operands
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.rows import partition
+from gridwork.ops.builtin.rows.teams import HELD
 from gridwork.runtime.device import Queue
 
 _MOST_THREADS = 512
@@ -23,14 +24,14 @@ _MOST_THREADS = 512
 
 @functools.lru_cache(maxsize=512)
 def _kernel(program: StaticSpec, way: str, width: int) -> Kernel:
-    return sharing.unchecked(kernels.on_rows(program.value[0], way, width), max_threads=_MOST_THREADS, min_blocks=2)
+    return partition.unchecked(kernels.on_rows(program.value[0], way, width), max_threads=_MOST_THREADS, min_blocks=2)
 
 
 def pieces_for(queue: Any, space: Space) -> tuple[int, int]:
     """Their length and their number."""
-    lanes = WARP_SIZE if sharing.is_cpu(queue) else sharing.GPU_THREADS
+    lanes = WARP_SIZE if partition.is_cpu(queue) else partition.GPU_THREADS
     step, groups = (lanes * 8, space.rows) if space.is_along_rows else (1, ceildiv(space.rows, lanes))
-    length = sharing.length_of_pieces(queue, space.length, groups, step, 4 if space.is_along_rows else 32, 128)
+    length = partition.length_of_pieces(queue, space.length, groups, step, 4 if space.is_along_rows else 32, 128)
     return length, ceildiv(space.length, length)
 
 
@@ -58,7 +59,7 @@ def launch(queue: Queue, fusion: Fusion, program: StaticSpec, outs: list[Tensor]
     )
 
     def merged(tensor: Tensor, last: list[int]) -> Tensor:
-        return sharing.settled(
+        return partition.settled(
             operands.merged(queue, tensor, outer, inner, [*last, *range(len(space.shape), tensor.ndim)])
         )
 
@@ -71,11 +72,11 @@ def launch(queue: Queue, fusion: Fusion, program: StaticSpec, outs: list[Tensor]
     shape = *written[0].shape[:2], space.length
     way, width, is_aligned, blocks, threads = _choose(queue, fusion, shape, length, full)
     rows = kernels.Rows(shape, length, pieces, is_aligned)
-    sharing.launch(
+    partition.launch(
         _kernel(program, way, width), queue, shape[0] * blocks * pieces, threads, rows, tuple(written), *passed
     )
     for target, view in zip(targets, written, strict=True):
-        if view._memory is not target._memory:  # It had to be copied, to be merged or to reach the device.
+        if view._storage is not target._storage:  # It had to be copied, to be merged or to reach the device.
             order = target.permute(*kept, *axes, *range(len(space.shape), target.ndim))
             transfers.copy(order, view.reshape(order.shape))
 
@@ -84,14 +85,14 @@ def _choose(
     queue: Queue, fusion: Fusion, shape: Any, length: int, full: list[Tensor]
 ) -> tuple[str, int, bool, int, int]:
     """The kernel's way and width, whether rows are whole runs, the blocks for `inner` rows, and their threads."""
-    threads = WARP_SIZE if sharing.is_cpu(queue) else sharing.GPU_THREADS
+    threads = WARP_SIZE if partition.is_cpu(queue) else partition.GPU_THREADS
     if not fusion.space.is_along_rows:
         return "columns", 1, False, ceildiv(shape[1], threads), threads
-    if sharing.is_cpu(queue):
+    if partition.is_cpu(queue):
         return "warps", 1, False, shape[1], threads
     is_contiguous = bool(full) and all(tensor.strides[2] == 1 for tensor in full)
     width = min(run_length(queue.device, full), 8) if is_contiguous else 1
-    is_aligned = width > 1 and shape[2] % width == 0 and sharing.run_width(queue, *full) >= width
+    is_aligned = width > 1 and shape[2] % width == 0 and partition.run_width(queue, *full) >= width
     if fusion.length:
         return "pieces", width, is_aligned, shape[1], threads
     if target_of(queue.device.kind, queue.device.arch).fixed_block:  # Each size would need compiling, and may not fit.

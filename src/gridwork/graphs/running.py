@@ -7,17 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import kernels, numbers, rows, trees
 from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
 from gridwork.graphs.structure import Graph
-from gridwork.jit import elementwise, host_arithmetic, recipes, transfers
-from gridwork.jit.context import context_of
+from gridwork.host.context import context_of
+from gridwork.jit.launch import recipes
 from gridwork.jit.specs import StaticSpec
-from gridwork.ops.builtin import operands, products, reductions
+from gridwork.ops.builtin import operands
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
+from gridwork.ops.builtin.elementwise import launch as elementwise
+from gridwork.ops.builtin.matmul import ops as products
+from gridwork.ops.builtin.rows import reductions
 from gridwork.runtime import arrays
 from gridwork.runtime.device import Queue
 
@@ -156,11 +161,11 @@ def _view(node: Node, base: Tensor) -> Tensor:
     start, remainder = divmod(base._offset * base.dtype.itemsize, dtype.itemsize)
     if remainder:
         raise LaunchError(f"This memory is not aligned for {dtype}.")
-    return Tensor._make(base._memory, dtype, node._layout, start + node.attrs["offset"])
+    return Tensor._make(base._storage, dtype, node._layout, start + node.attrs["offset"])
 
 
 def _store(queue: Queue | None, target: Tensor, source: Any) -> None:
-    if isinstance(source, Tensor) or queue is None or target._memory.on_host or target.dtype.kind == "V":
+    if isinstance(source, Tensor) or queue is None or target._storage.on_host or target.dtype.kind == "V":
         target[...] = source
     elif transfers.is_dense(target) and target.dtype.itemsize <= 4:
         target.fill(source)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
 from gridwork.graphs import replaying, results, tracing
 from gridwork.graphs.caches import Cache
@@ -19,9 +19,9 @@ from gridwork.graphs.reach.objects import tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import CannotRecord, is_plain
 from gridwork.graphs.results import Template
-from gridwork.lang.tensor_access import WIDEST
-from gridwork.runtime.memory import RealMemory, address_of
-from gridwork.runtime.torch_memory import TorchMemory
+from gridwork.lang.tensors.access import WIDEST
+from gridwork.runtime.storage import DeviceStorage, address_of
+from gridwork.runtime.torch_storage import TorchStorage
 
 MISSED: Any = object()
 _MOST_KINDS, _MOST_PATHS, _MOST_REPLAYS, _MOST_TRIES = 64, 16, 256, 8
@@ -75,7 +75,7 @@ def kinds_of(tensors: Sequence[Any]) -> Any:
         return None
     key, addresses = list[Any](), list(map(address_of, tensors))
     for tensor, address, first in zip(tensors, addresses, regions_of(tensors), strict=True):
-        memory, layout = tensor._memory, tensor.layout
+        memory, layout = tensor._storage, tensor.layout
         key += tensor.dtype, layout.shape, layout.strides, memory.queue, memory.on_host, memory.writable, memory.checked
         key += memory.is_loan, memory.address % WIDEST, address % WIDEST, first, address - addresses[first]
     return tuple(key)
@@ -135,10 +135,10 @@ def _may_run(path: Path, leaves: list[Any]) -> bool:
     try:
         for place, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
-                if type(leaf._memory) is not RealMemory:
-                    leaf._memory.access(writes=place in path.plan.written)
+                if type(leaf._storage) is not DeviceStorage:
+                    leaf._storage.access(writes=place in path.plan.written)
             elif place in path.plan.written or leaf.requires_grad or _is_differentiating_forwards():
-                TorchMemory(leaf, 0).access(writes=place in path.plan.written)
+                TorchStorage(leaf, 0).access(writes=place in path.plan.written)
     except LaunchError:
         return False
     return True

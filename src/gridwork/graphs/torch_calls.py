@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.runtime import recording
 
 # They read nothing but a tensor's shape, strides, type and device, which are guarded.

@@ -10,8 +10,8 @@ from typing import Any
 
 from gridwork.core.dtypes import f32, u8
 from gridwork.core.errors import CompileError, Error
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import inference, results, running, trees
 from gridwork.graphs.arguments import Conversion, with_tensors
 from gridwork.graphs.inference import Result
@@ -22,9 +22,10 @@ from gridwork.graphs.reach.objects import is_array, tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import Call, CannotRecord, Recorder, flatten, is_seen_through
 from gridwork.graphs.structure import Graph, signature_of
-from gridwork.jit import host_arithmetic, transfers
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import recording
-from gridwork.runtime.memory import address_of
+from gridwork.runtime.storage import address_of
 
 _ALIGNMENT = 16
 
@@ -75,13 +76,13 @@ def _copies(tensors: list[Tensor]) -> list[Tensor]:
     for region in set(regions):
         places = [place for place, found in enumerate(regions) if found == region]
         starts, ends = zip(*(span_of(tensors[place]) for place in places), strict=True)
-        memory, start, size = tensors[region]._memory, min(starts), max(ends) - min(starts)
+        memory, start, size = tensors[region]._storage, min(starts), max(ends) - min(starts)
         whole = Tensor._make(memory, u8, Layout.row_major(size), start - memory.address)
         copy = transfers.allocate(host_arithmetic.queue_for([whole]), u8, (size + _ALIGNMENT,))
         transfers.copy(copy[start % _ALIGNMENT :][:size], whole)
         for place in places:
             tensor, distance = tensors[place], address_of(tensors[place]) - start + start % _ALIGNMENT
-            moved = dataclasses.replace(copy._memory, address=copy._memory.address + distance)
+            moved = dataclasses.replace(copy._storage, address=copy._storage.address + distance)
             copies[place] = Tensor._make(moved, tensor.dtype, tensor.layout)
     return copies
 
@@ -176,7 +177,7 @@ def _shapes_of(reference: Any, tree: trees.Tree, leaves: list[Any]) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf.example if type(leaf) is Number else leaf
         return scratch.tensor(
-            Node("", (), leaf.shape, leaf.dtype, {}, Kind.EMPTY, leaf._memory.queue, None, leaf.strides)
+            Node("", (), leaf.shape, leaf.dtype, {}, Kind.EMPTY, leaf._storage.queue, None, leaf.strides)
         )
 
     with contextlib.suppress(CannotRecord, Error), recording.sent_to(scratch):
@@ -196,7 +197,7 @@ def _recorded(recorder: Recorder, what: str, function: Callable[..., Any], args:
         ) from None
     finally:
         for memory in recorder.live_memories():
-            vars(memory).clear()
+            memory.recorder = memory.node = None
 
 
 def pattern(function: Callable[..., Any], names: Sequence[str]) -> Graph:
@@ -230,4 +231,4 @@ def _stand_in(recorder: Recorder, item: Any) -> Any:
         return item
     if item._kind is not Kind.VIEW:
         return recorder.tensor(item)
-    return Tensor._make(recorder.tensor(item.inputs[0])._memory, item.dtype, item._layout, item.attrs["offset"])  # type: ignore[arg-type]
+    return Tensor._make(recorder.tensor(item.inputs[0])._storage, item.dtype, item._layout, item.attrs["offset"])  # type: ignore[arg-type]

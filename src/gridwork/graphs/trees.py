@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple
 
-from gridwork.core.pointer import Pointer
+from gridwork.core.tensor.pointer import Pointer
 from gridwork.frontend import libraries
 from gridwork.jit.specs import StaticSpec
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from mypy.plugin import AnalyzeTypeContext, Plugin
 from mypy.types import AnyType, Type, TypeOfAny
 
-_CLASSES = ("gridwork.core.tensor.Tensor", "gridwork.core.pointer.Pointer")
-_STATIC = "gridwork.core.annotations.Static"
+_CLASSES = ("gridwork.core.tensor.tensor.Tensor", "gridwork.core.tensor.pointer.Pointer")
+_STATIC = "gridwork.core.tensor.annotations.Static"
 _DTYPES = "gridwork.core.dtypes."
 
 

@@ -11,7 +11,7 @@ import torch
 
 from gridwork.core.errors import also_builtin
 from gridwork.jit.kernel import Kernel
-from gridwork.runtime.torch_memory import GradientError, has_tangent, protected, storage_id
+from gridwork.runtime.torch_storage import GradientError, has_tangent, protected, storage_id
 
 __all__ = ["custom_op"]
 

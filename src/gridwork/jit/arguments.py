@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.annotations import DYNAMIC, Dim, PointerAnnotation, Static, TensorType
 from gridwork.core.arithmetic import normalise
 from gridwork.core.dtypes import DType, as_dtype, bool_, c128, f64, find_dtype, i64, u64
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
 from gridwork.core.target import MAX_EXTENT
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.annotations import DYNAMIC, Dim, PointerAnnotation, Static, TensorType
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.libraries import is_foreign
 from gridwork.frontend.own_attributes import Attribute, OwnAttributes
 from gridwork.jit import bundles
@@ -25,7 +25,7 @@ from gridwork.jit.signature import OrNone, StructAnnotation, field_annotations
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
 from gridwork.lib.scopes import Scope
 from gridwork.runtime import arrays
-from gridwork.runtime.memory import address_of
+from gridwork.runtime.storage import address_of
 
 MAX_PARAMETERS = 480  # They must fit in CUDA's 4 KiB, and in a fault record.
 _STATIC_KINDS = (str, type(None), DType, np.dtype, Layout, Scope, enum.Enum, types.ModuleType, range, slice)
@@ -203,7 +203,7 @@ class Arguments:
         self.values.append(address_of(tensor))
         if annotation is None and strides and strides[-1] == 1:  # What follows, made short for the usual case.
             self.values += shape + strides[:-1]
-            return _unit_stride_spec(tensor.dtype, len(shape), tensor._memory.checked)
+            return _unit_stride_spec(tensor.dtype, len(shape), tensor._storage.checked)
         extents = self._take_shape(name, tensor.dtype, shape, annotation)
         # Trailing strides are compiled in while they are those of a dense array whose inner extents are static.
         known: list[int | None] = [None] * len(shape)
@@ -218,7 +218,7 @@ class Arguments:
         if len(shape) > 1 and known[-1] is None and strides[-2] == 1:  # A transposed matrix.
             known[-2] = 1
         self.values += [stride for stride, fixed in zip(strides, known, strict=True) if fixed is None]
-        return TensorSpec(tensor.dtype, extents, tuple(known), tensor._memory.checked)
+        return TensorSpec(tensor.dtype, extents, tuple(known), tensor._storage.checked)
 
     def _take_shape(self, name: str, dtype: DType, shape: tuple[Any, ...], annotation: Any) -> tuple[Any, ...]:
         wanted = annotation.extents if isinstance(annotation, TensorType) else None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from gridwork.core.annotations import PointerAnnotation, TensorType
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout import Layout
-from gridwork.core.pointer import Pointer
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import as_index
 from gridwork.core.structs import StructType
-from gridwork.core.symbolic import as_index
-from gridwork.core.tensor import Tensor
-from gridwork.core.zipped import Mapped
+from gridwork.core.tensor.annotations import PointerAnnotation, TensorType
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.own_attributes import with_attributes
 from gridwork.runtime import arrays
 
@@ -80,7 +80,7 @@ def _bundle_mapped(name: str, tensor: Mapped, annotation: Any) -> Bundle:
     elif annotation is not None and annotation is not Tensor:
         raise LaunchError(f"The argument `{name}` must be {getattr(annotation, '__name__', annotation)}, not a tensor.")
     views = None if tensor._is_whole else tuple((part.shape, part.strides, part._offset) for part in tensor._parts)
-    return Bundle(_rebuild_mapped, (tensor._storage(), tensor._mapping, views))
+    return Bundle(_rebuild_mapped, (tensor._span(), tensor._mapping, views))
 
 
 def _rebuild_mapped(storage: Tensor, mapping: Layout, views: Any) -> Tensor:
@@ -95,5 +95,5 @@ def as_annotated(tensor: Tensor, annotation: Any) -> Tensor:
     """A structured NumPy array takes on the class that its parameter names, if their fields are the same."""
     wanted = getattr(annotation, "dtype", None)
     if isinstance(wanted, StructType) and tensor.dtype.kind == "V" and tensor.dtype.dtype == wanted.dtype:
-        return Tensor._make(tensor._memory, wanted, tensor.layout, tensor._offset)
+        return Tensor._make(tensor._storage, wanted, tensor.layout, tensor._offset)
     return tensor

@@ -9,18 +9,18 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType, f32, f64, i64
 from gridwork.core.errors import CompileError, Location
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.plan import Binary, Expression, LaunchPlan
 from gridwork.core.promotion import NumberType
-from gridwork.core.symbolic import ceildiv
 from gridwork.core.target import Options, Target
-from gridwork.frontend import kernel_body, objects
+from gridwork.core.tensor.annotations import Dim
+from gridwork.frontend.evaluate import kernel_body, objects
+from gridwork.frontend.evaluate.kernel_body import evaluate_kernel, room_to_compile
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
-from gridwork.frontend.kernel_body import evaluate_kernel, room_to_compile
 from gridwork.frontend.session import Session, activate
 from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir import printer
@@ -29,7 +29,7 @@ from gridwork.ir.nodes import GLOBAL, Function, Value
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
-from gridwork.lang.tensors import new_tensor
+from gridwork.lang.tensors.storage import new_tensor
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import backend
 from gridwork.targets.names import entry_name
@@ -190,7 +190,8 @@ def _excess_in_steps(size: Expression, target: Target, grid: Triple | None) -> E
 
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:
     from gridwork.lib.scopes import checks  # Only now, so that `import gridwork` stays quick.
-    from gridwork.passes import pipeline, uniformity
+    from gridwork.passes import pipeline
+    from gridwork.passes.analyses import uniformity
 
     with activate(session):
         builder, target = _Parameters(session), session.target

@@ -15,19 +15,21 @@ from collections.abc import Callable
 from typing import Any, TypedDict, Unpack, overload
 
 from gridwork.core import settings
-from gridwork.core.annotations import Static
 from gridwork.core.dtypes import DType, f32, f64, find_dtype
 from gridwork.core.errors import CompileError, first_caller
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, Options, Target
+from gridwork.core.tensor.annotations import Static
 from gridwork.frontend import registry, source
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.own_attributes import Attribute, NotPassed
-from gridwork.jit import compiler, dimensions, placement
+from gridwork.jit import compiler
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
-from gridwork.jit.launching import Launchable, failed_guard, target_of
+from gridwork.jit.launch import dimensions, placement
+from gridwork.jit.launch.python import Launchable, failed_guard, target_of
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
-from gridwork.runtime import cuda_device, discovery
+from gridwork.runtime import discovery
+from gridwork.runtime.cuda import devices as cuda_device
 from gridwork.runtime.device import Device, Triple
 from gridwork.targets import FURTHER_KINDS, parse_target
 

@@ -22,15 +22,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from gridwork.core.annotations import Dim, TensorType
-from gridwork.core.pointer import Pointer
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.annotations import Dim, TensorType
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import excerpts, source, type_hints
 from gridwork.jit import compiler
-from gridwork.jit.host_tensors import constant
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.pruning import Needs
 from gridwork.lib.scopes import warp
+from gridwork.runtime.arrays import constant
 
 _VERSION = 2
 _PYTHON = "{}.{}".format(*sys.version_info)
@@ -136,8 +136,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, Kernel) and not _can_be_imported(value):
             state: Any = value._function, value._options, self._for_annotations(value._function, value._namespace)
             return object.__new__, (type(value),), state, None, None, _fill_kernel
-        if type(value) is Tensor and value._memory.is_constant:
-            return _constant, (value.numpy(), value.dtype)
+        if type(value) is Tensor and value._storage.is_constant:
+            return constant, (value.numpy(), value.dtype)
         if type(value) is np.ndarray and not value.flags.writeable:  # Only then may a kernel capture it.
             return _read_only, (value.copy(),)
         if type(value) is Pointer:
@@ -300,11 +300,6 @@ def _add_annotations(kind: type, annotations: dict[str, Any]) -> None:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
-
-
-def _constant(array: np.ndarray, dtype: Any) -> Tensor:
-    frozen = constant(array)
-    return Tensor._make(frozen._memory, dtype, frozen.layout)  # NumPy's type does not have a struct's class.
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -11,11 +11,11 @@ import types
 import typing
 from typing import Any
 
-from gridwork.core.annotations import PointerAnnotation, Static, TensorType
 from gridwork.core.dtypes import bool_
 from gridwork.core.errors import CompileError, LaunchError
-from gridwork.core.pointer import Pointer
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.annotations import PointerAnnotation, Static, TensorType
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import items_in, same
 from gridwork.frontend.type_hints import annotated_dtype
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridwork.core.annotations import Dim
 from gridwork.core.dtypes import DType
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.annotations import Dim
 from gridwork.frontend.own_attributes import names_of
 
 

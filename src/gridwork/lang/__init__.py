@@ -1,15 +1,9 @@
 """What a kernel can call. Importing a module here registers its meanings with the frontend."""
 
-from gridwork.lang import (
-    builtin_functions,
-    containers,
-    folds,
-    math,
-    operators,
-    ranges,
-    tensor_expressions,
-    tensor_reductions,
-)
+from gridwork.lang import math
+from gridwork.lang.python import builtin_functions, containers, folds, operators, ranges
+from gridwork.lang.tensors import expressions as tensor_expressions
+from gridwork.lang.tensors import reductions as tensor_reductions
 
 __all__ = [
     "builtin_functions",

@@ -6,25 +6,26 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import DType
-from gridwork.core.layout import leaves
-from gridwork.core.symbolic import ceildiv, product
+from gridwork.core.layout.layout import leaves
+from gridwork.core.layout.symbolic import ceildiv, product
 from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor import Complaint, Tensor
-from gridwork.core.zipped import Mapped
-from gridwork.frontend.calls import call
-from gridwork.frontend.objects import lift
+from gridwork.core.tensor.storage import Complaint
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.core.tensor.zipped import Mapped
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.evaluate.objects import lift
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import LOCAL
-from gridwork.lang import freshness, overlap
-from gridwork.lang.indices import block_dim
-from gridwork.lang.integer_facts import upper_bound
-from gridwork.lang.launch_bounds import assumed
-from gridwork.lang.ranges import unroll
-from gridwork.lang.temporaries import MOST_IN_A_TEMPORARY, with_room
-from gridwork.lang.tensor_access import at, read, strided_parts, write
-from gridwork.lang.tensor_values import Expression, Registers, with_own_registers
-from gridwork.passes.convergence import OWN_MEMORY
+from gridwork.lang.numbers.integer_facts import upper_bound
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors import freshness, overlap
+from gridwork.lang.tensors.access import at, read, strided_parts, write
+from gridwork.lang.tensors.temporaries import MOST_IN_A_TEMPORARY, with_room
+from gridwork.lang.tensors.values import Expression, Registers, with_own_registers
+from gridwork.lang.threads.indices import block_dim
+from gridwork.lang.threads.launch_bounds import assumed
+from gridwork.passes.analyses.convergence import OWN_MEMORY
 
 
 def _within(value: Any) -> list[Any]:
@@ -48,7 +49,7 @@ def note_operands(scope: Any, written: Tensor, read: Any) -> tuple[list[Any], li
         if not isinstance(item, Tensor):
             alike.append(item)
         elif not isinstance(item, Expression):
-            address, is_written = item._memory.address, item is written
+            address, is_written = item._storage.address, item is written
             if isinstance(address, Address) and address.value.type is LOCAL:
                 raise TypeError(OWN_MEMORY.format(f"{'write to' if is_written else 'read'} `gw.local` memory"))
             if isinstance(address, Registers) and is_written:

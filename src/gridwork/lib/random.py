@@ -8,11 +8,11 @@ from typing import Any
 from gridwork.core.dtypes import i32, i64, u32, u64
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.conversion import cast, expect_integer, settled
 from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
 from gridwork.lang.math.trigonometry import sin_and_cos_of_turn
-from gridwork.lang.ranges import unroll
+from gridwork.lang.numbers.conversion import cast, expect_integer, settled
+from gridwork.lang.python.ranges import unroll
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)

@@ -6,10 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import f32, i64
-from gridwork.lang.compile_time import static_assert
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_assignment import array
-from gridwork.lang.textures import has_texture_unit, sample_in_hardware
+from gridwork.lang.nvidia.textures import has_texture_unit, sample_in_hardware
+from gridwork.lang.python.compile_time import static_assert
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.assignment import array
 
 REPEATING = ("wrap", "mirror")  # The hardware has these only for coordinates that run from 0 to 1.
 _WEIGHT_STEPS = 256  # The hardware's weights have eight fractional bits.

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from gridwork.ops import builtin
 
 if TYPE_CHECKING:  # For editors.
-    from gridwork.ops.builtin.copies import contiguous  # noqa: F401
-    from gridwork.ops.builtin.elementwise import clip, map, round, where  # noqa: F401
-    from gridwork.ops.builtin.fourier import fft, ifft  # noqa: F401
-    from gridwork.ops.builtin.normalising import softmax  # noqa: F401
-    from gridwork.ops.builtin.products import matmul  # noqa: F401
-    from gridwork.ops.builtin.reductions import all, any, argmax, argmin, max, mean, min, prod, sum  # noqa: F401
-    from gridwork.ops.builtin.scans import cumsum  # noqa: F401
-    from gridwork.ops.builtin.sorting import argsort, sort, sort_pairs  # noqa: F401
+    from gridwork.ops.builtin.copy.ops import contiguous  # noqa: F401
+    from gridwork.ops.builtin.elementwise.ops import clip, map, round, where  # noqa: F401
+    from gridwork.ops.builtin.fft.ops import fft, ifft  # noqa: F401
+    from gridwork.ops.builtin.matmul.ops import matmul  # noqa: F401
+    from gridwork.ops.builtin.rows.reductions import all, any, argmax, argmin, max, mean, min, prod, sum  # noqa: F401
+    from gridwork.ops.builtin.rows.softmax import softmax  # noqa: F401
+    from gridwork.ops.builtin.scan.ops import cumsum  # noqa: F401
+    from gridwork.ops.builtin.sort.ops import argsort, sort, sort_pairs  # noqa: F401
     from gridwork.ops.dispatch.choice import use
 
 __all__ = ["use", "map", *builtin.NAMES, *builtin.ALIASES]
@@ -25,7 +25,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"gw.ops has no {name!r}.{messages.suggestion(name, __all__)}")
     if name == "map":
-        return importlib.import_module(f"{builtin.__name__}.elementwise").map
+        return importlib.import_module(f"{builtin.__name__}.elementwise.ops").map
     globals()[name] = value = choice.use if name == "use" else builtin.load(name)
     return value
 

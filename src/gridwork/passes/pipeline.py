@@ -7,23 +7,23 @@ from gridwork.core.target import Options, Target
 from gridwork.ir.nodes import Function, PointerType
 from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
-from gridwork.passes.assumptions import assume_limits
-from gridwork.passes.contraction import contract
-from gridwork.passes.dead_code import remove_dead_code
-from gridwork.passes.features import needed_features
-from gridwork.passes.hoist_checks import hoist_checks
-from gridwork.passes.narrowing import narrow_integers
-from gridwork.passes.pointers import exposed_parameters, written_parameters
-from gridwork.passes.precision import choose_precision
-from gridwork.passes.shared_memory import plan_shared_memory, plan_workspace
-from gridwork.passes.simplify import simplify
-from gridwork.passes.stale_allocations import refuse_stale_allocations
-from gridwork.passes.tensor_maps import plan_tensor_maps
-from gridwork.passes.trip_counts import loop_nests
-from gridwork.passes.uniformity import check_whole_scopes
-from gridwork.passes.unrolling import unroll_for_registers, unroll_for_speed
-from gridwork.passes.waiting import merge_barriers, spinning_loops
-from gridwork.passes.whole_warps import fold_roll_calls
+from gridwork.passes.analyses.features import needed_features
+from gridwork.passes.analyses.pointers import exposed_parameters, written_parameters
+from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
+from gridwork.passes.analyses.trip_counts import loop_nests
+from gridwork.passes.analyses.uniformity import check_whole_scopes
+from gridwork.passes.lower.contraction import contract
+from gridwork.passes.lower.precision import choose_precision
+from gridwork.passes.lower.shared_memory import plan_shared_memory, plan_workspace
+from gridwork.passes.lower.tensor_maps import plan_tensor_maps
+from gridwork.passes.optimise.assumptions import assume_limits
+from gridwork.passes.optimise.dead_code import remove_dead_code
+from gridwork.passes.optimise.hoist_checks import hoist_checks
+from gridwork.passes.optimise.narrowing import narrow_integers
+from gridwork.passes.optimise.simplify import simplify
+from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed
+from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
+from gridwork.passes.optimise.whole_warps import fold_roll_calls
 
 
 def fix_roundings(function: Function, target: Target) -> None:

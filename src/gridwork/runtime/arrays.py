@@ -11,14 +11,15 @@ import numpy as np
 
 from gridwork.core.dtypes import DType, find_dtype
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
 from gridwork.core.structs import find_struct
-from gridwork.core.tensor import Tensor
-from gridwork.runtime import cuda_device, discovery, dlpack
-from gridwork.runtime.cuda import queue_for_stream
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.runtime import discovery, dlpack
+from gridwork.runtime.cuda import devices as cuda_device
+from gridwork.runtime.cuda.queues import queue_for_stream
 from gridwork.runtime.device import Queue
-from gridwork.runtime.memory import RealMemory, as_ndarray
-from gridwork.runtime.torch_memory import TorchMemory
+from gridwork.runtime.storage import DeviceStorage, as_ndarray
+from gridwork.runtime.torch_storage import TorchStorage
 
 _POINTER_ORDINAL = 9
 _DATA_FIELD = object.__basicsize__  # Where NumPy's C interface has an array's address. `.ctypes` is ten times slower.
@@ -29,7 +30,7 @@ _REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 class NeedsCopy(LaunchError):
     """A host array whose bytes a kernel cannot use as they lie."""
 
-    def __init__(self, array: np.ndarray, memory: RealMemory | None = None) -> None:
+    def __init__(self, array: np.ndarray, memory: DeviceStorage | None = None) -> None:
         super().__init__("it is misaligned or byte-swapped")
         self.array, self.memory = array, memory
 
@@ -92,7 +93,9 @@ def _from_numpy(array: np.ndarray) -> Tensor:
     if layout is None or array.dtype != dtype.dtype:
         raise NeedsCopy(np.asarray(array))
     lock = weakref.ref(array.base if isinstance(array.base, np.ndarray) else array)
-    return Tensor._make(RealMemory(address, array, None, True, array.flags.writeable, resize_lock=lock), dtype, layout)
+    return Tensor._make(
+        DeviceStorage(address, array, None, True, array.flags.writeable, resize_lock=lock), dtype, layout
+    )
 
 
 def _from_torch(torch: Any, array: Any) -> Tensor:
@@ -105,7 +108,7 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
     layout = Layout._trusted(tuple(array.shape), array.stride())
     try:
         has_memory = bool(array.data_ptr()) or not layout.size
-        memory = TorchMemory(array, layout.size and layout.cosize * array.element_size())
+        memory = TorchStorage(array, layout.size and layout.cosize * array.element_size())
     except RuntimeError:
         has_memory = False
     if not has_memory:
@@ -113,7 +116,7 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
     return _aligned(memory, _dtype_of(array.dtype), layout)
 
 
-def _aligned(memory: RealMemory, dtype: DType, layout: Layout) -> Tensor:
+def _aligned(memory: DeviceStorage, dtype: DType, layout: Layout) -> Tensor:
     tensor = Tensor._make(memory, dtype, layout)
     if memory.address % dtype.real.itemsize and tensor.size:
         raise NeedsCopy(as_ndarray(tensor), memory) if memory.on_host else LaunchError("it is misaligned. Pass a copy")
@@ -124,11 +127,11 @@ def _from_cupy(cupy: Any, array: Any) -> Tensor:
     ordinal = array.device.id
     stream = cupy.cuda.get_current_stream(ordinal)
     queue = queue_for_stream(cuda_device.find_gpu(ordinal), stream.ptr, stream)
-    memory = RealMemory(array.data.ptr, array, queue, on_host=False, freed_in_order=not queue.handle)
+    memory = DeviceStorage(array.data.ptr, array, queue, on_host=False, freed_in_order=not queue.handle)
     return _on_gpu(memory, array.dtype, array.shape, array.strides)
 
 
-def _on_gpu(memory: RealMemory, spec: np.dtype[Any], shape: Any, byte_strides: Any) -> Tensor:
+def _on_gpu(memory: DeviceStorage, spec: np.dtype[Any], shape: Any, byte_strides: Any) -> Tensor:
     dtype = _dtype_of(spec)
     strides = byte_strides or [stride * dtype.itemsize for stride in Layout.row_major(*shape).strides]
     layout = _in_elements(memory.address, dtype, shape, strides)
@@ -145,7 +148,7 @@ def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Tensor:
     if address:
         gpu = cuda_device.find_gpu(gpu.get("cuPointerGetAttribute", _POINTER_ORDINAL, address))
     queue = queue_for_stream(gpu, interface.get("stream") or 0)
-    memory = RealMemory(address, array, queue, on_host=False, writable=not read_only, freed_in_order=False)
+    memory = DeviceStorage(address, array, queue, on_host=False, writable=not read_only, freed_in_order=False)
     return _on_gpu(memory, np.dtype(interface["typestr"]), interface["shape"], interface.get("strides"))
 
 
@@ -164,7 +167,9 @@ def _from_dlpack(array: Any) -> Tensor:
     except _REFUSALS as error:
         raise LaunchError(f"its library would not lend it ({error})") from error
     writable = writable and not type(array).__module__.startswith("jax")  # JAX's arrays must never change.
-    memory = RealMemory(address, (array, capsule), queue, queue is None, writable, freed_in_order=False, is_loan=True)
+    memory = DeviceStorage(
+        address, (array, capsule), queue, queue is None, writable, freed_in_order=False, is_loan=True
+    )
     return _aligned(memory, dtype, layout)
 
 
@@ -178,4 +183,9 @@ def view_of(array: Any, what: str = "This array") -> Tensor:
     return tensor
 
 
-Tensor._adopt = view_of
+def constant(data: np.ndarray, dtype: DType) -> Tensor:
+    """A copy over `bytes`, so that nothing can make it writable again."""
+    tensor = view_of(np.frombuffer(data.tobytes(), data.dtype).reshape(data.shape))
+    storage = tensor._storage
+    storage.is_constant, storage.owner = True, (storage.owner, {})  # With the copies that launches make on GPUs.
+    return Tensor._make(storage, dtype, tensor.layout)

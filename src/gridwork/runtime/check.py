@@ -13,9 +13,10 @@ import numpy as np
 from gridwork.core.errors import Error, LaunchError, also_builtin
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import SHARED_KIB
-from gridwork.core.tensor import Tensor
-from gridwork.core.zipped import Mapped
-from gridwork.runtime import cpu, messages
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.core.tensor.zipped import Mapped
+from gridwork.runtime import messages
+from gridwork.runtime.cpu import queues as cpu
 from gridwork.runtime.device import Allocation, Device, Program, Triple
 
 _RESIDENT_BLOCKS = 4
@@ -56,17 +57,17 @@ class CheckedAllocation(cpu.HostAllocation):
 
 def note_written(tensor: Tensor) -> None:
     """Something other than a checked kernel has written a tensor's elements, or been given the means to."""
-    owner = tensor._memory.owner
+    owner = tensor._storage.owner
     if not isinstance(owner, CheckedAllocation) or owner.address not in _unfinished or not tensor.size:
         return
     if isinstance(tensor, Mapped):
-        tensor = tensor._storage()
+        tensor = tensor._span()
     size = tensor.dtype.itemsize
     if tensor.size * size == owner.size and tensor.layout._is_dense():
         _unfinished.pop(owner.address, None)
         owner.initialised = np.empty(0, np.uint8)
         return
-    start = tensor._memory.address + tensor._offset * size - owner.address
+    start = tensor._storage.address + tensor._offset * size - owner.address
     strides = (*(stride * size for stride in tensor.strides), 1)
     np.ndarray((*tensor.shape, size), np.uint8, owner.initialised, start, strides)[...] = _WRITTEN
 

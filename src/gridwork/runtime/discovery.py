@@ -9,8 +9,10 @@ from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import LaunchError
-from gridwork.runtime import check, cpu, cuda_device, opencl
-from gridwork.runtime.cuda import CudaQueue
+from gridwork.runtime import check, opencl
+from gridwork.runtime.cpu import queues as cpu
+from gridwork.runtime.cuda import devices as cuda_device
+from gridwork.runtime.cuda.queues import CudaQueue
 from gridwork.runtime.device import Device, Queue
 
 # Each has `gpus()`, `all_devices()`, `new_queue(ordinal)` and `why_none()`.

@@ -13,9 +13,9 @@ import numpy as np
 from gridwork.core import dtypes
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import LaunchError, first_caller
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
-from gridwork.runtime.memory import RealMemory, as_ndarray
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.runtime.storage import DeviceStorage, as_ndarray
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -23,7 +23,7 @@ _KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _SPECIAL = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}
 CODES = {dtype: (_SPECIAL.get(dtype, _KINDS[dtype.kind]), 8 * dtype.itemsize) for dtype in dtypes.ALL}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
-_frozen: collections.Counter[RealMemory] = collections.Counter()  # How many of JAX's arrays are over each.
+_frozen: collections.Counter[DeviceStorage] = collections.Counter()  # How many of JAX's arrays are over each.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -121,7 +121,7 @@ def _is_called_by_jax() -> bool:
     return bool(frame) and frame.f_globals.get("__name__", "").startswith("jax.")
 
 
-def _freeze(memory: RealMemory, borrowed: np.ndarray) -> None:
+def _freeze(memory: DeviceStorage, borrowed: np.ndarray) -> None:
     """JAX relies on its arrays never changing, so the memory is read-only for as long as JAX has it."""
 
     def thaw() -> None:
@@ -138,7 +138,7 @@ def _freeze(memory: RealMemory, borrowed: np.ndarray) -> None:
 def lend(tensor: Tensor, device: tuple[int, int], max_version: Any, is_copy: bool) -> Any:
     """A capsule for `tensor`. NumPy makes it, since its deleter is safe in any thread and at exit."""
     stand_in = tensor if tensor.dtype.is_complex else tensor.view(tensor.dtype.unsigned)
-    memory = tensor._memory
+    memory = tensor._storage
     if memory in _frozen:  # That binds only gridwork, and older consumers refuse whatever is read-only.
         stand_in = stand_in._view(stand_in.layout, dataclasses.replace(memory.snapshot(), writable=True))
     array = as_ndarray(stand_in)

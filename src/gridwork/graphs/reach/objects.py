@@ -15,17 +15,17 @@ import numpy as np
 
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout import Layout
-from gridwork.core.pointer import Pointer
+from gridwork.core.layout.layout import Layout
 from gridwork.core.structs import is_generated
 from gridwork.core.target import AUTO
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import libraries
 from gridwork.frontend.guards import MISSING
 from gridwork.graphs import trees
+from gridwork.host.context import DeviceContext
 from gridwork.jit.bundles import Bundled
-from gridwork.jit.context import DeviceContext
-from gridwork.jit.launching import Launchable
+from gridwork.jit.launch.python import Launchable
 from gridwork.lib.scopes import Scope
 from gridwork.runtime import arrays
 from gridwork.runtime.device import Device

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.structs import is_generated
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import libraries
 from gridwork.frontend.guards import MISSING, namespace_of
 from gridwork.graphs import trees

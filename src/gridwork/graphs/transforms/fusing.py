@@ -9,7 +9,7 @@ from gridwork.graphs.nodes import Kind, Node, may_alias, must_stay_before, root_
 from gridwork.graphs.programs import Level, Space
 from gridwork.graphs.rows import pieces_for
 from gridwork.graphs.structure import Graph
-from gridwork.ops.builtin import sharing
+from gridwork.ops.builtin.rows import partition
 
 _MOST_STEPS, _MOST_ARRAYS = 100, 24  # More would take long to compile, or would not fit a launch's arguments.
 
@@ -38,7 +38,7 @@ def _is_long(node: Node) -> bool:
     space = Space(node.inputs[0].shape, node.attrs["axes"])
     if node._details.is_last_stage or node._details.length:
         return False
-    return not space.kept or not space.is_along_rows or sharing.are_long(space.rows, space.length)
+    return not space.kept or not space.is_along_rows or partition.are_long(space.rows, space.length)
 
 
 def _is_fusible(node: Node) -> bool:

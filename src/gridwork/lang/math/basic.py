@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import f32, f64, i64
-from gridwork.core.tensor import Tensor
-from gridwork.frontend.calls import call
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, native, replaces
 from gridwork.frontend.values import Scalar, type_of
-from gridwork.lang.arithmetic import common_type
-from gridwork.lang.conversion import as_type, bitcast, cast, expect_real, select
-from gridwork.lang.intrinsic import intrinsic
 from gridwork.lang.math.dispatch import elementwise, float_function, predicate
+from gridwork.lang.numbers.arithmetic import common_type
+from gridwork.lang.numbers.conversion import as_type, bitcast, cast, expect_real, select
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 
 def _fold_fma(a: float, b: float, c: float, to_odd: bool = False) -> float:

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, replaces
 from gridwork.frontend.values import Scalar
-from gridwork.lang.complex_numbers import from_parts
-from gridwork.lang.conversion import expect_number, split_complex
 from gridwork.lang.math import representation
 from gridwork.lang.math.basic import choose, copysign, fused, magnitude
 from gridwork.lang.math.dispatch import float_function
 from gridwork.lang.math.floats import add_pairs, exact_product
 from gridwork.lang.math.trigonometry import sin_and_cos
+from gridwork.lang.numbers.complex_numbers import from_parts
+from gridwork.lang.numbers.conversion import expect_number, split_complex
 
 Parts = tuple[Any, Any]
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_, f32, f64
 from gridwork.core.promotion import NumberType, adaptive, meet
-from gridwork.core.tensor import Tensor
-from gridwork.frontend.calls import call
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
-from gridwork.lang.arithmetic import common_type
-from gridwork.lang.conversion import as_type, cast, expect_number, in_f32, is_narrow_float, value_of
-from gridwork.lang.deferred import defer
+from gridwork.lang.numbers.arithmetic import common_type
+from gridwork.lang.numbers.conversion import as_type, cast, expect_number, in_f32, is_narrow_float, value_of
+from gridwork.lang.numbers.deferred import defer
 
 Function = Callable[..., Any]
 
@@ -111,7 +111,7 @@ def elementwise(function: Function) -> Function:
     @functools.wraps(function)
     def rule(*operands: Any) -> Any:
         for tensor in (operand for operand in operands if isinstance(operand, Tensor)):
-            return tensor._memory.operate("apply", tensor, function, operands, None)
+            return tensor._storage.operations.apply(function, operands, None)
         return function(*operands)
 
     return rule

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.lang.conversion import bitcast
-from gridwork.lang.intrinsic import intrinsic
 from gridwork.lang.math.basic import choose, fused
 from gridwork.lang.math.coefficients import EXP, EXP2, LN2, LOG2_E
 from gridwork.lang.math.dispatch import float_function
 from gridwork.lang.math.floats import bits_of, format_of, pick, polynomial
 from gridwork.lang.math.hardware import has_approximations, saturate
+from gridwork.lang.numbers.conversion import bitcast
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 LOG2_OF_E = 1 / math.log(2)
 _REACH = {32: 112.0, 64: 768.0}  # Well past where exp overflows or vanishes.

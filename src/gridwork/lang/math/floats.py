@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import f32
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Scalar
-from gridwork.lang.conversion import bitcast
 from gridwork.lang.math.basic import choose, fused
+from gridwork.lang.numbers.conversion import bitcast
 
 
 class Format(NamedTuple):

@@ -8,8 +8,8 @@ from gridwork.core.dtypes import f32
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar
-from gridwork.lang.intrinsic import intrinsic
 from gridwork.lang.math.basic import square_root
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 KINDS_WITH_APPROXIMATIONS = ("cuda",)
 

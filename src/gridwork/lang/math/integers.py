@@ -7,13 +7,13 @@ from typing import Any
 from gridwork.core.dtypes import BY_NAME, i64, u64
 from gridwork.core.promotion import meet_without_loss
 from gridwork.frontend import registry
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Method, Scalar, type_of
-from gridwork.lang.arithmetic import as_integer_if_bool
-from gridwork.lang.conversion import bitcast, cast, expect_integer, select
-from gridwork.lang.intrinsic import intrinsic
+from gridwork.lang.numbers.arithmetic import as_integer_if_bool
+from gridwork.lang.numbers.conversion import bitcast, cast, expect_integer, select
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 
 @intrinsic()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gridwork.frontend import iteration
+from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.registry import native, replaces
 from gridwork.lang.math.basic import choose, fused, magnitude, square_root
 from gridwork.lang.math.dispatch import float_function, require

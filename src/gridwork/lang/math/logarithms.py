@@ -7,8 +7,6 @@ from typing import Any
 
 from gridwork.core.dtypes import f32, i32
 from gridwork.frontend.registry import replaces
-from gridwork.lang.conversion import bitcast
-from gridwork.lang.intrinsic import intrinsic
 from gridwork.lang.math.basic import choose, fused, isfinite
 from gridwork.lang.math.coefficients import LN2, LOG, LOG10_E, LOG_OF_RATIO, LOG_TAIL, TWELFTH
 from gridwork.lang.math.dispatch import float_function
@@ -23,6 +21,8 @@ from gridwork.lang.math.floats import (
     polynomial,
 )
 from gridwork.lang.math.hardware import reciprocal
+from gridwork.lang.numbers.conversion import bitcast
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 _LOG_OF_2 = math.log(2)
 

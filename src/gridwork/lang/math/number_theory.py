@@ -9,13 +9,13 @@ from typing import Any
 
 from gridwork.core.dtypes import f32, f64, i64, u64
 from gridwork.core.promotion import mixes_signs
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin
 from gridwork.frontend.values import Scalar, type_of
-from gridwork.lang.conversion import expect_integer
 from gridwork.lang.math.basic import choose, square_root
 from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import in_common_type, mulhi, trailing_zeros
+from gridwork.lang.numbers.conversion import expect_integer
 
 _FACTORIALS = tuple(math.factorial(n) for n in range(21))  # All that fit in an i64.
 

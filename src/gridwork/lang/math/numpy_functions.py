@@ -10,12 +10,12 @@ from gridwork.core.dtypes import bool_, c128, f64, i64, u8, u64
 from gridwork.core.promotion import mixes_signs
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import type_of
-from gridwork.lang.complex_numbers import from_parts, is_real
-from gridwork.lang.conversion import bitcast, settled
-from gridwork.lang.deferred import continuous
 from gridwork.lang.math import basic
 from gridwork.lang.math.basic import choose
 from gridwork.lang.math.dispatch import float_function, predicate, require
+from gridwork.lang.numbers.complex_numbers import from_parts, is_real
+from gridwork.lang.numbers.conversion import bitcast, settled
+from gridwork.lang.numbers.deferred import continuous
 
 
 @native

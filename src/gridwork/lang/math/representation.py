@@ -6,14 +6,14 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import f32, i32, i64
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, native, replaces
-from gridwork.lang.conversion import as_type, bitcast, cast, expect_integer, is_narrow_float
-from gridwork.lang.deferred import defer
 from gridwork.lang.math.basic import choose, copysign, isfinite, magnitude, round_towards_zero
 from gridwork.lang.math.dispatch import float_function, float_type
 from gridwork.lang.math.exponentials import scale
 from gridwork.lang.math.floats import bits_of, format_of, normalised, with_sign
+from gridwork.lang.numbers.conversion import as_type, bitcast, cast, expect_integer, is_narrow_float
+from gridwork.lang.numbers.deferred import defer
 
 
 def fraction_and_exponent(x: Any) -> tuple[Any, Any]:

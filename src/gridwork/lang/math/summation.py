@@ -7,17 +7,17 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import f32, i32, i64, u32, u64
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, native
 from gridwork.frontend.values import type_of
-from gridwork.lang.conversion import as_type, bitcast, cast, is_narrow_float
 from gridwork.lang.math.basic import choose, isfinite
 from gridwork.lang.math.dispatch import float_type
 from gridwork.lang.math.floats import format_of
 from gridwork.lang.math.integers import clz
 from gridwork.lang.math.representation import times_power_of_two
-from gridwork.lang.memory import local
-from gridwork.lang.ranges import unroll
+from gridwork.lang.numbers.conversion import as_type, bitcast, cast, is_narrow_float
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import local
 
 # A limb stands for 32 bits. The upper half of its `i64` holds the carries of many additions.
 _LIMBS, _MASK, _CARRY_EVERY = 70, 2**32 - 1, 2**30

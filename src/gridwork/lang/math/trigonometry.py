@@ -6,14 +6,14 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import i32
-from gridwork.lang.conversion import bitcast
-from gridwork.lang.intrinsic import intrinsic
 from gridwork.lang.math.basic import choose, fused, magnitude, round_to_even
 from gridwork.lang.math.coefficients import COS, HALF_PI, QUARTER_TURN, SIN, TAN, TURNS_PER_RADIAN
 from gridwork.lang.math.dispatch import float_function
 from gridwork.lang.math.floats import bits_of, flip_sign, format_of, pick, polynomial
 from gridwork.lang.math.hardware import approximate_reciprocal, reciprocal
 from gridwork.lang.math.integers import mulhi
+from gridwork.lang.numbers.conversion import bitcast
+from gridwork.lang.numbers.intrinsic import intrinsic
 
 _HUGE = {32: 2.0**17, 64: 2.0**40}  # From here, three floats do not hold enough of pi.
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import as_dtype
-from gridwork.core.tensor import Tensor
-from gridwork.frontend.calls import call
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, replaces
 from gridwork.frontend.values import NUMBERS
-from gridwork.lang.complex_numbers import is_real
-from gridwork.lang.conversion import expect_number
 from gridwork.lang.math import numpy_functions
+from gridwork.lang.numbers.complex_numbers import is_real
+from gridwork.lang.numbers.conversion import expect_number
 
 _LIKE_MATH = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2
     arcsinh arccosh arctanh hypot fabs copysign isnan isinf isfinite degrees radians ldexp frexp modf nextafter

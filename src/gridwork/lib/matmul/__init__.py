@@ -6,9 +6,9 @@ import importlib
 from typing import Any
 
 from gridwork.frontend.registry import native
-from gridwork.lang import overlap
-from gridwork.lang.compile_time import target
-from gridwork.lang.synchronisation import is_users_call
+from gridwork.lang.python.compile_time import target
+from gridwork.lang.tensors import overlap
+from gridwork.lang.threads.synchronisation import is_users_call
 from gridwork.lib.matmul.problem import Problem, checked
 from gridwork.lib.operands import read_then_write
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from gridwork.core import settings
 from gridwork.core.dtypes import DType, f32
-from gridwork.core.symbolic import ceildiv, is_static, surely
+from gridwork.core.layout.symbolic import ceildiv, is_static, surely
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.indices import block_dim
-from gridwork.lang.integer_facts import upper_bound
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import strided_parts
-from gridwork.lang.vector_lanes import can_take_lanes, scratch, with_lanes
+from gridwork.lang.numbers.integer_facts import upper_bound
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import strided_parts
+from gridwork.lang.threads.indices import block_dim
+from gridwork.lang.threads.vector_lanes import can_take_lanes, scratch, with_lanes
 from gridwork.lib.matmul.problem import Problem
 
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.

@@ -12,12 +12,12 @@ from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, u8, 
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.conversion import bitcast
-from gridwork.lang.indices import thread_rank
 from gridwork.lang.math.basic import fma
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import WIDEST, read_all
-from gridwork.lang.tensor_cores import ldmatrix, mma
+from gridwork.lang.numbers.conversion import bitcast
+from gridwork.lang.nvidia.tensor_cores import ldmatrix, mma
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import WIDEST, read_all
+from gridwork.lang.threads.indices import thread_rank
 from gridwork.lib.matmul.problem import Problem
 
 _EVEN_BYTES, _ODD_BYTES = 0x00FF00FF, 0xFF00FF00

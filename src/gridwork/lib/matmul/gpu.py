@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.core.symbolic import ceildiv
+from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
-from gridwork.lang.indices import pinned, without_hoisting
-from gridwork.lang.integer_facts import upper_bound
-from gridwork.lang.launch_bounds import fixed_block_size, scratch_memory
-from gridwork.lang.ranges import unroll
+from gridwork.lang.numbers.integer_facts import upper_bound
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.threads.indices import pinned, without_hoisting
+from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
 from gridwork.lib.matmul import hopper, patches, plain
 from gridwork.lib.matmul.engines import engine_for
 from gridwork.lib.matmul.plans import Plan, duration, staged_plans, unstaged_plan

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.symbolic import ceildiv
-from gridwork.lang.integer_facts import known_factor, upper_bound
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import write_all
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import write_all
 from gridwork.lib.matmul.plans import Plan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import has_aligned_rows, in_place, is_global, is_shared, run_of

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.symbolic import ceildiv, is_static
+from gridwork.core.layout.symbolic import ceildiv, is_static
 from gridwork.frontend.registry import native
-from gridwork.lang.ranges import unroll
+from gridwork.lang.python.ranges import unroll
 from gridwork.lib.matmul.problem import Problem
 
 _PATCH = 4

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
-from gridwork.core.symbolic import ceildiv, product
+from gridwork.core.layout.symbolic import ceildiv, product
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.integer_facts import known_factor, upper_bound
-from gridwork.lang.tensor_access import WIDEST
+from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
+from gridwork.lang.tensors.access import WIDEST
 from gridwork.lib.matmul import sources
 from gridwork.lib.matmul.engines import Lanes
 from gridwork.lib.matmul.problem import Problem

@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_, f32, i32
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import equal, every, select
 from gridwork.core.promotion import promote
 from gridwork.core.structs import StructType
-from gridwork.core.symbolic import equal, every, select
-from gridwork.core.tensor import Complaint, Tensor
+from gridwork.core.tensor.storage import Complaint
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Closure, Method, describe
-from gridwork.lang.conversion import expect_number
-from gridwork.lang.synchronisation import without_collectives
-from gridwork.lang.tensor_access import is_valid, known_valid, on_parts, strided_parts
-from gridwork.lang.tensor_values import Expression, expect_fresh
-from gridwork.lang.tensors import report_if_invalid
+from gridwork.lang.numbers.conversion import expect_number
+from gridwork.lang.tensors.access import is_valid, known_valid, on_parts, strided_parts
+from gridwork.lang.tensors.storage import report_if_invalid
+from gridwork.lang.tensors.values import Expression, expect_fresh
+from gridwork.lang.threads.synchronisation import without_collectives
 from gridwork.lib.operands import readable
 
 
@@ -103,7 +104,7 @@ def checked(a: Any, b: Any, out: Any, alpha: Any, beta: Any, epilogue: Any, prec
     alpha, beta = expect_number(alpha, "`alpha`"), expect_number(beta, "`beta`")
 
     for part in (part for tensor in (a, b, out) for part in strided_parts(tensor)):
-        report_if_invalid(part._memory)
+        report_if_invalid(part._storage)
     inner = equal(a.shape[1], b.shape[0])
     outer = every([equal(out.shape[0], a.shape[0]), equal(out.shape[1], b.shape[1])])
     a._required(inner, Complaint("`matmul` cannot multiply shapes {} and {}.", a.shape, b.shape))

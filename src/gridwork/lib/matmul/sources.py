@@ -10,15 +10,15 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType
-from gridwork.core.layout import Layout
-from gridwork.core.symbolic import surely
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import surely
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import GLOBAL, SHARED
-from gridwork.lang.conversion import select
-from gridwork.lang.integer_facts import known_factor
-from gridwork.lang.tensor_access import WIDEST
+from gridwork.lang.numbers.conversion import select
+from gridwork.lang.numbers.integer_facts import known_factor
+from gridwork.lang.tensors.access import WIDEST
 
 BANK_ROW = 128  # Bytes of shared memory that can be read at once with no conflict.
 
@@ -36,7 +36,7 @@ def is_k_major(operand: Tensor) -> bool:
 
 
 def _is_in(operand: Tensor, space: Any) -> bool:
-    address = operand._memory.address
+    address = operand._storage.address
     return not operand._parts and isinstance(address, Address) and address.value.type is space
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.lang.indices import block_idx, grid_dim
-from gridwork.lang.memory import workspace
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import read_all, write_all
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import read_all, write_all
+from gridwork.lang.tensors.allocation import workspace
+from gridwork.lang.threads.indices import block_idx, grid_dim
 from gridwork.lib.matmul.patches import store_in_bounds
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import run_of

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.symbolic import surely
-from gridwork.core.tensor import Tensor
+from gridwork.core.layout.symbolic import surely
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.indices import pinned, thread_rank, without_hoisting
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import WIDEST, read_all, write_all
-from gridwork.lang.tensor_cores import cp_async
-from gridwork.lang.tensors import base_is_aligned
+from gridwork.lang.nvidia.tensor_cores import cp_async
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import WIDEST, read_all, write_all
+from gridwork.lang.tensors.storage import base_is_aligned
+from gridwork.lang.threads.indices import pinned, thread_rank, without_hoisting
 from gridwork.lib.matmul.sources import Staged, is_global, is_shared, run_of
 
 

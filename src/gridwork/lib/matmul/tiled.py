@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from gridwork.core.symbolic import ceildiv
+from gridwork.core.layout.symbolic import ceildiv
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.integer_facts import upper_bound
-from gridwork.lang.launch_bounds import fixed_block_size, scratch_memory
-from gridwork.lang.memory import local
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import synchronise
-from gridwork.lang.tensor_access import read_all
+from gridwork.lang.numbers.integer_facts import upper_bound
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import read_all
+from gridwork.lang.tensors.allocation import local
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
+from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_column_major, run_of

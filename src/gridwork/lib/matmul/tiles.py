@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.target import WARP_SIZE
-from gridwork.lang.compile_time import target
-from gridwork.lang.indices import thread_rank, without_hoisting
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import synchronise
-from gridwork.lang.tensor_access import WIDEST, read_all, write_all
-from gridwork.lang.tensor_cores import cp_async_commit, cp_async_wait
+from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
+from gridwork.lang.python.compile_time import target
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import WIDEST, read_all, write_all
+from gridwork.lang.threads.indices import thread_rank, without_hoisting
+from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul.patches import add_step, no_sums, read_step
 from gridwork.lib.matmul.plans import BAND_PADDING, Plan
 from gridwork.lib.matmul.problem import Problem

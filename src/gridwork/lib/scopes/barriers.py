@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import u32, u64
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
-from gridwork.lang import atomics
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.memory import shared, workspace
-from gridwork.lang.synchronisation import (
+from gridwork.lang.tensors.allocation import shared, workspace
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.synchronisation import (
     at_exit,
     at_start,
     may_have_returned,

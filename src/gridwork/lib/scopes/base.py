@@ -7,10 +7,10 @@ import operator
 from typing import Any
 
 from gridwork.core.target import WARP_SIZE
-from gridwork.lang.compile_time import static_assert
-from gridwork.lang.conversion import select, settled
-from gridwork.lang.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
-from gridwork.lang.synchronisation import (
+from gridwork.lang.numbers.conversion import select, settled
+from gridwork.lang.python.compile_time import static_assert
+from gridwork.lang.tensors.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
+from gridwork.lang.threads.synchronisation import (
     is_users_call,
     note_collective,
     note_uniform,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.target import WARP_SIZE
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.synchronisation import synchronise
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.scopes import parts, places
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.combining import across_block, across_warps

@@ -9,26 +9,26 @@ from typing import Any
 from gridwork.core.dtypes import bool_, u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import LANE_SCOPES, MAX_THREADS_PER_BLOCK, WARP_SIZE
-from gridwork.frontend.calls import call
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import Session, active
 from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import Function, Op, PointerType, Region, Value
-from gridwork.lang import atomics
-from gridwork.lang.compile_time import target
-from gridwork.lang.conversion import bitcast, cast
-from gridwork.lang.indices import block_dim, thread_rank
-from gridwork.lang.launch_bounds import assumed
-from gridwork.lang.memory import local, shared, workspace
-from gridwork.lang.synchronisation import at_exit, at_start, fail, require, synchronise, vote
+from gridwork.lang.numbers.conversion import bitcast, cast
+from gridwork.lang.python.compile_time import target
+from gridwork.lang.tensors.allocation import local, shared, workspace
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.indices import block_dim, thread_rank
+from gridwork.lang.threads.launch_bounds import assumed
+from gridwork.lang.threads.synchronisation import at_exit, at_start, fail, require, synchronise, vote
 from gridwork.lib.scopes import parts, places
 from gridwork.lib.scopes.barriers import MOST_WARPS, is_last_out, shared_zeros
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import vote_of
 from gridwork.lib.scopes.grids import grid
 from gridwork.lib.scopes.warps import warp
-from gridwork.passes.convergence import Checks, find_checks, level_of
-from gridwork.passes.uniformity import BLOCK, LEVELS
+from gridwork.passes.analyses.convergence import Checks, find_checks, level_of
+from gridwork.passes.analyses.uniformity import BLOCK, LEVELS
 
 _APART = (
     "The threads of one {0} do not make this call together: some are at another call, or have gone round this one. "

@@ -10,13 +10,13 @@ from typing import Any
 
 from gridwork.core.dtypes import u32
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
-from gridwork.lang import atomics
-from gridwork.lang.conversion import select
-from gridwork.lang.leaves import leaves_of, with_leaves
 from gridwork.lang.math.integers import ctz
-from gridwork.lang.memory import shared, workspace
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import may_have_returned, read_lane, synchronise, type_of_number, vote
+from gridwork.lang.numbers.conversion import select
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import shared, workspace
+from gridwork.lang.tensors.leaves import leaves_of, with_leaves
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.synchronisation import may_have_returned, read_lane, synchronise, type_of_number, vote
 from gridwork.lib.scopes import places
 from gridwork.lib.scopes.barriers import MOST_WARPS
 from gridwork.lib.scopes.parts import has_ended

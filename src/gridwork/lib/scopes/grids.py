@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.lang.compile_time import target
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.synchronisation import is_interpreted, need_residency, synchronise
+from gridwork.lang.python.compile_time import target
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.synchronisation import is_interpreted, need_residency, synchronise
 from gridwork.lib.scopes import barriers, parts, places
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.blocks import block

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import ceildiv, equal, every, is_static, known, product, select, surely
 from gridwork.core.structs import StructType
-from gridwork.core.symbolic import ceildiv, equal, every, is_static, known, product, select, surely
-from gridwork.core.tensor import Complaint, Tensor
+from gridwork.core.tensor.storage import Complaint
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
-from gridwork.lang import overlap
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import is_users_call
-from gridwork.lang.tensor_access import (
+from gridwork.lang.nvidia.tensor_cores import cp_async, cp_async_commit, cp_async_wait
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors import overlap
+from gridwork.lang.tensors.access import (
     WIDEST,
     at,
     is_one_access,
@@ -28,9 +29,9 @@ from gridwork.lang.tensor_access import (
     write,
     write_all,
 )
-from gridwork.lang.tensor_cores import cp_async, cp_async_commit, cp_async_wait
-from gridwork.lang.tensor_values import Expression, expect_fresh
-from gridwork.lang.tensors import report_if_invalid
+from gridwork.lang.tensors.storage import report_if_invalid
+from gridwork.lang.tensors.values import Expression, expect_fresh
+from gridwork.lang.threads.synchronisation import is_users_call
 from gridwork.lib.matmul.sources import is_column_major, is_global, is_shared
 from gridwork.lib.operands import coordinates, read_then_write, readable
 
@@ -114,7 +115,7 @@ def checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
         raise TypeError(f"`copy` reads from a tensor, not from {describe(src)}. To set every element, use `fill`.")
     tensors, fits = [dst] if src is None else [dst, src], True
     for part in (part for tensor in tensors for part in strided_parts(tensor)):
-        report_if_invalid(part._memory)
+        report_if_invalid(part._storage)
     if src is not None:
         expect_fresh(src)
         advice = " To pad a smaller one, give `fill=`." * (fill is None)

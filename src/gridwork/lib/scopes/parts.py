@@ -12,10 +12,10 @@ from gridwork.core.errors import BarrierError
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
-from gridwork.lang import atomics
-from gridwork.lang.memory import local, workspace
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import at_exit, at_start, need_residency, require, synchronise, vote
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import local, workspace
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.synchronisation import at_exit, at_start, need_residency, require, synchronise, vote
 from gridwork.lib.scopes import places
 from gridwork.lib.scopes.barriers import FIELD_BITS, MOST_WARPS, is_last_out, shared_zeros, while_block_waits
 

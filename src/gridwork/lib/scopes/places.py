@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.target import MAX_BLOCKS, WARP_SIZE
-from gridwork.lang.indices import block_dim, block_idx, grid_dim, thread_rank
 from gridwork.lang.math.integers import ctz
-from gridwork.lang.synchronisation import vote
+from gridwork.lang.threads.indices import block_dim, block_idx, grid_dim, thread_rank
+from gridwork.lang.threads.synchronisation import vote
 
 
 def lane() -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.frontend.registry import native
 from gridwork.frontend.values import Scalar
-from gridwork.lang.compile_time import why_not_static
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.leaves import copy_of
-from gridwork.lang.synchronisation import note_uniform, read_lane, synchronise
+from gridwork.lang.python.compile_time import why_not_static
+from gridwork.lang.tensors.leaves import copy_of
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.synchronisation import note_uniform, read_lane, synchronise
 from gridwork.lib.scopes import places
 from gridwork.lib.scopes.base import Scope
 from gridwork.lib.scopes.combining import across_lanes, vote_of

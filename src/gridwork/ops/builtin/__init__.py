@@ -1,10 +1,8 @@
-"""The built-in ops' references: host functions that check arguments, and launch what is in `kernels/`."""
+"""The built-in ops. Each folder has a family's host functions, which check arguments and launch, and its kernels."""
 
 import functools
 import importlib
 from typing import Any
-
-from gridwork.runtime.memory import OPERATIONS
 
 UFUNCS = """add subtract multiply divide floor_divide remainder fmod power float_power negative positive absolute fabs
     sign reciprocal square sqrt cbrt exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan arcsin arccos
@@ -22,30 +20,30 @@ ALIASES = {
     **{name.replace("arc", "a"): name for name in UFUNCS if name.startswith("arc")},
 }
 _MODULES = {
-    "products": ["matmul"],
-    "reductions": ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all"],
-    "scans": ["cumsum"],
-    "normalising": ["softmax"],
-    "sorting": ["sort", "argsort", "sort_pairs"],
-    "fourier": ["fft", "ifft"],
-    "copies": ["contiguous"],
-    "elementwise": ["where", "clip", "round", *UFUNCS],
+    "matmul.ops": ["matmul"],
+    "rows.reductions": ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all"],
+    "scan.ops": ["cumsum"],
+    "rows.softmax": ["softmax"],
+    "sort.ops": ["sort", "argsort", "sort_pairs"],
+    "fft.ops": ["fft", "ifft"],
+    "copy.ops": ["contiguous"],
+    "elementwise.ops": ["where", "clip", "round", *UFUNCS],
 }
-_IMPLEMENTATIONS = {"opencl": ("products", "scans", "normalising", "sorting")}  # For other targets.
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
+# On OpenCL no block may wait for another, and a shuffle may cost a barrier. These register as a vendor's would.
+OPENCL = "gridwork.opencl"
+_FOR_OPENCL = {
+    "matmul.ops": "matmul.opencl",
+    "scan.ops": "scan.opencl",
+    "rows.softmax": "rows.opencl",
+    "sort.ops": "sort.opencl",
+}
 
 
 @functools.cache  # A tensor's `@` and `.sum()` come here at each call.
 def load(name: str) -> Any:
     name = ALIASES.get(name, name)
-    reference = importlib.import_module(f"{__name__}.{NAMES[name]}")
-    for package, modules in _IMPLEMENTATIONS.items():
-        if NAMES[name] in modules:
-            importlib.import_module(f"gridwork.ops.{package}.{NAMES[name]}")
-    return getattr(reference, name)
-
-
-OPERATIONS.update(
-    reduce=lambda tensor, name, axis, keepdims: load(name)(tensor, axis, keepdims=keepdims),
-    matmul=lambda tensor, a, b: load("matmul")(a, b),
-)
+    references = importlib.import_module(f"{__name__}.{NAMES[name]}")
+    if NAMES[name] in _FOR_OPENCL:
+        importlib.import_module(f"{__name__}.{_FOR_OPENCL[NAMES[name]]}")
+    return getattr(references, name)

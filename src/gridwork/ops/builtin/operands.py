@@ -12,9 +12,10 @@ import numpy as np
 
 from gridwork.core.dtypes import DType, as_dtype
 from gridwork.core.errors import LaunchError, also_builtin
-from gridwork.core.layout import Layout
-from gridwork.core.tensor import Tensor
-from gridwork.jit import host_arithmetic, transfers
+from gridwork.core.layout.layout import Layout
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import arrays
 from gridwork.runtime.device import Queue
 
@@ -105,7 +106,7 @@ def refuse_broadcast(name: str, out: Tensor) -> None:
 
 
 def is_on(queue: Queue, tensor: Tensor) -> bool:
-    return tensor._memory.on_host == queue.uses_host_memory
+    return tensor._storage.on_host == queue.uses_host_memory
 
 
 def dense_copy(queue: Queue, tensor: Tensor, dtype: DType | None = None) -> Tensor:

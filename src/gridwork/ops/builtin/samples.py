@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.tensor import Tensor
-from gridwork.jit.host_tensors import array
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch import placement
+from gridwork.ops.builtin.copy import transfers
 
 SHAPES = (1, 7), (33, 100), (64, 1024), (1024, 1024)
 
@@ -17,9 +18,15 @@ def random(shape: tuple[int, ...], dtype: Any = np.float32, seed: int = 0) -> Te
     """On the current context."""
     generator, kind = np.random.default_rng(seed), np.dtype(dtype).kind
     if kind in "iub":
-        return array(generator.integers(kind != "b", 2 if kind == "b" else 30, shape).astype(dtype))
+        return _uploaded(generator.integers(kind != "b", 2 if kind == "b" else 30, shape).astype(dtype))
     values = generator.standard_normal(shape)
-    return array((values + 1j * generator.standard_normal(shape) if kind == "c" else values).astype(dtype))
+    return _uploaded((values + 1j * generator.standard_normal(shape) if kind == "c" else values).astype(dtype))
+
+
+def _uploaded(array: np.ndarray) -> Tensor:
+    source = transfers.from_host_data(array)
+    transfers.copy(tensor := transfers.allocate(placement.ambient_queue(), source.dtype, source.shape), source)
+    return tensor
 
 
 def matrices(*dtypes: Any) -> Callable[[], Iterator[tuple[Any, ...]]]:

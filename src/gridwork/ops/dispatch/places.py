@@ -13,8 +13,8 @@ import numpy as np
 
 from gridwork.core.errors import also_builtin
 from gridwork.core.settings import STORED_DEVICE, stored
-from gridwork.core.tensor import Tensor
-from gridwork.jit.placement import current
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch.placement import current
 from gridwork.ops.dispatch.messages import nearest
 from gridwork.runtime import discovery, dlpack
 from gridwork.runtime.device import Device
@@ -35,7 +35,7 @@ def place_of(values: Iterable[Any]) -> Any:
         if kind is _ARRAY or value is None:
             continue
         if kind is Tensor:
-            memory = value._memory
+            memory = value._storage
             if memory.queue is not None:
                 if not memory.on_host:
                     return memory.queue.device.id
@@ -56,7 +56,7 @@ def device_at(place: Any) -> Device:
 
 
 def _of_tensor(tensor: Tensor) -> str | None:
-    queue = tensor._memory.queue
+    queue = tensor._storage.queue
     return queue and queue.device.id
 
 

@@ -14,7 +14,7 @@ from gridwork.core import opencl_image
 from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
 from gridwork.runtime import messages, unraised, waiting
-from gridwork.runtime.cpu import HostAllocation
+from gridwork.runtime.cpu.queues import HostAllocation
 from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple
 from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor

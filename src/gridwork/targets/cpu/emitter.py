@@ -17,7 +17,7 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
-from gridwork.targets.cpu import borrowing, masks, memory, operations, serial, stretches
+from gridwork.targets.cpu import access_groups, masks, memory, operations, serial, single_thread_simd
 from gridwork.targets.cpu.frame import RESUME_AT, Variable
 from gridwork.targets.cpu.masks import ALL, NONE
 from gridwork.targets.cpu.warp import Warp, element_type
@@ -75,8 +75,8 @@ class _Emitter:
 
     def region(self, region: Region) -> bool:
         """Give whether control falls out of its end."""
-        for op in stretches.group(region.ops, self.lanes):
-            if isinstance(op, stretches.Stretch):
+        for op in access_groups.group(region.ops, self.lanes):
+            if isinstance(op, access_groups.Stretch):
                 self._stretch(op)
             elif method := getattr(self, f"on_{op.name}", None):
                 method(op)
@@ -84,7 +84,7 @@ class _Emitter:
                 operations.emit(self.warp, op)
         return not region.terminated
 
-    def _stretch(self, stretch: stretches.Stretch) -> None:
+    def _stretch(self, stretch: access_groups.Stretch) -> None:
         """Emit it twice: with no masks, for a whole warp that is in bounds, and with them for the rest."""
         code, warp, entered = self.code, self.warp, self.warp.kept_active()
         for op in stretch.early:
@@ -271,7 +271,7 @@ class _Emitter:
                 self.code.jump(end)
             self.code.begin(end)
 
-        running = borrowing.lend_lanes(self.warp, op, emit_body)
+        running = single_thread_simd.lend_lanes(self.warp, op, emit_body)
         if op in self.lanes.shrinking:
             self._go_on(running)
 

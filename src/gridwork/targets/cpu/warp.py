@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, PointerType, Value
-from gridwork.passes.waiting import spinning_loops
+from gridwork.passes.optimise.waiting import spinning_loops
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import FAULT_AT, Frame, Kept
 from gridwork.targets.cpu.lanes import FLAT, LARGEST_BLOCK, Lanes, Spread

@@ -9,7 +9,7 @@ from gridwork.core.plan import HOLD, HOLD_WORD, MOST_HOLD_NANOSECONDS, TENSOR_MA
 from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
-from gridwork.passes.uniformity import BLOCK, Uniformity
+from gridwork.passes.analyses.uniformity import BLOCK, Uniformity
 from gridwork.targets.cuda import instructions
 from gridwork.targets.cuda.line_table import LineTable
 from gridwork.targets.llvm import records

@@ -17,8 +17,8 @@ from gridwork.core import dtypes
 from gridwork.core.dtypes import DType, bool_, i64, u8, u16, u32
 from gridwork.ir.nodes import SHARED, Function, Op, PointerType, Region, Value, constant, identity
 from gridwork.ir.ops import carried_values, initial_values, is_pure
-from gridwork.passes.convergence import WORK
-from gridwork.passes.launch_slice import LaunchSlicer
+from gridwork.passes.analyses.convergence import WORK
+from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 ACCESSES = ("load", "store", "atomic")
 _WARP_COLLECTIVES = ("shuffle", "ballot")

@@ -10,7 +10,7 @@ from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import Function
-from gridwork.targets.opencl import arithmetic, lockstep, memory, turns
+from gridwork.targets.opencl import arithmetic, coroutines, lockstep, memory
 from gridwork.targets.opencl.emitter import Emitter
 
 _LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
@@ -40,8 +40,8 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
     on_cpu = target.loops_over_threads
     exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
-    if turns.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
-        emitter: Emitter = turns.Turns(function, on_cpu)
+    if coroutines.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
+        emitter: Emitter = coroutines.Turns(function, on_cpu)
     else:
         emitter = lockstep.Lockstep(function, on_cpu)
     return Binary(emitter.image().pack())

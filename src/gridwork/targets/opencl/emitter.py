@@ -17,7 +17,7 @@ from gridwork.core.opencl_image import Image
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import can_fail, carried_values, initial_values
-from gridwork.passes.features import needed_features, only_rounded
+from gridwork.passes.analyses.features import needed_features, only_rounded
 from gridwork.targets.opencl import memory, text
 from gridwork.targets.opencl.arithmetic import RULES
 from gridwork.targets.opencl.runs import find_runs

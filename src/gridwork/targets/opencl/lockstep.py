@@ -10,8 +10,8 @@ import itertools
 
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op
-from gridwork.passes.uniformity import BLOCK
-from gridwork.passes.whole_warps import WarpUniformity
+from gridwork.passes.analyses.uniformity import BLOCK
+from gridwork.passes.optimise.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers
 from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders, walk
 from gridwork.targets.opencl.memory import FENCES

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.lang.hopper.groups import head_count
-from gridwork.lang.launch_bounds import scratch_memory
-from gridwork.lang.synchronisation import may_have_returned
+from gridwork.lang.nvidia.hopper.groups import head_count
+from gridwork.lang.threads.launch_bounds import scratch_memory
+from gridwork.lang.threads.synchronisation import may_have_returned
 from gridwork.lib.matmul.hopper import loop
 from gridwork.lib.matmul.hopper.jobs import jobs_for
 from gridwork.lib.matmul.hopper.plans import Plan, plan_for, plans_for, way_in

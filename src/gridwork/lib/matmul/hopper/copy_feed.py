@@ -6,10 +6,10 @@ from typing import Any
 
 from gridwork.core.dtypes import u32
 from gridwork.frontend.registry import native
-from gridwork.lang.hopper.tma import fence_async
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import synchronise
-from gridwork.lang.tensor_cores import cp_async_commit, cp_async_wait
+from gridwork.lang.nvidia.hopper.tma import fence_async
+from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul.hopper.jobs import Jobs
 from gridwork.lib.matmul.hopper.plans import LINE, Plan
 from gridwork.lib.matmul.problem import Problem

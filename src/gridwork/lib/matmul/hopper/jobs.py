@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import u32
-from gridwork.core.symbolic import ceildiv, maximum, minimum, select
+from gridwork.core.layout.symbolic import ceildiv, maximum, minimum, select
 from gridwork.frontend.registry import native
-from gridwork.lang.conversion import cast
+from gridwork.lang.numbers.conversion import cast
 from gridwork.lib.matmul.hopper.plans import LEAST_SPLIT_DEPTH, Plan
 from gridwork.lib.matmul.problem import Problem
 

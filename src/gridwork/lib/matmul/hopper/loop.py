@@ -7,10 +7,18 @@ from typing import Any
 from gridwork.core.dtypes import u32
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
-from gridwork.lang.hopper.groups import WARPGROUP_SIZE, follow_last_launch, warp_number
-from gridwork.lang.hopper.wgmma import DEPTH_BYTES, ROWS, wgmma, wgmma_commit, wgmma_fence, wgmma_operand, wgmma_wait
-from gridwork.lang.indices import pinned
-from gridwork.lang.ranges import changing, unroll
+from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, follow_last_launch, warp_number
+from gridwork.lang.nvidia.hopper.wgmma import (
+    DEPTH_BYTES,
+    ROWS,
+    wgmma,
+    wgmma_commit,
+    wgmma_fence,
+    wgmma_operand,
+    wgmma_wait,
+)
+from gridwork.lang.python.ranges import changing, unroll
+from gridwork.lang.threads.indices import pinned
 from gridwork.lib.matmul.hopper.copy_feed import CopyFeed
 from gridwork.lib.matmul.hopper.jobs import Jobs, Tile
 from gridwork.lib.matmul.hopper.plans import LINE, Plan

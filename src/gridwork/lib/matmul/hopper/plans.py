@@ -6,20 +6,20 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, i64, u8
-from gridwork.core.layout import Layout
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import every, select, surely
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES
-from gridwork.core.symbolic import every, select, surely
 from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor import Tensor
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import type_of
-from gridwork.lang.compile_time import static
-from gridwork.lang.conversion import value_of
-from gridwork.lang.hopper.groups import WARPGROUP_SIZE
-from gridwork.lang.hopper.tma import GRAIN, can_map, is_known_at_launch
-from gridwork.lang.hopper.wgmma import ROWS
-from gridwork.lang.integer_facts import upper_bound
+from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.numbers.integer_facts import upper_bound
+from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE
+from gridwork.lang.nvidia.hopper.tma import GRAIN, can_map, is_known_at_launch
+from gridwork.lang.nvidia.hopper.wgmma import ROWS
+from gridwork.lang.python.compile_time import static
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_global, is_k_major
 
@@ -123,7 +123,7 @@ def _element(problem: Problem) -> Any:
 
 
 def _identity(matrix: Tensor) -> Any:
-    pointer, numbers = matrix._memory.address.value, (matrix._offset, *matrix.shape, *matrix.strides)
+    pointer, numbers = matrix._storage.address.value, (matrix._offset, *matrix.shape, *matrix.strides)
     return pointer, *(active().slicer.expression(value_of(number, i64)) for number in numbers)
 
 

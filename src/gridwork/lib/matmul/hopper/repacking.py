@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.layout import Layout
-from gridwork.core.symbolic import ceildiv
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import ceildiv
 from gridwork.frontend.registry import native
-from gridwork.lang.memory import workspace
-from gridwork.lang.ranges import unroll
-from gridwork.lang.tensor_access import WIDEST, read_all, write_all
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import WIDEST, read_all, write_all
+from gridwork.lang.tensors.allocation import workspace
 from gridwork.lib.matmul.hopper.plans import LINE
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_k_major, run_of

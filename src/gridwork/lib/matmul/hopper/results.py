@@ -9,18 +9,18 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import f16, i32, u32
-from gridwork.core.symbolic import surely
+from gridwork.core.layout.symbolic import surely
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
-from gridwork.lang.conversion import bitcast, cast
-from gridwork.lang.hopper.groups import elect
-from gridwork.lang.hopper.tma import fence_async, tensor_map, tma_commit, tma_store, tma_wait
-from gridwork.lang.indices import thread_rank, without_hoisting
-from gridwork.lang.narrow_floats import pack_bf16, pack_f16
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import synchronise, without_ending_threads
-from gridwork.lang.tensor_access import WIDEST, read_all, write_all
-from gridwork.lang.tensors import base_is_aligned
+from gridwork.lang.numbers.conversion import bitcast, cast
+from gridwork.lang.numbers.narrow_floats import pack_bf16, pack_f16
+from gridwork.lang.nvidia.hopper.groups import elect
+from gridwork.lang.nvidia.hopper.tma import fence_async, tensor_map, tma_commit, tma_store, tma_wait
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.access import WIDEST, read_all, write_all
+from gridwork.lang.tensors.storage import base_is_aligned
+from gridwork.lang.threads.indices import thread_rank, without_hoisting
+from gridwork.lang.threads.synchronisation import synchronise, without_ending_threads
 from gridwork.lib.matmul.hopper.jobs import Tile
 from gridwork.lib.matmul.hopper.plans import LINE, PANEL_BYTES, PANELS, WAY, Plan, stacked
 from gridwork.lib.matmul.problem import Problem

@@ -10,17 +10,17 @@ import functools
 from typing import Any
 
 from gridwork.core.dtypes import i32, u32
-from gridwork.core.symbolic import minimum, select
+from gridwork.core.layout.symbolic import minimum, select
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import native
-from gridwork.lang.conversion import cast
-from gridwork.lang.hopper.groups import cluster_rendezvous, elect
-from gridwork.lang.hopper.mbarriers import Mbarrier, mbarrier
-from gridwork.lang.hopper.tma import fence_async, tensor_map, tma_load
-from gridwork.lang.indices import thread_rank
-from gridwork.lang.memory import shared
-from gridwork.lang.ranges import unroll
-from gridwork.lang.synchronisation import at_start, synchronise
+from gridwork.lang.numbers.conversion import cast
+from gridwork.lang.nvidia.hopper.groups import cluster_rendezvous, elect
+from gridwork.lang.nvidia.hopper.mbarriers import Mbarrier, mbarrier
+from gridwork.lang.nvidia.hopper.tma import fence_async, tensor_map, tma_load
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import shared
+from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.synchronisation import at_start, synchronise
 from gridwork.lib.matmul.hopper.jobs import Jobs, Tile
 from gridwork.lib.matmul.hopper.plans import LINE, MOST_STAGES, Plan, stacked
 from gridwork.lib.matmul.problem import Problem

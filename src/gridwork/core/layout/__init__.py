@@ -1,0 +1,1 @@
+"""Layouts: their algebra, their views, and numbers that may be known only at run time."""

@@ -1,0 +1,1 @@
+"""The evaluator of Python's syntax. Its modules call one another, as the syntax nests."""

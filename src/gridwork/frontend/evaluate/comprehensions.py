@@ -1,0 +1,88 @@
+"""Comprehensions and generator expressions."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gridwork.frontend.evaluate import iteration
+from gridwork.frontend.flow import control
+from gridwork.frontend.liveness import assigned_in
+from gridwork.frontend.state import Cell, Variables
+from gridwork.frontend.values import UNBOUND, Scalar
+
+if TYPE_CHECKING:
+    from gridwork.frontend.evaluate.expressions import Expressions
+
+_LONGEST_UNROLLED = 64  # Up to here, a generator over a known range is unrolled as a list comprehension is.
+
+
+class Generator(control.LoopSource):
+    """Its items are computed where they are used, so `any` stops early and `sum` can be a run-time loop."""
+
+    described_as = "generator"
+
+    def __init__(self, outer: Expressions, node: Any, element: Callable[[Expressions], Any]) -> None:
+        self.outer = outer
+        self.node = node
+        self.element = element
+        self.first_iterable = outer.evaluate(node.generators[0].iter)
+        self.status = Variables()  # In a cell, so that undoing a path also undoes its use of this.
+
+    def each(self, body: Callable[[Any], Any], hints: control.LoopHints) -> None:
+        self._run(body, hints)
+
+    def items(self, expected: int | None = None) -> list[Any]:
+        items: list[Any] = []
+        self._run(items.append, None)
+        return items
+
+    def _run(self, body: Callable[[Any], Any], hints: control.LoopHints | None) -> None:
+        """With no `hints`, everything is unrolled."""
+        from gridwork.frontend.evaluate.expressions import Expressions
+
+        if self.status.get("used", UNBOUND) is not UNBOUND:
+            raise self.outer.session.error("A generator can be used only once. Write a list comprehension.")
+        self.outer.session.state.write(Cell(self.status, "used"), True)
+        clauses: list[ast.comprehension] = self.node.generators
+        if any(clause.is_async for clause in clauses):
+            raise self.outer.error(self.node, "`async` is not part of the kernel language. Use a plain `for`.")
+        names = assigned_in(clause.target for clause in clauses)
+        frame = dataclasses.replace(
+            self.outer.frame, local_names=names, parent=self.outer.frame, variables=Variables(), fixed_types={}
+        )
+        inner = Expressions(frame)
+
+        def run_clause(depth: int) -> None:
+            if depth == len(clauses):
+                body(self.element(inner))
+                return
+            clause = clauses[depth]
+            iterable = inner.evaluate(clause.iter) if depth else self.first_iterable
+
+            def visit(item: Any) -> None:
+                inner.assign(clause.target, item)
+                filter_by(depth, clause.ifs)
+
+            inner.at(clause.iter)
+            is_short = isinstance(iterable, range) and not iterable[_LONGEST_UNROLLED // inner.session.unrolled :]
+            if hints is None or is_short:
+                iteration.unroll(iteration.items_of(iterable), visit)
+            else:
+                iteration.for_each(iterable, visit, hints)
+
+        def filter_by(depth: int, tests: list[ast.expr]) -> None:
+            if not tests:
+                return run_clause(depth + 1)
+            passes = inner.test(tests[0])
+            if hints is None and isinstance(passes, Scalar):
+                raise inner.error(
+                    tests[0],
+                    "This decides a length, so it must be known while compiling. Use a loop with an `if`, or give a "
+                    "generator expression to `sum`, `min`, `max`, `any` or `all`.",
+                )
+            return control.branch(passes, lambda: filter_by(depth, tests[1:]), lambda: None)
+
+        run_clause(0)

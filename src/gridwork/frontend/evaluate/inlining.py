@@ -1,0 +1,171 @@
+"""Compiles a call by evaluating the function's body in place."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import types
+from contextlib import nullcontext
+from typing import Any
+
+from gridwork.frontend import source, type_hints
+from gridwork.frontend.evaluate import calls, objects, statements
+from gridwork.frontend.flow import control
+from gridwork.frontend.session import Frame, active
+from gridwork.frontend.state import Variables
+from gridwork.frontend.values import Closure
+
+MAX_DEPTH = 100
+MAX_RECURSIVE_CALLS = 16_384  # Recursion that forks can stay shallow, and still never end in practice.
+
+
+def inline_function(
+    function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], is_kernel: bool = False
+) -> Any:
+    session = active()
+    try:
+        file, node = source.find(function)
+    except source.SourceUnavailable as problem:
+        raise session.error(str(problem)) from None
+    session.guards.function(function)
+    frame = Frame(file, function.__code__.co_name, file.liveness(node).local_names, function, None, session.location())
+    # A wrapper made with `functools.wraps` carries annotations that are not its own.
+    written = {} if file.is_library or hasattr(function, "__wrapped__") else _annotations_of(function)
+    around = type_hints.locals_around(function) if written else {}
+    for text in written.values():
+        if isinstance(text, str) and text not in around and text in file.variables_around(node):
+            raise session.error(type_hints.lost(text))
+    annotations = {name: objects.resolve(text, function.__globals__, around) for name, text in written.items()}
+    defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
+    return _run(frame, node, _bind(frame.name, node.args, args, kwargs, *defaults), annotations, is_kernel)
+
+
+def _annotations_of(function: types.FunctionType) -> dict[str, Any]:
+    try:
+        return function.__annotations__
+    except NameError:  # From Python 3.14 they are evaluated here, and may name what only a type checker imports.
+        return {}
+
+
+def inline_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outer, node = closure.frame, closure.node
+    name = getattr(node, "name", "<lambda>")
+    frame = Frame(
+        outer.source, name, outer.source.liveness(node).local_names, outer.function, outer, active().location()
+    )
+    bound = _bind(name, node.args, args, kwargs, closure.defaults, closure.keyword_defaults)
+    return _run(frame, node, bound, closure.annotations, is_kernel=False)
+
+
+def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[str, Any], is_kernel: bool) -> Any:
+    session = active()
+    place = session.frame, session.node
+    frame.calling = session.frame
+    if is_kernel:
+        session.frame, session.node = frame, node
+    liveness = frame.source.liveness(node)
+    if isinstance(node, ast.AsyncFunctionDef):
+        raise session.error(f"`{frame.name}` is `async`, which is not part of the kernel language. Use a plain `def`.")
+    if liveness.first_yield:
+        session.frame, session.node = frame, liveness.first_yield
+        raise session.error("`yield` is not part of the kernel language. Return a tuple or a generator expression.")
+    callers = len(session.calls)
+    if not frame.source.is_library:
+        _count_call(node)
+        for value in arguments.values():
+            session.growth.check_size(value)
+
+    def body(label: control.Label | None) -> Any:
+        # The variables are made inside the label, so that merging its exits skips them.
+        frame.variables = Variables()
+        evaluator = statements.Statements(frame, liveness, label, annotations.get("return"))
+        frame.variables.update(arguments)
+        for name, value in arguments.items() if annotations else ():
+            if dtype := type_hints.annotated_dtype(annotations.get(name)):
+                frame.fixed_types[name] = dtype
+                frame.variables[name] = objects.as_annotated(value, dtype)
+        return evaluator.run_body(node, is_kernel)
+
+    try:
+        if is_kernel:
+            return body(None)
+        since = session.shared_count
+        site = frame.caller and (frame.caller.file, frame.caller.line, frame.caller.start, frame.caller.end)
+        with nullcontext() if frame.source.is_library else session.growth.call(node, site):
+            result = control.labelled(body) if liveness.returns_early else body(None)
+        if session.shared_count > since:
+            session.frame, session.node = place
+            session.emit("call_end", since=since)
+        return result
+    finally:
+        del session.calls[callers:]
+        session.frame, session.node = place
+
+
+def _count_call(function: ast.AST) -> None:
+    session = active()
+    is_recursive = function in session.calls
+    session.recursive_calls += is_recursive
+    if len(session.calls) > MAX_DEPTH or session.recursive_calls > MAX_RECURSIVE_CALLS:
+        is_deep = len(session.calls) > MAX_DEPTH
+        limit = f"are nested more than {MAX_DEPTH} deep" if is_deep else f"recur over {MAX_RECURSIVE_CALLS:,} times"
+        raise session.error(
+            f"Calls {limit}. Every call is inlined, so recursion must end on values that are known while compiling. "
+            "Write it as a loop, or have Python compute it with `gw.comptime(...)`."
+        )
+    session.calls.append(function)
+
+
+def _bind(
+    name: str,
+    spec: ast.arguments,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    defaults: tuple[Any, ...],
+    keyword_defaults: dict[str, Any],
+) -> dict[str, Any]:
+    positional = [arg.arg for arg in spec.posonlyargs + spec.args]
+    bound = dict(zip(positional, args, strict=False))
+    if len(args) == len(positional) and not (kwargs or spec.vararg or spec.kwonlyargs or spec.kwarg):
+        return bound
+
+    def error(problem: str) -> Exception:
+        return active().error(calls.wrong_call(name.strip("_"), problem, _parameters(spec), len(args)))
+
+    if spec.vararg:
+        bound[spec.vararg.arg] = tuple(args[len(positional) :])
+    elif len(args) > len(positional):
+        raise error("too many positional arguments")
+    by_keyword = [arg.arg for arg in spec.args + spec.kwonlyargs]
+    extra = {}
+    for key, value in kwargs.items():
+        if key in by_keyword and key in bound:
+            raise error(f"`{key}` is given twice")
+        if key in by_keyword:
+            bound[key] = value
+        elif spec.kwarg:
+            extra[key] = value
+        else:
+            raise error(f"it has no keyword `{key}`")
+    if spec.kwarg:
+        bound[spec.kwarg.arg] = extra
+    fallbacks = dict(zip(positional[::-1], defaults[::-1], strict=False)) | keyword_defaults
+    for key in positional + by_keyword:
+        if key not in bound:
+            if key not in fallbacks:
+                raise error(f"`{key}` is missing")
+            bound[key] = objects.lift(fallbacks[key])
+    return bound
+
+
+def _parameters(spec: ast.arguments) -> list[inspect.Parameter]:
+    make = inspect.Parameter
+    positional = spec.posonlyargs + spec.args
+    optional = [*positional[len(positional) - len(spec.defaults) :], *spec.kwonlyargs]
+    groups = [
+        (positional, make.POSITIONAL_OR_KEYWORD),
+        ([spec.vararg] if spec.vararg else [], make.VAR_POSITIONAL),
+        (spec.kwonlyargs, make.KEYWORD_ONLY),
+        ([spec.kwarg] if spec.kwarg else [], make.VAR_KEYWORD),
+    ]
+    return [make(x.arg, kind, default=... if x in optional else make.empty) for args, kind in groups for x in args]

@@ -1,0 +1,64 @@
+"""The frontend's entry point."""
+
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from gridwork.core import settings
+from gridwork.core.errors import CompileError
+from gridwork.frontend.evaluate import calls, inlining
+from gridwork.frontend.flow import control
+from gridwork.frontend.session import TOO_DEEP, PathEnded, Session, activate, active
+from gridwork.ir.nodes import Op, Region
+
+_RECURSION_LIMIT = 20_000  # Each inlined call takes dozens of Python frames.
+lock = threading.RLock()  # Held while compiling or loading code.
+
+
+@contextmanager
+def room_to_compile() -> Iterator[None]:
+    """Let one thread at a time compile, with a deep stack."""
+    with lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        except CompileError as error:
+            if settings.logs("internals"):
+                raise
+            raise type(error)(error.message, error.location) from None  # Our own frames would bury the user's.
+        except RecursionError:
+            raise CompileError(TOO_DEEP) from None
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], amend: Callable[[], None]) -> None:
+    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `amend` may then add to it."""
+    session = active()
+    with suppress(PathEnded):
+        if isinstance(function, types.FunctionType):
+            inlining.inline_function(function, args, kwargs, is_kernel=True)
+        elif calls.call(function, *args, **kwargs) is not None:
+            raise session.error("A kernel cannot return a value. Write it to a tensor that is an argument.")
+        control.end_thread()
+    if not session.function.body.terminated:
+        session.builder.append(Op("unreachable"))
+    amend()
+    _add_library_code(session)
+    with activate(None):
+        session.evaluations.finish()
+
+
+def _add_library_code(session: Session) -> None:
+    body = session.function.body
+    for region in [body, *(region for op in body.walk() for region in op.regions)] if session.farewells else ():
+        if region.ops and region.ops[-1].name == "exit":
+            with session.builder.inside(last := Region()):
+                for farewell in session.farewells:
+                    farewell()
+            region.ops[-1:-1] = last.ops
+    body.ops[:0] = session.prologue.ops

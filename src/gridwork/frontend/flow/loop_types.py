@@ -1,0 +1,54 @@
+"""What a loop's types settled on last time, so that compiling is not exponential in how deeply loops nest.
+
+A loop's body is evaluated until its types stop changing, and each time so is every loop inside it. An inner loop that
+is entered with the same types as before starts from its earlier answer, and so needs one pass.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from gridwork.frontend.evaluate.objects import field_names
+from gridwork.frontend.flow import merge
+from gridwork.frontend.flow.merge import Form, Path
+from gridwork.frontend.session import Frame, active
+from gridwork.frontend.state import Cell
+
+_Name = tuple[str | None, ...]  # A variable, or a variable and a field. Unlike a cell, it is the same in each pass.
+
+
+class LoopMemory:
+    def __init__(self) -> None:
+        self._settled: dict[_Name, tuple[Any, Form]] = {}  # The types on entry, and the form that they led to.
+        self._inner: dict[Any, LoopMemory] = {}
+        self._visits: Counter[Any] = Counter()
+        self.passes = 0
+
+    def begin_pass(self) -> None:
+        self._visits.clear()
+        self.passes += 1
+
+    def inner(self, place: Any) -> LoopMemory:
+        """The memory of the next loop at `place`, which unrolling can reach many times in one pass."""
+        self._visits[place] += 1
+        return self._inner.setdefault((place, self._visits[place]), LoopMemory())
+
+    def recall(self, frame: Frame, forms: dict[Cell, Form], entry: Path) -> None:
+        for name, cell in _cells(frame) if self._settled else ():
+            if name in self._settled and self._settled[name][0] == merge.types_in(cell.get(), entry):
+                start = forms.get(cell) or merge.form_of(cell.get(), entry)
+                forms[cell] = merge.unify(start, merge.as_loose_as(self._settled[name][1], cell.get(), entry))
+
+    def record(self, frame: Frame, forms: dict[Cell, Form], entry: Path) -> None:
+        carried = ((name, cell) for name, cell in _cells(frame) if cell in forms)
+        self._settled = {name: (merge.types_in(cell.get(), entry), forms[cell]) for name, cell in carried}
+
+
+def _cells(frame: Frame) -> Iterator[tuple[_Name, Cell]]:
+    for name in sorted(frame.local_names):
+        yield (name,), (cell := Cell(frame.variables, name))
+        if active().state.owns(value := cell.get()):
+            for key in [None] if isinstance(value, list) else field_names(value):
+                yield (name, key), Cell(value, key)

@@ -1,0 +1,1 @@
+"""What users hold on the host: contexts, tensors' operations, textures and timing."""

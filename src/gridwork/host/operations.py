@@ -1,0 +1,198 @@
+"""What a tensor's methods do on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gridwork.core.dtypes import DType, c64, f32
+from gridwork.core.errors import LaunchError, also_builtin
+from gridwork.core.layout import views
+from gridwork.core.structs import Record
+from gridwork.core.tensor.operations import Operations
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend import registry
+from gridwork.host.context import DeviceContext, context_of
+from gridwork.jit.launch import placement
+from gridwork.lang.tensors import assignment as tensor_assignment
+from gridwork.ops import builtin
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
+from gridwork.runtime import arrays, discovery, dlpack, recording
+from gridwork.runtime.cuda.memory import CapturedAllocation, DeviceAllocation
+from gridwork.runtime.cuda.queues import borrow_current_streams, queue_for_stream
+from gridwork.runtime.device import Allocation
+from gridwork.runtime.storage import as_ndarray
+
+
+def constant(array: Any) -> Tensor:
+    """A read-only copy of an array, which a kernel may capture."""
+    source = transfers.from_host_data(array)
+    return arrays.constant(transfers.to_numpy(source), source.dtype)
+
+
+def array(data: Any, dtype: Any = None) -> Tensor:
+    """A small tensor from nested lists: in a kernel in registers, and on the host on the current context."""
+    if dtype is None and isinstance(data, list | tuple) and _has_only_python_numbers(data):
+        dtype = {"f": f32, "c": c64}.get(transfers.from_host_data(data).dtype.kind)
+    return context_of(placement.ambient_queue()).tensor(data, dtype)
+
+
+def _has_only_python_numbers(data: Any) -> bool:
+    return (
+        all(map(_has_only_python_numbers, data))
+        if isinstance(data, list | tuple)
+        else isinstance(data, int | float | complex)
+    )
+
+
+registry.replaces(array)(tensor_assignment.array)
+
+
+def _assign(tensor: Tensor, value: Any) -> None:
+    if isinstance(value, Record):
+        transfers.copy(tensor, value._element)
+    elif isinstance(value, numbers.Number | np.generic):
+        transfers.fill(tensor, value)
+    else:
+        transfers.copy(tensor, transfers.from_host_data(value, tensor.dtype))
+
+
+def _item(tensor: Tensor) -> Any:
+    if tensor.size != 1:
+        raise also_builtin(ValueError, f"`item` needs one element, but the shape is {tensor.shape}.")
+    return transfers.to_numpy(tensor).item()
+
+
+def _to(tensor: Tensor, ctx: Any) -> Tensor:
+    if not isinstance(ctx, DeviceContext):
+        ctx = context_of(discovery.default_queue(discovery.stand_in_for(ctx)))
+    return ctx.tensor(tensor)
+
+
+def _lent(tensor: Tensor) -> Tensor:
+    """Ready a tensor for another library, which may then read and write it at any time."""
+    if recorder := recording.recorder():
+        tensor = recorder.lend(tensor)
+    memory = tensor._storage
+    memory.fix_address()
+    if isinstance(memory.owner, Allocation):
+        memory.owner.is_lent = True
+    return tensor
+
+
+@contextlib.contextmanager
+def _map_to_host(tensor: Tensor) -> Iterator[np.ndarray]:
+    if tensor._storage.on_host and not tensor._parts:
+        transfers.wait_for(tensor := _lent(tensor))
+        tensor._storage.access(writes=True)
+        yield as_ndarray(tensor)
+        return
+    before = transfers.to_numpy(tensor)
+    array = before.copy()
+    array.flags.writeable = tensor._storage.writable
+    try:
+        yield array
+    finally:
+        if tensor._storage.writable:
+            recorder = recording.recorder()
+            tensor = recorder.realise(tensor) if recorder else tensor
+            with recording.sent_to(None):
+                transfers.store_changes(tensor, before, array)
+
+
+def _as_array(tensor: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
+    if tensor._storage.on_host and not tensor._parts and not copy:
+        transfers.wait_for(tensor := _lent(tensor))
+        return np.array(as_ndarray(tensor), dtype=dtype, copy=copy)
+    if copy is False:
+        raise also_builtin(ValueError, f"{_why_not_numpy(tensor)} cannot be a NumPy array without a copy.")
+    return np.asarray(transfers.to_numpy(tensor), dtype=dtype)
+
+
+def _why_not_numpy(tensor: Tensor) -> str:
+    return "A nested or swizzled tensor" if tensor._parts else f"A tensor on {tensor.ctx.device.id}"
+
+
+def _dlpack_device(tensor: Tensor) -> tuple[int, int]:
+    if tensor._storage.on_host:
+        return dlpack.CPU, 0
+    queue = tensor._storage.queue
+    return queue.dlpack_type, int(queue.device.id.partition(":")[2])
+
+
+def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bool | None) -> Any:
+    if tensor.dtype.kind == "V" or (tensor._parts and not copy):
+        raise also_builtin(BufferError, "DLPack has only numbers and strides. Export one field, or a copy.")
+    original = tensor
+    if device is not None and tuple(device) != _dlpack_device(tensor):
+        if tuple(device) != (dlpack.CPU, 0) or copy is False:
+            raise also_builtin(BufferError, f"This tensor cannot be lent to DLPack's device {tuple(device)}.")
+        tensor = arrays.view_of(transfers.to_numpy(tensor))
+    elif _dlpack_device(tensor)[0] not in (dlpack.CPU, dlpack.CUDA):  # Others have no addresses to lend.
+        problem = f"A tensor on {tensor.ctx.device.id} cannot be lent. Copy it with `.numpy()`."
+        raise also_builtin(BufferError, problem)
+    elif copy:
+        tensor = tensor.to(tensor.ctx)
+    is_copy, tensor = tensor is not original, _lent(tensor)
+    memory = tensor._storage
+    if memory.on_host:
+        transfers.wait_for(tensor)
+    elif stream == -1:  # DLPack's way to ask for no ordering.
+        memory.queue.watch()
+    else:
+        borrow_current_streams()
+        borrower = queue_for_stream(memory.queue.gpu, stream or 0)
+        borrower.follow(memory.queue)
+        if isinstance(memory.owner, DeviceAllocation | CapturedAllocation) and borrower is not memory.queue:
+            memory.owner.borrowers.add(borrower)
+    return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=is_copy)
+
+
+def _repr(tensor: Tensor) -> str:
+    try:
+        values = np.array2string(transfers.to_numpy(tensor), separator=", ", prefix="Tensor(")
+    except LaunchError:
+        values = f"shape={tensor.shape}"
+    return f"Tensor({values}, dtype={tensor.dtype}, device={tensor.ctx.device.id!r})"
+
+
+class HostOperations(Operations):
+    item, assign = staticmethod(_item), staticmethod(_assign)
+    to, describe = staticmethod(_to), staticmethod(_repr)
+    as_array, map_to_host = staticmethod(_as_array), staticmethod(_map_to_host)
+    dlpack, dlpack_device = staticmethod(_export), staticmethod(_dlpack_device)
+    numpy, context = staticmethod(transfers.to_numpy), staticmethod(DeviceContext.of)  # type: ignore[assignment]
+
+    def can_view_as(self, tensor: Tensor, dtype: DType) -> bool:
+        return tensor._storage.address % dtype.real.itemsize == 0
+
+    def flat_offset(self, tensor: Tensor, index: Any) -> Any:
+        return views.flat_offset(tensor.layout, index)
+
+    def load(self, element: Tensor) -> Any:
+        return transfers.to_numpy(element)[()]
+
+    def load_struct(self, element: Tensor) -> Any:
+        return element.dtype.plain_class(*self.load(element))  # type: ignore[attr-defined]
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        return _to(tensor, tensor.ctx)
+
+    def apply(self, function: Any, operands: tuple[Any, ...], out: Any) -> Any:
+        return host_arithmetic.apply(
+            next(x for x in (*operands, out) if isinstance(x, Tensor)), function, operands, out
+        )
+
+    def reduce(self, tensor: Tensor, name: str, axis: Any, keepdims: bool) -> Any:
+        return builtin.load(name)(tensor, axis, keepdims=keepdims)
+
+    def matmul(self, a: Any, b: Any) -> Any:
+        return builtin.load("matmul")(a, b)
+
+    def numpy_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return host_arithmetic.numpy_function(function, args, kwargs)

@@ -1,0 +1,1 @@
+"""Starts compiled kernels: in Python, which explains errors, or natively."""

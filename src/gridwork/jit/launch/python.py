@@ -1,0 +1,136 @@
+"""`kernel[grid, block](...)`, in Python: what kernels have in common, whether they are compiled here or loaded."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gridwork.core.errors import LaunchError
+from gridwork.core.plan import Limits
+from gridwork.core.target import Options, Target
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.arguments import Arguments
+from gridwork.jit.compiler import Specialization
+from gridwork.jit.launch import dimensions, placement
+from gridwork.jit.launch.native import Example, Launchers
+from gridwork.jit.signature import Signature
+from gridwork.lang.tensors.access import WIDEST
+from gridwork.runtime import recording
+from gridwork.runtime.device import Device, Program, Queue, Triple
+from gridwork.targets import parse_target
+
+
+class Launchable:
+    _signature: Signature
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.__name__ = name
+        self._options = options
+        self._variants: dict[Any, list[Specialization]] = {}  # Those in one list differ only in their guards.
+        self._launchers = Launchers(self._launch)
+
+    @property
+    def specializations(self) -> list[Specialization]:
+        """What has been compiled or loaded, in this process."""
+        return [variant for variants in list(self._variants.values()) for variant in variants]
+
+    def __getitem__(self, sizes: Any) -> Callable[..., None]:
+        if type(sizes) is not tuple:
+            self._check_sizes(sizes)
+        return self._launchers.bind(sizes)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise LaunchError(f"A kernel needs the sizes of its launch: write `{self.__name__}[grid, block](...)`.")
+
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Any]:
+        """The checked arguments, and what else `_find` needs to know of the call."""
+        entries, keywords = self._signature.bind(args, kwargs)
+        return Arguments(entries), keywords
+
+    def _places(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int | None] | None:
+        """Where in the call each of those arguments is, if a native launcher could find them."""
+        return self._signature.places(args, kwargs)
+
+    def _find(
+        self, arguments: Arguments, keywords: Any, target: Target, grid: Triple | None, block: Triple
+    ) -> Specialization:
+        raise NotImplementedError
+
+    def _check_sizes(self, sizes: Any) -> tuple[Triple | None, Triple, Queue | None]:
+        if type(sizes) is not tuple or len(sizes) not in (2, 3):
+            raise LaunchError(f"Launch this as `{self.__name__}[grid, block](...)`, or with a context as a third item.")
+        queue = getattr(sizes[2], "_queue", None) if len(sizes) == 3 else None
+        if queue is None and len(sizes) == 3 and sizes[2] is not None:
+            raise LaunchError(
+                f"The third item of a launch must be a `gw.DeviceContext`, not {sizes[2]!r}. "
+                "Shared memory is sized by `gw.shared`, in the kernel."
+            )
+        return dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
+
+    def _launch(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
+        if recorder := recording.recorder():
+            return recorder.launch(self, sizes, args, kwargs)
+        grid, block, named = self._check_sizes(sizes)
+        arguments, keywords = self._take(args, kwargs)
+        queue = placement.choose_queue(named, arguments)
+        if grid is not None and 0 in grid:
+            return
+        variant, launch = self._prepare(queue, arguments, keywords, grid, block)
+        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
+            places, missed = self._places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
+            if places is not None:
+                self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
+        placement.run_with_arrays(queue, variant._plan, arguments, launch)
+
+    def _missed_limits(self, variant: Specialization, arguments: Arguments, *sizes: Any) -> list[Limits]:
+        siblings = next((found for found in list(self._variants.values()) if variant in found), [])
+        limits = dict.fromkeys(other._plan.limits for other in siblings)
+        return [found for found in limits if found and not found.admit(arguments.values, *sizes)]
+
+    def _prepare(
+        self, queue: Queue, arguments: Arguments, keywords: Any, grid: Triple | None, block: Triple
+    ) -> tuple[Specialization, tuple[Program, Triple, Triple, int]]:
+        device = queue.device
+        variant = self._find(arguments, keywords, target_of(device.kind, device.arch), grid, block)
+        plan, values, program = variant._plan, arguments.values, variant._program(queue)
+        shared_bytes = dimensions.shared_size(plan, device, values, grid or (1, 1, 1), block)
+        if grid is None:
+            blocks = program.resident_blocks(block[0] * block[1] * block[2], shared_bytes)
+            grid = blocks + -blocks % plan.cluster, 1, 1
+            shared_bytes = dimensions.shared_size(plan, device, values, grid, block)
+        if grid[0] % plan.cluster:
+            raise LaunchError(f"The grid's x is {grid[0]}, which is not a multiple of `cluster={plan.cluster}`.")
+        if plan.needs_residency:
+            dimensions.expect_resident(program, device, grid, block, shared_bytes)
+        if plan.workspace:
+            dimensions.expect_workspace(plan.workspace, device, values, grid, block)
+        return variant, (program, grid, block, shared_bytes)
+
+
+def failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | None, block: Triple) -> str | None:
+    """None if the variant is right; "" if it is for other `gw.static` values; else the name of what has changed."""
+    if variant._plan.limits and not variant._plan.limits.admit(arguments.values, grid, block):
+        return ""
+    for expression, expected in variant._plan.guards:
+        try:
+            if repr(expression.evaluate(arguments.values, grid, block)) != repr(expected):
+                return ""
+        except TypeError:
+            return ""
+    for guard in variant._guards:
+        if not guard.holds():
+            return guard.name
+    return None
+
+
+def run_length(device: Device, tensors: Iterable[Tensor]) -> int:
+    """How many neighbours one thread should take from each at once, in a kernel that is written for GPUs."""
+    if target_of(device.kind, device.arch).loops_over_threads:
+        return 1
+    return WIDEST // max(tensor.dtype.itemsize for tensor in tensors)
+
+
+@functools.cache
+def target_of(kind: str, arch: str) -> Target:
+    return parse_target(f"{kind}:{arch}")

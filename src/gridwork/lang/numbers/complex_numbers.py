@@ -1,0 +1,81 @@
+"""Complex arithmetic, on the two parts. Either operand may be real."""
+
+import cmath
+import math
+from typing import Any
+
+from gridwork.core.dtypes import c64
+from gridwork.core.promotion import meet, promote
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.frontend.values import Scalar, type_of
+from gridwork.lang.numbers.conversion import select, value_of
+from gridwork.lang.numbers.deferred import continuous
+
+
+@native
+def from_parts(real: Any, imaginary: Any) -> Any:
+    if not isinstance(real, Scalar) and not isinstance(imaginary, Scalar):
+        return complex(real, imaginary)
+    parts = meet(type_of(real), type_of(imaginary), active().default_float)
+    part = parts if parts.dtype.is_float else meet(parts, type_of(1.0), active().default_float)
+    dtype = promote(part.dtype, c64)
+    return Scalar(value_of(real, dtype.real), part._replace(dtype=dtype), value_of(imaginary, dtype.real))
+
+
+@native
+def is_real(x: Any) -> bool:
+    return not type_of(x).dtype.is_complex
+
+
+def add(a: Any, b: Any) -> Any:
+    return from_parts(a.real + b.real, b.imag if is_real(a) else a.imag if is_real(b) else a.imag + b.imag)
+
+
+def subtract(a: Any, b: Any) -> Any:
+    return from_parts(a.real - b.real, a.imag if is_real(b) else a.imag - b.imag)
+
+
+def negate(x: Any) -> Any:
+    return from_parts(-x.real, -x.imag)
+
+
+def multiply(a: Any, b: Any) -> Any:
+    if is_real(a):
+        return from_parts(a * b.real, a * b.imag)
+    if is_real(b):
+        return from_parts(a.real * b, a.imag * b)
+    return from_parts(_real_part(a.real * b.real, a.imag * b.imag), a.real * b.imag + a.imag * b.real)
+
+
+@native
+def _real_part(of_reals: Any, of_imaginaries: Any) -> Any:
+    """The program never sees these two products, so one may fuse into their difference."""
+    part = of_reals - of_imaginaries
+    if isinstance(part, Scalar) and part.value.op and "contract" in part.value.op.attrs:
+        part.value.op.attrs["contract"] = "difference"
+    return part
+
+
+def divide(a: Any, b: Any) -> Any:
+    return from_parts(a.real / b, a.imag / b) if is_real(b) else _divide_by_complex(a, b)
+
+
+@continuous
+def _divide_by_complex(a: Any, b: Any) -> Any:
+    # Smith's method: scaling by the larger part keeps the squares from overflowing.
+    upright = abs(b.real) >= abs(b.imag)
+    large, small = select(upright, b.real, b.imag), select(upright, b.imag, b.real)
+    first, second = select(upright, a.real, a.imag), select(upright, a.imag, a.real)
+    ratio = small / large
+    scale = large + small * ratio
+    imaginary = (second - first * ratio) / scale
+    quotient = from_parts((first + second * ratio) / scale, select(upright, imaginary, -imaginary))
+    return select(large == 0, from_parts(a.real * math.inf, a.imag * math.inf), quotient)
+
+
+@continuous
+def power(base: Any, exponent: Any) -> Any:
+    general = cmath.exp(exponent * cmath.log(base))
+    of_zero = select(exponent.real > 0, 0, complex(math.nan, math.nan))
+    return select(exponent == 0, 1, select(base == 0, of_zero, general))

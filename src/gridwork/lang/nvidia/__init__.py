@@ -1,0 +1,1 @@
+"""What `gw.cuda` offers: instructions that only NVIDIA's GPUs have."""

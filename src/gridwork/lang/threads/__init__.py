@@ -1,0 +1,1 @@
+"""Threads' indices, atomics and synchronisation."""

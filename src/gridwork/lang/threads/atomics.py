@@ -1,0 +1,140 @@
+"""Atomic operations on a tensor's element. Each returns the element's old value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gridwork.core.dtypes import DType, i64
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.registry import F, indexers, native
+from gridwork.frontend.session import active
+from gridwork.frontend.values import describe, scalar
+from gridwork.ir.nodes import GLOBAL, SHARED
+from gridwork.lang.numbers.conversion import bitcast, cast, expect_number, is_narrow_float, value_of
+from gridwork.lang.tensors import storage as tensors
+
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
+
+
+def scope_name(scope: Any) -> str:
+    name = "grid" if scope is None else getattr(scope, "_name", None)
+    if name not in ("block", "grid"):  # A part of either gets the whole one's order, which is enough.
+        raise ValueError(f"The scope must be `gw.block` or `gw.grid`, not {scope!r}.")
+    return name
+
+
+def _element(kind: str, tensor: Any, index: Any, order: Any) -> Tensor:
+    if not isinstance(tensor, Tensor | Pointer):
+        raise TypeError(
+            f"An atomic takes a tensor and an index, as in `gw.atomic.{kind}(t, i, ...)`, not {describe(tensor)}."
+        )
+    element, _ = tensor._pick(index)
+    dtype = tensor.dtype
+    if element.ndim:
+        raise IndexError(f"An atomic needs one index for each of the tensor's {tensor.ndim} dimensions.")
+    if element._storage.address.value.type not in (GLOBAL, SHARED):
+        raise TypeError("An atomic works on an argument or on `gw.shared` memory, not on local or constant memory.")
+    is_half_sum = kind in ("add", "sub") and dtype.is_float and dtype.bits == 16
+    if (dtype.bits < 32 and not is_half_sum) or dtype.is_complex or (dtype.is_float and kind in ("and_", "or_", "xor")):
+        numbers = "integers" if kind in ("and_", "or_", "xor") else "numbers"
+        raise TypeError(f"`gw.atomic.{kind}` works on 32- and 64-bit {numbers}, not on {dtype}.")
+    allowed = [name for name in _ORDERS if name not in {"load": _ORDERS[2:], "store": _ORDERS[1::2]}.get(kind, ())]
+    if order not in allowed:
+        raise ValueError(f"The order of `gw.atomic.{kind}` is one of {', '.join(map(repr, allowed))}, not {order!r}.")
+    return element
+
+
+@native
+def _emit(kind: str, element: Tensor, dtype: DType, values: tuple[Any, ...], order: str, scope: str) -> Any:
+    """An atomic on the element's bits, taken as `dtype`."""
+    operands, site = tensors.access(element)
+    parts = [bitcast(cast(element.dtype, value), dtype).value for value in values]
+    operands += [value_of(element._offset, i64), *parts]
+    result = active().emit("atomic", operands, [dtype], kind=kind, order=order, scope=scope, site=site).result
+    return bitcast(scalar(result), element.dtype)
+
+
+def _update(kind: str, tensor: Any, index: Any, values: tuple[Any, ...], order: str, scope: Any) -> Any:
+    element = _element(kind, tensor, index, order)
+    dtype, where = element.dtype, scope_name(scope)
+    values = tuple(cast(dtype, expect_number(value, f"`gw.atomic.{kind}`")) for value in values)
+    if kind == "sub":
+        kind, values = "add", (-values[0],)
+    if kind == "add" and is_narrow_float(dtype):
+        if f"atomic_add_{dtype}" in active().target.native:
+            return _emit(f"add_{dtype}", element, dtype.unsigned, values, order, where)
+        return call(_add_by_swapping, element, values[0], order, where)
+    if kind in ("min", "max") and dtype.is_float:
+        return call(_float_extreme, kind, element, values[0], order, where)
+    return _emit(
+        kind.rstrip("_"), element, dtype.unsigned if dtype.is_float and kind != "add" else dtype, values, order, where
+    )
+
+
+def _add_by_swapping(element: Any, value: Any, order: str, scope: str) -> Any:
+    bits = element.dtype.unsigned
+    old = _emit("load", element, bits, (), "relaxed", scope)
+    while True:
+        seen = _emit("compare_exchange", element, bits, (old, old + value), order, scope)
+        if bitcast(seen, bits) == bitcast(old, bits):
+            return old
+        old = seen
+
+
+def _float_extreme(kind: str, element: Any, value: Any, order: str, scope: str) -> Any:
+    """A float's bits are ordered like a signed integer if it is positive, and the other way round if not."""
+    dtype = element.dtype
+    if value != value:
+        return _emit("or", element, dtype.unsigned, (0,), order, scope)  # As in Python, NaN beats nothing.
+    if bitcast(value, dtype.signed) >= 0:
+        return _emit(kind, element, dtype.signed, (value,), order, scope)
+    return _emit("min" if kind == "max" else "max", element, dtype.unsigned, (value,), order, scope)
+
+
+def _atomic(function: F) -> F:
+    indexers.add(id(function))
+    return native(function)
+
+
+def _operation(kind: str, meaning: str) -> Callable[..., Any]:
+    def operation(tensor: Tensor, index: Any, value: Any, *, order: str = "relaxed", scope: Any = None) -> Any:
+        old = _update(kind, tensor, index, (value,), order, scope)
+        return None if kind == "store" else old
+
+    operation.__name__ = operation.__qualname__ = kind
+    operation.__doc__ = meaning
+    return _atomic(operation)
+
+
+add = _operation("add", "Add `value` to the element.")
+sub = _operation("sub", "Subtract `value` from the element.")
+minimum = _operation("min", "Keep the lesser of the element and `value`.")
+maximum = _operation("max", "Keep the greater of the element and `value`.")
+and_ = _operation("and_", "Clear the bits that are clear in `value`.")
+or_ = _operation("or_", "Set the bits that are set in `value`.")
+xor = _operation("xor", "Flip the bits that are set in `value`.")
+exchange = _operation("exchange", "Replace the element with `value`.")
+store = _operation("store", "Replace the element with `value`, and return nothing.")
+
+
+@_atomic
+def compare_exchange(
+    tensor: Tensor, index: Any, expected: Any, value: Any, *, order: str = "relaxed", scope: Any = None
+) -> Any:
+    """Replace the element with `value` if its bits are those of `expected`."""
+    return _update("compare_exchange", tensor, index, (expected, value), order, scope)
+
+
+@_atomic
+def load(tensor: Tensor, index: Any, *, order: str = "relaxed", scope: Any = None) -> Any:
+    """Read the element as other threads have left it."""
+    return _update("load", tensor, index, (), order, scope)
+
+
+@native
+def fence(scope: Any = None) -> None:
+    """Keep this thread's accesses before the fence ahead of those after it, as the scope's threads see them."""
+    active().emit("fence", scope=scope_name(scope))

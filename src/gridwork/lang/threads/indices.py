@@ -1,0 +1,95 @@
+"""Where a thread is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from gridwork.core.dtypes import i64, u32
+from gridwork.core.target import MAX_THREADS_PER_BLOCK
+from gridwork.frontend import registry
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.frontend.values import Scalar, scalar
+from gridwork.ir.ops import Effect, declare
+from gridwork.lang.numbers.conversion import cast
+from gridwork.lang.python.ranges import Sequence
+
+declare("pin", Effect.READS, "(integer) -> the same, but an optimiser can neither see that nor move it. Only for GPUs.")
+
+
+class _Triple:
+    """Three `i64`s: `.x`, `.y` and `.z`."""
+
+    def __init__(self, name: str, along: Callable[[int], Any] | None = None) -> None:
+        self._name = name
+        self._along = along or (lambda axis: scalar(active().builder.pure(name, type=i64, axis=axis)))
+
+    @property
+    @native
+    def x(self) -> Any:
+        return self._along(0)
+
+    @property
+    @native
+    def y(self) -> Any:
+        return self._along(1)
+
+    @property
+    @native
+    def z(self) -> Any:
+        return self._along(2)
+
+    def __repr__(self) -> str:
+        return f"gw.{self._name}"
+
+
+thread_idx = _Triple("thread_idx")
+block_idx = _Triple("block_idx")
+block_dim = _Triple("block_dim")
+grid_dim = _Triple("grid_dim")
+global_idx = _Triple(
+    "global_idx", lambda axis: block_idx._along(axis) * block_dim._along(axis) + thread_idx._along(axis)
+)
+
+
+class _Axes(Sequence):
+    def each(self, body: Callable[[Any], Any], hints: Any, **attrs: Any) -> None:
+        for item in self.items():
+            body(item)
+
+
+registry.iterators[_Triple] = lambda triple: _Axes(3, lambda axis: triple._along(int(axis.__index__())))
+
+
+@native
+def thread_rank() -> Any:
+    """The thread's place in its block, with x fastest."""
+    rank = active().memo.get("pinned rank")
+    return scalar(active().builder.pure("thread_rank", type=i64)) if rank is None else rank
+
+
+@native
+def pinned(number: Any) -> Any:
+    """`number`, in such a way that what is worked out from it stays after this call."""
+    if not isinstance(number, Scalar):
+        return number
+    return scalar(active().emit("pin", [number.value], [number.value.type]).result)
+
+
+@native
+def without_hoisting(function: Any) -> Any:
+    """Call `function`, and keep what it works out from the thread's rank from moving ahead of the call.
+
+    An optimiser would hoist all of that out of the loops around it, and run out of registers.
+    """
+    session = active()
+    outer, threads = session.memo.get("pinned rank"), math.prod(session.function.block or (MAX_THREADS_PER_BLOCK,))
+    rank = cast(i64, pinned(cast(u32, scalar(session.builder.pure("thread_rank", type=i64)))))
+    session.memo["pinned rank"] = rank & (1 << (threads - 1).bit_length()) - 1
+    try:
+        return call(function)
+    finally:
+        session.memo["pinned rank"] = outer

@@ -1,0 +1,39 @@
+"""What library code may ask of a launch, so that it can plan its registers and shared memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gridwork.core.dtypes import u8
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.lang.python.compile_time import static
+from gridwork.lang.tensors.allocation import shared
+from gridwork.lang.threads.indices import block_dim
+
+_BANK_ROW = 128
+
+
+@native
+def fixed_block_size() -> int:
+    """Compile for this launch's block, and for no more registers than that many threads can have."""
+    function = active().function
+    function.block = static((block_dim.x, block_dim.y, block_dim.z))
+    return math.prod(function.block)
+
+
+@native
+def assumed(condition: Any) -> bool:
+    """Whether `condition`, on the block's shape, holds. A package must serve any block, and so assumes nothing."""
+    return not active().target.hides_source and bool(static(condition))
+
+
+@native
+def scratch_memory(size: int) -> Tensor:
+    """Shared bytes, of which the caller could make do with fewer: it takes at most `Session.spare_shared_bytes`."""
+    session, memory = active(), shared(u8, size)
+    session.largest_scratch = max(session.largest_scratch, size)
+    memory._storage.address.value.op.attrs["align"] = _BANK_ROW
+    return memory.unchecked()

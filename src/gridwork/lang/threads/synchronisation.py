@@ -1,0 +1,175 @@
+"""The primitives through which threads cooperate. `lib/scopes/` is built on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gridwork.core.dtypes import DType, bool_, i64, u32
+from gridwork.core.errors import CompileError
+from gridwork.core.layout.symbolic import known
+from gridwork.core.target import LANE_SCOPES
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.flow import control
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.frontend.values import Address, Scalar, scalar, type_of
+from gridwork.ir.nodes import Region, Value
+from gridwork.lang.numbers.conversion import settled, value_of
+from gridwork.lang.python.operators import truth
+from gridwork.lang.tensors.leaves import map_numbers
+from gridwork.lang.tensors.storage import as_message
+
+
+@native
+def synchronise(scope: str) -> None:
+    active().emit("barrier", scope=scope)
+
+
+@native
+def is_users_call() -> bool:
+    """Whether a user's function is being compiled. The library's own kernels need no checks."""
+    return bool(active().calls)
+
+
+@native
+def note_collective(scope: str, alike: Any = (), own: Any = (), **attrs: Any) -> None:
+    """Mark a call that the threads of `scope` must make together. See `passes/convergence.py` for the attributes."""
+    if is_users_call():
+        session, own, alike = active(), _run_time_values(own), _run_time_values(alike)
+        place = session.frame, session.node
+        session.emit("collective", [*own, *alike], scope=scope, own=len(own), place=place, **attrs)
+
+
+def _run_time_values(numbers: Any) -> list[Value]:
+    if isinstance(numbers, tuple | list):
+        return list(dict.fromkeys(value for item in numbers for value in _run_time_values(item)))
+    parts = numbers.parts if isinstance(numbers, Scalar) else [numbers.value] if isinstance(numbers, Address) else []
+    return [value for value in parts if value.constant is None]
+
+
+@native
+def note_uniform(scope: str, value: Any, unless_returned: bool = False) -> Any:
+    """Give `value`, which is new and is the same in all threads of `scope`."""
+    if is_users_call() and LANE_SCOPES.get(scope) != 1 and scope != "thread":
+        active().emit("uniform", _run_time_values(value), scope=scope, unless_returned=unless_returned)
+    return value
+
+
+@native
+def without_collectives(what: str, function: Any, *args: Any) -> Any:
+    """Call a user's `function`, which the threads do not run together."""
+    added = Region()
+    start = len(ops := active().builder.region.ops)
+    result = call(function, *args)
+    added.ops = ops[start:]
+    for op in added.walk():
+        if op.name == "collective":
+            raise CompileError(f"{what} cannot call a scope, since the threads do not run it together.", op.location)
+    return result
+
+
+@native
+def need_residency() -> None:
+    active().emit("resident")
+
+
+@native
+def is_interpreted() -> bool:
+    return active().target.interpreted
+
+
+def _ask_the_passes(question: str, **attrs: Any) -> Any:
+    """True is always a safe answer, and is the interpreter's, which has no passes."""
+    return is_interpreted() or scalar(active().emit(question, types=[bool_], **attrs).result)
+
+
+@native
+def may_have_returned(or_failed: bool = False) -> Any:
+    """False only where every thread of the block surely gets, unless it fails; with `or_failed`, even then."""
+    return _ask_the_passes("may_be_partial", or_failed=or_failed)
+
+
+@native
+def must_wait(*key: Any) -> Any:
+    """The condition for an `if` around a barrier. It is false straight after another with the same key."""
+    return _ask_the_passes("must_wait", key=tuple(part.value if isinstance(part, Scalar) else part for part in key))
+
+
+@native
+def require(condition: Any, *message: Any, error: type[Exception] = ValueError) -> None:
+    """Unlike an `assert`, this lets the thread go on, so that none is left waiting for it."""
+    if condition is not True:
+        site = active().add_site(error, *(piece for part in message for piece in as_message(part)))
+        active().emit("require", [value_of(condition, bool_)], site=site)
+
+
+@native
+def fail(error: type[Exception], message: str) -> None:
+    """Report a fault, and end this thread."""
+    active().emit("fail", site=active().add_site(error, message))
+    control.end_thread()
+
+
+@native
+def at_start(function: Any) -> Any:
+    """What `function()` gives. Every thread calls it once, before the kernel's own code."""
+    session = active()
+    if function not in session.memo:
+        with session.builder.inside(own := Region()):  # What it asks to have done at the start goes before it.
+            session.memo[function] = call(function)
+        session.prologue.ops += own.ops
+    return session.memo[function]
+
+
+@native
+def at_exit(function: Any, *args: Any) -> None:
+    """Have each thread call `function(*args)` as it ends, however it does. For use under `at_start`."""
+    session = active()
+    place = session.frame, session.node
+
+    def farewell() -> None:
+        session.frame, session.node = place
+        call(function, *args)
+
+    session.farewells.append(farewell)
+
+
+@native
+def without_ending_threads(way: str, function: Any, *args: Any) -> None:
+    """Call `function`. If it could end a thread, the kernel is compiled again, with `way` among its regrets."""
+    session = active()
+    ops = session.builder.region.ops
+    start = len(ops)
+    try:
+        call(function, *args)
+    finally:
+        added = Region()
+        added.ops = ops[start:]
+        if any(op.name == "exit" for op in added.walk()):
+            session.regrets.add(way)
+
+
+@native
+def type_of_number(number: Any) -> DType:
+    return type_of(settled(number)).dtype
+
+
+@native
+def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = False) -> Any:
+    """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended."""
+    session, source = active(), value_of(lane, i64)
+    attrs = {"may_be_absent": True} if may_be_absent and is_users_call() else {}
+
+    def move(number: Any) -> Any:
+        if not isinstance(known(number), Scalar):
+            return number
+        moved = [session.emit("shuffle", [x, source], [x.type], scope=scope, **attrs).result for x in number.parts]
+        return Scalar(moved[0], number.type, *moved[1:])
+
+    return map_numbers(move, value)
+
+
+@native
+def vote(flag: Any, scope: str = "warp") -> Any:
+    """The bits of lanes outside `scope` mean nothing."""
+    return scalar(active().emit("ballot", [value_of(truth(flag), bool_)], [u32], scope=scope).result)

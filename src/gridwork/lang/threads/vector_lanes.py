@@ -1,0 +1,52 @@
+"""Lets one thread use all of a CPU core: the lanes of its vectors, and its caches."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gridwork.core.dtypes import DType, i64
+from gridwork.core.layout.layout import Layout
+from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.flow import control
+from gridwork.frontend.registry import native
+from gridwork.frontend.session import active
+from gridwork.ir.nodes import SHARED
+from gridwork.ir.ops import Effect, declare
+from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.tensors.storage import new_tensor
+
+declare("scratch", Effect.READS, "A pointer to `size` bytes of the core's own, until the enclosing `lanes` loop ends.")
+
+
+@native
+def with_lanes(function: Any) -> None:
+    """Run `function(lane)` for 32 lanes at once and in step, all on behalf of the calling thread."""
+    session, bounds = active(), [value_of(bound, i64) for bound in (0, WARP_SIZE, 1)]
+    session.memo["has lanes"] = True
+    try:
+        control.counted_loop(bounds, lambda lane: call(function, lane), control.LoopHints(), lanes=True, unroll=1)
+    finally:
+        session.memo["has lanes"] = False
+    if session.builder.region.ops[-1].results:
+        session.regrets.add(_way())
+
+
+@native
+def can_take_lanes() -> bool:
+    """Whether `with_lanes` can be used here. It cannot nest, nor run code that changes the kernel's variables."""
+    return not active().memo.get("has lanes", False) and _way() not in active().regrets
+
+
+def _way() -> str:
+    place = active().location()
+    return f"lanes at {place and place.chain()}"
+
+
+@native
+def scratch(dtype: DType, shape: tuple[int, ...]) -> Tensor:
+    """Uninitialised memory that the lanes of `with_lanes` share until it ends. It is likely to be in the cache."""
+    pointer = active().emit("scratch", types=[SHARED], size=math.prod(shape) * dtype.itemsize).result
+    return new_tensor(pointer, dtype, Layout.row_major(*shape), "scratch memory").unchecked()

@@ -1,0 +1,1 @@
+"""Allocating, filling and copying."""

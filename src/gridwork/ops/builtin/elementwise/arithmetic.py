@@ -1,0 +1,195 @@
+"""Arithmetic on tensors on the host. Each element gets what the same expression gives in a kernel."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype
+from gridwork.core.errors import CompileError, LaunchError, also_builtin
+from gridwork.core.layout import views
+from gridwork.core.promotion import NumberType, promote, settle, type_of_constant
+from gridwork.core.target import Options
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.kernel_body import room_to_compile
+from gridwork.frontend.guards import can_change
+from gridwork.frontend.session import Session, activate
+from gridwork.ir.nodes import Function
+from gridwork.jit.launch import placement, recipes
+from gridwork.lang.tensors import expressions as tensor_expressions
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise import launch as elementwise
+from gridwork.ops.builtin.elementwise.kernels import WRAPPING
+from gridwork.runtime import arrays, recording
+from gridwork.runtime.device import Queue
+from gridwork.targets import parse_target
+
+_COMPILED_EXPONENTS = (-1, 0.5, 2, 3)  # They need no `pow`.
+
+
+def apply(tensor: Tensor, function: Any, operands: tuple[Any, ...], out: Any) -> Any:
+    if recorder := recording.recorder():
+        return recorder.apply(function, operands, out)
+    queue = tensor._storage.queue
+    key, addresses = recipes.describe(None if is_users(function) else queue, function, operands, out)
+    result = recipes.follow(key, queue, addresses, out)
+    return _work_out(function, operands, out, key) if result is None else result
+
+
+def is_users(function: Any) -> bool:
+    """Whether what this function does may change from one call to the next."""
+    return can_change(function)
+
+
+class Work(NamedTuple):
+    values: list[Any]
+    dtype: DType
+    shape: tuple[int, ...]
+    queue: Queue
+    destination: Tensor | None
+
+
+def with_exponent_compiled_in(function: Any, operands: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    if function is operator.pow and type(operands[1]) in (int, float) and operands[1] in _COMPILED_EXPONENTS:
+        return _power(operands[1]), operands[:1]
+    return function, operands
+
+
+def check(function: Any, operands: tuple[Any, ...], out: Any) -> Work:
+    values = [_as_operand(operand) for operand in operands]
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    values = [typed_if_it_fits(value, [tensor.dtype for tensor in tensors]) for value in values]
+    destination = None if out is None else arrays.view_of(out, "`out`")
+    queue = queue_for(tensors if destination is None else [destination, *tensors])
+    # A user's function may read a global that has changed since.
+    find_type = _result_type.__wrapped__ if is_users(function) else _result_type
+    default_float = f64 if any(item.dtype.real is f64 for item in tensors) else f32
+    dtype = find_type(function, tuple(map(_type_of, values)), default_float, "f64" in queue.device.features)
+    for value in values if function in WRAPPING else ():
+        if isinstance(value, int):
+            dtype.holding(value)
+    shapes = [tensor.shape for tensor in tensors]
+    shape = views.broadcast_shape(shapes) if destination is None else destination.shape
+    message = f"Tensors of shapes {' and '.join(map(str, shapes))} cannot be broadcast to {shape}."
+    for tensor in tensors:
+        tensor._required(tensor.ndim <= len(shape), message)._broadcast(shape, message)
+
+    if destination is not None:
+        expect_writable(destination, dtype)
+    return Work(values, dtype, shape, queue, destination)
+
+
+def _work_out(function: Any, operands: tuple[Any, ...], out: Any, key: Any) -> Any:
+    function, operands = with_exponent_compiled_in(function, operands)
+    values, dtype, shape, queue, destination = check(function, operands, out)
+    result = transfers.allocate(queue, dtype, shape) if destination is None or destination._parts else destination
+    sources = [transfers.readable(queue, value, result) if isinstance(value, Tensor) else value for value in values]
+    launch = elementwise.launch(queue, function, result, sources)
+    pairs = zip(values, sources, strict=True)
+    if (
+        key
+        and launch
+        and all(value._storage is source._storage for value, source in pairs if isinstance(value, Tensor))
+    ):
+        recipes.remember(key, launch, result)
+    if destination is not None and destination is not result:
+        transfers.copy(destination, result)
+    return result if out is None else out
+
+
+@functools.lru_cache(typed=True)
+def _power(exponent: Any) -> Any:
+    def power(base: Any) -> Any:
+        return base**exponent
+
+    power.exponent = exponent  # type: ignore[attr-defined]
+    return power
+
+
+def _as_operand(value: Any) -> Any:
+    if isinstance(value, int | float | complex) or (isinstance(value, np.generic) and find_dtype(value.dtype)):
+        return value
+    tensor = transfers.from_host_data(value)
+    if tensor.dtype.kind == "V":
+        raise also_builtin(TypeError, f"There is no arithmetic on a tensor of {tensor.dtype}. Pick a field.")
+    return tensor
+
+
+def typed_if_it_fits(value: Any, met: Sequence[DType]) -> Any:
+    """A kernel cannot see the size of an int that is passed to it, and so would widen `x // 2` to 64 bits."""
+    dtype = functools.reduce(promote, met, bool_)
+    return dtype(value) if type(value) is int and dtype.is_integer and dtype.min <= value <= dtype.max else value
+
+
+def _type_of(value: Any) -> NumberType:
+    if isinstance(value, int | float | complex):
+        return type_of_constant(value)._replace(span=None)
+    return NumberType(find_dtype(value.dtype))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DType, has_f64: bool) -> DType:
+    """A float that comes from integers is `f64` if `f32` cannot hold them."""
+    session = Session(Function("result_type"), parse_target("cpu"), Options(), default_float)
+    try:
+        with room_to_compile(), activate(session):
+            result = tensor_expressions.result_type(function, *map(tensor_expressions.unknown_number, types))
+    except CompileError as error:
+        raise also_builtin(TypeError, error.message) from None
+    has_wide_integer = any(type.dtype.is_integer and type.dtype.bits >= 32 and not type.weak for type in types)
+    return settle(result, f64 if result.adaptive and has_wide_integer and has_f64 else default_float)
+
+
+def expect_writable(destination: Tensor, dtype: DType) -> None:
+    if not destination._storage.writable:
+        raise LaunchError("The destination is read-only.")
+    if not destination._parts and any(
+        n > 1 and not step for n, step in zip(destination.shape, destination.strides, strict=True)
+    ):
+        raise LaunchError("The destination is broadcast, so several results would go to one element.")
+    try:
+        tensor_expressions.expect_storable(dtype, destination.dtype)
+    except TypeError as error:
+        raise also_builtin(TypeError, str(error)) from None
+
+
+def queue_for(tensors: list[Tensor]) -> Queue:
+    memories = [tensor._storage for tensor in tensors]
+    on_device = [memory.queue for memory in memories if not memory.on_host]
+    for queue in on_device:
+        if queue.device is not on_device[0].device:
+            raise LaunchError(
+                f"These tensors are on {on_device[0].device.id} and {queue.device.id}. Copy one with `.to(ctx)`."
+            )
+    return next(
+        (queue for queue in (*on_device, *(item.queue for item in memories)) if queue), placement.ambient_queue()
+    ).for_work()
+
+
+def numpy_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`where` and `clip` are launches. NumPy's other functions get arrays, as they would from `np.asarray`."""
+    tensor = next((item for item in args if isinstance(item, Tensor)), None)
+    if (
+        function in (np.where, np.clip)
+        and tensor is not None
+        and len(args) == 3
+        and not kwargs
+        and all(map(tensor._accepts, args))
+    ):
+        return apply(tensor, function, args, None)
+    return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
+    if not isinstance(value, Tensor):
+        return value
+    array = np.asarray(value)
+    # Writing to what may be a copy would be lost.
+    array.flags.writeable = array.flags.writeable and value._storage.on_host and not value._parts
+    return array

@@ -1,0 +1,84 @@
+"""Launches `out = function(*operands)` over any strides. The code depends on how many axes are left, never on sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gridwork.core.layout.layout import Layout
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.target import WARP_SIZE, Options
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.kernel import Kernel
+from gridwork.jit.launch import recipes
+from gridwork.jit.launch.python import run_length
+from gridwork.jit.launch.recipes import Launch
+from gridwork.ops.builtin.elementwise import kernels
+from gridwork.runtime.device import Queue
+from gridwork.runtime.storage import address_of
+
+_in_runs = Kernel(kernels.in_runs, Options(checked=False))
+_in_rows = Kernel(kernels.in_rows, Options(checked=False))
+_BLOCK = 256
+
+
+def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operands: list[Any]) -> Launch | None:
+    """Each operand is a number or a strided tensor shaped like `out`, and overlaps it only element for element.
+
+    For a tuple of tensors, the function gives a tuple.
+    """
+    outs = out if isinstance(out, tuple) else (out,)
+    if not outs[0].size:
+        return None
+    views = _collapsed(outs[0], [*outs[1:], *operands])
+    run = _launch_in_rows if queue.device.kind == "cpu" else _launch_in_runs
+    return run(queue, function, views[: len(outs)], views[len(outs) :])
+
+
+def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+    size, dense = outs[0].size, Layout.row_major(*outs[0].shape).strides
+    flat = Layout._trusted((size,), (1,))
+    views = [
+        item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (*outs, *operands)
+    ]
+    tensors = [view for view in views if isinstance(view, Tensor)]
+    width = run_length(queue.device, tensors) if all(x.strides == dense for x in outs) else 1
+    is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
+    runs, inner_axes = kernels.Runs(width, is_aligned), tuple(map(_divisor, outs[0].shape[1:]))
+    arrays = tuple(views[: len(outs)]), *views[len(outs) :]
+    return recipes.launch(
+        _in_runs, queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays
+    )
+
+
+def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+    views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
+    blocks, inner_axes = (
+        ceildiv(outs[0].size, kernels.ELEMENTS_PER_CPU_BLOCK),
+        tuple(map(_divisor, outs[0].shape[1:])),
+    )
+    return recipes.launch(_in_rows, queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
+
+
+def _collapsed(out: Tensor, operands: list[Any]) -> list[Any]:
+    """`out` and the operands with the fewest axes that describe them all, in the order that `out` has in memory."""
+    tensors = [item for item in (out, *operands) if isinstance(item, Tensor)]
+    axes = zip(out.shape, *(tensor.strides for tensor in tensors), strict=True)
+    merged: list[tuple[int, list[int]]] = []
+    for extent, *steps in sorted((axis for axis in axes if axis[0] != 1), key=lambda axis: -abs(axis[1])):
+        if merged and merged[-1][1] == [step * extent for step in steps]:
+            extent *= merged.pop()[0]
+        merged.append((extent, steps))
+    merged = merged or [(1, [1] * len(tensors))]
+    if len(merged) == 1:  # As one row, so that a matrix that happens to have one needs no code of its own.
+        merged.insert(0, (1, [step * merged[0][0] for step in merged[0][1]]))
+    shape, steps_by_axis = zip(*merged, strict=True)
+    layouts = (Layout._trusted(shape, strides) for strides in zip(*steps_by_axis, strict=True))
+    return [item._view(next(layouts)) if isinstance(item, Tensor) else item for item in (out, *operands)]
+
+
+def _divisor(extent: int) -> kernels.Divisor:
+    """Granlund and Montgomery's constants, for dividends below 2**63."""
+    shift = (extent - 1).bit_length()
+    return kernels.Divisor(extent, np.uint64(-(-(1 << (63 + shift)) // extent)), np.uint8(shift))

@@ -1,0 +1,61 @@
+"""The kernels behind the host's `matmul`. All but the first take a batch of matrices.
+
+`finish` is None; or a function of (value, row, col, *others), and then those others.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.lang.nvidia.hopper.groups import cluster_size
+from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lib.matmul import hopper
+from gridwork.lib.matmul.problem import checked, sum_type
+from gridwork.lib.scopes import block, grid
+
+
+def _epilogue(finish: Any) -> Any:
+    return None if finish is None else lambda value, row, col: finish[0](value, row, col, *finish[1:])
+
+
+def _epilogue_of_tile(finish: Any, top: Any, left: Any) -> Any:
+    return lambda value, row, col: _epilogue(finish)(value, top + row, left + col)
+
+
+def by_the_grid(out: Any, a: Any, b: Any, precision: Any, finish: Any = None) -> None:
+    grid.matmul(a, b, out, epilogue=_epilogue(finish), precision=precision)
+
+
+def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn, finish: Any = None) -> None:
+    """Each takes square tiles."""
+    count, m, n = out.shape
+    across = max(ceildiv(n, side), 1)
+    for job in grid.range(count * ceildiv(m, side) * across, by=block):
+        i, tile = divmod(job, max(ceildiv(m, side) * across, 1))
+        row, col = divmod(tile, across)
+        left, right = a[i].tile((side, a.shape[2]), (row, 0)), b[i].tile((a.shape[2], side), (0, col))
+        epilogue = None if finish is None else _epilogue_of_tile(finish, row * side, col * side)
+        block.matmul(left, right, out[i].tile((side, side), (row, col)), epilogue=epilogue, precision=precision)
+
+
+def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:
+    """Each takes single elements."""
+    (count, m, n), kind = out.shape, sum_type(a.dtype, b.dtype)
+    for index in grid.range(count * m * n):
+        rest, col = divmod(index, n)
+        i, row = divmod(rest, m)
+        total = kind(0)
+        for k in range(a.shape[2]):
+            total += kind(a[i, row, k]) * kind(b[i, k, col])
+        out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
+
+
+def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, finish: Any = None) -> None:
+    """What `grid.matmul` does on sm_90, but with one plan, and for operands that the host knows TMA can take."""
+    _, problem = checked(a[0], b[0], out[0], 1, 0, _epilogue(finish), precision)
+    problem = problem._replace(batch=(len(out), a.strides[0], b.strides[0], out.strides[0]))
+    fields = {"splits_k": choice.splits_k, "cluster": cluster_size(), "few_rows": choice.few_rows}
+    plan: Any = hopper.plan_for(problem, fixed_block_size(), choice.tile, True, True, is_whole_kernel=True, **fields)
+    hopper.multiply(grid, problem, (plan,))

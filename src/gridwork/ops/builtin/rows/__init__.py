@@ -1,0 +1,1 @@
+"""Reductions along rows, with the elementwise steps before and after them."""

@@ -1,0 +1,184 @@
+"""Running sums along each row. `zero` has the type to add in."""
+
+import operator
+from typing import Any, NamedTuple
+
+from gridwork.core.dtypes import u32, u64
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.lang.math.integers import ctz
+from gridwork.lang.numbers.conversion import bitcast, select
+from gridwork.lang.nvidia.ptx import prefetch
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import shared, workspace
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.indices import block_idx, grid_dim, thread_idx
+from gridwork.lang.threads.synchronisation import type_of_number
+from gridwork.lib.scopes import barrier, warp
+from gridwork.ops.builtin.rows.teams import Team, is_spare, job_of, read_run, row_of, write_run
+
+THREADS = 256
+LINE_BYTES = 128
+_OWN, _RUNNING = 1, 2  # What a tile or a group has published: its own sum, or that of the row up to its end.
+_STEPS_TOGETHER = 1024  # Their sum starts from zero, so that rounding does not build up along a long row.
+
+
+class Tiling(NamedTuple):
+    each: CompiledIn  # A thread's elements.
+    width: CompiledIn  # How many of them are neighbours.
+    ahead: Any  # How many tiles further on a block prefetches.
+
+
+def before_and_total(scope: Any, value: Any) -> tuple[Any, Any]:
+    has_before, before, total = scope._combine(value, operator.add, True)
+    return select(has_before, before, type(value)(0)), total
+
+
+def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: Any, exclusive: CompiledIn) -> None:
+    """A team goes along one piece of a row. `starts` has the sum of all before each, or is None for whole rows."""
+    job = job_of(team.scope, x, 1 if starts is None else starts.shape[2])
+    if is_spare(team.scope, job, x):
+        return
+    source, target = (item[job.outer, job.inner, job.piece * length :][:length] for item in (x, out))
+    start, stride = zero if starts is None else starts[job], _STEPS_TOGETHER * team.lanes
+    for first in range(0, len(source), stride):
+        carried = zero
+        for base in unroll(range(first, min(first + stride, len(source)), team.lanes), by=4 if team.lanes == 1 else 1):
+            index, value = base + team.scope.rank, zero
+            if index < len(source):
+                value = type(zero)(source[index])
+            before, total = before_and_total(team.scope, value)
+            if index < len(source):
+                target[index] = start + (carried + (before if exclusive else before + value))
+            carried += total
+        start += carried
+
+
+def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledIn) -> None:
+    """One read and one write. A block holds a tile, and learns what comes before it from the blocks before it."""
+    each, width, ahead = tiling
+    tiles = max(ceildiv(x.shape[2], THREADS * each), 1)
+    row, tile = divmod(block_idx.x, tiles)
+    source, target = (row_of(item, row) for item in (x, out))
+    number, step = thread_idx.x // WARP_SIZE, WARP_SIZE * width
+    firsts = [(tile * THREADS + number * WARP_SIZE) * each + warp.rank * width + k * step for k in range(each // width)]
+    is_whole = (tile + 1) * THREADS * each <= len(source)
+    if is_whole:
+        runs = [[type(zero)(value) for value in read_run(source, first, width)] for first in firsts]
+    else:
+        runs = [[or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
+
+    if width > 1 and block_idx.x + ahead < grid_dim.x:
+        _prefetch_tile(x, divmod(block_idx.x + ahead, tiles), THREADS * each)
+
+    of_warp, sums = zero, []
+    for run in tuple(runs):
+        partial = [zero]
+        for value in tuple(run):
+            partial.append(partial[-1] + value)
+        before, total = before_and_total(warp, partial[-1])
+        sums.append([of_warp + before + value for value in (partial[:-1] if exclusive else partial[1:])])
+        of_warp += total
+    start = _sum_before_warp(of_warp, number, (row, tile, tiles))
+
+    if is_whole:
+        for first, run in zip(tuple(firsts), tuple(sums), strict=True):
+            write_run(target, first, [start + value for value in run])
+    else:
+        for first, run in zip(tuple(firsts), tuple(sums), strict=True):
+            for k, value in enumerate(tuple(run)):
+                if first + k < len(target):
+                    target[first + k] = start + value
+
+
+def _prefetch_tile(x: Any, place: Any, length: int) -> None:
+    """Memory would otherwise be idle while blocks wait for each other's sums."""
+    (row, tile), within = place, thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
+    if within < length and tile * length + within < x.shape[2]:
+        prefetch(row_of(x, row)[tile * length + within :])
+
+
+def or_zero(row: Any, index: Any, zero: Any) -> Any:
+    return type(zero)(row[index]) if index < len(row) else zero
+
+
+def _sum_before_warp(of_warp: Any, number: Any, place: Any) -> Any:
+    warps, zero = THREADS // WARP_SIZE, type(of_warp)(0)
+    sums = shared(type_of_number(of_warp), warps)
+    if warp.rank == 0:
+        sums[number] = of_warp
+    barrier()
+    if number == 0:
+        before, of_tile = before_and_total(warp, or_zero(sums, warp.rank, zero))
+        earlier = _look_back(of_tile, *place)
+        if warp.rank < warps:
+            sums[warp.rank] = earlier + before
+    barrier()
+    return sums[number]
+
+
+def _look_back(of_tile: Any, row: Any, tile: Any, tiles: Any) -> Any:
+    """The sum of the tiles before this one. How it is associated does not depend on timing, so its bits repeat.
+
+    The sums of the nearest tiles are read directly. Further back, groups of 32 tiles are added from left to right,
+    starting from any group whose last tile has done the same and published the answer.
+    """
+    zero, (group, place) = type(of_tile)(0), divmod(tile, WARP_SIZE)
+    of_tiles = workspace(u64, (grid_dim.x, len(_as_words(zero))))
+    of_groups = workspace(u64, (grid_dim.x // WARP_SIZE, len(_as_words(zero))))
+    first_tile, own_group, is_last = block_idx.x - place, row * (tiles // WARP_SIZE) + group, place == WARP_SIZE - 1
+    _publish(of_tiles, block_idx.x, _OWN, of_tile)
+    reach = 2 if of_tiles.shape[1] == 1 else 1  # The groups that are read directly. Wide sums cost more to read.
+    has_published = False
+    while True:
+        near = [_read(of_tiles, first_tile + warp.rank, warp.rank < place, zero)]
+        near += [_read(of_tiles, first_tile - k * WARP_SIZE + warp.rank, k <= group, zero) for k in range(1, reach)]
+        state, value = _read(of_groups, own_group - reach - warp.rank, reach + warp.rank <= group, zero)
+        if is_last and not has_published and not warp.ballot(near[0][0] == 0):
+            _publish(of_groups, own_group, _OWN, warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+            has_published = True
+        nearest = ctz(warp.ballot(state == _RUNNING))
+        is_missing = any([pair[0] == 0 for pair in near]) | ((warp.rank < nearest) & (state == 0))  # noqa: C419
+        if nearest < WARP_SIZE and not warp.ballot(is_missing):
+            break
+    far = warp.shuffle(value, nearest)
+    for lane in range(nearest - 1, -1, -1):
+        far += warp.shuffle(value, lane)
+    if is_last:
+        running = far
+        for _, sums in tuple(near[:0:-1]):
+            running += warp.sum(sums)
+        _publish(of_groups, own_group, _RUNNING, running + warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+    return far + warp.sum(sum([pair[1] for pair in near[1:]], near[0][1]))
+
+
+def _publish(notices: Any, index: Any, state: int, value: Any) -> None:
+    """Each 32 bits travel with their own copy of the state, so no fence is needed."""
+    if warp.rank == 0:
+        for place, word in enumerate(_as_words(value)):
+            atomics.store(notices, (index, place), u64(state) << 32 | u64(word))
+
+
+def _read(notices: Any, index: Any, exists: Any, zero: Any) -> tuple[Any, Any]:
+    """A state, which is 0 if nothing is published yet, and a sum."""
+    if not exists:
+        return u32(_RUNNING), zero
+    seen = [atomics.load(notices, (index, k)) for k in range(notices.shape[1])]
+    is_torn = any([word >> 32 != seen[0] >> 32 for word in seen])  # noqa: C419 (unrolled)
+    return select(is_torn, u32(0), u32(seen[0] >> 32)), _from_words([u32(word) for word in seen], zero)
+
+
+def _as_words(value: Any) -> tuple[Any, ...]:
+    dtype = type_of_number(value)
+    if dtype.is_complex:
+        return _as_words(value.real) + _as_words(value.imag)
+    bits = bitcast(value, dtype.unsigned)
+    return (bits,) if dtype.bits == 32 else (u32(bits), u32(bits >> 32))
+
+
+def _from_words(words: Any, model: Any) -> Any:
+    dtype, half = type_of_number(model), len(words) // 2
+    if dtype.is_complex:
+        return dtype(complex(_from_words(words[:half], model.real), _from_words(words[half:], model.real)))
+    return bitcast(words[0] if dtype.bits == 32 else u64(words[1]) << 32 | u64(words[0]), dtype)

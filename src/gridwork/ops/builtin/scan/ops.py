@@ -1,0 +1,66 @@
+"""`cumsum`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from gridwork.core.dtypes import bool_
+from gridwork.core.errors import also_builtin
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.ops.builtin import operands, samples
+from gridwork.ops.builtin.rows import partition, reductions
+from gridwork.ops.builtin.scan import kernels
+from gridwork.ops.dispatch.declaring import op
+from gridwork.runtime.device import Queue
+
+_scan_pieces = partition.unchecked(kernels.scan_pieces)
+_scan_tiles = partition.unchecked(kernels.scan_tiles, max_threads=kernels.THREADS, min_blocks=3)
+_LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be empty.
+
+
+@op("gridwork.cumsum", samples=samples.along_axes(), rtol=1e-4)
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *, exclusive: bool = False) -> Any:
+    """The running sum along an axis, or of all elements. With `exclusive`, each is the sum of those before it."""
+    return cumsum_by(scan_rows, a, axis, dtype, out, exclusive)
+
+
+def cumsum_by(scan_rows: Callable[..., Tensor], a: Any, axis: Any, dtype: Any, out: Any, exclusive: bool) -> Any:
+    x, dtype = reductions.with_sum_type("cumsum", a, dtype)
+    if dtype is bool_:
+        raise also_builtin(TypeError, "`cumsum` cannot add in bool. Leave `dtype` out, and compare the result with 0.")
+    axis = None if axis is None else operands.one_axis("cumsum", axis, x.ndim)
+    destination = operands.Destination("cumsum", out, (x.size,) if axis is None else x.shape, dtype, x)
+    if x.size:
+        queue, both = destination.queue, (x, destination.tensor)
+        if axis is None:
+            rows = [operands.merged(queue, item, [], [], range(item.ndim)) for item in both]
+        else:
+            rows = [operands.as_rows(queue, item, axis) for item in both]
+        scan_rows(queue, rows[0], rows[1], bool(exclusive))
+    return destination.result()
+
+
+def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
+    zero = reductions.working_type(out.dtype)(0)
+    x, target = partition.side_by_side(x, out)
+    team = partition.team_for(queue, x, target)
+    # A tile waits for those before it, so they must go on running.
+    if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue):
+        each = kernels.LINE_BYTES // zero.itemsize
+        if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * kernels.THREADS * each:
+            each //= 2
+        tiling = kernels.Tiling(each, team.width, queue.device.compute_units)
+        blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], kernels.THREADS * each)
+        partition.launch(_scan_tiles, queue, blocks, kernels.THREADS, tiling, zero, x, target, exclusive)
+        return out
+    plan, starts = partition.whole_rows(queue, x, team), None
+    if partition.leaves_idle(queue, plan) and (cut := partition.in_pieces(queue, x, team)).pieces > 1:
+        plan, totals = cut, reductions.totals_of_pieces(queue, operator.add, zero, x, cut)
+        starts = scan_rows(queue, totals, reductions.for_pieces(queue, totals.dtype, x, cut), True)
+    partition.launch(
+        _scan_pieces, queue, *plan.sizes, team._replace(width=1), zero, x, target, starts, plan.length, exclusive
+    )
+    return out

@@ -1,0 +1,206 @@
+"""Stable sorts of each row. Keys and values are moved as unsigned bits. With `values` None, the indices are used.
+
+A long row takes one pass for each digit: count the digits in each tile, sum the counts, and scatter.
+"""
+
+from typing import Any, NamedTuple
+
+from gridwork.core.dtypes import i32, u16, u32, u64
+from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.lang.numbers.conversion import select
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.tensors.allocation import shared
+from gridwork.lang.threads import atomics
+from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
+from gridwork.lib.scopes import barrier, block, grid, warp
+from gridwork.ops.builtin.rows.teams import row_of
+
+DIGIT_BITS = 8
+THREADS = DIGITS = 1 << DIGIT_BITS
+TILE_BYTES = 16 * 1024  # Of a GPU block's keys or values, whichever are wider, and at least four bytes each.
+
+
+class Order(NamedTuple):
+    """Turns a key's bits into an unsigned number that sorts as the key does."""
+
+    is_float: CompiledIn
+    sign: Any  # The sign bit, or 0.
+    limit: Any  # For floats, the greatest magnitude that is not NaN. For integers, the bits that count.
+
+    def of(self, bits: Any) -> Any:
+        if not self.is_float:
+            return (bits ^ self.sign) & self.limit
+        magnitude = bits & ~self.sign
+        signed = select(bits == magnitude, self.sign + magnitude, self.sign - magnitude)  # Which makes -0.0 be 0.0.
+        return select(magnitude > self.limit, ~type(bits)(0), signed)
+
+    def digit(self, bits: Any, shift: Any) -> Any:
+        return i32(self.of(bits) >> (shift & bits.dtype.itemsize * 8 - 1)) & DIGITS - 1
+
+
+class Pairs(NamedTuple):
+    keys: Any
+    values: Any
+
+    def row(self, number: Any) -> "Pairs":
+        return Pairs(*[None if x is None else row_of(x, number) for x in self])
+
+    def value(self, index: Any) -> Any:
+        return index if self.values is None else self.values[index]
+
+
+def this_tile(counts: Any) -> tuple[Any, Any]:
+    """This block's row, and its tile of that. `counts` is (rows, digits, tiles)."""
+    return divmod(block_idx.x, max(counts.shape[2], 1))
+
+
+# For a CPU: each block is one thread.
+
+
+def _each_digit() -> Any:
+    return unroll(range(DIGITS), by=1)
+
+
+def count_alone(order: Order, shift: Any, source: Pairs, counts: Any, length: Any) -> None:
+    row, tile = this_tile(counts)
+    found = shared(i32, DIGITS)
+    for digit in _each_digit():
+        found[digit] = 0
+    for key in source.row(row).keys[tile * length :][:length]:
+        found[order.digit(key, shift)] += 1
+    for digit in _each_digit():
+        counts[row, digit, tile] = found[digit]
+
+
+def scatter_alone(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: Any) -> None:
+    row, tile = this_tile(starts)
+    source, target, places = source.row(row), target.row(row), shared(starts.dtype, DIGITS)
+    for digit in _each_digit():
+        places[digit] = starts[row, digit, tile]
+    for index in range(tile * length, min((tile + 1) * length, len(source.keys))):
+        digit = order.digit(key := source.keys[index], shift)
+        place, places[digit] = places[digit], places[digit] + 1
+        target.keys[place] = key
+        if target.values is not None:
+            target.values[place] = source.value(index)
+
+
+# For a GPU: each block has a thread for each digit.
+
+
+def count_together(order: Order, shift: Any, source: Pairs, counts: Any, length: CompiledIn) -> None:
+    row, tile = this_tile(counts)
+    keys, found = source.row(row).keys, shared(i32, DIGITS)
+    found[thread_idx.x] = 0
+    indices = [tile * length + k * THREADS + thread_idx.x for k in range(length // THREADS)]
+    held = [keys[min(index, len(keys) - 1)] for index in indices]
+    barrier()
+    for index, key in zip(tuple(indices), tuple(held), strict=True):
+        if index < len(keys):
+            atomics.add(found, order.digit(key, shift), 1, scope=block)
+    barrier()
+    counts[row, thread_idx.x, tile] = found[thread_idx.x]
+
+
+def scatter_together(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: CompiledIn) -> None:
+    """The tile is sorted in shared memory first, so that neighbouring threads write neighbouring elements."""
+    (row, tile), each, number = this_tile(starts), length // THREADS, thread_idx.x // WARP_SIZE
+    source, target, last = source.row(row), target.row(row), source.keys.shape[2] - 1
+    indices = tuple([tile * length + (number * each + k) * WARP_SIZE + warp.rank for k in range(each)])
+    keys = tuple([source.keys[min(index, last)] for index in indices])
+    # What is past the end has the last digit, and so stays past the end.
+    digits = [select(i <= last, order.digit(key, shift), DIGITS - 1) for i, key in zip(indices, keys, strict=True)]
+    places, first_of_digit = _places_in_tile(tuple(digits), number)
+
+    shifts, sorted_keys = shared(starts.dtype, DIGITS), shared(target.keys.dtype, length)
+    shifts[thread_idx.x] = starts[row, thread_idx.x, tile] - first_of_digit
+    for place, key in zip(places, keys, strict=True):
+        sorted_keys[place] = key
+    if target.values is not None:
+        sorted_values = shared(target.values.dtype, length)
+        values = tuple([source.value(min(index, last)) for index in indices])
+        for place, value in zip(places, values, strict=True):
+            sorted_values[place] = value
+    barrier()
+    for place in unroll(range(thread_idx.x, min(length, last + 1 - tile * length), THREADS), by=4):
+        key = sorted_keys[place]
+        index = shifts[order.digit(key, shift)] + place
+        target.keys[index] = key
+        if target.values is not None:
+            target.values[index] = sorted_values[place]
+
+
+def _places_in_tile(digits: tuple[Any, ...], number: Any) -> tuple[tuple[Any, ...], Any]:
+    """Where each of this thread's keys goes, and where the first key goes whose digit is this thread's index."""
+    tallies = shared(i32, (THREADS // WARP_SIZE, DIGITS))
+    for digit in unroll(range(0, DIGITS, WARP_SIZE)):
+        tallies[number, digit + warp.rank] = 0
+    ranks = tuple([_rank_in_warp(tallies[number], digit) for digit in digits])
+    barrier()
+    of_warps = tuple([tallies[other, thread_idx.x] for other in range(len(tallies))])
+    first = start = block.scan(sum(of_warps), initial=i32(0))
+    for other, count in enumerate(of_warps):
+        tallies[other, thread_idx.x], start = start, start + count
+    barrier()
+    return tuple([tallies[number, digit] + rank for digit, rank in zip(digits, ranks, strict=True)]), first
+
+
+def _rank_in_warp(tally: Any, digit: Any) -> Any:
+    """How many of the warp's keys so far have this digit."""
+    alike = ~u32(0)
+    for bit in unroll(range(DIGIT_BITS)):
+        is_set = digit & 1 << bit != 0
+        alike &= warp.ballot(is_set) ^ select(is_set, u32(0), ~u32(0))
+    below = i32((alike & (u32(1) << warp.rank) - 1).bit_count())
+    warp.sync()
+    earlier = tally[digit]
+    warp.sync()
+    if below == 0:
+        tally[digit] = earlier + i32(alike.bit_count())
+    return earlier + below
+
+
+# Short rows, on any device.
+
+
+def sort_short(order: Order, source: Pairs, target: Pairs, bits: Any, tile: CompiledIn) -> None:
+    """A bitonic network in shared memory. A tile holds several rows, each padded to `2**bits`."""
+    (outer, inner, length), size = source.keys.shape, 1 << bits
+    ranked, places = shared(u64 if source.keys.dtype.bits == 64 else u32, tile), shared(u16, tile)
+    for slot in block.range(tile):
+        row, index = (block_idx.x * tile + slot) >> bits, slot & size - 1
+        rank = ~ranked.dtype(0)
+        if row < outer * inner and index < length:
+            rank = ranked.dtype(order.of(source.row(row).keys[index]))
+        ranked[slot], places[slot] = rank, index
+    for level in range(bits):
+        for gap in range(level, -1, -1):
+            barrier()
+            partner = select(gap == level, (2 << gap) - 1, 1 << gap)
+            for base in range(0, tile // 2, block_dim.x):
+                pair = i32(base + thread_idx.x)
+                low = pair + (pair & i32(-1 << gap))
+                _exchange(ranked, places, low, low ^ i32(partner))
+    barrier()
+    for slot in block.range(tile):
+        row, index = (block_idx.x * tile + slot) >> bits, slot & size - 1
+        if row < outer * inner and index < length:
+            given, place = source.row(row), places[slot]
+            target.row(row).keys[index] = given.keys[place]
+            if target.values is not None:
+                target.row(row).values[index] = given.value(place)
+
+
+def _exchange(ranked: Any, places: Any, low: Any, high: Any) -> None:
+    a, b = (ranked[low], places[low]), (ranked[high], places[high])
+    if (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1])):
+        ranked[low], places[low], ranked[high], places[high] = *b, *a
+
+
+def gather(indices: Any, values: Any, out: Any) -> None:
+    """`indices` is (rows, n), and the others are (rows, n, parts)."""
+    for number in grid.range(out.size):
+        rest, part = divmod(number, max(out.shape[2], 1))
+        row, index = divmod(rest, max(out.shape[1], 1))
+        out[row, index, part] = values[row, indices[row, index], part]

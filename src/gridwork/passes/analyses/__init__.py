@@ -1,0 +1,1 @@
+"""What can be known of the IR without changing it."""

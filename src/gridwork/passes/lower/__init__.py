@@ -1,0 +1,1 @@
+"""Rewrites that every kernel needs before a target can take it."""

@@ -1,0 +1,117 @@
+"""What a warp, or a group of its lanes, is sure to do as one."""
+
+from __future__ import annotations
+
+import math
+
+from gridwork.core.dtypes import u32
+from gridwork.core.target import WARP_SIZE
+from gridwork.ir.nodes import Function, Op, Region, Value, constant
+from gridwork.passes.analyses.uniformity import WARP, Uniformity, level_of_group
+
+_DEEPEST_SEARCH = 6  # How far back through a value's operands to look.
+
+
+class WarpUniformity(Uniformity):
+    """Also knows the block's shape, and so which uses of the indices are the same across neighbouring lanes.
+
+    If the shape is not fixed, `x_factor` is a power of two that divides `block_dim.x`.
+    """
+
+    def __init__(self, function: Function, x_factor: int = 1) -> None:
+        self._block = function.block
+        self._x_factor = math.gcd(function.block[0], WARP_SIZE) if function.block else x_factor
+        super().__init__(function)
+
+    def _connect_plain(self, op: Op) -> None:
+        sources: list[Value] = []
+        if (lanes := self._lanes_that_agree(op, sources)) > 1:
+            self._levels[op.result] = level_of_group(lanes)
+            self._flow([source for source in sources if source.constant is None], op.results)
+        else:
+            super()._connect_plain(op)
+
+    def _lanes_that_agree(self, op: Op, sources: list[Value]) -> int:
+        """How many neighbouring lanes get one result, as long as they agree on what is added to `sources`."""
+        if op.name == "thread_idx":
+            axis, block = op.attrs["axis"], self._block
+            if block is None:
+                return self._x_factor if axis else 1
+            return WARP_SIZE if block[axis] == 1 else math.gcd(math.prod(block[:axis]), WARP_SIZE)
+        if op.name not in ("shr", "floordiv", "and", "lt", "le") or not op.operands[0].type.is_integer:
+            return 1
+        a, b = op.operands
+        is_mirrored = op.name in ("lt", "le") and self._counting_lanes(a, []) == 1
+        index, bound = (b, a) if is_mirrored else (a, b)
+        sources.append(bound)
+        if op.name == "floordiv" and (bound.constant or 0) <= 0:
+            return 1
+        if op.name == "shr":
+            step = 1 << min(max(bound.constant or 0, 0), WARP_SIZE)
+        else:
+            step = self._factor(bound, int(op.name == ("lt" if is_mirrored else "le")))
+        return math.gcd(step, self._counting_lanes(index, sources))
+
+    def _counting_lanes(self, value: Value, sources: list[Value], depth: int = _DEEPEST_SEARCH) -> int:
+        """The size of the groups of lanes along which `value` rises by one, from a multiple of that size."""
+        op = value.op
+        if op is None or not depth or not value.type.is_integer or value.type.bits < 16:
+            return 1
+        if op.name == "thread_rank":
+            return WARP_SIZE
+        if op.name == "thread_idx" and op.attrs["axis"] == 0:
+            return WARP_SIZE if self._block and self._block[1:] == (1, 1) else self._x_factor
+        if op.name == "cast":
+            return self._counting_lanes(op.operands[0], sources, depth - 1)
+        if op.name not in ("add", "sub", "and") and not (op.name == "mod" and (op.operands[1].constant or 0) > 0):
+            return 1
+        for index, other in [op.operands, op.operands[::-1]][: 1 + (op.name == "add")]:
+            factor = self._factor(other, int(op.name == "and"))
+            if factor > 1 and (lanes := math.gcd(factor, self._counting_lanes(index, sources, depth - 1))) > 1:
+                sources.append(other)
+                return lanes
+        return 1
+
+    def _factor(self, value: Value, plus: int = 0, depth: int = _DEEPEST_SEARCH) -> int:
+        """A power of two, up to 32, that surely divides `value + plus`."""
+        if value.constant is not None:
+            return math.gcd(value.constant + plus, WARP_SIZE)
+        op = value.op
+        if op is None or plus or not depth:
+            return 1
+        if op.name == "block_dim":
+            return self._x_factor if op.attrs["axis"] == 0 else 1
+        if op.name not in ("add", "sub", "mul", "shl", "cast") or not op.operands[0].type.is_integer:
+            return 1
+        factors = [self._factor(operand, 0, depth - 1) for operand in op.operands]
+        if op.name == "shl":
+            return min(factors[0] << min(max(op.operands[1].constant or 0, 0), WARP_SIZE), WARP_SIZE)
+        return min(math.prod(factors), WARP_SIZE) if op.name == "mul" else min(factors)
+
+
+def fold_roll_calls(function: Function) -> bool:
+    """Answer each `ballot(True)` at which no lane can be missing. Give whether there was any.
+
+    It is for a target that emulates warps, where each ballot costs a barrier.
+    """
+    calls = [op for op in function.body.walk() if op.name == "ballot" and op.operands[0].constant is True]
+    if not calls or function.block is None or math.prod(function.block) % WARP_SIZE:
+        return False
+    uniformity, whole = WarpUniformity(function), set[Op]()
+    _find_whole(function.body, uniformity, whole)
+    for op in whole.intersection(calls):
+        op.name, op.operands, op.attrs = "cast", [constant(u32.max, u32)], {}
+    return not whole.isdisjoint(calls)
+
+
+def _find_whole(region: Region, uniformity: Uniformity, whole: set[Op]) -> bool:
+    """Stops, and gives False, where part of a warp may have ended."""
+    for op in region.ops:
+        ahead = op.body.walk() if op.name in ("for", "loop") else [op]
+        if any(inner.name == "exit" and uniformity.of_control(inner) > WARP for inner in ahead):
+            return False
+        if uniformity.of_control(op) <= WARP:
+            whole.add(op)
+        if not all(_find_whole(inner, uniformity, whole) for inner in op.regions):
+            return False
+    return True

@@ -1,0 +1,241 @@
+"""`matmul` with `wgmma` and TMA: modelled on `check:sm_90`, on such a GPU if there is one, and through `ptxas`."""
+
+import assembling
+import ml_dtypes
+import numpy as np
+import pytest
+from matrices import exact, integers, operands
+from test_matmul_gpu_paths import in_order
+
+import gridwork as gw
+from gridwork.ops.builtin.matmul import hopper
+
+pytestmark = pytest.mark.no_ptxas
+BF16, F8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+
+
+@pytest.fixture
+def ctx(hopper):
+    return hopper
+
+
+def multiply(scope, a, b, out, precision=None):
+    scope.matmul(a, b, out, precision=precision)
+
+
+def poisoned(m, n, dtype=np.float32):
+    """A view inside a margin, which must be left alone."""
+    whole = np.full((m + 1, -(-n // 8) * 8 + 8), 99 if np.dtype(dtype).kind == "i" else np.nan, dtype)
+    return whole, whole[:m, :n]
+
+
+def expect_product(whole, out, a, b):
+    expected = poisoned(*out.shape, out.dtype)[0]
+    expected[: out.shape[0], : out.shape[1]] = exact(a, b)
+    np.testing.assert_array_equal(whole.astype(float), expected.astype(float))
+
+
+def uses(kernel, *instructions):
+    return [f" {name} " in kernel.specializations[-1].ir for name in instructions]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "orders", "result"),
+    [
+        (BF16, "CC", BF16),
+        (BF16, "CF", np.float32),
+        (np.float16, "FC", np.float16),
+        (np.float16, "FF", np.float32),
+        (np.float32, "CF", np.float32),
+        (np.float32, "FC", np.float32),
+        (np.float32, "CC", np.float32),
+        (F8, "CF", BF16),
+        (F8, "FC", np.float32),
+        (np.int8, "CF", np.int32),
+        (np.int8, "CC", np.int32),
+    ],
+)
+def test_each_type_and_order(ctx, dtype, orders, result):
+    (a, b), kernel = operands(150, 136, 104 if dtype is np.float32 else 200, dtype), gw.kernel(multiply)
+    whole, out = poisoned(150, 136, result)
+    kernel[2, 256](gw.grid, in_order(a, orders[0]), in_order(b, orders[1]), out, "tf32")
+    expect_product(whole, out, a, b)
+    assert uses(kernel, "wgmma", "tma_load", "tma_store", "mma") == [True, True, True, False]
+
+
+def test_large_tiles_and_a_ring_that_goes_round(ctx):
+    (a, b), kernel = operands(384, 256, 136, BF16), gw.kernel(multiply)
+    whole, out = poisoned(384, 256, BF16)
+    kernel[1, 256](gw.grid, a, b, out)
+    expect_product(whole, out, a, b)
+
+
+@pytest.mark.parametrize("threads", [128, 160, 384, 512])
+def test_any_block_of_a_warpgroup_or_more(ctx, threads):
+    (a, b), kernel = operands(70, 75, 72, np.float16), gw.kernel(multiply)
+    whole, out = poisoned(70, 75)
+    kernel[1, threads](gw.block, a, in_order(b, "C"), out)
+    expect_product(whole, out, a, b)
+    assert uses(kernel, "wgmma", "tma_load") == [True, True]
+
+
+def test_new_sizes_compile_nothing_and_may_be_empty(ctx):
+    kernel = gw.kernel(multiply)
+    for m, n, k in [(5, 8, 3), (1, 16, 70), (3, 8, 0), (0, 8, 3), (130, 8, 1)]:
+        a, b = (in_order(x, "C") for x in operands(m + 2, n, k + 2, np.float16))
+        whole, out = poisoned(m, n)
+        kernel[2, 256](gw.grid, a[:m, :k], b[:k], out)
+        expect_product(whole, out, a[:m, :k], b[:k])
+    assert len(kernel.specializations) == 1
+
+
+def test_operands_that_tma_cannot_take_fall_back(ctx):
+    (a, b), kernel = operands(70, 72, 72, np.float16), gw.kernel(multiply)
+    for left, right, by_tma in [(a, b, True), (a[:, 1:], b[1:], False)]:
+        whole, out = poisoned(70, 72)
+        kernel[1, 128](gw.block, left, right, out)
+        expect_product(whole, out, left, right)
+        assert uses(kernel, "tma_load") == [by_tma]
+
+
+@pytest.mark.parametrize(("dtype", "orders"), [(BF16, "CF"), (np.float32, "FC")])
+def test_a_grid_copies_them_first(ctx, dtype, orders):
+    (a, b), kernel = operands(71, 65, 75, dtype), gw.kernel(multiply)
+    whole, out = poisoned(71, 65)
+    kernel[2, 128](gw.grid, a.copy(orders[0]), b.copy(orders[1]), out, "tf32")
+    expect_product(whole, out, a, b)
+    assert uses(kernel, "tma_load") == [True]
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_views_chosen_at_run_time_go_by_cp_async(ctx, orders):
+    @gw.kernel
+    def tiled(a, b, out):
+        row, depth = gw.block_idx.x, len(b)
+        gw.block.matmul(a.tile((128, depth), (row, 0)), b, out.tile((128, out.shape[1]), (row, 0)))
+
+    (a, b), (whole, out) = operands(140, 260, 330, BF16), poisoned(140, 260)
+    tiled[2, 256](in_order(a, orders[0]), in_order(b, orders[1]), out)
+    expect_product(whole, out, a, b)
+    assert uses(tiled, "wgmma", "cp_async", "tma_load") == [True, True, False]
+
+
+def test_scaling_an_epilogue_and_a_split_of_k(ctx):
+    @gw.kernel
+    def gradient(x, dy, bias, out, calls):
+        def finish(value, row, col):
+            gw.atomic.add(calls, (row, col), 1)
+            return value + bias[col] * row
+
+        gw.grid.matmul(x.T, dy, out, alpha=2, beta=-1, epilogue=finish)
+
+    x, dy, bias = integers((1100, 24), BF16), integers((1100, 40), BF16, 1), integers(40)
+    out, calls = np.ones((24, 40), np.float32), np.zeros((24, 40), np.int32)
+    gradient[3, 128](x, dy, bias, out, calls)
+    np.testing.assert_array_equal(out, 2 * exact(x.T, dy) - 1 + np.outer(np.arange(24), bias))
+    assert (calls == 1).all() and uses(gradient, "wgmma") == [True]
+
+
+def test_two_in_a_row_with_ordinary_stores_between(ctx):
+    @gw.kernel
+    def chain(x, w: gw.Tensor[gw.f16, 64, 64], out, turns):
+        hidden = gw.workspace(gw.f16, (len(x), 64))
+        for turn in range(turns):
+            gw.grid.matmul(x, w, hidden)
+            for i in gw.grid.range(hidden.size):
+                hidden.flat[i] = hidden.flat[i] % 3 + turn
+            gw.grid.matmul(hidden, w, out[turn])
+
+    rows, turns = (130, 2) if ctx.device.kind == "check" else (5000, 20)
+    x, w = integers((rows, 64), np.float16), integers((64, 64), np.float16, 1)
+    out = np.full((turns, rows, 64), np.nan, np.float32)
+    chain[2 if ctx.device.kind == "check" else gw.AUTO, 128](x, w, out, turns)
+    np.testing.assert_array_equal(out, [exact(exact(x, w) % 3 + turn, w) for turn in range(turns)])
+    assert uses(chain, "tma_load", "tma_store") == [True, True]
+
+
+def test_tf32_rounds_to_nearest(ctx):
+    a, out = np.full((64, 64), 1 + 3 * 2**-12, np.float32), np.zeros((64, 64), np.float32)
+    (kernel := gw.kernel(multiply))[1, 128](gw.block, a, np.eye(64, dtype=np.float32).T, out, "tf32")
+    assert (out == 1 + 2**-10).all() and uses(kernel, "wgmma") == [True]
+
+
+def test_a_product_waits_for_the_one_before_it(ctx):
+    """The host's kernels start early, and here each reads what the last wrote, and writes what it read."""
+    size, turns = (64, 2) if ctx.device.kind == "check" else (1024, 100)
+    start = integers((size, size), np.float16)
+    shift, x, y = ctx.tensor(np.roll(np.eye(size, dtype=np.float16), 1, 0)), ctx.tensor(start), ctx.tensor(start)
+    for _ in range(turns):
+        x, y = gw.ops.matmul(shift, x, y), x
+    np.testing.assert_array_equal(x.numpy(), np.roll(start, turns, 0))
+
+
+def test_f8_sums_keep_32_bits(ctx):
+    a, out = np.full((8, 1024), 2**-4, F8), np.zeros((8, 8), np.float32)
+    a[:, :128] = 16
+    gw.kernel(multiply)[1, 128](gw.block, a, a.T, out)
+    assert (out == 128 * 256 + 896 * 2**-8).all()
+
+
+def test_a_thread_that_fails_leaves_none_waiting(ctx):
+    @gw.kernel
+    def before(a, b, out):
+        assert gw.thread_idx.x < 96, "too early"
+        gw.grid.matmul(a, b, out)
+
+    @gw.kernel
+    def during(a, b, out):
+        def finish(value, row, col):
+            assert row != 3, "too late"
+            return value
+
+        gw.block.matmul(a, b, out, epilogue=finish)
+
+    (a, b), out = operands(64, 64, 64, np.float16), np.zeros((64, 64), np.float32)
+    for kernel, message, has_wgmma in [(before, "too early", True), (during, "too late", False)]:
+        with pytest.raises(AssertionError, match=message):
+            kernel[1, 128](a, b, out)
+        assert uses(kernel, "wgmma") == [has_wgmma]
+
+
+@pytest.mark.parametrize("choice", hopper._COSTS, ids=str)
+def test_each_plan_of_the_host(ctx, choice, monkeypatch):
+    monkeypatch.setattr(hopper, "choose", lambda *_: choice)
+    count, m, n, k = (1, 20, 72, 1030) if choice.splits_k else (3, 13 if choice.few_rows else 130, 72, 136)
+    a, b = integers((count, m, k + -k % 8), BF16)[..., :k], integers((count, k, n), BF16, 1)
+    out = np.full((count, m, n), np.nan, np.float32)
+    gw.ops.matmul(a, b, out)
+    np.testing.assert_array_equal(out, exact(a, b))
+    assert uses(hopper._kernels[choice.cluster], "wgmma") == [True]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "orders", "options"),
+    [(BF16, "CC", {}), (F8, "CF", {}), (np.float32, "CC", {}), (BF16, "CF", {"epilogue": lambda x, i, j: max(x, 0)})],
+)
+def test_it_neither_spills_nor_serialises(dtype, orders, options):
+    if assembling.find_ptxas() is None:
+        pytest.skip("needs ptxas")
+    epilogue = options.get("epilogue")
+
+    @gw.kernel
+    def looping(a, b, out, turns):
+        for _ in range(turns):
+            gw.grid.matmul(a, b, out, epilogue=epilogue, precision="tf32")
+
+    a, b = (np.zeros((64, 64), dtype, order) for order in orders)
+    expect_lean(looping.compile(a, b, np.zeros((64, 64), BF16), 3, target="cuda:sm_90").code)
+
+
+@pytest.mark.parametrize("choice", hopper._COSTS, ids=str)
+def test_nor_do_the_plans_of_the_host(choice):
+    if assembling.find_ptxas() is None:
+        pytest.skip("needs ptxas")
+    x, kernel = np.zeros((2, 64, 64), BF16), hopper._kernels[choice.cluster]
+    expect_lean(kernel.compile(x, x, x, None, choice, target="cuda:sm_90", block=choice.threads).code)
+
+
+def expect_lean(ptx):
+    report = assembling.assemble(ptx, "sm_90")
+    assert "wgmma.mma_async" in ptx and " 0 bytes spill stores" in report
+    assert "serialized" not in report and "injected" not in report
