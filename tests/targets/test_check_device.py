@@ -1,9 +1,7 @@
 """The check device as a device, and the command line."""
 
 import _thread
-import importlib
 import math
-import pkgutil
 import re
 import signal
 import subprocess
@@ -17,8 +15,7 @@ import pytest
 from helpers import on_device
 
 import gridwork as gw
-from gridwork import lang
-from gridwork.ir.ops import DECLARATIONS, Effect
+from gridwork.ir.ops.declaration import TRAITS, Effect
 from gridwork.lang.numbers.intrinsic import PORTABLE
 from gridwork.targets.interpreter import arithmetic, operations
 
@@ -85,11 +82,9 @@ def test_a_launch_too_large_to_check_is_refused():
 
 
 def test_it_has_every_operation_that_can_reach_it():
-    for module in pkgutil.walk_packages(lang.__path__, "gridwork.lang."):  # Some declare theirs only when first used.
-        importlib.import_module(module.name)
     known = {*arithmetic.OPERATORS, *arithmetic.FUNCTIONS, *operations.RULES, *PORTABLE, "cast", "bitcast"}
-    known |= {"barrier", "whole_scope", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
-    needed = {name for name, declared in DECLARATIONS.items() if declared.effect is not Effect.CONTROL}
+    known |= {"barrier", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
+    needed = {name for name, declared in TRAITS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
     assert needed - known == for_other_targets | {
         "deferred",

@@ -11,7 +11,8 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.errors import Location
 from gridwork.ir.folding import COMMUTATIVE, fold
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
-from gridwork.ir.ops import COMPARISONS, DECLARATIONS, is_pure
+from gridwork.ir.ops import COMPARISONS, is_pure
+from gridwork.ir.ops.declaration import TRAITS
 
 _SPECULATION_BUDGET = 12  # Instructions worth running on both paths to save a branch.
 
@@ -75,7 +76,7 @@ def _cost_of_speculating(region: Region, block: Op) -> int:
     cost = 0
     for op in region.ops:
         if is_pure(op):
-            cost += DECLARATIONS[op.name].cost
+            cost += TRAITS[op.name].cost
         elif op.name == "if" and any(arm.terminated for arm in op.regions):
             cost += 1 + sum(_cost_of_speculating(arm, block) for arm in op.regions)
             if not all(arm.terminated or not arm.ops for arm in op.regions):

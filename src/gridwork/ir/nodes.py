@@ -11,6 +11,12 @@ from gridwork.core.arithmetic import normalise
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import Location
 from gridwork.core.plan import Limits
+from gridwork.ir.ops import TERMINATORS
+from gridwork.ir.ops.declaration import TRAITS
+
+
+class MalformedIR(AssertionError):
+    """A fault in the compiler, and not in the kernel."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +77,15 @@ class Region:
 
     @property
     def terminated(self) -> bool:
-        return bool(self.ops) and self.ops[-1].name in ("leave", "repeat", "exit", "unreachable")
+        return bool(self.ops) and self.ops[-1].name in TERMINATORS
 
 
 class Op:
     __slots__ = ("attrs", "location", "name", "operands", "regions", "results", "target")
 
     def __init__(self, name: str, operands: Any = (), types: Any = (), regions: int = 0, **attrs: Any) -> None:
+        if name not in TRAITS:
+            raise MalformedIR(f"The operation `{name}` is not declared in `ir/ops/`.")
         self.name = name
         self.operands: list[Value] = list(operands)
         self.results = [Value(types[0], self)] if len(types) == 1 else [Value(type, self) for type in types]

@@ -1,14 +1,11 @@
 """Checks that IR is well formed, so that a fault in the compiler is an exception and never bad code."""
 
 from gridwork.core.dtypes import bool_, i64
-from gridwork.ir.nodes import Function, Op, PointerType, Region, Value
-from gridwork.ir.ops import COMPARISONS, DECLARATIONS, GUARDED, carried_values, initial_values
+from gridwork.ir.nodes import Function, MalformedIR, Op, PointerType, Region, Value
+from gridwork.ir.ops import COMPARISONS, TERMINATORS, carried_values, initial_values, is_guarded
+from gridwork.ir.ops.declaration import TRAITS, Uniform
 
 _SAME_TYPES = {"add", "sub", "mul", "div", "floordiv", "mod", "and", "or", "xor", "shl", "shr", "min", "max", "neg"}
-
-
-class MalformedIR(AssertionError):
-    pass
 
 
 def verify(function: Function) -> None:
@@ -29,10 +26,11 @@ def _verify_region(region: Region, visible: set[Value], enclosing: list[Op]) -> 
     defined = list(region.params)
     visible.update(defined)
     for op in region.ops:
-        _expect(op.name in DECLARATIONS, f"{op.name} is not declared")
+        _expect(op.name in TRAITS, f"{op.name} is not declared")
+        _expect(not op.results or TRAITS[op.name].uniform is not Uniform.NO_RESULT, f"{op.name} has a result")
         for operand in op.operands:
             _expect(operand.constant is not None or operand in visible, f"{op.name} uses a value that is out of scope")
-        if op.name in ("leave", "repeat", "exit", "unreachable"):
+        if op.name in TERMINATORS:
             _expect(op is region.ops[-1], f"{op.name} is not the last of its region")
         _verify_types(op, enclosing)
         for inner in op.regions:
@@ -53,7 +51,7 @@ def _verify_types(op: Op, enclosing: list[Op]) -> None:
         _expect(types == [bool_, op.result.type, op.result.type], f"select mixes {types}")
     elif op.name in ("if", "require"):
         _expect(types == [bool_], f"{op.name} tests {types}")
-    elif op.name in GUARDED:
+    elif is_guarded(op):
         _expect(types[0] is bool_ and isinstance(types[1], PointerType) and types[2] is i64, f"{op.name} takes {types}")
     elif op.name == "leave":
         _expect(op.target in enclosing, "leave names a block that does not enclose it")

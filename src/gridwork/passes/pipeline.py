@@ -11,7 +11,6 @@ from gridwork.passes.analyses.features import needed_features
 from gridwork.passes.analyses.pointers import exposed_parameters, written_parameters
 from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
 from gridwork.passes.analyses.trip_counts import loop_nests
-from gridwork.passes.analyses.uniformity import check_whole_scopes
 from gridwork.passes.lower.contraction import contract
 from gridwork.passes.lower.precision import choose_precision
 from gridwork.passes.lower.shared_memory import plan_shared_memory, plan_workspace
@@ -65,7 +64,6 @@ def run_passes(
         assume_limits(function, launch)
     if simplify(function):
         simplify(function)
-    check_whole_scopes(function)
     remove_dead_code(function)
     if not target.interpreted:
         _make_quick(function, target)

@@ -12,7 +12,7 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir.nodes import constant
-from gridwork.ir.ops import Effect, declare
+from gridwork.ir.ops.declaration import ARITHMETIC, declare
 
 PORTABLE: set[str] = set()  # The intrinsics that a target may do without.
 
@@ -29,7 +29,7 @@ def intrinsic(
 
     def register(body: Callable[..., Any]) -> Callable[..., Any]:
         name = body.__name__
-        declare(name, Effect.PURE, body.__doc__ or "", cost)
+        declare(ARITHMETIC._replace(cost=cost), {name: body.__doc__ or ""})
         if not fold:
             PORTABLE.add(name)
 

@@ -12,10 +12,8 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar, storage_of, type_of
 from gridwork.ir.nodes import SHARED, Value
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import cast, expect_number, settled, value_of
 
-declare("asm", Effect.COLLECTIVE, "Inline PTX. In `text`, `$0`, `$1`, … are the results, then the operands.")
 _MARKERS = re.compile(r"%%|[%$](\d+)|\$")
 _STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _WRITES = re.compile(r"\b(st|atom|red|multimem|discard|tensormap|store|reduce|bulk)\.")

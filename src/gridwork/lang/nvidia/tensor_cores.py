@@ -13,7 +13,6 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar, type_of
 from gridwork.ir.nodes import GLOBAL, SHARED
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import expect_integer, value_of
 from gridwork.lang.nvidia.instruction_operands import (
     address_operands,
@@ -24,22 +23,6 @@ from gridwork.lang.nvidia.instruction_operands import (
     registers,
 )
 from gridwork.lang.tensors import freshness
-
-declare("mma", Effect.COLLECTIVE, "(*a, *b, *c) -> a @ b + c over a warp. `b` is `depth` registers of `element`s.")
-declare(
-    "ldmatrix",
-    Effect.COLLECTIVE,
-    "(guard, pointer, index) -> a u32 of each matrix; zeros if any lane's guard is false. The index counts `unit` "
-    "bytes. Has `transpose`.",
-)
-declare(
-    "cp_async",
-    Effect.WRITES,
-    "(guard, pointer, index, source, index, count). Start to write `size` bytes: `count` of the source's, then zeros. "
-    "The indices count `unit` and `source_unit` bytes.",
-)
-declare("cp_async_commit", Effect.WRITES, "End this thread's current group of copies.")
-declare("cp_async_wait", Effect.WRITES, "Wait until at most `pending` of this thread's groups are unfinished.")
 
 _ROW_BYTES = 16
 _MOST_PENDING = 63

@@ -8,10 +8,7 @@ from gridwork.core.dtypes import f32, u64
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
-
-declare("sample", Effect.READS, "(handle, *coordinates) -> the four f32 channels that a CUDA texture object gives.")
 
 
 @native

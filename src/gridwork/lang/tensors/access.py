@@ -21,7 +21,6 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import GLOBAL, SHARED
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import cast, expect_number
 from gridwork.lang.python.ranges import Range
 from gridwork.lang.tensors import storage as tensors
@@ -30,8 +29,6 @@ from gridwork.lang.tensors.values import Expression, NoAddress, Registers, fits_
 
 WIDEST = 16  # Bytes in one access.
 MOST_UNROLLED = 64  # Elements that are moved without a loop.
-
-declare("keep_apart", Effect.WRITES, "Does nothing, but code beside it is not merged with another branch's.")
 
 
 def on_parts(tensor: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:

@@ -13,11 +13,8 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.python.ranges import Sequence
-
-declare("pin", Effect.READS, "(integer) -> the same, but an optimiser can neither see that nor move it. Only for GPUs.")
 
 
 class _Triple:

@@ -14,11 +14,8 @@ from gridwork.frontend.flow import control
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.ir.nodes import SHARED
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.tensors.storage import new_tensor
-
-declare("scratch", Effect.READS, "A pointer to `size` bytes of the core's own, until the enclosing `lanes` loop ends.")
 
 
 @native

@@ -19,15 +19,10 @@ from typing import Any
 from gridwork.core.errors import CompileError
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.ir.ops import Effect, declare
+from gridwork.ir.ops import TERMINATORS, moves_data
 from gridwork.passes.analyses.uniformity import BLOCK, GRID, LEVELS
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 
-declare("collective", Effect.WRITES, "(*operands). Marks a scope's call, until the frontend has ended.")
-declare("uniform", Effect.WRITES, "(*values). Likewise: all of `scope` have the same, maybe only `unless_returned`.")
-declare("join", Effect.WRITES, "For the interpreter: no thread may get here while others wait at a collective above.")
-
-WORK = ("load", "store", "atomic", "ldmatrix", "cp_async", "tma_load", "tma_store", "print")
 OWN_MEMORY = (
     "A scope shares this work out among its threads, so it cannot {}: each thread has its own. Use `gw.shared`, "
     "`gw.workspace` or an argument. For one thread's own work, call `gw.thread`."
@@ -131,7 +126,7 @@ class _Unfinished(_Uniformity):
         for op in reversed(region.ops):
             if is_idle and op.regions:
                 self._idle.add(op)
-            if op.name in ("exit", "unreachable", "leave", "repeat"):
+            if op.name in TERMINATORS:
                 is_idle = op.name != "repeat" and (op.name != "leave" or op.target in self._idle)
             elif op.name in ("for", "loop"):
                 self._skipped.update(op.regions if is_idle else ())
@@ -143,7 +138,7 @@ class _Unfinished(_Uniformity):
                 if op.name == "if":
                     self._note_finishing_arms(op)
             else:
-                is_idle = is_idle and op.name not in WORK and op not in self._waiting
+                is_idle = is_idle and not moves_data(op) and op not in self._waiting
         return is_idle
 
     def _note_finishing_arms(self, branch: Op) -> None:
@@ -153,7 +148,7 @@ class _Unfinished(_Uniformity):
             ends = leaves if arm.terminated else [*leaves, branch]
             if inside.isdisjoint(self._waiting) and self._idle.issuperset(ends):
                 self._skipped.add(other)
-                is_second = arm is branch.regions[1] and any(op.name in WORK for op in inside)
+                is_second = arm is branch.regions[1] and any(map(moves_data, inside))
                 if is_second and not self._waiting.isdisjoint(other.walk()):
                     self.finishing_second.append(branch)
 
@@ -192,7 +187,7 @@ class _Places:
         if not self.waiting.isdisjoint(_within(op)):
             return True
         going_on = [region for region in op.regions if not (region.ops and _is_return(region.ops[-1]))]
-        return op.name in WORK or any(self._has_work(inner) for region in going_on for inner in region.ops)
+        return moves_data(op) or any(self._has_work(inner) for region in going_on for inner in region.ops)
 
 
 class _Shares:

@@ -9,6 +9,7 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import LANE_SCOPES
 from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value, constant
 from gridwork.ir.ops import carried_values, initial_values
+from gridwork.ir.ops.declaration import TRAITS, Uniform
 
 GRID, BLOCK, WARP, THREAD = 0, 1, 2, 7  # Between the last two come groups of 16, 8, 4 and 2 lanes.
 
@@ -18,9 +19,7 @@ def level_of_group(lanes: int) -> int:
 
 
 LEVELS = {"grid": GRID, "block": BLOCK, "thread": THREAD} | {name: level_of_group(n) for name, n in LANE_SCOPES.items()}
-_SOURCES = {"block_idx": BLOCK, "shared": BLOCK, "shared_at": BLOCK, "ballot": WARP, "head_count": BLOCK}
-_PER_THREAD = {"thread_idx", "thread_rank", "atomic", "asm", "faulted", "mma", "ldmatrix"}
-_PER_THREAD |= {"wgmma", "elect", "mbarrier_test", "meet", "has_met"}
+_DECLARED_LEVELS = {Uniform.GRID: GRID, Uniform.BLOCK: BLOCK, Uniform.WARP: WARP, Uniform.THREAD: THREAD}
 
 
 class Uniformity:
@@ -96,15 +95,18 @@ class Uniformity:
         if _is_warp_index(op):
             self._levels[op.result] = WARP
             return
-        is_own = op.name in _PER_THREAD or (op.name == "load" and op.operands[1].type is LOCAL)
-        is_own = is_own or (op.name in ("ballot", "shuffle") and op.attrs["scope"] != "warp")
-        if level := THREAD if is_own else _SOURCES.get(op.name):
+        if level := op.results and own_level(op):
             self._levels.update(dict.fromkeys(op.results, level))
-        if op.name == "shuffle" and not is_own:
-            self._levels[op.result] = WARP
         for source in () if op.name == "ballot" else op.operands[1:] if op.name == "shuffle" else op.operands:
             if source.constant is None:
                 self._feeds[source] += op.results
+
+
+def own_level(op: Op) -> int:
+    """The widest group that gets one result from the same operands."""
+    level = _DECLARED_LEVELS[TRAITS[op.name].uniform]
+    is_within_warp = level == WARP and op.attrs.get("scope", "warp") != "warp"
+    return THREAD if is_within_warp or (op.name == "load" and op.operands[1].type is LOCAL) else level
 
 
 def _is_warp_index(op: Op) -> bool:
@@ -124,7 +126,3 @@ def resolve_partial_blocks(function: Function) -> None:
             places = op, *(exits if op.attrs["or_failed"] else returns)
             is_partial = any(uniformity.of_control(place) > BLOCK for place in places)
             op.name, op.operands, op.attrs = "cast", [constant(is_partial, bool_)], {}
-
-
-def check_whole_scopes(function: Function) -> None:
-    """`convergence.py` has seen to that."""

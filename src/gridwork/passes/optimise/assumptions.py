@@ -11,7 +11,7 @@ from gridwork.core.dtypes import i64
 from gridwork.core.plan import SMALL, Limits
 from gridwork.core.target import MAX_BLOCK
 from gridwork.ir.nodes import Function, Value
-from gridwork.ir.ops import COMPARISONS, GUARDED, carried_values, initial_values
+from gridwork.ir.ops import COMPARISONS, carried_values, initial_values, is_guarded
 
 
 def assume_limits(function: Function, launch: tuple[Any, Any, Any]) -> None:
@@ -38,7 +38,7 @@ def _sizes(function: Function) -> set[Value]:
     for op in function.body.walk():
         if op.name in ("for", "loop"):
             starts.update(zip(carried_values(op), initial_values(op), strict=True))
-        if op.name in (*COMPARISONS, "for", *GUARDED):
+        if op.name in (*COMPARISONS, "for") or is_guarded(op):
             pending += op.operands[: 5 if op.name == "cp_async" else 3]
     reached: set[Value] = set()
     while pending:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.ir.ops import Effect, can_fail, carried_values, effect_of, guard_of, passed_on
+from gridwork.ir.ops import can_fail, carried_values, effect_of, guard_of, passed_on
+from gridwork.ir.ops.declaration import Effect
 
 _DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
 

@@ -12,7 +12,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_, i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
-from gridwork.ir.ops import GUARDED, Effect, effect_of, guard_of, is_pure
+from gridwork.ir.ops import guard_of, is_collective, is_guarded, is_pure
 
 _LARGEST_LOOP = 600  # Operations. Beyond this, a second copy costs more compile time than the checks cost to run.
 _SMALL = 2**31  # A trip count and a slope below this cannot make an index wrap between the two ends.
@@ -48,11 +48,11 @@ class _Hoister:
         return self.degrees.get(value) if value in self.inside else 0
 
     def split(self) -> bool:
-        if len(self.ops) > _LARGEST_LOOP or any(effect_of(op) is Effect.COLLECTIVE for op in self.ops):
+        if len(self.ops) > _LARGEST_LOOP or any(map(is_collective, self.ops)):
             return False
         for op in filter(is_pure, self.ops):
             self._classify(op)
-        checks = dict.fromkeys(part for op in self.ops if op.name in GUARDED for part in _conjuncts(guard_of(op)))
+        checks = dict.fromkeys(part for op in self.ops if is_guarded(op) for part in _conjuncts(guard_of(op)))
         hoisted = [check for check in checks if self.degree(check) == 0 or self._is_linear_check(check)]
         if not hoisted:
             return False

@@ -9,15 +9,14 @@ from gridwork.ir.folding import COMMUTATIVE, fold
 from gridwork.ir.nodes import Function, Op, Region, Value, constant, identity
 from gridwork.ir.ops import (
     COMPARISONS,
-    GUARDED,
-    Effect,
     can_fail,
     carried_values,
-    effect_of,
     guard_of,
     initial_values,
+    is_guarded,
     is_pure,
 )
+from gridwork.ir.ops.declaration import TRAITS, Memory
 from gridwork.passes.analyses.ranges import Interval, Ranges
 
 _DECIDED_BY_RANGES = {*COMPARISONS, "min", "max", "and", "cast"}
@@ -35,12 +34,7 @@ def _is_integer(value: Value) -> bool:
 
 
 def _may_write(op: Op) -> bool:
-    return effect_of(op) in (Effect.WRITES, Effect.COLLECTIVE) and op.name not in (
-        "require",
-        "resident",
-        "mma",
-        "ldmatrix",
-    )
+    return TRAITS[op.name].memory in (Memory.WRITES, Memory.CLOBBERS)
 
 
 class _Simplifier:
@@ -77,7 +71,7 @@ class _Simplifier:
                 self.renamed[op.result] = constant(False, bool_)
             elif op.name == "load" and self.is_repeated(op):
                 continue
-            elif op.name not in GUARDED or self.keep_guarded(op):
+            elif not is_guarded(op) or self.keep_guarded(op):
                 self.writes += _may_write(op)
                 into.ops.append(op)
                 if op.name == "leave":

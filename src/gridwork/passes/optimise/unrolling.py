@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.dtypes import i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value, constant
-from gridwork.ir.ops import GUARDED, Effect, effect_of
+from gridwork.ir.ops import is_collective, is_pure
 
 # In operations, after unrolling.
 _LARGEST_FOR_REGISTERS = 4000
@@ -38,7 +38,7 @@ def unroll_for_registers(function: Function) -> bool:
 
 
 def _is_local_access(op: Op) -> bool:
-    return op.name in GUARDED[:2] and op.operands[1].type is LOCAL
+    return op.name in ("load", "store") and op.operands[1].type is LOCAL
 
 
 def _indexed_by_data(function: Function) -> set[Value]:
@@ -48,7 +48,7 @@ def _indexed_by_data(function: Function) -> set[Value]:
     for op in function.body.walk():
         if _is_local_access(op):
             arrays.update(op.operands[1:2] if op.operands[2] in data else ())
-        elif op.name == "load" or (effect_of(op) is Effect.PURE and not data.isdisjoint(op.operands)):
+        elif op.name == "load" or (is_pure(op) and not data.isdisjoint(op.operands)):
             data.update(op.results)
     return arrays
 
@@ -60,7 +60,7 @@ def unroll_for_speed(function: Function, unasked: bool) -> bool:
     def choose(loop: Op, ops: list[Op]) -> int | None:
         if "unroll" in loop.attrs or not unasked:
             return loop.attrs.get("unroll")
-        if any(op.name in ("for", "loop", "print") or effect_of(op) is Effect.COLLECTIVE for op in ops):
+        if any(op.name in ("for", "loop", "print") or is_collective(op) for op in ops):
             return None
         trips = _trips(loop)
         if trips and trips <= _MOST_TRIPS and trips * len(ops) <= _LARGEST_FOR_SPEED:

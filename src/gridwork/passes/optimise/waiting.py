@@ -7,9 +7,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_
 from gridwork.core.target import LANE_SCOPES
 from gridwork.ir.nodes import GLOBAL, Function, Op, Region, constant
-from gridwork.ir.ops import is_pure
-
-_TOUCH_NO_MEMORY = ("require", "resident", "must_wait", "shared_at", "workspace_at", "local", "table")
+from gridwork.ir.ops.declaration import TRAITS, Effect, Memory
 
 
 def merge_barriers(function: Function) -> None:
@@ -33,12 +31,18 @@ def _merge(region: Region, last: Any, repeated: set[Op]) -> None:
             if _covers(last, op.attrs["scope"]):
                 continue
             last = (op.attrs["scope"],)
-        elif not is_pure(op) and op.name not in _TOUCH_NO_MEMORY:
+        elif not _is_private(op):
             for inner in op.regions:
                 _merge(inner, None if op.name in ("for", "loop") else last, repeated)
             last = None
         kept.append(op)
     region.ops = kept
+
+
+def _is_private(op: Op) -> bool:
+    """Whether no other thread can tell when `op` runs."""
+    traits = TRAITS[op.name]
+    return traits.memory is Memory.NONE and traits.effect not in (Effect.COLLECTIVE, Effect.CONTROL)
 
 
 def _covers(last: Any, scope: str) -> bool:

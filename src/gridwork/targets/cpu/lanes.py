@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from gridwork.core.arithmetic import can_compute, compute
 from gridwork.core.dtypes import i64
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
-from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value
+from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values, is_pure
+from gridwork.passes.analyses.uniformity import THREAD, own_level
 
 Pattern = tuple[int, ...]
 FLAT: Pattern = (0,) * WARP_SIZE
@@ -206,7 +207,7 @@ class Lanes:
         spreads = [self.of(value) for value in op.operands]
         if op.name in ("ballot", "faulted") or (op.name == "shuffle" and spreads[0].is_uniform):
             return UNIFORM
-        if op.name in ("atomic", "shuffle") or (op.name == "load" and op.operands[1].type is LOCAL):
+        if op.name == "shuffle" or own_level(op) == THREAD:
             return VARYING
         type = op.result.type
         if is_pure(op) and can_compute(op.name) and all(spread.fixed for spread in spreads) and not type.is_float:

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 from gridwork.core.dtypes import DType, bool_
 from gridwork.ir.nodes import LOCAL, Op, Value
-from gridwork.ir.ops import DECLARATIONS, is_pure
+from gridwork.ir.ops import is_pure
+from gridwork.ir.ops.declaration import TRAITS
 from gridwork.targets.cpu.lanes import UNIFORM, Lanes, Spread, outside_values
 from gridwork.targets.cpu.warp import Warp, element_type, vector_of
 from gridwork.targets.llvm.text import Operand
@@ -34,7 +35,7 @@ def is_better_serial(loop: Op, lanes: Lanes) -> bool:
     if not all(isinstance(result.type, DType) and result.type is not bool_ for result in loop.results):
         return False
     gathers = sum(op.name in ("load", "store") and lanes.of(op.operands[2]).is_varying for op in ops)
-    return gathers * _INSTRUCTIONS_PER_GATHER > sum(DECLARATIONS[op.name].cost for op in ops if is_pure(op))
+    return gathers * _INSTRUCTIONS_PER_GATHER > sum(TRAITS[op.name].cost for op in ops if is_pure(op))
 
 
 class _OneLane(Lanes):

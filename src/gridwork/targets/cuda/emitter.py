@@ -8,7 +8,7 @@ from typing import Any
 from gridwork.core.plan import HOLD, HOLD_WORD, MOST_HOLD_NANOSECONDS, TENSOR_MAP_BYTES
 from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
-from gridwork.ir.ops import carried_values, initial_values
+from gridwork.ir.ops import TERMINATORS, carried_values, initial_values
 from gridwork.passes.analyses.uniformity import BLOCK, Uniformity
 from gridwork.targets.cuda import instructions
 from gridwork.targets.cuda.line_table import LineTable
@@ -91,7 +91,7 @@ class Emitter:
     def region(self, region: Region, then: str | None = None) -> None:
         for op in region.ops:
             self.lines.mark(op.location)
-            if op.regions or op.name in ("leave", "repeat", "exit", "unreachable"):
+            if op.regions or op.name in TERMINATORS:
                 getattr(self, f"on_{op.name}")(op)
                 continue
             operands = [self.operand(value) for value in op.operands]

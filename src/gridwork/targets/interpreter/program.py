@@ -16,12 +16,10 @@ import numpy as np
 from gridwork.core import dtypes
 from gridwork.core.dtypes import DType, bool_, i64, u8, u16, u32
 from gridwork.ir.nodes import SHARED, Function, Op, PointerType, Region, Value, constant, identity
-from gridwork.ir.ops import carried_values, initial_values, is_pure
-from gridwork.passes.analyses.convergence import WORK
+from gridwork.ir.ops import WARP_EXCHANGES, carried_values, initial_values, is_pure, moves_data
 from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 ACCESSES = ("load", "store", "atomic")
-_WARP_COLLECTIVES = ("shuffle", "ballot")
 
 
 class Step(NamedTuple):
@@ -59,7 +57,7 @@ class Program:
         self.sites = {op: number for number, op in enumerate(self.accesses, 1)}
         self.allocations = [op for op in ops if op.name in ("shared", "workspace", "local", "table")]
         self.barrier_scopes = {scope_of(op) for op in ops if op.name == "barrier"}
-        self.shuffles = any(op.name in _WARP_COLLECTIVES for op in ops)
+        self.shuffles = any(op.name in WARP_EXCHANGES for op in ops)
         self.releases = any(op.name == "fence" or op.attrs.get("order") in ("release", "acq_rel") for op in ops)
         self.releases |= any(op.name in ("mbarrier_init", "meet") for op in ops)
         self._sources = _data_flow(ops)
@@ -215,7 +213,7 @@ class _Layout:
             self.end("jump", then)
 
     def step(self, op: Op) -> None:
-        if op.name in _WARP_COLLECTIVES:
+        if op.name in WARP_EXCHANGES:
             self.on_barrier(op)
         if is_pure(op) and op.result not in self.used:
             return
@@ -229,7 +227,7 @@ class _Layout:
                 return self.renamed.setdefault(op.result, earlier)
         result: Any = op.result if op.results else None
         self.current.steps.append(Step(op, operands, []))
-        self.current.has_work_ahead |= op.name in WORK
+        self.current.has_work_ahead |= moves_data(op)
         return result
 
     def branch(self, condition: Value, if_true: Stretch, if_false: Stretch) -> None:
@@ -259,7 +257,7 @@ class _Layout:
         head = self.targets[op] = Stretch()
         after = Stretch()
         self.send(op.body.params, [*op.operands[: op.name == "for"], *initial_values(op)])
-        if any(inner.name in ("barrier", *_WARP_COLLECTIVES) for inner in op.body.walk()):
+        if any(inner.name in ("barrier", *WARP_EXCHANGES) for inner in op.body.walk()):
             self.current.outputs.append((self.laps.setdefault(op, Value(i64, op)), constant(0, i64)))
         self.end("jump", head)
         self.loops += (op,)

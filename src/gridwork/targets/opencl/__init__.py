@@ -10,6 +10,7 @@ from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import Function
+from gridwork.ir.ops import WARP_EXCHANGES
 from gridwork.targets.opencl import arithmetic, coroutines, lockstep, memory
 from gridwork.targets.opencl.emitter import Emitter
 
@@ -39,7 +40,7 @@ def describe(arch: str | None) -> Target:
 def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
     on_cpu = target.loops_over_threads
-    exchanges = sum(op.name in ("shuffle", "ballot") for op in function.body.walk())
+    exchanges = sum(op.name in WARP_EXCHANGES for op in function.body.walk())
     if coroutines.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
         emitter: Emitter = coroutines.Turns(function, on_cpu)
     else:

@@ -11,12 +11,12 @@ import itertools
 from gridwork.core.opencl_image import FAULT_LOCK, STUCK
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.ir.nodes import Function, Op, PointerType, Value
-from gridwork.ir.ops import carried_values
+from gridwork.ir.ops import carried_values, is_collective
 from gridwork.passes.analyses.uniformity import BLOCK, WARP
 from gridwork.passes.optimise.waiting import spinning_loops
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers, memory
-from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders
+from gridwork.targets.opencl.emitter import Emitter, holders
 from gridwork.targets.opencl.text import Lines
 
 _PATIENCE, _PATIENCE_AFTER_A_FAULT = 1 << 25, 1 << 16  # In idle rounds. The first is tens of seconds.
@@ -71,7 +71,7 @@ class Turns(Emitter):
     def __init__(self, function: Function, on_cpu: bool) -> None:
         super().__init__(function)
         self.spinning = spinning_loops(function)
-        self.waiting = holders(function.body, lambda op: op.name in COLLECTIVES or op in self.spinning)
+        self.waiting = holders(function.body, lambda op: is_collective(op) or op in self.spinning)
         self.shuffles = any(op.name == "shuffle" for op in self.waiting)
         self.watched = {op.result for loop in self.spinning for op in loop.body.walk() if op.name == "atomic"}
         # A CPU takes longer over a round the more threads there are.

@@ -16,14 +16,13 @@ from gridwork.core.dtypes import DType, bool_, f32
 from gridwork.core.opencl_image import Image
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
-from gridwork.ir.ops import can_fail, carried_values, initial_values
+from gridwork.ir.ops import TERMINATORS, can_fail, carried_values, initial_values
 from gridwork.passes.analyses.features import needed_features, only_rounded
 from gridwork.targets.opencl import memory, text
 from gridwork.targets.opencl.arithmetic import RULES
 from gridwork.targets.opencl.runs import find_runs
 from gridwork.targets.opencl.text import Lines, c_type, stored_type
 
-COLLECTIVES = ("barrier", "shuffle", "ballot")
 _CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
 _MOST_ARGUMENTS = 120  # OpenCL promises 1,024 bytes for them and the hidden ones.
 _ALIASING_TYPE = re.compile(r"\b((?:u?(?:char|short|int|long)|float|double)\d*)_any\b")
@@ -288,7 +287,7 @@ class Emitter:
             self.mark(op)
             if op.regions:
                 self.nested(op, self.plain)
-            elif op.name in ("leave", "repeat", "exit", "unreachable"):
+            elif op.name in TERMINATORS:
                 getattr(self, f"on_{op.name}")(op)
             elif (expression := RULES[op.name](self, op, *map(self.operand, op.operands))) is not None:
                 self.define(op.result, expression)

@@ -10,10 +10,11 @@ import itertools
 
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op
+from gridwork.ir.ops import WARP_EXCHANGES, is_collective
 from gridwork.passes.analyses.uniformity import BLOCK
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers
-from gridwork.targets.opencl.emitter import COLLECTIVES, Emitter, holders, walk
+from gridwork.targets.opencl.emitter import Emitter, holders, walk
 from gridwork.targets.opencl.memory import FENCES
 
 _FOR_GOOD = -1
@@ -23,7 +24,7 @@ class Lockstep(Emitter):
     def __init__(self, function: Function, on_cpu: bool) -> None:
         super().__init__(function)
         self.on_cpu = on_cpu
-        self.collective = holders(function.body, lambda op: op.name in COLLECTIVES)
+        self.collective = holders(function.body, is_collective)
         self.all_here = True  # Whether no thread is skipping.
         self.some_ended = False
         self.masked: dict[Op, int] = {}  # The blocks that threads leave by skipping, and their numbers.
@@ -43,14 +44,14 @@ class Lockstep(Emitter):
 
     def _fits_sub_groups(self) -> bool:
         is_whole_warps = self.block is not None and self.block[1:] == (1, 1) and self.block[0] % WARP_SIZE == 0
-        return is_whole_warps and any(op.name in ("shuffle", "ballot") for op in self.collective)
+        return is_whole_warps and any(op.name in WARP_EXCHANGES for op in self.collective)
 
     def attributes(self) -> list[str]:
         return [helpers.SUB_GROUP_SIZE] * self._fits_sub_groups()
 
     def together(self, ops: list[Op]) -> None:
-        for is_collective, group in itertools.groupby(ops, self.collective.__contains__):
-            if not is_collective:
+        for holds_collective, group in itertools.groupby(ops, self.collective.__contains__):
+            if not holds_collective:
                 self._stretch(list(group))
                 continue
             for op in group:

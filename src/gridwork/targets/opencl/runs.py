@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gridwork.ir.nodes import Op, Region, identity
-from gridwork.ir.ops import Effect, effect_of
+from gridwork.ir.ops import effect_of
+from gridwork.ir.ops.declaration import Effect
 
 
 def find_runs(region: Region) -> dict[Op, list[Op]]:

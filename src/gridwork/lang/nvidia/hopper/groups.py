@@ -11,23 +11,12 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.nvidia.instruction_operands import need, need_hopper, one_of
 from gridwork.lang.tensors import freshness
 from gridwork.lang.threads.indices import block_idx, thread_rank
 from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lang.threads.synchronisation import require, synchronise
-
-declare("named_barrier", Effect.COLLECTIVE, "(number). Arrive among `threads`, and if `waits`, wait for them.")
-declare("cluster_barrier", Effect.COLLECTIVE, "Wait for every thread of the cluster. Maybe it `fences` too.")
-declare("meet", Effect.WRITES, "(number, count) -> a ticket. The interpreter's arrival at a barrier for `total`.")
-declare("has_met", Effect.WRITES, "(number, ticket) -> whether all have come, in the block or `in_cluster`.")
-declare("head_count", Effect.COLLECTIVE, "A block's barrier -> a u32, how many threads came to it.")
-declare("elect", Effect.COLLECTIVE, "True in one lane of a whole warp, and always the same one.")
-declare("same_in_warp", Effect.COLLECTIVE, "(u32) -> the same, with a promise to the assembler that all lanes agree.")
-declare("setmaxnreg", Effect.COLLECTIVE, "Make a warpgroup's share of registers `count` a thread, which `grows` it.")
-declare("follow_last_launch", Effect.WRITES, "The launch may start before the one ahead of it ends. Wait for that.")
 
 WARPGROUP_SIZE = 4 * WARP_SIZE
 _NAMED_BARRIERS = 16

@@ -13,7 +13,6 @@ from gridwork.frontend.registry import Composite, native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe, scalar
 from gridwork.ir.nodes import Value
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.nvidia.hopper.groups import cluster_rendezvous, cluster_size
 from gridwork.lang.nvidia.instruction_operands import need, one_of
@@ -21,15 +20,6 @@ from gridwork.lang.tensors import freshness
 from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.tensors.storage import report_if_invalid
 from gridwork.lang.threads.indices import thread_rank
-
-declare("mbarrier_init", Effect.WRITES, "(pointer). Make a barrier of each u64 there, for that many `arrivals`.")
-declare(
-    "mbarrier_arrive",
-    Effect.WRITES,
-    "(guard, pointer, index, bytes, *block). Arrive, here or in that block of the cluster, and expect that many bytes.",
-)
-declare("mbarrier_wait", Effect.WRITES, "(guard, pointer, index, parity). Wait until the phase has another parity.")
-declare("mbarrier_test", Effect.WRITES, "(pointer, index, parity) -> whether `mbarrier_wait` would go on.")
 
 _COUNT_LIMIT = 1 << 20
 _MOST_BARRIERS = 256

@@ -15,25 +15,12 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, Scalar, describe
 from gridwork.ir.nodes import GLOBAL, SHARED, Value
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.nvidia.hopper.groups import cluster_size
 from gridwork.lang.nvidia.hopper.mbarriers import expect_barrier
 from gridwork.lang.nvidia.instruction_operands import address_operands, checked_start, need, one_of, pointer_to
 from gridwork.lang.tensors import freshness
 from gridwork.lang.tensors.storage import base_is_aligned, report_if_invalid
-
-declare(
-    "tma_load",
-    Effect.WRITES,
-    "(guard, pointer, index, tensor, barrier, index, blocks, *corner). Start to copy a box of `map`; to a mask of the "
-    "cluster's blocks if `multicast`. With a false guard, the barrier still gets the bytes.",
-)
-declare("tma_store", Effect.WRITES, "(guard, pointer, index, tensor, *corner). Start to copy a box to `map`.")
-declare("tma_prefetch", Effect.WRITES, "(tensor). Start to read the description of `map` into its cache.")
-declare("tma_commit", Effect.WRITES, "End this thread's current group of stores.")
-declare("tma_wait", Effect.WRITES, "Wait until at most `pending` groups are unfinished, or with `reads_only`, reading.")
-declare("fence_async", Effect.WRITES, "Order ordinary accesses and TMA's or wgmma's; in any memory, or `shared_only`.")
 
 GRAIN = 16  # Bytes.
 SWIZZLES = (32, 64, 128)

@@ -12,7 +12,6 @@ from gridwork.frontend.registry import native
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, describe, scalar
 from gridwork.ir.nodes import SHARED, Value
-from gridwork.ir.ops import Effect, declare
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, meet_as_warpgroup
 from gridwork.lang.nvidia.hopper.tma import GRAIN, SWIZZLES, alignment_for
@@ -20,16 +19,6 @@ from gridwork.lang.nvidia.instruction_operands import checked_start, need_hopper
 from gridwork.lang.python.operators import truth
 from gridwork.lang.tensors import freshness
 from gridwork.lang.threads.launch_bounds import fixed_block_size
-
-declare(
-    "wgmma",
-    Effect.COLLECTIVE,
-    "(accumulate, pointer, byte, *a, *c) -> a @ b + c, once it has been waited for. `b` is the tile's form, and so is "
-    "`a` if that is a pointer and a byte too, and not four registers.",
-)
-declare("wgmma_fence", Effect.COLLECTIVE, "(*registers) -> the same, now fit for `wgmma`.")
-declare("wgmma_commit", Effect.COLLECTIVE, "End the warpgroup's current group of multiplications.")
-declare("wgmma_wait", Effect.COLLECTIVE, "(*sums) -> the same, once at most `pending` groups are unfinished.")
 
 ROWS, DEPTH_BYTES = 64, 32  # Of one multiplication.
 _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "f8e4m3": 1, "f8e5m2": 1, "i8": 1, "u8": 1}
