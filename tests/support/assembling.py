@@ -82,7 +82,7 @@ class _WatchedTarget(Target):
 
     @classmethod
     def of(cls, target):
-        watched = cls(**vars(dataclasses.replace(target, native=_WatchedSet(target.native))))
+        watched = cls(**vars(dataclasses.replace(target, intrinsics=_WatchedSet(target.intrinsics))))
         vars(watched).update(real=target, was_asked=False)
         return watched
 
@@ -93,7 +93,10 @@ class _WatchedTarget(Target):
         return super().__getattribute__(name)
 
     def answers_like(self, other):
-        return not self.was_asked and self.native.asked & self.real.native == self.native.asked & other.native
+        return (
+            not self.was_asked
+            and self.intrinsics.asked & self.real.intrinsics == self.intrinsics.asked & other.intrinsics
+        )
 
 
 class _WatchedSet(frozenset):

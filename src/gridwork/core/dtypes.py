@@ -12,6 +12,8 @@ import numpy as np
 
 from gridwork.core.errors import also_builtin
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class Annotation:
     """Lets a parameter's annotation be made optional with `| None`, as a class can be."""
@@ -103,7 +105,7 @@ class DType(Annotation):
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+        return find_dtype, (self.name,)
 
 
 bool_ = DType("bool", "b", 1, "bool")
@@ -139,15 +141,6 @@ def find_dtype(spec: Any) -> DType | None:
         except (TypeError, ValueError):
             return None
     return None
-
-
-def as_dtype(spec: Any) -> DType:
-    from gridwork.core.structs import find_struct
-
-    dtype = find_dtype(spec) or find_struct(spec)
-    if dtype is None:
-        raise TypeError(f"{spec!r} is not an element type. Use one of {', '.join(f'gw.{name}' for name in BY_NAME)}.")
-    return dtype
 
 
 @functools.cache

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import BY_NAME, DType, bool_, c64, c128, f32, f64, i64, u64
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class NumberType(NamedTuple):
     """A weak number is held at full precision (`i64`, `f64` or `c128`) until it meets a typed one.

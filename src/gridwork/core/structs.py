@@ -16,6 +16,8 @@ import numpy as np
 from gridwork.core.dtypes import BY_NAME, DType, c64, f32, find_dtype
 from gridwork.core.layout.symbolic import every
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 _LEFT_ALONE: dict[Any, DType] = {float: f32, complex: c64}  # As for a weak number in a kernel.
 _ABOUT_THE_OBJECT = ("__init__", "__new__", "__repr__", "__hash__", "__setattr__", "__delattr__", "__post_init__")
 
@@ -174,6 +176,14 @@ class Record:
     def __repr__(self) -> str:
         fields = ", ".join(f"{field.name}={self[field.name]}" for field in self._element.dtype.fields)
         return f"{type(self).__name__}({fields})"
+
+
+def as_dtype(spec: Any) -> DType:
+    """The element type, of numbers or of structs, that `spec` stands for."""
+    dtype = find_dtype(spec) or find_struct(spec)
+    if dtype is None:
+        raise TypeError(f"{spec!r} is not an element type. Use one of {', '.join(f'gw.{name}' for name in BY_NAME)}.")
+    return dtype
 
 
 def find_struct(spec: Any) -> StructType | None:

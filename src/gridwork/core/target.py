@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 WARP_SIZE = 32
 MAX_THREADS_PER_BLOCK = 1024
 MAX_BLOCK = (1024, 1024, 64)
@@ -52,7 +54,7 @@ class Target:
 
     kind: str
     arch: str
-    native: frozenset[str] = field(default=frozenset(), repr=False)  # Intrinsics that need no portable body here.
+    intrinsics: frozenset[str] = field(default=frozenset(), repr=False)  # Those that need no portable body.
     features: str = field(default="", repr=False)  # LLVM's list, for a CPU.
     is_gpu: bool = field(default=False, repr=False)  # Whether 32-bit integers and unrolling pay.
     fixed_block: bool = field(default=False, repr=False)  # Whether code is compiled for one shape of block.

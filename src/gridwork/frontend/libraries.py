@@ -18,6 +18,16 @@ def is_stable(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in _STABLE_MODULES
 
 
+def is_gridworks(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] == "gridwork"
+
+
+@functools.lru_cache(maxsize=1024)
+def runs_in_cpython(module_name: str | None) -> bool:
+    """Whether a module of gridwork's sets `IN_CPYTHON`, which marks each of its functions and classes `@in_cpython`."""
+    return is_gridworks(module_name) and "IN_CPYTHON" in getattr(sys.modules.get(module_name or ""), "__dict__", ())
+
+
 def is_stable_class(kind: type) -> bool:
     return is_stable(kind.__module__) and not _has_no_module(kind)
 

@@ -16,7 +16,7 @@ class Composite(NamedTuple):
 
 
 replacements: dict[int, Callable[..., Any]] = {}  # By the id of the callable replaced.
-natives: set[int] = set()
+cpython_callables: set[int] = set()
 members: dict[tuple[type, str], Callable[[Any], Any]] = {}
 composites: dict[type, Composite] = {}
 iterators: dict[type, Callable[[Any], Any]] = {}  # Each gives an `control.LoopSource`.
@@ -28,9 +28,9 @@ naming: Callable[[str, Any], None]  # For the `check` device, is told what each 
 _kept_alive: list[Any] = []  # So that no id above is used again.
 
 
-def native(function: F) -> F:
+def in_cpython(function: F) -> F:
     """Mark a function or class that CPython runs while compiling. Any other is compiled from its source."""
-    natives.add(id(function))
+    cpython_callables.add(id(function))
     _kept_alive.append(function)
     return function
 
@@ -48,8 +48,8 @@ def replaces(*originals: Any) -> Callable[[F], F]:
 
 
 def builtin(*originals: Any) -> Callable[[F], F]:
-    """`replaces` and `native` together."""
-    return lambda function: replaces(*originals)(native(function))
+    """`replaces` and `in_cpython` together."""
+    return lambda function: replaces(*originals)(in_cpython(function))
 
 
 def find(table: dict[type, Any], value: Any) -> Any:

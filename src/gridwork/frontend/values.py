@@ -164,7 +164,7 @@ def describe(value: Any) -> str:
         return f"the {'class' if isinstance(value, type) else 'module'} `{value.__name__}`"
     if inspect.isroutine(value):
         return "a function"
-    if type(value).__module__.startswith(("gridwork.lang.", "gridwork.lib.")) and repr(value).startswith("gw."):
+    if getattr(type(value), "_described_by_repr", False):
         return f"`{value!r}`"
     name = "int" if isinstance(value, NegativeLiteral) else type(value).__name__.lstrip("_")
     name = getattr(type(value), "described_as", name)

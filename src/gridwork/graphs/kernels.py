@@ -8,7 +8,7 @@ import numpy as np
 
 from gridwork.core.dtypes import f32
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.math.basic import fma
 from gridwork.lang.numbers.conversion import rounded, select
 from gridwork.lang.python.ranges import unroll
@@ -115,7 +115,7 @@ def _mapped(program: Any, step: Any, values: Any, count: int) -> Any:
     return tuple([_apply(step, [column[k] for column in columns]) for k in range(count)])
 
 
-@native
+@in_cpython
 def _divides_by_a_rows_value(program: Any, step: Any) -> bool:
     if step.function not in (operator.truediv, np.divide):
         return False
@@ -169,7 +169,7 @@ def _in_registers(program: Any, width: int, rows: Rows, outs: Any, operands: Any
     _store_rows(program, scope, job, outs, values)
 
 
-@native
+@in_cpython
 def _needed_for(program: Any, numbers: tuple[int, ...]) -> tuple[bool, ...]:
     """Which steps must be done again for each element, to get these."""
     needed = [number in numbers for number in range(len(program.steps))]

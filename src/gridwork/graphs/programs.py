@@ -8,7 +8,8 @@ import math
 import types
 from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import DType, as_dtype
+from gridwork.core.dtypes import DType
+from gridwork.core.structs import as_dtype
 from gridwork.frontend.guards import can_change
 from gridwork.graphs.nodes import Kind, Node, view_key
 from gridwork.graphs.structure import Graph

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, as_dtype, bool_, c64, f32
+from gridwork.core.dtypes import DType, bool_, c64, f32
 from gridwork.core.errors import LaunchError
 from gridwork.core.layout.layout import as_shape
+from gridwork.core.structs import as_dtype
 from gridwork.core.target import Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped

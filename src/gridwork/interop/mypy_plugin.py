@@ -7,9 +7,15 @@ from collections.abc import Callable
 from mypy.plugin import AnalyzeTypeContext, Plugin
 from mypy.types import AnyType, Type, TypeOfAny
 
-_CLASSES = ("gridwork.core.tensor.tensor.Tensor", "gridwork.core.tensor.pointer.Pointer")
-_STATIC = "gridwork.core.tensor.annotations.Static"
-_DTYPES = "gridwork.core.dtypes."
+from gridwork.core import dtypes
+from gridwork.core.tensor import annotations as tensor_annotations
+from gridwork.core.tensor import pointer, tensor
+
+_CLASSES = (f"{tensor.__name__}.Tensor", f"{pointer.__name__}.Pointer")
+_STATIC = f"{tensor_annotations.__name__}.Static"
+_ELEMENT_TYPES = {
+    f"{dtypes.__name__}.{name}" for name, value in vars(dtypes).items() if isinstance(value, dtypes.DType)
+}
 
 
 def _as_its_argument(context: AnalyzeTypeContext) -> Type:
@@ -21,8 +27,7 @@ class _Annotations(Plugin):
         if fullname in _CLASSES:  # The element type and the extents are checked at launch.
             return lambda context: context.api.named_type(fullname, [])
         # A number of an element type takes any number, and mixes with any, so it is `Any`, as is a bare `Static`.
-        is_element_type = fullname.startswith(_DTYPES) and fullname.removeprefix(_DTYPES).islower()
-        return _as_its_argument if fullname == _STATIC or is_element_type else None
+        return _as_its_argument if fullname == _STATIC or fullname in _ELEMENT_TYPES else None
 
 
 def plugin(version: str) -> type[Plugin]:

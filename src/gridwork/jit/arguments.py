@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.arithmetic import normalise
-from gridwork.core.dtypes import DType, as_dtype, bool_, c128, f64, find_dtype, i64, u64
+from gridwork.core.dtypes import DType, bool_, c128, f64, find_dtype, i64, u64
 from gridwork.core.errors import LaunchError
 from gridwork.core.layout.layout import Layout
+from gridwork.core.structs import as_dtype
 from gridwork.core.target import MAX_EXTENT
 from gridwork.core.tensor.annotations import DYNAMIC, Dim, PointerAnnotation, Static, TensorType
 from gridwork.core.tensor.tensor import Tensor

@@ -24,18 +24,17 @@ _FOLDERS, _NAME = "[0-9a-f]" * 2, "[0-9a-f]" * 62
 
 
 @functools.cache
-def _generator_digest() -> str:
-    """Of the source that lies between the IR and the code. The rest of gridwork can act only through the IR."""
+def _compiler_digest() -> str:
+    """A hash of LLVM's version and of all of gridwork's source."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    root = Path(__file__).parent.parent
-    for folder in ("core", "ir", "passes", "targets"):
-        for path in sorted((root / folder).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for path in sorted(map(str, Path(sys.modules["gridwork"].__path__[0]).rglob("*.py"))):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(file.read())
     return digest.hexdigest()
 
 
 def key_for(ir: str, target: Target, options: Options) -> str:
-    parts = (_generator_digest(), sys.platform, str(target), target.features, repr(options), ir)
+    parts = (_compiler_digest(), sys.platform, str(target), target.features, repr(options), ir)
     return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
 
 

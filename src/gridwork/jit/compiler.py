@@ -17,7 +17,8 @@ from gridwork.core.plan import Binary, Expression, LaunchPlan
 from gridwork.core.promotion import NumberType
 from gridwork.core.target import Options, Target
 from gridwork.core.tensor.annotations import Dim
-from gridwork.frontend.evaluate import kernel_body, objects
+from gridwork.frontend import objects
+from gridwork.frontend.evaluate import kernel_body
 from gridwork.frontend.evaluate.kernel_body import evaluate_kernel, room_to_compile
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard

@@ -198,7 +198,7 @@ class Kernel(Launchable):
     def __reduce__(self) -> Any:
         from gridwork.jit import pickling  # Slow to import, and few programs need it.
 
-        return pickling.reduce_kernel(self, asker=sys._getframe(1))
+        return pickling.reduce_kernel(self, Kernel, asker=sys._getframe(1))
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"

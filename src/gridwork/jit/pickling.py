@@ -17,7 +17,7 @@ import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import numpy as np
@@ -27,12 +27,14 @@ from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import excerpts, source, type_hints
 from gridwork.jit import compiler
-from gridwork.jit.kernel import Kernel
 from gridwork.jit.pruning import Needs
 from gridwork.lib.scopes import warp
 from gridwork.runtime.arrays import constant
 
-_VERSION = 2
+if TYPE_CHECKING:
+    from gridwork.jit.kernel import Kernel
+
+_VERSION = 3
 _PYTHON = "{}.{}".format(*sys.version_info)
 _PUBLIC_MODULES = ("gridwork", "gridwork.atomic", "gridwork.cuda", "gridwork.fast", "gridwork.random")
 _CACHED = type(functools.cache(int))
@@ -42,30 +44,30 @@ _sent: weakref.WeakValueDictionary[tuple[int, str], Kernel] = weakref.WeakValueD
 _whole_classes: weakref.WeakSet[type] = weakref.WeakSet()  # Defined here, so never to be filled in.
 
 
-def reduce_kernel(kernel: Kernel, asker: types.FrameType) -> Any:
-    """`asker` called `__reduce__`. It is in `copy`, in cloudpickle, or any caller of `pickle`."""
+def reduce_kernel(kernel: Kernel, kernel_class: type, asker: types.FrameType) -> Any:
+    """What `__reduce__` gives. `asker` is its caller, which is in `copy`, in cloudpickle, or any caller of `pickle`."""
     module = asker.f_globals.get("__name__", "")
     if module == "copy" or _can_be_imported(kernel):
         return getattr(kernel, "__qualname__", kernel.__name__)  # To `copy`, any name means the object itself.
     try:
         # The kernel must get the same classes as its arguments, which `pickle` sends by name and cloudpickle by value.
-        data = _dump(kernel, program=None if "cloudpickle" in module else _this_program())
+        data = _dump(kernel, kernel_class, program=None if "cloudpickle" in module else _this_program())
     except (TypeError, pickle.PicklingError) as error:
         raise pickle.PicklingError(f"`{kernel.__name__}` uses something that cannot be pickled: {error}") from error
     token = _tokens.setdefault(kernel, uuid.uuid4().hex)
     _sent[os.getpid(), token] = kernel
     is_cloudpickle = asker.f_code is cloudpickle.Pickler.dump.__code__
-    companions = _companions_in(asker.f_locals["obj"]) if is_cloudpickle else []
+    companions = _companions_in(asker.f_locals["obj"], kernel_class) if is_cloudpickle else []
     return _load, (_VERSION, _PYTHON, token, data), companions or None, None, None, _fill_companions
 
 
-def _dump(kernel: Kernel, program: str | None) -> bytes:
-    """Writing it can show that more is needed, such as the methods of a class that only an annotation names."""
+def _dump(kernel: Kernel, kernel_class: type, program: str | None) -> bytes:
+    """Pickle until nothing more is found to be needed, such as the methods of a class that an annotation names."""
     needs = Needs()
     needs.include(kernel)
     while True:
         file, extent = io.BytesIO(), needs.extent()
-        _Pickler(file, program, needs).dump(kernel)
+        _Pickler(file, kernel_class, program, needs).dump(kernel)
         if needs.extent() == extent:
             return file.getvalue()
 
@@ -123,19 +125,19 @@ def _lane_group(lanes: int) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, program: str | None, needs: Needs) -> None:
+    def __init__(self, file: io.BytesIO, kernel_class: Any, program: str | None, needs: Needs) -> None:
         """A process that runs `program` will use its own classes of `__main__` in place of the copies."""
         super().__init__(file)
-        self.program, self.needs = program, needs
+        self.kernel_class, self.program, self.needs = kernel_class, program, needs
 
     def reducer_override(self, value: Any) -> Any:
         if value is os.environ or value is getattr(os, "environb", os.environ):  # As `import os` would have it.
             return _public, ("os", "environ" if value is os.environ else "environb")
         if id(value) in _public_objects():
             return _public_objects()[id(value)]
-        if isinstance(value, Kernel) and not _can_be_imported(value):
+        if isinstance(value, self.kernel_class) and not _can_be_imported(value):
             state: Any = value._function, value._options, self._for_annotations(value._function, value._namespace)
-            return object.__new__, (type(value),), state, None, None, _fill_kernel
+            return object.__new__, (type(value),), (self.kernel_class, *state), None, None, _fill_kernel
         if type(value) is Tensor and value._storage.is_constant:
             return constant, (value.numpy(), value.dtype)
         if type(value) is np.ndarray and not value.flags.writeable:  # Only then may a kernel capture it.
@@ -202,12 +204,13 @@ def _named_in_annotations(function: Any) -> list[list[str]]:
 class _Search(cloudpickle.Pickler):
     """Lists the functions and classes that cloudpickle sends by value, apart from kernels'."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernel_class: type) -> None:
         super().__init__(types.SimpleNamespace(write=lambda data: None), protocol=5)
+        self.kernel_class = kernel_class
         self.found: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Kernel | Tensor) or (type(value) is np.ndarray and not value.dtype.hasobject):
+        if isinstance(value, (self.kernel_class, Tensor)) or (type(value) is np.ndarray and not value.dtype.hasobject):
             return int, ()
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and len(reduced) == 6:
@@ -215,9 +218,9 @@ class _Search(cloudpickle.Pickler):
         return reduced
 
 
-def _companions_in(whole: Any) -> list[tuple[Any, ...]]:
+def _companions_in(whole: Any, kernel_class: type) -> list[tuple[Any, ...]]:
     """What the frontend needs for the functions and classes that travel with a kernel, and may be its arguments."""
-    search = _Search()
+    search = _Search(kernel_class)
     with suppress(Exception):  # The pickler that is at work will say so.
         search.dump(whole)
     companions: list[tuple[Any, ...]] = []
@@ -253,8 +256,8 @@ def _evaluated_annotations(kind: type) -> dict[str, Any]:
 
 
 def _fill_kernel(kernel: Kernel, state: tuple[Any, ...]) -> None:
-    function, options, namespace = state
-    Kernel.__init__(kernel, function, options)
+    kernel_class, function, options, namespace = state
+    kernel_class.__init__(kernel, function, options)
     kernel._namespace = namespace
 
 

@@ -13,8 +13,8 @@ from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.evaluate.objects import lift
-from gridwork.frontend.registry import native
+from gridwork.frontend.objects import lift
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import LOCAL
 from gridwork.lang.numbers.integer_facts import upper_bound
@@ -35,13 +35,13 @@ def _within(value: Any) -> list[Any]:
     return [inner for item in value for inner in _within(item)] if isinstance(value, tuple) else [value]
 
 
-@native
+@in_cpython
 def readable(tensor: Tensor) -> Tensor:
     """`tensor`, such that stores to registers do not change it."""
     return with_own_registers(tensor)
 
 
-@native
+@in_cpython
 def note_operands(scope: Any, written: Tensor, read: Any) -> tuple[list[Any], list[Any]]:
     """The numbers on which the scope's threads must agree: those that place the views, and those held in registers."""
     alike, own = list[Any](), list[Any]()
@@ -60,7 +60,7 @@ def note_operands(scope: Any, written: Tensor, read: Any) -> tuple[list[Any], li
     return alike, own
 
 
-@native
+@in_cpython
 def keeping_fresh(read: Any, work: Any) -> None:
     """Call `work`, which stores, and which may compute the expressions in `read` after it has begun to."""
     with freshness.kept_fresh([item._freshness for item in _within(read) if isinstance(item, Expression)]):
@@ -94,7 +94,7 @@ def read_then_write(scope: Any, problem: str, shape: Any, dtype: DType, get: Any
         _refuse(problem, shape)
 
 
-@native
+@in_cpython
 def _capacity(scope: Any, shape: Any) -> int:
     """The most elements that one thread may have to keep."""
     bound = math.prod(map(upper_bound, shape))
@@ -104,22 +104,22 @@ def _capacity(scope: Any, shape: Any) -> int:
     return max(ceildiv(min(bound, MOST_IN_A_TEMPORARY), threads), 1)
 
 
-@native
+@in_cpython
 def _with_room(dtype: DType, capacity: int, use: Any) -> None:
     with_room(dtype, capacity, lambda room: call(use, room))
 
 
-@native
+@in_cpython
 def _keep(room: Tensor, place: Any, value: Any) -> None:
     write(at(room, place), value)
 
 
-@native
+@in_cpython
 def _kept(room: Tensor, place: Any) -> Any:
     return read(at(room, place))
 
 
-@native
+@in_cpython
 def _refuse(problem: str, shape: Any) -> None:
     limit = f"which hold {MOST_IN_A_TEMPORARY} elements, or {MOST_IN_A_TEMPORARY // WARP_SIZE} for each thread"
     text = f"{problem}, and the shape {{}} is too large for temporaries, {limit}. Write to other memory."

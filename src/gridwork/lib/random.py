@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import i32, i64, u32, u64
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
@@ -19,7 +19,7 @@ _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
 
 
-@native
+@in_cpython
 def _as_u64(name: str, number: Any) -> Any:
     active()  # Explains that this works only in a kernel.
     return cast(u64, expect_integer(number, f"`{name}` in `gw.random.Philox`"))

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from gridwork.core.layout.symbolic import ceildiv, equal, known, maximum, product, require, select, surely
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 Explain = Callable[[str], str]  # Makes a whole error message out of a reason.
 
 

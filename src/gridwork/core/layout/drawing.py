@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 _MOST_SHOWN = 32  # Rows, and columns.
 _BANKS = 32
 

@@ -22,6 +22,8 @@ from gridwork.core.layout.symbolic import (
     surely,
 )
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 _MOST_OFFSETS_LISTED = 1 << 22
 
 

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from gridwork.core.errors import also_builtin
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class Symbolic:
     """A number that may be known only at run time. It has Python's operators, but no truth value."""

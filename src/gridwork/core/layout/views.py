@@ -21,6 +21,8 @@ from gridwork.core.layout.symbolic import (
 )
 from gridwork.core.target import MAX_EXTENT
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class Selection(NamedTuple):
     """What a subscript picks."""

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gridwork.core.dtypes import Annotation, DType, as_dtype
+from gridwork.core.dtypes import Annotation, DType
 from gridwork.core.layout.symbolic import DYNAMIC, Dynamic
+from gridwork.core.structs import as_dtype
+
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
 __all__ = ["DYNAMIC", "Dim", "PointerAnnotation", "Static", "TensorType"]
 

@@ -14,6 +14,8 @@ from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class Operations(ABC):
     def nested(self, first: Tensor, layout: Layout) -> Tensor:

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import as_dtype
 from gridwork.core.layout.symbolic import Symbolic, equal
+from gridwork.core.structs import as_dtype
+
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
 Function = Callable[..., Any]
 

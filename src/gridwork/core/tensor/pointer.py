@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from gridwork.core.dtypes import DType, as_dtype
+from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import as_index, known, maximum
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.annotations import PointerAnnotation
 from gridwork.core.tensor.storage import Subscriptable
 
 if TYPE_CHECKING:
     from gridwork.core.tensor.tensor import Tensor
+
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
 
 class Pointer(Subscriptable):

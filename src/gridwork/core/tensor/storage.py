@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from gridwork.core.tensor.operations import Operations
     from gridwork.core.tensor.tensor import Tensor
 
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
+
 
 class Complaint:
     """A message with a `{}` for each value, so that a kernel can show the numbers that it has only at run time."""

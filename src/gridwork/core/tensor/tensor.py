@@ -9,14 +9,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, as_dtype
+from gridwork.core.dtypes import DType
 from gridwork.core.layout import views
 from gridwork.core.layout.layout import POINT, Layout, leaves, spread
 from gridwork.core.layout.symbolic import as_index, every, known, select, surely
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.annotations import TensorType
 from gridwork.core.tensor.operators import TensorOperators
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.storage import Complaint, Storage, Subscriptable
+
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
 
 def _view_of_each_part(method: Callable[..., Tensor]) -> Callable[..., Tensor]:

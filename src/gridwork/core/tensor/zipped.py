@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.dtypes import DType, as_dtype
+from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import POINT, Layout
 from gridwork.core.layout.symbolic import known, product
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.storage import Storage
 from gridwork.core.tensor.tensor import Tensor
+
+IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
 
 def coordinates(memory: Storage, dtype: DType, shape: tuple[Any, ...]) -> tuple[Tensor, ...]:

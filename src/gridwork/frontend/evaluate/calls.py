@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import enum
 import functools
 import inspect
-import traceback
 import types
 import typing
 from collections.abc import Callable
@@ -16,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import find_dtype
-from gridwork.core.errors import CompileError, Error
 from gridwork.core.structs import is_generated
-from gridwork.frontend import registry
-from gridwork.frontend.evaluate import foreign, inlining, iteration, objects
-from gridwork.frontend.libraries import is_foreign
+from gridwork.frontend import objects, registry
+from gridwork.frontend.blame import bad_arguments, blame_user
+from gridwork.frontend.evaluate import attributes, foreign, inlining, iteration
+from gridwork.frontend.libraries import is_foreign, runs_in_cpython
 from gridwork.frontend.own_attributes import with_attributes
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_time
@@ -36,22 +34,22 @@ def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if growth.work > growth.deadline:
         raise growth.refuse()
     function = registry.replacements.get(id(function), function)
-    if id(function) in registry.natives:
-        return objects.lift(_blame_user(function, args, kwargs))
+    if id(function) in registry.cpython_callables:
+        return objects.lift(blame_user(function, *args, **kwargs))
     if isinstance(function, Closure):
         return inlining.inline_closure(function, args, kwargs)
     if isinstance(function, Method):
         return call_with(function.function, (function.owner, *args), kwargs)
     if isinstance(function, types.MethodType):
         if function.__name__ == "_make" and hasattr(function.__self__, "_fields"):
-            return run_native(_make_named_tuple, function.__self__, *args, **kwargs)
+            return call_in_cpython(_make_named_tuple, function.__self__, *args, **kwargs)
         return call_with(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, functools.partial) and type(function).__call__ is functools.partial.__call__:
         active().guards.watch_contents("a `partial`'s arguments", (function.args, function.keywords))
         keywords = {name: objects.lift(value) for name, value in function.keywords.items()}
         return call(function.func, *map(objects.lift, function.args), *args, **{**keywords, **kwargs})
-    if isinstance(function, (types.FunctionType, type)) and (function.__module__ or "").startswith("gridwork.core."):
-        return run_native(function, *args, **kwargs)
+    if isinstance(function, (types.FunctionType, type)) and runs_in_cpython(function.__module__):
+        return call_in_cpython(function, *args, **kwargs)
     if isinstance(function, types.FunctionType):
         if args and (kind := _dataclass_initialised_by(function, args[0])):
             return _initialise_dataclass(kind, args, kwargs)
@@ -65,69 +63,14 @@ def call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return call(origin, *args, **kwargs)
     if type(function).__name__ == "_lru_cache_wrapper":
         return call(function.__wrapped__, *args, **kwargs)
-    if method := objects.special_method(function, "call"):
+    if method := attributes.special_method(function, "call"):
         return call(method, function, *args, **kwargs)
     return foreign.call(function, args, kwargs)
 
 
-def run_native(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return objects.lift(_blame_user(function, args, kwargs))
-
-
-def blame_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Have CPython run `function`, and report what it raises at the current line."""
-    return _blame_user(function, args, kwargs)
-
-
-def _blame_user(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    session = active()
-    place = session.frame, session.node
-    try:
-        return function(*args, **kwargs)
-    except (RecursionError, MemoryError):
-        raise
-    except Exception as error:
-        if isinstance(error, CompileError) and error.location:
-            raise
-        session.frame, session.node = place
-        problem = _bad_arguments(function, args, kwargs) if isinstance(error, TypeError) else None
-        raise session.error(problem or _explain(error)) from error
-
-
-def _explain(error: Exception) -> str:
-    """gridwork's own code refuses a program with one of a few exceptions, and a message for the user."""
-    modules = [frame.f_globals.get("__name__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if len(modules) == 1 or not modules[-1].startswith("gridwork."):
-        return f"Python raised {type(error).__name__} here, while compiling: {str(error).rstrip('.')}."
-    if isinstance(error, Error | TypeError | ValueError | IndexError):
-        return str(error)
-    return f"gridwork has a bug that this line shows: {error!r}. GRIDWORK_LOG=internals gives its traceback."
-
-
-def _bad_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    for follow_wrapped in (True, False):
-        try:
-            signature = inspect.signature(function, follow_wrapped=follow_wrapped)
-        except (TypeError, ValueError):
-            continue
-        try:
-            signature.bind(*args, **kwargs)
-        except TypeError as error:
-            parameters = list(signature.parameters.values())
-            return wrong_call(getattr(function, "__name__", ""), str(error), parameters, len(args))
-    return None
-
-
-def wrong_call(name: str, problem: str, parameters: list[inspect.Parameter], given: int) -> str:
-    """A message that names the function as the user did, and shows how to call it."""
-    node = active().node
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
-        name = ast.unparse(node.func)
-        if not any(isinstance(part, ast.Starred) for part in node.args):
-            parameters = parameters[max(given - len(node.args), 0) :]  # Leave out `self`.
-    stars: dict[Any, str] = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    shown = [stars.get(item.kind, "") + item.name + "=..." * (item.default is not item.empty) for item in parameters]
-    return f"`{name}` cannot take these arguments: {problem}. Call it as `{name}({', '.join(shown)})`."
+def call_in_cpython(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Have CPython run `function`, and give its result as the kernel sees it."""
+    return objects.lift(blame_user(function, *args, **kwargs))
 
 
 def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -138,16 +81,16 @@ def _construct(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         session.guards.watch_contents(f"`{kind.__name__}`", kind.__new__.__defaults__)
         if not is_generated(kind.__new__):
             foreign.watch_what_python_reads(kind.__new__)
-        made = run_native(kind, *args, **kwargs)
+        made = call_in_cpython(kind, *args, **kwargs)
         pairs = zip(kind._fields, tuple.__iter__(made), strict=True)
-        fields = [objects.as_annotated(item, objects.field_type(kind, name)) for name, item in pairs]
+        fields = [attributes.as_annotated(item, attributes.field_type(kind, name)) for name, item in pairs]
         return with_attributes(tuple.__new__(kind, fields), getattr(made, "__dict__", {}))
     if issubclass(kind, np.generic) and (dtype := find_dtype(kind)):
         return call(dtype, *args, **kwargs)
     if kind.__new__ is not object.__new__:
         raise session.error(f"A kernel cannot make a `{kind.__name__}`. Use a NamedTuple or a dataclass.")
     instance = blame_user(objects.make_object, kind, {})
-    call(objects.class_attribute(kind, "__init__"), instance, *args, **kwargs)
+    call(attributes.class_attribute(kind, "__init__"), instance, *args, **kwargs)
     return instance
 
 
@@ -162,7 +105,7 @@ def _enum_member(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if len(args) != 1 or kwargs:
         raise active().error(f"`{kind.__name__}` takes one value. Call it as `{kind.__name__}(value)`.")
     if not is_run_time(args):
-        return run_native(kind, foreign.static_key(args[0]))
+        return call_in_cpython(kind, foreign.static_key(args[0]))
     if not isinstance(args[0], NUMBERS) or not issubclass(kind, int):
         raise active().error(f"Which `{kind.__name__}` this is must be known while compiling. Use an `IntEnum`.")
     if not issubclass(kind, enum.Flag):
@@ -190,20 +133,20 @@ def _dataclass_initialised_by(function: types.FunctionType, instance: Any) -> An
 
 
 def _initialise_dataclass(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if problem := _bad_arguments(kind.__init__, args, kwargs):
+    if problem := bad_arguments(kind.__init__, args, kwargs):
         raise active().error(problem)
     signature = inspect.signature(kind.__init__)
     instance, given = args[0], signature.bind(*args, **kwargs).arguments
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for name, field in fields.items():
         if name in given:
-            objects.initialise_field(instance, name, given[name])
+            attributes.initialise_field(instance, name, given[name])
         elif field.default is not dataclasses.MISSING:
             active().guards.watch_contents(f"`{name}`", field.default)
-            objects.initialise_field(instance, name, objects.lift(field.default))
+            attributes.initialise_field(instance, name, objects.lift(field.default))
         elif field.default_factory is not dataclasses.MISSING:
-            objects.initialise_field(instance, name, call(field.default_factory))
+            attributes.initialise_field(instance, name, call(field.default_factory))
     if hasattr(kind, "__post_init__"):
         # The instance, then any `InitVar`s.
         others = [given.get(name, item.default) for name, item in signature.parameters.items() if name not in fields]
-        call(objects.class_attribute(type(instance), "__post_init__"), *map(objects.lift, others))
+        call(attributes.class_attribute(type(instance), "__post_init__"), *map(objects.lift, others))

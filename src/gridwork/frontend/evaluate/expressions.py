@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
-from gridwork.frontend import registry, type_hints
-from gridwork.frontend.evaluate import calls, comprehensions, foreign, iteration, messages, objects
+from gridwork.frontend import objects, registry, type_hints
+from gridwork.frontend.evaluate import attributes, calls, comprehensions, foreign, iteration, messages
 from gridwork.frontend.flow import control
 from gridwork.frontend.guards import MISSING
 from gridwork.frontend.session import TOO_DEEP, Frame, active
@@ -122,7 +122,7 @@ class Expressions:
         value = self.host_value(name)
         if value is UNBOUND:
             names = [*self.frame.visible_names(), *self.frame.function.__globals__, *vars(builtins)]
-            advice = objects.suggestion(name, names) or " Define it, or pass it as an argument."
+            advice = attributes.suggestion(name, names) or " Define it, or pass it as an argument."
             raise self.session.error(f"`{name}` is not defined.{advice}")
         if type(value) not in objects.PLAIN and isinstance(value, Iterator):
             raise self.session.error(f"`{name}` is an iterator, which compiling would use up. Make it a tuple.")
@@ -239,7 +239,7 @@ class Expressions:
     def on_Attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         self.at(node)
-        return objects.get_attribute(owner, node.attr)
+        return attributes.get_attribute(owner, node.attr)
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
         return self.apply(node, operator.getitem, self.evaluate(node.value), self.index(node.slice))
@@ -349,10 +349,10 @@ class Expressions:
             root = root.value
         if isinstance(node, ast.Constant):
             around = type_hints.locals_around(function) | self.frame.variables
-            return objects.resolve(node.value, function.__globals__, around)
+            return attributes.resolve(node.value, function.__globals__, around)
         if isinstance(root, ast.Name) and not self.owner_of(root.id) and root.id not in function.__code__.co_freevars:
             if root.id in (around := type_hints.locals_around(function)):
-                return objects.resolve(ast.unparse(node), function.__globals__, around)
+                return attributes.resolve(ast.unparse(node), function.__globals__, around)
             if root.id in self.frame.source.variables_around(node):
                 raise self.error(node, type_hints.lost(root.id))
             if root.id in self.frame.source.declared and self.host_value(root.id) is UNBOUND:

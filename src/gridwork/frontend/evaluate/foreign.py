@@ -67,7 +67,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     elif module == "itertools" and any(isinstance(arg, Closure | Method) for arg in (*args, *kwargs.values())):
         raise session.error(f"`{name}` cannot run a kernel's function. Write a comprehension or a loop.")
     watch_what_python_reads(function, *args, *kwargs.values(), only_functions=moves_values)
-    result = calls.run_native(function, *args, **kwargs)
+    result = calls.call_in_cpython(function, *args, **kwargs)
     return tuple(result) if isinstance(result, KeysView | ValuesView | ItemsView) else result
 
 
@@ -109,7 +109,7 @@ def _partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return Method(_call_partial, (function, args, kwargs))
 
 
-@registry.native
+@registry.in_cpython
 def _call_partial(held: tuple[Any, tuple[Any, ...], dict[str, Any]], /, *args: Any, **kwargs: Any) -> Any:
     return calls.call(held[0], *held[1], *args, **{**held[2], **kwargs})
 

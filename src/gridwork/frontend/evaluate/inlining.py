@@ -8,8 +8,9 @@ import types
 from contextlib import nullcontext
 from typing import Any
 
-from gridwork.frontend import source, type_hints
-from gridwork.frontend.evaluate import calls, objects, statements
+from gridwork.frontend import objects, source, type_hints
+from gridwork.frontend.blame import wrong_call
+from gridwork.frontend.evaluate import attributes, statements
 from gridwork.frontend.flow import control
 from gridwork.frontend.session import Frame, active
 from gridwork.frontend.state import Variables
@@ -35,7 +36,7 @@ def inline_function(
     for text in written.values():
         if isinstance(text, str) and text not in around and text in file.variables_around(node):
             raise session.error(type_hints.lost(text))
-    annotations = {name: objects.resolve(text, function.__globals__, around) for name, text in written.items()}
+    annotations = {name: attributes.resolve(text, function.__globals__, around) for name, text in written.items()}
     defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
     return _run(frame, node, _bind(frame.name, node.args, args, kwargs, *defaults), annotations, is_kernel)
 
@@ -83,7 +84,7 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
         for name, value in arguments.items() if annotations else ():
             if dtype := type_hints.annotated_dtype(annotations.get(name)):
                 frame.fixed_types[name] = dtype
-                frame.variables[name] = objects.as_annotated(value, dtype)
+                frame.variables[name] = attributes.as_annotated(value, dtype)
         return evaluator.run_body(node, is_kernel)
 
     try:
@@ -130,7 +131,7 @@ def _bind(
         return bound
 
     def error(problem: str) -> Exception:
-        return active().error(calls.wrong_call(name.strip("_"), problem, _parameters(spec), len(args)))
+        return active().error(wrong_call(name.strip("_"), problem, _parameters(spec), len(args)))
 
     if spec.vararg:
         bound[spec.vararg.arg] = tuple(args[len(positional) :])

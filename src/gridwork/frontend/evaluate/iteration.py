@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
 
-from gridwork.frontend import registry
-from gridwork.frontend.evaluate import calls, objects
+from gridwork.frontend import objects, registry
+from gridwork.frontend.blame import blame_user
+from gridwork.frontend.evaluate import attributes, calls
 from gridwork.frontend.flow.control import LoopHints, LoopSource
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, describe
@@ -28,7 +29,7 @@ def for_each(iterable: Any, body: Callable[[Any], Any], hints: LoopHints) -> Non
     """Run `body` on each item: in a run-time loop if the iterable has one, else unrolled."""
     if (source := as_source(iterable)) is not None:
         source.each(body, hints)
-    elif not isinstance(iterable, enum.EnumType) and (method := objects.special_method(iterable, "iter")):
+    elif not isinstance(iterable, enum.EnumType) and (method := attributes.special_method(iterable, "iter")):
         for_each(calls.call(method, iterable), body, hints)
     elif isinstance(iterable, list):
         _each_of_list(iterable, body)
@@ -79,7 +80,7 @@ def items_of(iterable: Any, expected: int | None = None) -> list[Any]:
     """The items of something whose length is known while compiling."""
     if (source := as_source(iterable)) is not None:
         return source.items(expected)
-    if not isinstance(iterable, enum.EnumType) and (method := objects.special_method(iterable, "iter")):
+    if not isinstance(iterable, enum.EnumType) and (method := attributes.special_method(iterable, "iter")):
         return items_of(calls.call(method, iterable), expected)
     is_plain = type(iterable).__module__ in ("builtins", "itertools", "collections") and isinstance(iterable, Iterable)
     if not (is_plain or isinstance(iterable, tuple | list | enum.EnumType)):
@@ -88,7 +89,7 @@ def items_of(iterable: Any, expected: int | None = None) -> list[Any]:
     if not isinstance(iterable, Sized):
         # An iterator gives its items only once, but a loop's body may be evaluated again.
         key = ("items", id(iterable))
-        items = calls.blame_user(list, itertools.islice(iterable, MAX_UNROLLED + 1))
+        items = blame_user(list, itertools.islice(iterable, MAX_UNROLLED + 1))
         iterable = active().memo.setdefault(key, (iterable, items))[1]
     if len(iterable) > MAX_UNROLLED:
         check_unrolled(len(iterable))

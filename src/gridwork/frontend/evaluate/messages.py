@@ -10,7 +10,9 @@ from gridwork.core.plan import MAX_RECORD_VALUES, Field
 from gridwork.core.promotion import NumberType
 from gridwork.core.structs import Record
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.evaluate import calls, foreign, iteration, objects
+from gridwork.frontend import objects
+from gridwork.frontend.evaluate import attributes, calls, foreign, iteration
+from gridwork.frontend.libraries import is_gridworks
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Formatted, Scalar, Text, describe, subject, to_python, type_of
 
@@ -42,10 +44,10 @@ def format_value(value: Any, conversion: str = "", spec: str = "") -> Pieces:
 
 def _format_by_method(value: Any, conversion: str, spec: str) -> Pieces | None:
     """What a user's `__format__`, `__str__` or `__repr__` gives."""
-    if type(value).__module__.partition(".")[0] == "gridwork" or isinstance(value, type):
+    if is_gridworks(type(value).__module__) or isinstance(value, type):
         return None
     for name in {"": ("format", "str", "repr"), "s": ("str", "repr")}.get(conversion, ("repr",)):
-        if method := objects.special_method(value, name):
+        if method := attributes.special_method(value, name):
             if name == "format":
                 return format_value(calls.call(method, value, spec))
             return format_value(calls.call(method, value), "", spec)
@@ -72,7 +74,7 @@ def _format_container(value: Any) -> Pieces | None:
         return _listing(f"{name}(", zip((f"{key}=" for key in value._fields), value, strict=True), ")")
     if objects.is_users_dataclass(value):
         shown = [field.name for field in dataclasses.fields(value) if field.repr]
-        fields = [(f"{key}=", objects.get_attribute(value, key)) for key in shown]
+        fields = [(f"{key}=", attributes.get_attribute(value, key)) for key in shown]
         return _listing(f"{name}(", fields, ")")
     if isinstance(value, tuple):
         return _listing("(", (("", item) for item in value), ",)" if len(value) == 1 else ")")

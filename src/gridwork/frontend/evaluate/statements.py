@@ -10,7 +10,7 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_
 from gridwork.frontend import type_hints
-from gridwork.frontend.evaluate import iteration, messages, objects
+from gridwork.frontend.evaluate import attributes, iteration, messages
 from gridwork.frontend.evaluate.expressions import OPERATORS, Expressions
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import Label, Live, LoopHints
@@ -62,7 +62,7 @@ class Statements(Expressions):
         if dtype and isinstance(node.target, ast.Name):
             self.frame.fixed_types[node.target.id] = dtype
         if node.value:
-            self.assign(node.target, objects.as_annotated(self.evaluate(node.value), dtype))
+            self.assign(node.target, attributes.as_annotated(self.evaluate(node.value), dtype))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         function, target = getattr(operator, f"__i{OPERATORS[type(node.op)]}__"), node.target
@@ -92,7 +92,7 @@ class Statements(Expressions):
     def _returned(self, node: ast.Return) -> Any:
         value = self.evaluate(node.value) if node.value else None
         self.at(node)
-        return value if self.returns is None else objects.as_annotated(value, self.returns)
+        return value if self.returns is None else attributes.as_annotated(value, self.returns)
 
     def on_Return(self, node: ast.Return) -> None:
         value = self._returned(node)

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from gridwork.frontend.evaluate.objects import field_names
 from gridwork.frontend.flow import merge
 from gridwork.frontend.flow.merge import Form, Path
+from gridwork.frontend.objects import field_names
 from gridwork.frontend.session import Frame, active
 from gridwork.frontend.state import Cell
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_
 from gridwork.core.promotion import NumberType, join, mixes_signs
-from gridwork.frontend import registry
+from gridwork.frontend import objects, registry
 from gridwork.frontend.guards import same
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell, Changes
@@ -181,8 +181,6 @@ def opened(value: Any, path: Path) -> Form | None:
 
 
 def _split(value: Any, path: Path) -> tuple[tuple[str, ...] | None, tuple[Any, ...]] | None:
-    from gridwork.frontend.evaluate import objects
-
     session = active()
     if composite := registry.find(registry.composites, value):
         return None, composite.split(value)
@@ -312,8 +310,6 @@ def rebuild(form: Form, take: Callable[[Any], Value], as_copy: bool = False) -> 
 
 
 def _join(form: Parts, children: tuple[Any, ...]) -> Any:
-    from gridwork.frontend.evaluate.objects import make_object
-
     kind: Any = form.kind
     if kind in registry.composites:
         return registry.composites[kind].join(children)
@@ -325,7 +321,7 @@ def _join(form: Parts, children: tuple[Any, ...]) -> Any:
     if kind is dict:
         return fields
     state = active().state
-    copy = state.adopt(list(children)) if kind is list else make_object(kind, fields)
+    copy = state.adopt(list(children)) if kind is list else objects.make_object(kind, fields)
     for original in form.originals:
         state.note_alias(copy, original)
     return copy

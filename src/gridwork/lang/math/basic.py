@@ -10,7 +10,7 @@ import numpy as np
 from gridwork.core.dtypes import f32, f64, i64
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.math.dispatch import elementwise, float_function, predicate
 from gridwork.lang.numbers.arithmetic import common_type
@@ -70,14 +70,14 @@ def round_to_even(x: Any) -> Any:
     """The nearest whole float, with ties to even."""
 
 
-@native
+@in_cpython
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
     """`select` in the type of an operation on the two, even when the condition is known while compiling."""
     result = common_type(if_true, if_false, lossless=True)
     return select(condition, as_type(if_true, result), as_type(if_false, result))
 
 
-@native
+@in_cpython
 def fused(*operands: Any) -> Any:
     """`fma` in the type of the first typed operand. It compiles faster, having no promotion to work out."""
     dtype = next(operand.dtype for operand in operands if isinstance(operand, Scalar))

@@ -12,7 +12,7 @@ from gridwork.core.dtypes import bool_, f32, f64
 from gridwork.core.promotion import NumberType, adaptive, meet
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import builtin, native
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.numbers.arithmetic import common_type
@@ -36,7 +36,7 @@ def float_type(name: str, *numbers: Any) -> NumberType:
     return result._replace(span=None)
 
 
-@native
+@in_cpython
 def require(condition: Any, error: type[Exception], message: str) -> None:
     active().require(value_of(condition, bool_), error, message)
 
@@ -107,7 +107,7 @@ def predicate(original: Any = None) -> Callable[[Function], Function]:
 def elementwise(function: Function) -> Function:
     """Let a function of numbers take tensors too, as a ufunc does."""
 
-    @native
+    @in_cpython
     @functools.wraps(function)
     def rule(*operands: Any) -> Any:
         for tensor in (operand for operand in operands if isinstance(operand, Tensor)):
@@ -120,7 +120,7 @@ def elementwise(function: Function) -> Function:
 def fast_version(name: str, function: Function) -> Function:
     """`function` as it is under `fast_math`."""
 
-    @native
+    @in_cpython
     def rule(*numbers: Any) -> Any:
         with _arithmetic_mode(fast_math=True, contract=active().contract):
             return call(function, *numbers)

@@ -6,7 +6,7 @@ import functools
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import f32
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
 from gridwork.lang.math.basic import choose, fused
 from gridwork.lang.numbers.conversion import bitcast
@@ -23,34 +23,34 @@ _SINGLE = Format(23, 127, 2.0**-126, 1.5 * 2**23)
 _DOUBLE = Format(52, 1023, 2.0**-1022, 1.5 * 2**52)
 
 
-@native
+@in_cpython
 def format_of(x: Scalar) -> Format:
     return _SINGLE if x.dtype is f32 else _DOUBLE
 
 
-@native
+@in_cpython
 def pick(table: dict[int, Any], x: Scalar) -> Any:
     """The entry of a table in `coefficients` for the type of `x`."""
     return table[x.dtype.bits]
 
 
-@native
+@in_cpython
 def polynomial(x: Scalar, table: dict[int, Any]) -> Any:
     return functools.reduce(lambda total, term: fused(total, x, term), reversed(pick(table, x)))
 
 
-@native
+@in_cpython
 def bits_of(x: Scalar) -> Any:
     return bitcast(x, x.dtype.signed)
 
 
-@native
+@in_cpython
 def flip_sign(x: Scalar, bits: Scalar) -> Any:
     """`x`, negated if the top bit of the signed integer `bits` is set."""
     return bitcast(bits_of(x) ^ (bits & bits.dtype.min), x.dtype)
 
 
-@native
+@in_cpython
 def with_sign(size: Scalar, sign: Scalar) -> Any:
     """`copysign` for a `size` whose own sign is clear."""
     return flip_sign(size, bits_of(sign))

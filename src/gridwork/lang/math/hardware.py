@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar
 from gridwork.lang.math.basic import square_root
@@ -14,7 +14,7 @@ from gridwork.lang.numbers.intrinsic import intrinsic
 KINDS_WITH_APPROXIMATIONS = ("cuda",)
 
 
-@native
+@in_cpython
 def has_approximations(x: Scalar) -> bool:
     return x.dtype is f32 and active().target.apparent_kind in KINDS_WITH_APPROXIMATIONS
 

@@ -8,7 +8,7 @@ from gridwork.core.dtypes import BY_NAME, i64, u64
 from gridwork.core.promotion import meet_without_loss
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Method, Scalar, type_of
 from gridwork.lang.numbers.arithmetic import as_integer_if_bool
@@ -59,19 +59,19 @@ def in_common_type(name: str, *numbers: Any) -> list[Any]:
     return [cast(dtype, number) for number in checked]
 
 
-@native
+@in_cpython
 def clz(x: Any) -> Any:
     """How many zero bits are above the highest set bit, in the type of `x`."""
     return cast(i64, leading_zeros(*in_common_type("gw.clz", x)))
 
 
-@native
+@in_cpython
 def ctz(x: Any) -> Any:
     """How many zero bits are below the lowest set bit. For 0, that is the width of the type."""
     return cast(i64, trailing_zeros(*in_common_type("gw.ctz", x)))
 
 
-@native
+@in_cpython
 def mulhi(a: Any, b: Any) -> Any:
     """The upper half of the product, which is twice as wide as the operands' type."""
     a, b = in_common_type("gw.mulhi", a, b)
@@ -87,12 +87,12 @@ def ceildiv(a: Any, b: Any) -> Any:
     return quotient + (quotient * b != a)
 
 
-@native
+@in_cpython
 def _bit_count(x: Scalar) -> Any:
     return cast(i64, popcount(call(abs, *in_common_type("bit_count", x))))
 
 
-@native
+@in_cpython
 def _bit_length(x: Scalar) -> Any:
     size = call(abs, *in_common_type("bit_length", x))
     return size.dtype.bits - clz(size)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from gridwork.frontend.evaluate import iteration
-from gridwork.frontend.registry import native, replaces
+from gridwork.frontend.registry import in_cpython, replaces
 from gridwork.lang.math.basic import choose, fused, magnitude, square_root
 from gridwork.lang.math.dispatch import float_function, require
 from gridwork.lang.math.floats import bits_of, exact_sum, format_of, power_of_two
@@ -48,7 +48,7 @@ def hypot(*sides: Any) -> Any:
     return _length(total, largest)
 
 
-@native
+@in_cpython
 def _is_looped_over(items: Any) -> bool:
     return iteration.as_source(items) is not None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_, c128, f64, i64, u8, u64
 from gridwork.core.promotion import mixes_signs
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import type_of
 from gridwork.lang.math import basic
 from gridwork.lang.math.basic import choose
@@ -18,13 +18,13 @@ from gridwork.lang.numbers.conversion import bitcast, settled
 from gridwork.lang.numbers.deferred import continuous
 
 
-@native
+@in_cpython
 def _kind(*numbers: Any) -> str:
     """The highest of bool, integer, float and complex among the numbers, as "b", "i", "f" or "c"."""
     return max((type_of(number).dtype.kind.replace("u", "i") for number in numbers), key="bifc".index)
 
 
-@native
+@in_cpython
 def _mixes_signs(a: Any, b: Any) -> bool:
     return mixes_signs(type_of(a), type_of(b))
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from gridwork.core.dtypes import f32
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
 from gridwork.lang.math.basic import choose, fused, isfinite, magnitude, round_towards_zero, square_root
 from gridwork.lang.math.dispatch import elementwise, float_function
@@ -34,12 +34,12 @@ def rsqrt(x: Any) -> Any:
     return full_range_rsqrt(x) if x.dtype is f32 else 1 / square_root(x)
 
 
-@native
+@in_cpython
 def _constant(x: Scalar) -> Any:
     return x.value.constant
 
 
-@native
+@in_cpython
 def _is_small_whole(y: Scalar) -> bool:
     return y.value.constant in range(-_LARGEST_MULTIPLIED_POWER, _LARGEST_MULTIPLIED_POWER + 1)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gridwork.core.dtypes import f32, i32, i64
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.lang.math.basic import choose, copysign, isfinite, magnitude, round_towards_zero
 from gridwork.lang.math.dispatch import float_function, float_type
 from gridwork.lang.math.exponentials import scale
@@ -55,7 +55,7 @@ def modf(x: Any) -> Any:
     return copysign(choose(whole == x, 0, x - whole), x), whole
 
 
-@native
+@in_cpython
 def _in_own_type(name: str, body: Any, *numbers: Any) -> Any:
     """Unlike `float_function`, this leaves a narrow float as it is, since its neighbours are not those of an `f32`."""
     result = float_type(name, *numbers)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gridwork.core.dtypes import f32, i32, i64, u32, u64
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import builtin, native
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.values import type_of
 from gridwork.lang.math.basic import choose, isfinite
 from gridwork.lang.math.dispatch import float_type
@@ -47,18 +47,18 @@ def _exact_sum(items: Any) -> Any:
     return choose(not_finite == 0, _like(not_finite, _rounded(limbs, _typed(not_finite))), not_finite)
 
 
-@native
+@in_cpython
 def _as_float(item: Any) -> Any:
     result = float_type("fsum", item)
     return cast(f32, item) if is_narrow_float(result.dtype) else as_type(item, result)
 
 
-@native
+@in_cpython
 def _typed(x: Any) -> Any:
     return cast(type_of(x).dtype, x)
 
 
-@native
+@in_cpython
 def _like(model: Any, x: Any) -> Any:
     return as_type(x, type_of(model)._replace(span=None))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import as_dtype
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, replaces

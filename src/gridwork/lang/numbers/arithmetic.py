@@ -107,15 +107,15 @@ def true_divide(a: Any, b: Any) -> Any:
     return emit("div", result, a, b, **({"approximate": True} if quick else {}))
 
 
-def _floor_division(name: str, symbol: str) -> Callable[[Any, Any], Any]:
-    def rule(a: Any, b: Any) -> Any:
-        from gridwork.lang.math import remainders
+def floor_division(name: str, symbol: str, on_floats: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The rule for `//` or `%`. Floats need the math library, which is written with the rules here."""
 
+    def rule(a: Any, b: Any) -> Any:
         result = as_integer_if_bool(common_type(a, b, lossless=True))
         if result.dtype.is_complex:
             raise TypeError(f"`{symbol}` is not defined on complex numbers. Use `/`, or take `.real`.")
         if result.dtype.is_float:
-            return call(remainders.floor_divide if name == "floordiv" else remainders.modulo, a, b)
+            return call(on_floats, a, b)
         _require(b != 0, ZeroDivisionError, "Integer division or modulo by zero")
         if not mixes_signs(type_of(a), type_of(b)):
             return emit(name, result, a, b)
@@ -226,8 +226,6 @@ BINARY: dict[Any, Callable[[Any, Any], Any]] = {
     operator.sub: _contractible("sub", complex_numbers.subtract),
     operator.mul: _contractible("mul", complex_numbers.multiply),
     operator.truediv: true_divide,
-    operator.floordiv: _floor_division("floordiv", "//"),
-    operator.mod: _floor_division("mod", "%"),
     operator.pow: power,
     operator.and_: _bitwise("and", "&"),
     operator.or_: _bitwise("or", "|"),

@@ -6,14 +6,14 @@ from typing import Any
 
 from gridwork.core.dtypes import c64
 from gridwork.core.promotion import meet, promote
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.numbers.conversion import select, value_of
 from gridwork.lang.numbers.deferred import continuous
 
 
-@native
+@in_cpython
 def from_parts(real: Any, imaginary: Any) -> Any:
     if not isinstance(real, Scalar) and not isinstance(imaginary, Scalar):
         return complex(real, imaginary)
@@ -23,7 +23,7 @@ def from_parts(real: Any, imaginary: Any) -> Any:
     return Scalar(value_of(real, dtype.real), part._replace(dtype=dtype), value_of(imaginary, dtype.real))
 
 
-@native
+@in_cpython
 def is_real(x: Any) -> bool:
     return not type_of(x).dtype.is_complex
 
@@ -48,7 +48,7 @@ def multiply(a: Any, b: Any) -> Any:
     return from_parts(_real_part(a.real * b.real, a.imag * b.imag), a.real * b.imag + a.imag * b.real)
 
 
-@native
+@in_cpython
 def _real_part(of_reals: Any, of_imaginaries: Any) -> Any:
     """The program never sees these two products, so one may fuse into their difference."""
     part = of_reals - of_imaginaries

@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, as_dtype, bool_, f32, f64, find_dtype, i64
+from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype, i64
 from gridwork.core.layout.symbolic import Symbolic, known
 from gridwork.core.promotion import NumberType, adaptive, join, settle
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
-from gridwork.frontend.registry import builtin, native
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
-from gridwork.frontend.values import NUMBERS, Scalar, describe, scalar, storage_of, type_of
+from gridwork.frontend.values import NUMBERS, Scalar, describe, scalar, type_of
 from gridwork.ir.nodes import Op, Value, constant
+from gridwork.lang.numbers import narrow_floats
 
 
 def expect_number(value: Any, what: str) -> Any:
@@ -89,7 +91,7 @@ def _opaque(value: Value) -> Value:
     return value if value.op is None else builder.append(Op("cast", [value], [value.type]), builder.locate()).result
 
 
-@native
+@in_cpython
 def rounded(number: Any) -> Any:
     """`number`, which will not be fused into a sum if it is a product."""
     if not isinstance(number, Scalar) or number.dtype.real not in (f32, f64):
@@ -99,8 +101,6 @@ def rounded(number: Any) -> Any:
 
 
 def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
-    from gridwork.lang.numbers import narrow_floats
-
     if is_narrow_float(source):
         return cast(dtype, call(narrow_floats.widen, value))
     exact = source is f32 or source.bits <= 16 or may_narrow(type_of(value))
@@ -142,13 +142,13 @@ def as_type(number: Any, result: NumberType) -> Any:
     return Scalar(converted.value, result, converted.imaginary) if isinstance(number, Scalar) else number
 
 
-@native
+@in_cpython
 def settled(number: Any) -> Any:
     """`number` with the type that it takes when left alone."""
     return cast(settle(type_of(expect_number(number, "This")), active().default_float), number)
 
 
-@native
+@in_cpython
 def bitcast(value: Any, dtype: Any) -> Any:
     """The same bits as another type of the same size."""
     target = as_dtype(dtype)
@@ -159,7 +159,7 @@ def bitcast(value: Any, dtype: Any) -> Any:
     source_dtype = type_of(value).dtype
     if source_dtype.bits != target.bits or {source_dtype.kind, target.kind} & {"b", "c"}:
         raise TypeError(f"`gw.bitcast` needs real types of one size, not {source_dtype} and {target}. Cast it first.")
-    return scalar(active().builder.pure("bitcast", value.value, type=storage_of(target)), target)
+    return narrow_floats.reinterpret(value, target)
 
 
 @builtin(Symbolic._select)

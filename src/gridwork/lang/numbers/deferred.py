@@ -9,7 +9,7 @@ from typing import Any
 from gridwork.core.dtypes import DType, c64, c128, f32, f64
 from gridwork.core.promotion import NumberType, adaptive, meet
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.ir.nodes import Op, Region, Value
@@ -63,7 +63,7 @@ def continuous(function: Callable[..., Any]) -> Callable[..., Any]:
     Those comparisons are then no reason to compute adaptive arguments in `f64`.
     """
 
-    @native
+    @in_cpython
     @functools.wraps(function)
     def rule(*numbers: Any) -> Any:
         types = list(map(type_of, numbers))

@@ -7,7 +7,7 @@ from typing import Any
 
 from gridwork.core.dtypes import i64
 from gridwork.core.layout.symbolic import equal, every, is_static, known, surely
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar
 from gridwork.ir.nodes import Value, identity
@@ -34,12 +34,12 @@ def usual_extent(extent: Any) -> tuple[int, Any]:
     return most, extent == most
 
 
-@native
+@in_cpython
 def upper_bound(number: Any) -> int:
     return known(number) if is_static(number) else _analyse(number, assume_whole=False)[0].interval(number.value)[1]
 
 
-@native
+@in_cpython
 def known_factor(number: Any) -> int:
     """A power of two that surely divides `number`."""
     factors: dict[Value, int] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 from gridwork.core.dtypes import DType
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir.nodes import constant
@@ -23,7 +23,7 @@ def intrinsic(
     """Declare a pure IR operation with the function's name, on typed `Scalar`s that the caller has converted.
 
     The result has the type of the first operand unless `result` is given. The function's body is kernel code, used
-    for constants and on the targets that do not list the name as native. With `fold`, which computes constants in
+    for constants and on the targets that do not list it in `intrinsics`. With `fold`, which computes constants in
     Python, there is no such body, and every target must have the operation.
     """
 
@@ -33,14 +33,14 @@ def intrinsic(
         if not fold:
             PORTABLE.add(name)
 
-        @native
+        @in_cpython
         @functools.wraps(body)
         def emit(*operands: Scalar) -> Any:
             session, dtype = active(), result or operands[0].dtype
             numbers = [operand.value.constant for operand in operands]
             if fold and None not in numbers:
                 return scalar(constant(fold(*numbers), dtype))
-            if not fold and (None not in numbers or name not in session.target.native):
+            if not fold and (None not in numbers or name not in session.target.intrinsics):
                 return call(body, *operands)
             values = (operand.value for operand in operands)
             return scalar(session.builder.pure(name, *values, type=storage_of(dtype)), dtype)

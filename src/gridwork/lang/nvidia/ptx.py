@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from gridwork.core.dtypes import DType, as_dtype, bool_, u32, u64
+from gridwork.core.dtypes import DType, bool_, u32, u64
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar, storage_of, type_of
 from gridwork.ir.nodes import SHARED, Value
@@ -19,7 +20,7 @@ _STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _WRITES = re.compile(r"\b(st|atom|red|multimem|discard|tensormap|store|reduce|bulk)\.")
 
 
-@native
+@in_cpython
 def asm(text: str, *operands: Any, returns: Any = None) -> Any:
     """Run PTX in which `%0`, `%1`, … (or `$0`, `$1`, …) stand for the results, and then for the operands.
 
@@ -29,7 +30,7 @@ def asm(text: str, *operands: Any, returns: Any = None) -> Any:
     session = active()
     if session.target.poses_as:
         raise ValueError(f'{session.target} cannot run inline PTX. Check this kernel\'s portable path on "check".')
-    if "asm" not in session.target.native:
+    if "asm" not in session.target.intrinsics:
         raise ValueError(f'PTX cannot run on {session.target}. Put this under `if gw.target.kind == "cuda":`.')
     if not isinstance(text, str) or not text.isascii() or "\0" in text:
         raise TypeError("The text of `gw.cuda.asm` must be an ASCII string that is known while compiling.")
@@ -53,10 +54,10 @@ def asm(text: str, *operands: Any, returns: Any = None) -> Any:
     return results if isinstance(returns, tuple) else results[0] if results else None
 
 
-@native
+@in_cpython
 def prefetch(view: Tensor) -> None:
     """Start to bring the line with a view's first element into a GPU's L2 cache. Elsewhere it does nothing."""
-    if "asm" in active().target.native:
+    if "asm" in active().target.intrinsics:
         asm("prefetch.global.L2 [%0];", view)
 
 

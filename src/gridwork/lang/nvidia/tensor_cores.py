@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.dtypes import as_dtype, bool_, f32, f64, i32, i64, u32
+from gridwork.core.dtypes import bool_, f32, f64, i32, i64, u32
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import as_index, select
+from gridwork.core.structs import as_dtype
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar, type_of
 from gridwork.ir.nodes import GLOBAL, SHARED
@@ -39,7 +40,7 @@ _FIRST_ARCHITECTURES = {
 }
 
 
-@native
+@in_cpython
 def mma(a: Any, b: Any, c: Any, dtype: Any) -> tuple[Any, ...]:
     """This lane's part of `a @ b + c`, which the 32 lanes of a warp compute together.
 
@@ -63,7 +64,7 @@ def mma(a: Any, b: Any, c: Any, dtype: Any) -> tuple[Any, ...]:
     return tuple(map(scalar, active().emit("mma", operands, [total] * counts[2], element=element, depth=depth).results))
 
 
-@native
+@in_cpython
 def ldmatrix(row: Any, count: int = 4, transpose: bool = False) -> tuple[Any, ...]:
     """Load `count` 8x8 matrices of 16-bit elements from shared memory, as one `u32` of each in every lane.
 
@@ -85,7 +86,7 @@ def ldmatrix(row: Any, count: int = 4, transpose: bool = False) -> tuple[Any, ..
     return tuple(map(scalar, op.results))
 
 
-@native
+@in_cpython
 def cp_async(dst: Any, src: Any, size: int = 16, valid: Any = None) -> None:
     """Start copying `size` bytes (4, 8 or 16) from global to shared memory.
 
@@ -111,14 +112,14 @@ def cp_async(dst: Any, src: Any, size: int = 16, valid: Any = None) -> None:
     active().emit("cp_async", operands, site=0, size=size, unit=unit, source_unit=source_unit)
 
 
-@native
+@in_cpython
 def cp_async_commit() -> None:
     """Make one group of the copies that this thread has started since its last commit. It may be empty."""
     need("`gw.cuda.cp_async_commit`", 80)
     active().emit("cp_async_commit")
 
 
-@native
+@in_cpython
 def cp_async_wait(pending: int = 0) -> None:
     """Wait for all but this thread's last `pending` groups. Other threads see the data after a barrier."""
     need("`gw.cuda.cp_async_wait`", 80)

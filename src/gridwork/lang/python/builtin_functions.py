@@ -7,15 +7,15 @@ import operator
 from collections.abc import Sized
 from typing import Any
 
-from gridwork.core.dtypes import DType, as_dtype, bool_, f64, i64, u64
+from gridwork.core.dtypes import DType, bool_, f64, i64, u64
 from gridwork.core.layout.symbolic import known
 from gridwork.core.promotion import NumberType, adaptive, settle
-from gridwork.core.structs import Record
+from gridwork.core.structs import Record, as_dtype
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate import iteration, messages
-from gridwork.frontend.evaluate.calls import call, run_native
-from gridwork.frontend.evaluate.objects import special_method
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.evaluate.attributes import special_method
+from gridwork.frontend.evaluate.calls import call, call_in_cpython
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Closure, Method, Scalar, Text, describe, is_run_time, subject, to_python, type_of
 from gridwork.lang.math import basic
@@ -42,7 +42,7 @@ def _int(value: Any = 0, /, base: Any = 10) -> Any:
     if method := special_method(value, "int") or special_method(value, "index"):
         return call(method, value)
     if isinstance(value, str):
-        return run_native(int, value, known(base))
+        return call_in_cpython(int, value, known(base))
     if isinstance(value := expect_real(value, "`int`"), Scalar):
         is_weak = value.type.weak and not value.type.adaptive
         return value if value.dtype in (i64, u64) else as_type(value, NumberType(i64, is_weak))
@@ -59,7 +59,7 @@ def _float(value: Any = 0.0) -> Any:
     if method := special_method(value, "float"):
         return call(method, value)
     if isinstance(value, str):
-        return run_native(float, value)
+        return call_in_cpython(float, value)
     source = type_of(value := expect_real(value, "`float`"))
     if (source.weak and not source.adaptive) or isinstance(value, bool):
         return as_type(value, NumberType(f64, weak=True))
@@ -71,7 +71,7 @@ def _float(value: Any = 0.0) -> Any:
 @builtin(complex)
 def _complex(real: Any = 0, imag: Any = 0) -> Any:
     if isinstance(real, str):
-        return run_native(complex, real)
+        return call_in_cpython(complex, real)
     real, imag = expect_number(real, "`complex`"), expect_number(imag, "`complex`")
     if complex_numbers.is_real(real) and complex_numbers.is_real(imag):
         return complex_numbers.from_parts(real, imag)
@@ -101,7 +101,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
         digits = max(-400, min(expect_integer(digits, "The second argument of `round`"), 400))
     if not isinstance(expect_real(x, "`round`"), Scalar):
         is_endless = digits is None and isinstance(x, float) and not math.isfinite(x)
-        return _int(x) if is_endless else run_native(round, x, digits)
+        return _int(x) if is_endless else call_in_cpython(round, x, digits)
     if x.dtype.kind in "biu":
         if digits is None or digits >= 0:
             return +x
@@ -130,12 +130,12 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     return base**exp if mod is None else _modular_power(base, exp, mod)
 
 
-@native
+@in_cpython
 def _modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
     values = to_python((base, exponent, modulus))
     if is_run_time(values):
         raise TypeError("`pow` with a modulus works only on values known while compiling. Square and reduce in a loop.")
-    return run_native(pow, *values)
+    return call_in_cpython(pow, *values)
 
 
 @builtin(tuple)
@@ -217,9 +217,11 @@ registry.members[Scalar, "dtype"] = _dtype
 registry.members[Scalar, "value"] = lambda number: expect_integer(number, "`.value`, which is an `IntEnum`'s,")
 registry.members[Scalar, "real"] = lambda number: split_complex(number)[0]
 registry.members[Scalar, "imag"] = lambda number: split_complex(number)[1]
-_member("astype", native(lambda number, dtype: cast(as_dtype(dtype), number)))
-_member("item", native(lambda number: number))
+_member("astype", in_cpython(lambda number, dtype: cast(as_dtype(dtype), number)))
+_member("item", in_cpython(lambda number: number))
 _member(
-    "conjugate", native(lambda z: z if z.imaginary is None else _complex(split_complex(z)[0], -split_complex(z)[1]))
+    "conjugate", in_cpython(lambda z: z if z.imaginary is None else _complex(split_complex(z)[0], -split_complex(z)[1]))
 )
-_member("is_integer", native(lambda x: (call(math.isfinite, x) & (basic.rint(x) == x)) if x.dtype.is_float else True))
+_member(
+    "is_integer", in_cpython(lambda x: (call(math.isfinite, x) & (basic.rint(x) == x)) if x.dtype.is_float else True)
+)

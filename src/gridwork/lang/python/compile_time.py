@@ -14,10 +14,10 @@ from gridwork.core.layout.symbolic import known
 from gridwork.core.structs import Record
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend import registry
-from gridwork.frontend.evaluate import messages, objects
+from gridwork.frontend import objects, registry
+from gridwork.frontend.evaluate import messages
 from gridwork.frontend.own_attributes import ANY
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import Frame, activate, active
 from gridwork.frontend.values import UNBOUND, Scalar, Text, decode, is_run_time, to_python
 from gridwork.lang.numbers.conversion import cast
@@ -43,7 +43,7 @@ def why_not_static(number: Scalar) -> str:
     return "depends on the launch's shape. Wrap it in `gw.static(...)`, to compile for each shape."
 
 
-@native
+@in_cpython
 def static(value: Any) -> Any:
     """The value that a size or a scalar argument has in this launch. The kernel is compiled once for each."""
     if isinstance(value, tuple):
@@ -72,7 +72,7 @@ def static(value: Any) -> Any:
     return number if value.type.weak or value.dtype is i64 else cast(value.dtype, number)
 
 
-@native
+@in_cpython
 def static_assert(condition: Any, message: Any = "") -> None:
     """Stop compiling unless `condition`, which must be known while compiling, holds."""
     holds = truth(condition)
@@ -86,7 +86,7 @@ def static_assert(condition: Any, message: Any = "") -> None:
         raise ValueError(f"A static assertion failed{': ' if text else '.'}{text}")
 
 
-@native
+@in_cpython
 def comptime(scope: Any, node: Any = None) -> Any:
     """Evaluate an expression in CPython while compiling. The kernel is compiled again if its value would change."""
     if not isinstance(node, ast.expr):
@@ -186,23 +186,25 @@ registry.unevaluated.add(id(comptime))
 class _Target:
     """What the kernel is being compiled for."""
 
+    _described_by_repr = True
+
     @property
-    @native
+    @in_cpython
     def kind(self) -> str:
         return active().target.apparent_kind
 
     @property
-    @native
+    @in_cpython
     def arch(self) -> str:
         return active().target.arch
 
     @property
-    @native
+    @in_cpython
     def _capability(self) -> int:
         return active().target.capability
 
     @property
-    @native
+    @in_cpython
     def _max_shared_bytes(self) -> int:
         return active().target.max_shared_bytes
 

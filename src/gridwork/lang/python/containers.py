@@ -11,13 +11,13 @@ from typing import Any
 from gridwork.core.dtypes import bool_
 from gridwork.core.layout.symbolic import as_index, is_static, known
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend import registry
-from gridwork.frontend.evaluate import foreign, iteration, objects
-from gridwork.frontend.evaluate.calls import call, run_native
-from gridwork.frontend.evaluate.objects import special_method
+from gridwork.frontend import objects, registry
+from gridwork.frontend.evaluate import attributes, foreign, iteration
+from gridwork.frontend.evaluate.attributes import special_method
+from gridwork.frontend.evaluate.calls import call, call_in_cpython
 from gridwork.frontend.flow import merge
 from gridwork.frontend.own_attributes import with_attributes
-from gridwork.frontend.registry import builtin, native
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import (
     NUMBERS,
@@ -50,7 +50,7 @@ def get_item(container: Any, key: Any) -> Any:
     if isinstance(container, enum.EnumType):
         return _look_up(dict(container.__members__), key)
     if isinstance(container, type) and not is_run_time(key):
-        return run_native(operator.getitem, container, to_python(key))
+        return call_in_cpython(operator.getitem, container, to_python(key))
     if not isinstance(container, tuple | list | range | str | bytes):
         raise TypeError(f"{subject(container)} cannot be indexed. Index a tensor, a tuple or a list.")
     key = _position(container, key)
@@ -80,7 +80,7 @@ def _place_of(entries: dict[Any, Any], key: Scalar) -> Any:
     return place
 
 
-@native
+@in_cpython
 def _get(entries: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     if not isinstance(known(key), Scalar):
         return entries.get(foreign.static_key(key), default)
@@ -158,19 +158,19 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         index = _checked_index(container, key)
         items = [select(index == place, value, objects.lift(item)) for place, item in enumerate(items)]
     else:
-        run_native(operator.setitem, items, key, iteration.items_of(value) if isinstance(key, slice) else value)
+        call_in_cpython(operator.setitem, items, key, iteration.items_of(value) if isinstance(key, slice) else value)
     replace_items(container, items)
 
 
 def _list_method(name: str) -> None:
-    @native
+    @in_cpython
     def method(items: list[Any], *args: Any) -> Any:
         changed = list(items)
         if name == "extend":
             args = tuple(map(iteration.items_of, args))
         elif name in ("insert", "pop") and args:
             args = (_as_position(args[0]), *args[1:])
-        result = run_native(getattr(changed, name), *args)
+        result = call_in_cpython(getattr(changed, name), *args)
         replace_items(items, changed)
         return result
 
@@ -181,7 +181,7 @@ for _name in ("append", "extend", "insert", "pop", "reverse", "clear"):
     _list_method(_name)
 
 
-@native
+@in_cpython
 def _sort_in_place(items: list[Any], /, *, key: Any = None, reverse: Any = False) -> None:
     replace_items(items, sort(items, key=key, reverse=reverse))
 
@@ -197,7 +197,7 @@ def _index(items: Any, wanted: Any, /) -> Any:
     return _not_found()
 
 
-@native
+@in_cpython
 def _not_found() -> int:
     active().require(constant(False, bool_), ValueError, "`index` did not find the item")
     return 0
@@ -218,7 +218,7 @@ def _attribute_name(name: Any) -> str:
 @builtin(getattr)
 def _getattr(owner: Any, name: str, default: Any = UNBOUND, /) -> Any:
     is_there = default is UNBOUND or _hasattr(owner, name)
-    return objects.get_attribute(owner, _attribute_name(name)) if is_there else default
+    return attributes.get_attribute(owner, _attribute_name(name)) if is_there else default
 
 
 @builtin(hasattr)
@@ -228,7 +228,7 @@ def _hasattr(owner: Any, name: str, /) -> bool:
         return (Scalar, name) in registry.members
     if name not in getattr(owner, "__dict__", ()):
         active().look_for_attribute(owner, name)
-    if objects.class_attribute(type(owner), name, UNBOUND) is not UNBOUND:
+    if attributes.class_attribute(type(owner), name, UNBOUND) is not UNBOUND:
         return True
     if active().state.owns(owner):
         return getattr(owner, name, UNBOUND) is not UNBOUND
@@ -237,10 +237,10 @@ def _hasattr(owner: Any, name: str, /) -> bool:
 
 @builtin(setattr)
 def _setattr(owner: Any, name: str, value: Any, /) -> None:
-    objects.set_attribute(owner, _attribute_name(name), value)
+    attributes.set_attribute(owner, _attribute_name(name), value)
 
 
-builtin(object.__setattr__)(objects.initialise_field)
+builtin(object.__setattr__)(attributes.initialise_field)
 
 
 def _fields(instance: Any, what: str) -> tuple[dataclasses.Field[Any], ...]:
@@ -252,12 +252,12 @@ def _fields(instance: Any, what: str) -> tuple[dataclasses.Field[Any], ...]:
 @builtin(dataclasses.replace)
 def _replace(instance: Any, /, **changes: Any) -> Any:
     kept = [field.name for field in _fields(instance, "replace") if field.init and field.name not in changes]
-    return call(type(instance), **{name: objects.get_attribute(instance, name) for name in kept}, **changes)
+    return call(type(instance), **{name: attributes.get_attribute(instance, name) for name in kept}, **changes)
 
 
 @builtin(dataclasses.astuple)
 def _as_tuple(instance: Any, /) -> tuple[Any, ...]:
-    values = (objects.get_attribute(instance, field.name) for field in _fields(instance, "astuple"))
+    values = (attributes.get_attribute(instance, field.name) for field in _fields(instance, "astuple"))
     return tuple(_as_tuple(value) if objects.is_users_dataclass(value) else value for value in values)
 
 
@@ -270,7 +270,7 @@ def _copy(instance: Any) -> Any:
     if not active().state.owns(instance) and not objects.is_users_dataclass(instance):
         return instance
     names = objects.field_names(instance)
-    return objects.make_object(type(instance), {name: objects.get_attribute(instance, name) for name in names})
+    return objects.make_object(type(instance), {name: attributes.get_attribute(instance, name) for name in names})
 
 
 @builtin(copy.deepcopy)
@@ -286,7 +286,7 @@ def _deep_copy(instance: Any) -> Any:
     return made
 
 
-@native
+@in_cpython
 def _replace_fields(named: Any, /, **changes: Any) -> Any:
     return call(type(named), **{**dict(zip(named._fields, iteration.items_of(named), strict=True)), **changes})
 
@@ -295,6 +295,6 @@ registry.members[tuple, "_replace"] = lambda named: Method(_replace_fields, name
 registry.members[tuple, "_asdict"] = lambda named: Method(_as_dict, named)
 
 
-@native
+@in_cpython
 def _as_dict(named: Any) -> dict[str, Any]:
     return dict(zip(named._fields, iteration.items_of(named), strict=True))

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import bool_, f32, i64
-from gridwork.frontend.evaluate import iteration, objects
+from gridwork.frontend import objects
+from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.evaluate.comprehensions import Generator
 from gridwork.frontend.flow import control
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell, Variables
 from gridwork.frontend.values import NUMBERS, UNBOUND, MaybeBound, Scalar, describe, is_run_time
@@ -44,7 +45,7 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
     return product
 
 
-@native
+@in_cpython
 def _widened(item: Any) -> Any:
     """Sums accumulate in at least 32 bits, whether or not their loop is unrolled."""
     if not isinstance(item, Scalar) or item.dtype.bits >= 32:

@@ -12,12 +12,14 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.layout.symbolic import known
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate import calls, foreign, iteration
+from gridwork.frontend.evaluate.attributes import get_attribute, special_method
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.evaluate.objects import get_attribute, is_users_dataclass, special_method
+from gridwork.frontend.objects import is_users_dataclass
 from gridwork.frontend.registry import builtin
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import NUMBERS, Scalar, Text, describe, is_run_time, to_python, type_of
+from gridwork.lang.math import remainders
 from gridwork.lang.numbers import arithmetic
 from gridwork.lang.numbers.comparison import compare
 from gridwork.lang.numbers.conversion import cast, expect_integer, expect_number
@@ -26,6 +28,10 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//"
 _SYMBOLS |= {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>", "matmul": "@"}
 _SYMBOLS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_ON_NUMBERS = arithmetic.BINARY | {
+    operator.floordiv: arithmetic.floor_division("floordiv", "//", remainders.floor_divide),
+    operator.mod: arithmetic.floor_division("mod", "%", remainders.modulo),
+}
 
 
 def _try_methods(a: Any, b: Any, name: str, reflected: str) -> Any:
@@ -51,7 +57,7 @@ def _unsupported(name: str, a: Any, b: Any) -> TypeError:
 
 def _binary(name: str) -> None:
     function = getattr(operator, f"__{name}__")
-    on_numbers = arithmetic.BINARY.get(function)
+    on_numbers = _ON_NUMBERS.get(function)
 
     @builtin(function)
     def rule(a: Any, b: Any) -> Any:
@@ -83,7 +89,7 @@ def _on_containers(name: str, function: Callable[[Any, Any], Any], a: Any, b: An
     if name == "mod" and isinstance(a, str | Text):
         if is_run_time((a, b)):
             raise TypeError("`%` cannot format a run-time value. Use an f-string.")
-        return calls.run_native(function, a, to_python(b))
+        return calls.call_in_cpython(function, a, to_python(b))
     if name == "mul" and isinstance(a, sequences) != isinstance(b, sequences):
         items, count = (a, known(b)) if isinstance(a, sequences) else (b, known(a))
         if not isinstance(count, int | Scalar):
@@ -163,7 +169,7 @@ def _unary(name: str, symbol: str, on_scalar: Callable[[Scalar], Any]) -> None:
         if isinstance(x, bool) and name == "invert":
             return not x
         if isinstance(x, enum.Flag):
-            return calls.run_native(function, x)
+            return calls.call_in_cpython(function, x)
         x = (expect_integer if name == "invert" else expect_number)(x, f"Unary `{symbol}`")
         return on_scalar(x) if isinstance(x, Scalar) else function(x)
 

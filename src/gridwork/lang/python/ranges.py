@@ -15,7 +15,7 @@ from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell, Variables
 from gridwork.frontend.values import NUMBERS, Method, NegativeLiteral, Scalar, scalar, subject
@@ -78,11 +78,11 @@ class Sequence(control.LoopSource):
         iteration.check_unrolled(count)
         return [self.item_at(cast(i64, index)) for index in range(count)]
 
-    @native
+    @in_cpython
     def __len__(self) -> Any:
         return self.length
 
-    @native
+    @in_cpython
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             raise TypeError(f"{subject(self)} of run-time length cannot be sliced. Write the `range` that you need.")
@@ -126,7 +126,7 @@ class Range(Sequence):
         bounds = [value_of(bound, i64) for bound in (start, minimum(stop, furthest), stride)]
         (hints.stretches or control.counted_loop)(bounds, lambda counter: body(flip(counter)), hints, **attrs)
 
-    @native
+    @in_cpython
     def __contains__(self, item: Any) -> Any:
         if not isinstance(item, NUMBERS):
             return False
@@ -171,7 +171,7 @@ class _Unrolled(control.LoopSource):
         return self.sequence.items(expected)
 
 
-@native
+@in_cpython
 def unroll(iterable: Any, by: Any = None) -> Any:
     """Unroll a loop over `iterable`: fully, or `by` iterations at a time, in which case its length may vary."""
     if by is None:
@@ -191,7 +191,7 @@ class _Changing(control.LoopSource):
         iteration.for_each(self.iterable, body, hints._replace(fields=self.fields))
 
 
-@native
+@in_cpython
 def changing(fields: Any, iterable: Any) -> Any:
     """`iterable`, for a loop that changes these (object, name) pairs. To find that out would take one more pass."""
     return _Changing(iterable, [Cell(owner, name) for owner, name in fields])

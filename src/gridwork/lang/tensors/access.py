@@ -14,10 +14,10 @@ from gridwork.core.layout.symbolic import every, is_static, known, product, sele
 from gridwork.core.structs import StructType
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
-from gridwork.frontend.evaluate.objects import lift
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import native
+from gridwork.frontend.objects import lift
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import GLOBAL, SHARED
@@ -108,7 +108,7 @@ def _elements(tensor: Tensor) -> list[Tensor]:
     return [at(tensor, *indices) for indices in itertools.product(*map(range, tensor.shape))]
 
 
-@native
+@in_cpython
 def read_all(tensor: Tensor, is_wide: bool = False) -> list[Any]:
     """The elements in row-major order. `is_wide` promises that the tensor is valid, and aligned for wide accesses."""
     if isinstance(tensor, Expression):
@@ -121,7 +121,7 @@ def read_all(tensor: Tensor, is_wide: bool = False) -> list[Any]:
     return list(_wide_or_narrow(tensor, is_wide, wide, lambda: tuple(map(read, _elements(tensor)))))
 
 
-@native
+@in_cpython
 def write_all(tensor: Tensor, values: list[Any], is_wide: bool = False) -> None:
     if not isinstance(tensor.dtype, StructType):
         values = [cast(tensor.dtype, expect_number(value, "A tensor's element")) for value in values]
@@ -154,7 +154,7 @@ def _wide_or_narrow(tensor: Tensor, is_wide: bool, wide: Callable[[Any], Any], n
     return control.branch(allowed, lambda: wide(aligned_elements()), lambda: _kept_apart(narrow))
 
 
-@native
+@in_cpython
 def is_one_access(run: Tensor) -> Any:
     """Whether a tensor of rank 1 and static length can be moved at once."""
     return _width(run, run.size) == run.size and _is_aligned(run, run.size)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.dtypes import as_dtype, i64
+from gridwork.core.dtypes import i64
 from gridwork.core.layout.layout import Layout, as_shape, leaves
 from gridwork.core.layout.symbolic import DYNAMIC, every, is_static, surely
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, PointerType
 from gridwork.lang.numbers.conversion import value_of
@@ -50,14 +51,14 @@ def _sized_at_launch(name: str, space: PointerType, what: str, dtype: Any, shape
     )
 
 
-@native
+@in_cpython
 def shared(dtype: Any, shape: Any) -> Tensor:
     """Uninitialised memory that a block's threads share. Its size may depend on the arguments and `block_dim`."""
     active().shared_count += 1
     return _sized_at_launch("shared", SHARED, "shared memory", dtype, shape, number=active().shared_count)
 
 
-@native
+@in_cpython
 def workspace(dtype: Any, shape: Any, zeroed: bool = True) -> Tensor:
     """Global memory that the whole grid shares, for one launch. Its size may depend on the arguments and `grid_dim`."""
     if not isinstance(zeroed, bool):
@@ -65,7 +66,7 @@ def workspace(dtype: Any, shape: Any, zeroed: bool = True) -> Tensor:
     return _sized_at_launch("workspace", GLOBAL, "a workspace", dtype, shape, zeroed=zeroed)
 
 
-@native
+@in_cpython
 def local(dtype: Any, shape: Any) -> Tensor:
     """Uninitialised memory of the thread's own. It becomes registers where it is indexed by constants."""
     session, dtype = active(), as_dtype(dtype)

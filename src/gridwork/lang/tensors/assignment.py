@@ -6,19 +6,19 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import DType, as_dtype, f32
+from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout import views
 from gridwork.core.layout.symbolic import equal, every, is_static, product, surely
 from gridwork.core.promotion import meet_without_loss, settle
-from gridwork.core.structs import Record, StructType
+from gridwork.core.structs import Record, StructType, as_dtype
 from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.evaluate import iteration
-from gridwork.frontend.evaluate.objects import lift
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import native
+from gridwork.frontend.objects import lift
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import type_of
 from gridwork.lang.numbers.conversion import cast, expect_number
@@ -246,7 +246,7 @@ def _is_same_view(a: Tensor, b: Tensor) -> bool:
     return a._storage.address is b._storage.address and all(surely(equal(*pair)) for pair in pairs)
 
 
-@native
+@in_cpython
 def array(data: Any, dtype: Any = None) -> Tensor:
     """A small tensor in registers, with a copy of nested tuples or lists of numbers, or of a tensor of static shape."""
     shape = _shape_of(data)

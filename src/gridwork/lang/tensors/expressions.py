@@ -17,7 +17,7 @@ from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.evaluate.objects import lift
+from gridwork.frontend.objects import lift
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, storage_of, type_of
@@ -140,6 +140,6 @@ class _Fields(Sequence):
             body(item)
 
 
-registry.native(Record.__setattr__)
+registry.in_cpython(Record.__setattr__)
 registry.captures[Record] = _capture_record
 registry.iterators[Record] = lambda record: _Fields(len(record), lambda place: record[place.__index__()])

@@ -12,7 +12,7 @@ from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import merge
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import NUMBERS, Conflict, describe, type_of
 from gridwork.lang.numbers.conversion import cast, settled
 from gridwork.lang.tensors.access import read_all, with_shape
@@ -67,12 +67,12 @@ def _map_elements(function: Callable[[Any], Any], tensor: Tensor) -> Any:
     return in_registers(numbers, type_of(numbers[0]).dtype if numbers else tensor.dtype, shape)
 
 
-@native
+@in_cpython
 def copy_of(value: Any) -> Any:
     return map_numbers(lambda number: number, value)
 
 
-@native
+@in_cpython
 def leaves_of(value: Any) -> tuple[Any, ...]:
     """The numbers in `value`, in a fixed order."""
     numbers = []
@@ -85,26 +85,26 @@ def leaves_of(value: Any) -> tuple[Any, ...]:
     return tuple(numbers)
 
 
-@native
+@in_cpython
 def with_leaves(model: Any, numbers: Any) -> Any:
     """A copy of `model` that holds `numbers`, which may have other types."""
     remaining = iter(numbers)
     return map_numbers(lambda _: settled(next(remaining)), model)
 
 
-@native
+@in_cpython
 def map_leaves(function: Any, first: Any, *others: Any) -> Any:
     """Apply `function` to the matching numbers of values that are alike."""
     columns = [iter(leaves_of(other)) for other in others]
     return map_numbers(lambda number: settled(call(function, number, *map(next, columns))), first)
 
 
-@native
+@in_cpython
 def is_number(value: Any) -> bool:
     return isinstance(value, NUMBERS)
 
 
-@native
+@in_cpython
 def as_like(model: Any, value: Any, what: str) -> tuple[Any, ...]:
     """The numbers in `value`, one for each in `model`. A lone number stands for them all."""
     count, numbers = len(leaves_of(model)), leaves_of(value)
@@ -113,7 +113,7 @@ def as_like(model: Any, value: Any, what: str) -> tuple[Any, ...]:
     return numbers * count if is_number(value) else numbers
 
 
-@native
+@in_cpython
 def accumulator(number: Any) -> Any:
     """`number` with a type of at least 32 bits."""
     dtype = type_of(number := settled(number)).dtype

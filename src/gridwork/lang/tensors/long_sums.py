@@ -14,7 +14,7 @@ from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.ranges import Stretches
@@ -31,13 +31,13 @@ class _InStretches(control.LoopSource):
         iteration.for_each(self.iterable, body, hints._replace(stretches=stretches))
 
 
-@native
+@in_cpython
 def in_stretches(iterable: Any, pause: Any) -> Any:
     """`iterable`, for a loop that calls `pause()` every so often if it is long."""
     return _InStretches(iterable, pause)
 
 
-@native
+@in_cpython
 def is_inexact(number: Any) -> bool:
     return isinstance(number, Scalar) and number.dtype.kind in "fc"
 

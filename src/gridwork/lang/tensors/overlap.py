@@ -17,7 +17,7 @@ from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.flow import control
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import CONSTANT, Region, Value
@@ -29,7 +29,7 @@ from gridwork.lang.tensors.access import strided_parts
 from gridwork.lang.tensors.values import Expression
 
 
-@native
+@in_cpython
 def overlaps(a: Tensor, b: Tensor) -> Any:
     """Whether `a` and `b` may share a byte. For an expression, that is whether anything that it reads does.
 
@@ -38,7 +38,7 @@ def overlaps(a: Tensor, b: Tensor) -> Any:
     return some(_overlaps(x.tensor, y.tensor) for x in reads(a) for y in reads(b))
 
 
-@native
+@in_cpython
 def conflicts(destination: Tensor, source: Tensor) -> Any:
     """Whether storing one element of `source` in `destination`, of the same shape, could change another of them."""
 
@@ -50,7 +50,7 @@ def conflicts(destination: Tensor, source: Tensor) -> Any:
     return some(conflict(read) for read in reads(source) if may_alias(destination, read.tensor))
 
 
-@native
+@in_cpython
 def refuse(condition: Any, message: str | Complaint, *operands: Tensor) -> None:
     """Report a ValueError if `condition` holds, even with no bounds checks. A bad view among `operands` comes first."""
 
@@ -62,7 +62,7 @@ def refuse(condition: Any, message: str | Complaint, *operands: Tensor) -> None:
     control.branch(known(condition), report, lambda: None)
 
 
-@native
+@in_cpython
 def at_launch(number: Any) -> Any:
     """A condition or a size as a Python number, under a launch guard, if the launch decides it; else as it is."""
     try:

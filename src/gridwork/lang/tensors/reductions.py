@@ -17,7 +17,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import builtin, native, replaces
+from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
 from gridwork.lang.numbers.conversion import cast, select
@@ -45,7 +45,7 @@ class _Elements(control.LoopSource):
         each_run(self.operands, visit, hints)
 
 
-@native
+@in_cpython
 def _elements(*operands: Tensor) -> Any:
     return _Elements(*operands)
 
@@ -67,7 +67,7 @@ def _added(terms: Any, like: Any, dtype: Any) -> Any:
     return total
 
 
-@native
+@in_cpython
 def _may_be_long(shape: tuple[Any, ...]) -> Any:
     return math.prod(map(upper_bound, shape)) > SHORT and product(shape) > SHORT
 
@@ -115,7 +115,7 @@ def _extreme(tensor: Any, greatest: bool) -> tuple[Any, Any]:
     return tensor.dtype(best), where
 
 
-@native
+@in_cpython
 def _worst(dtype: DType, greatest: bool) -> Any:
     if dtype.is_float:
         return cast(promote(dtype, f32), -math.inf if greatest else math.inf)
@@ -164,7 +164,7 @@ def _outer_products(a: Any, b: Any, dtype: Any, steps: Any) -> Any:
     return sums
 
 
-@native
+@in_cpython
 def _slab(matrix: Tensor, index: Any) -> tuple[Any, ...]:
     return tuple(read_all(at(matrix, index)))
 
@@ -210,7 +210,7 @@ def reduce(tensor: Tensor, name: str, axis: Any, keepdims: bool = False) -> Any:
     )
 
 
-@native
+@in_cpython
 def _reduce_at(name: str, tensor: Tensor, dtype: DType, *indices: Any) -> Any:
     return call(_REDUCTIONS[name], _inside(tensor, indices), dtype)
 
@@ -251,7 +251,7 @@ def _accumulator(dtype: DType) -> DType:
     return dtype if dtype.bits >= 32 else f32 if dtype.is_float else u32 if dtype.kind == "u" else i32
 
 
-@native
+@in_cpython
 def _dot_at(rows: Tensor, columns: Tensor, dtype: DType, row: Any, column: Any) -> Any:
     return call(_dot, _inside(rows, (row,)), _inside(columns, (column,)), dtype)
 
@@ -273,7 +273,7 @@ def _norm(values: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
     return np.sqrt(np.sum(np.square(np.abs(_as_floats(values))), axis, keepdims=keepdims))
 
 
-@native
+@in_cpython
 def _as_floats(values: Any) -> Tensor:
     """The square of a narrow float soon overflows."""
     tensor = _expect_tensor(values, "linalg.norm")

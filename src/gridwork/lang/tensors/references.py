@@ -20,8 +20,8 @@ from gridwork.core.layout.symbolic import known
 from gridwork.core.structs import Record, StructType
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
-from gridwork.frontend.evaluate.calls import run_native
-from gridwork.frontend.evaluate.objects import field_names
+from gridwork.frontend.evaluate.calls import call_in_cpython
+from gridwork.frontend.objects import field_names
 from gridwork.frontend.registry import builtin
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
@@ -149,7 +149,7 @@ def _unpacking(values: list[Any]) -> Iterator[None]:
         yield
     finally:
         session.memo["unpacking"] = outer
-    run_native(unpacking.finish)
+    call_in_cpython(unpacking.finish)
 
 
 def _mapped(change: Callable[[Tensor], Tensor], value: Any, in_lists: bool = True) -> Any:

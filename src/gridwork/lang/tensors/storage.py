@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.arithmetic import to_bits
-from gridwork.core.dtypes import DType, as_dtype, bool_, i64, u8, u64
+from gridwork.core.dtypes import DType, bool_, i64, u8, u64
 from gridwork.core.layout import views
 from gridwork.core.layout.layout import POINT, Layout, as_tree
 from gridwork.core.layout.symbolic import Symbolic, as_index, known, surely
 from gridwork.core.promotion import NumberType
-from gridwork.core.structs import number_types
+from gridwork.core.structs import as_dtype, number_types
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.storage import Complaint, Storage
 from gridwork.core.tensor.tensor import Flat, Tensor
@@ -334,6 +334,6 @@ registry.composites[Mapped] = Composite(
 registry.composites[Pointer] = Composite(
     lambda pointer: (pointer._window, pointer._position), lambda parts: Pointer._make(parts[0], as_index(parts[1]))
 )
-registry.natives.update(map(id, (Tensor, Pointer)))
+registry.cpython_callables.update(map(id, (Tensor, Pointer)))
 Symbolic._require = require
 Symbolic._computed_alike = computed_alike

@@ -13,7 +13,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Zipped, coordinates
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.evaluate.objects import lift
+from gridwork.frontend.objects import lift
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import active
 from gridwork.frontend.values import type_of

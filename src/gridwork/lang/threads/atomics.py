@@ -9,7 +9,7 @@ from gridwork.core.dtypes import DType, i64
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import F, indexers, native
+from gridwork.frontend.registry import F, in_cpython, indexers
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe, scalar
 from gridwork.ir.nodes import GLOBAL, SHARED
@@ -47,7 +47,7 @@ def _element(kind: str, tensor: Any, index: Any, order: Any) -> Tensor:
     return element
 
 
-@native
+@in_cpython
 def _emit(kind: str, element: Tensor, dtype: DType, values: tuple[Any, ...], order: str, scope: str) -> Any:
     """An atomic on the element's bits, taken as `dtype`."""
     operands, site = tensors.access(element)
@@ -64,7 +64,7 @@ def _update(kind: str, tensor: Any, index: Any, values: tuple[Any, ...], order: 
     if kind == "sub":
         kind, values = "add", (-values[0],)
     if kind == "add" and is_narrow_float(dtype):
-        if f"atomic_add_{dtype}" in active().target.native:
+        if f"atomic_add_{dtype}" in active().target.intrinsics:
             return _emit(f"add_{dtype}", element, dtype.unsigned, values, order, where)
         return call(_add_by_swapping, element, values[0], order, where)
     if kind in ("min", "max") and dtype.is_float:
@@ -96,7 +96,7 @@ def _float_extreme(kind: str, element: Any, value: Any, order: str, scope: str) 
 
 def _atomic(function: F) -> F:
     indexers.add(id(function))
-    return native(function)
+    return in_cpython(function)
 
 
 def _operation(kind: str, meaning: str) -> Callable[..., Any]:
@@ -134,7 +134,7 @@ def load(tensor: Tensor, index: Any, *, order: str = "relaxed", scope: Any = Non
     return _update("load", tensor, index, (), order, scope)
 
 
-@native
+@in_cpython
 def fence(scope: Any = None) -> None:
     """Keep this thread's accesses before the fence ahead of those after it, as the scope's threads see them."""
     active().emit("fence", scope=scope_name(scope))

@@ -10,7 +10,7 @@ from gridwork.core.dtypes import i64, u32
 from gridwork.core.target import MAX_THREADS_PER_BLOCK
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar
 from gridwork.lang.numbers.conversion import cast
@@ -20,22 +20,24 @@ from gridwork.lang.python.ranges import Sequence
 class _Triple:
     """Three `i64`s: `.x`, `.y` and `.z`."""
 
+    _described_by_repr = True
+
     def __init__(self, name: str, along: Callable[[int], Any] | None = None) -> None:
         self._name = name
         self._along = along or (lambda axis: scalar(active().builder.pure(name, type=i64, axis=axis)))
 
     @property
-    @native
+    @in_cpython
     def x(self) -> Any:
         return self._along(0)
 
     @property
-    @native
+    @in_cpython
     def y(self) -> Any:
         return self._along(1)
 
     @property
-    @native
+    @in_cpython
     def z(self) -> Any:
         return self._along(2)
 
@@ -61,14 +63,14 @@ class _Axes(Sequence):
 registry.iterators[_Triple] = lambda triple: _Axes(3, lambda axis: triple._along(int(axis.__index__())))
 
 
-@native
+@in_cpython
 def thread_rank() -> Any:
     """The thread's place in its block, with x fastest."""
     rank = active().memo.get("pinned rank")
     return scalar(active().builder.pure("thread_rank", type=i64)) if rank is None else rank
 
 
-@native
+@in_cpython
 def pinned(number: Any) -> Any:
     """`number`, in such a way that what is worked out from it stays after this call."""
     if not isinstance(number, Scalar):
@@ -76,7 +78,7 @@ def pinned(number: Any) -> Any:
     return scalar(active().emit("pin", [number.value], [number.value.type]).result)
 
 
-@native
+@in_cpython
 def without_hoisting(function: Any) -> Any:
     """Call `function`, and keep what it works out from the thread's rank from moving ahead of the call.
 

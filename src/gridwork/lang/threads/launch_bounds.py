@@ -7,7 +7,7 @@ from typing import Any
 
 from gridwork.core.dtypes import u8
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.python.compile_time import static
 from gridwork.lang.tensors.allocation import shared
@@ -16,7 +16,7 @@ from gridwork.lang.threads.indices import block_dim
 _BANK_ROW = 128
 
 
-@native
+@in_cpython
 def fixed_block_size() -> int:
     """Compile for this launch's block, and for no more registers than that many threads can have."""
     function = active().function
@@ -24,13 +24,13 @@ def fixed_block_size() -> int:
     return math.prod(function.block)
 
 
-@native
+@in_cpython
 def assumed(condition: Any) -> bool:
     """Whether `condition`, on the block's shape, holds. A package must serve any block, and so assumes nothing."""
     return not active().target.hides_source and bool(static(condition))
 
 
-@native
+@in_cpython
 def scratch_memory(size: int) -> Tensor:
     """Shared bytes, of which the caller could make do with fewer: it takes at most `Session.spare_shared_bytes`."""
     session, memory = active(), shared(u8, size)

@@ -10,7 +10,7 @@ from gridwork.core.layout.symbolic import known
 from gridwork.core.target import LANE_SCOPES
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, Scalar, scalar, type_of
 from gridwork.ir.nodes import Region, Value
@@ -20,18 +20,18 @@ from gridwork.lang.tensors.leaves import map_numbers
 from gridwork.lang.tensors.storage import as_message
 
 
-@native
+@in_cpython
 def synchronise(scope: str) -> None:
     active().emit("barrier", scope=scope)
 
 
-@native
+@in_cpython
 def is_users_call() -> bool:
     """Whether a user's function is being compiled. The library's own kernels need no checks."""
     return bool(active().calls)
 
 
-@native
+@in_cpython
 def note_collective(scope: str, alike: Any = (), own: Any = (), **attrs: Any) -> None:
     """Mark a call that the threads of `scope` must make together. See `passes/convergence.py` for the attributes."""
     if is_users_call():
@@ -47,7 +47,7 @@ def _run_time_values(numbers: Any) -> list[Value]:
     return [value for value in parts if value.constant is None]
 
 
-@native
+@in_cpython
 def note_uniform(scope: str, value: Any, unless_returned: bool = False) -> Any:
     """Give `value`, which is new and is the same in all threads of `scope`."""
     if is_users_call() and LANE_SCOPES.get(scope) != 1 and scope != "thread":
@@ -55,7 +55,7 @@ def note_uniform(scope: str, value: Any, unless_returned: bool = False) -> Any:
     return value
 
 
-@native
+@in_cpython
 def without_collectives(what: str, function: Any, *args: Any) -> Any:
     """Call a user's `function`, which the threads do not run together."""
     added = Region()
@@ -68,12 +68,12 @@ def without_collectives(what: str, function: Any, *args: Any) -> Any:
     return result
 
 
-@native
+@in_cpython
 def need_residency() -> None:
     active().emit("resident")
 
 
-@native
+@in_cpython
 def is_interpreted() -> bool:
     return active().target.interpreted
 
@@ -83,19 +83,19 @@ def _ask_the_passes(question: str, **attrs: Any) -> Any:
     return is_interpreted() or scalar(active().emit(question, types=[bool_], **attrs).result)
 
 
-@native
+@in_cpython
 def may_have_returned(or_failed: bool = False) -> Any:
     """False only where every thread of the block surely gets, unless it fails; with `or_failed`, even then."""
     return _ask_the_passes("may_be_partial", or_failed=or_failed)
 
 
-@native
+@in_cpython
 def must_wait(*key: Any) -> Any:
     """The condition for an `if` around a barrier. It is false straight after another with the same key."""
     return _ask_the_passes("must_wait", key=tuple(part.value if isinstance(part, Scalar) else part for part in key))
 
 
-@native
+@in_cpython
 def require(condition: Any, *message: Any, error: type[Exception] = ValueError) -> None:
     """Unlike an `assert`, this lets the thread go on, so that none is left waiting for it."""
     if condition is not True:
@@ -103,14 +103,14 @@ def require(condition: Any, *message: Any, error: type[Exception] = ValueError) 
         active().emit("require", [value_of(condition, bool_)], site=site)
 
 
-@native
+@in_cpython
 def fail(error: type[Exception], message: str) -> None:
     """Report a fault, and end this thread."""
     active().emit("fail", site=active().add_site(error, message))
     control.end_thread()
 
 
-@native
+@in_cpython
 def at_start(function: Any) -> Any:
     """What `function()` gives. Every thread calls it once, before the kernel's own code."""
     session = active()
@@ -121,7 +121,7 @@ def at_start(function: Any) -> Any:
     return session.memo[function]
 
 
-@native
+@in_cpython
 def at_exit(function: Any, *args: Any) -> None:
     """Have each thread call `function(*args)` as it ends, however it does. For use under `at_start`."""
     session = active()
@@ -134,7 +134,7 @@ def at_exit(function: Any, *args: Any) -> None:
     session.farewells.append(farewell)
 
 
-@native
+@in_cpython
 def without_ending_threads(way: str, function: Any, *args: Any) -> None:
     """Call `function`. If it could end a thread, the kernel is compiled again, with `way` among its regrets."""
     session = active()
@@ -149,12 +149,12 @@ def without_ending_threads(way: str, function: Any, *args: Any) -> None:
             session.regrets.add(way)
 
 
-@native
+@in_cpython
 def type_of_number(number: Any) -> DType:
     return type_of(settled(number)).dtype
 
 
-@native
+@in_cpython
 def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = False) -> Any:
     """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended."""
     session, source = active(), value_of(lane, i64)
@@ -169,7 +169,7 @@ def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = 
     return map_numbers(move, value)
 
 
-@native
+@in_cpython
 def vote(flag: Any, scope: str = "warp") -> Any:
     """The bits of lanes outside `scope` mean nothing."""
     return scalar(active().emit("ballot", [value_of(truth(flag), bool_)], [u32], scope=scope).result)

@@ -11,14 +11,14 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.ir.nodes import SHARED
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.tensors.storage import new_tensor
 
 
-@native
+@in_cpython
 def with_lanes(function: Any) -> None:
     """Run `function(lane)` for 32 lanes at once and in step, all on behalf of the calling thread."""
     session, bounds = active(), [value_of(bound, i64) for bound in (0, WARP_SIZE, 1)]
@@ -31,7 +31,7 @@ def with_lanes(function: Any) -> None:
         session.regrets.add(_way())
 
 
-@native
+@in_cpython
 def can_take_lanes() -> bool:
     """Whether `with_lanes` can be used here. It cannot nest, nor run code that changes the kernel's variables."""
     return not active().memo.get("has lanes", False) and _way() not in active().regrets
@@ -42,7 +42,7 @@ def _way() -> str:
     return f"lanes at {place and place.chain()}"
 
 
-@native
+@in_cpython
 def scratch(dtype: DType, shape: tuple[int, ...]) -> Tensor:
     """Uninitialised memory that the lanes of `with_lanes` share until it ends. It is likely to be in the cache."""
     pointer = active().emit("scratch", types=[SHARED], size=math.prod(shape) * dtype.itemsize).result

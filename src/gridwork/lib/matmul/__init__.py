@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors import overlap
 from gridwork.lang.threads.synchronisation import is_users_call
@@ -15,20 +14,14 @@ from gridwork.lib.operands import read_then_write
 __all__ = ["checked", "multiply"]
 
 
-@native
-def _inner_loop(name: str) -> Any:
-    """Its module is imported only now, so that `import gridwork` stays quick."""
-    return importlib.import_module(f"{__name__}.{name}")
-
-
 def multiply(scope: Any, problem: Problem) -> None:
     if _overlaps(problem):
         _multiply_through_temporaries(scope, problem)
     else:
-        _multiply_apart(scope, problem)
+        _main_loop()(scope, problem)
 
 
-@native
+@in_cpython
 def _overlaps(problem: Problem) -> Any:
     """The host sees to it that the library's own kernels are given operands that lie apart."""
     return is_users_call() and overlap.some(overlap.overlaps(problem.out, operand) for operand in problem[:2])
@@ -45,12 +38,15 @@ def _multiply_through_temporaries(scope: Any, problem: Problem) -> None:
     read_then_write(scope, what, problem.out.shape, problem.total, dot, problem.store)
 
 
-def _multiply_apart(scope: Any, problem: Problem) -> None:
+@in_cpython
+def _main_loop() -> Any:
+    """The target's `multiply`. It is imported only now, so that `import gridwork` stays quick."""
     if target.kind == "cuda":
-        _inner_loop("gpu").multiply(scope, problem)
-    elif target.kind not in ("cpu", "check"):
-        _inner_loop("tiled").multiply(scope, problem)
-    elif target.kind == "cpu" and _inner_loop("cpu").is_worth_packing(scope, problem):
-        _inner_loop("cpu").multiply(scope, problem)
+        from gridwork.lib.matmul.gpu import multiply
+    elif target.kind == "cpu":
+        from gridwork.lib.matmul.cpu import multiply
+    elif target.kind == "check":
+        from gridwork.lib.matmul.plain import multiply
     else:
-        _inner_loop("plain").multiply(problem, scope.rank, scope.size)
+        from gridwork.lib.matmul.tiled import multiply
+    return multiply

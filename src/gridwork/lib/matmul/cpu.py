@@ -13,13 +13,14 @@ from gridwork.core import settings
 from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout.symbolic import ceildiv, is_static, surely
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import strided_parts
 from gridwork.lang.threads.indices import block_dim
 from gridwork.lang.threads.vector_lanes import can_take_lanes, scratch, with_lanes
+from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
 
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.
@@ -41,7 +42,7 @@ def _round_up(number: Any, step: Any) -> Any:
     return ceildiv(number, step) * step
 
 
-@native
+@in_cpython
 def _sizes(problem: Problem) -> _Sizes:
     (m, n, k), features = problem.shape, active().target.features.split(",")
     # A slice's sums of 8-bit integers are exact in `f32`.
@@ -60,26 +61,29 @@ def _sizes(problem: Problem) -> _Sizes:
     return _Sizes(packed, width, height, *extents)
 
 
-@native
-def is_worth_packing(scope: Any, problem: Problem) -> bool:
+@in_cpython
+def _is_worth_packing(scope: Any, problem: Problem) -> bool:
     """Small matrices of a few threads each are better done side by side in a warp's lanes."""
     is_small = math.prod(map(upper_bound, problem.shape)) <= _MOST_UNPACKED
     return can_take_lanes() and not (is_small and not scope._has_whole_warps)
 
 
-@native
+@in_cpython
 def _runs_down(tensor: Any) -> bool:
     """Whether neighbours in a column are known to be neighbours in memory, and those in a row are not."""
     down, across = strided_parts(tensor)[0].strides
     return surely(down == 1) and not surely(across == 1)
 
 
-@native
+@in_cpython
 def _cores() -> int:
     return settings.cpu_threads()
 
 
 def multiply(scope: Any, problem: Problem) -> None:
+    if not _is_worth_packing(scope, problem):
+        plain.multiply(scope, problem)
+        return
     threads = block_dim.x * block_dim.y * block_dim.z
     if scope.rank % threads == 0:
         if scope._name == "grid":

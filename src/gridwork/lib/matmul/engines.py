@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, u8, u32
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.math.basic import fma
 from gridwork.lang.numbers.conversion import bitcast
@@ -157,13 +157,13 @@ class Lanes(NamedTuple):
         ]
 
 
-@native
+@in_cpython
 def _outer_product(a: Any, b: Any, sums: Any) -> Any:
     """Run by Python only to compile sooner."""
     return tuple(sums[i * 4 + j] + x * y for i, x in enumerate(a) for j, y in enumerate(b))
 
 
-@native
+@in_cpython
 def engine_for(problem: Problem) -> TensorCores | Lanes:
     capability, kinds = active().target.capability, {problem.a.dtype, problem.b.dtype}
     # For each type that tensor cores multiply: the first architecture, and the types that it holds exactly.

@@ -27,7 +27,7 @@ _SMALL_TILE_COST = 1.6  # For each element, compared with a large tile's.
 def multiply(scope: Any, problem: Problem) -> None:
     threads = fixed_block_size() if scope._name != "thread" else 1
     if threads < WARP_SIZE or not scope._has_whole_warps or (threads % WARP_SIZE and not scope._has_whole_blocks):
-        plain.multiply(problem, scope.rank, scope.size)
+        plain.multiply(scope, problem)
         return
     problem = problem.transposed() if is_column_major(problem.out) else problem
     engine, is_grid = engine_for(problem), scope._name == "grid"
@@ -37,7 +37,7 @@ def multiply(scope: Any, problem: Problem) -> None:
     if plans:
         _share_tiles(scope, problem, engine, plans)
     elif threads % WARP_SIZE:
-        plain.multiply(problem, scope.rank, scope.size)
+        plain.multiply(scope, problem)
     else:
         most_warps = 1 if scope._name == "warp" else min(upper_bound(scope.size), threads) // WARP_SIZE
         warps = scope.size // WARP_SIZE if is_grid or not scope._has_whole_blocks else most_warps

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.layout.symbolic import ceildiv, is_static
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.ranges import unroll
 from gridwork.lib.matmul.problem import Problem
 
 _PATCH = 4
 
 
-@native
+@in_cpython
 def _patch(m: Any, n: Any, threads: Any) -> tuple[int, int]:
     """A patch reuses what it reads, but a small output needs all of the threads more than that."""
     if is_static(m, n) and not (is_static(threads) and m * n >= threads * _PATCH):
@@ -21,7 +21,8 @@ def _patch(m: Any, n: Any, threads: Any) -> tuple[int, int]:
     return height, width
 
 
-def multiply(problem: Problem, rank: Any, threads: Any) -> None:
+def multiply(scope: Any, problem: Problem) -> None:
+    rank, threads = scope.rank, scope.size
     (m, n, k), a, b, total = problem.shape, problem.a, problem.b, problem.total
     height, width = _patch(m, n, threads)
     down, across = ceildiv(m, height), ceildiv(n, width)

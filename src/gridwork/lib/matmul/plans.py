@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.layout.symbolic import ceildiv, product
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensors.access import WIDEST
@@ -79,7 +79,7 @@ def _tiling(problem: Problem, engine: Any, warps: int, sums: int) -> Plan:
     return min(plans, key=cost)
 
 
-@native
+@in_cpython
 def unstaged_plan(problem: Problem, engine: Any, threads: int, warps: int) -> Plan:
     """For `warps` warps that read the operands where they are, in a block of `threads`."""
     return _tiling(problem, engine, warps, _most_sums(engine, threads, 64 if warps > 1 else 32))
@@ -126,7 +126,7 @@ def _staged_plan(problem: Problem, engine: Any, threads: int, sums: int, preferr
     return None
 
 
-@native
+@in_cpython
 def staged_plans(problem: Problem, engine: Any, threads: int, is_grid: bool) -> tuple[Plan, ...]:
     """A plan; for a grid, maybe also one with larger tiles before it. None if staging does not fit, or does not pay."""
     if all(_reads_well_in_place(operand, engine) for operand in (problem.a, problem.b.T)):

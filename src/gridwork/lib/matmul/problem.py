@@ -11,7 +11,7 @@ from gridwork.core.promotion import promote
 from gridwork.core.structs import StructType
 from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Closure, Method, describe
 from gridwork.lang.numbers.conversion import expect_number
 from gridwork.lang.tensors.access import is_valid, known_valid, on_parts, strided_parts
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
         return self.out.shape[0], self.out.shape[1], self.a.shape[1]
 
     @property
-    @native
+    @in_cpython
     def is_unscaled(self) -> bool:
         return type(self.alpha) is int and self.alpha == 1
 
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
         scaling = self.alpha, self.beta, self.epilogue
         return Problem(self.b.T, self.a.T, self.out.T, *scaling, self.precision, self.total, not self.is_transposed)
 
-    @native
+    @in_cpython
     def of_batch(self, index: Any) -> Problem:
         if self.batch is None:
             return self
@@ -76,13 +76,13 @@ def widened(number: Any) -> Any:
     return sum_type(number.dtype, number.dtype)(number)
 
 
-@native
+@in_cpython
 def sum_type(a: DType, b: DType) -> DType:
     dtype = promote(a, b)
     return dtype if dtype.bits >= 32 else f32 if dtype.is_float else i32
 
 
-@native
+@in_cpython
 def checked(a: Any, b: Any, out: Any, alpha: Any, beta: Any, epilogue: Any, precision: Any) -> tuple[Any, Problem]:
     """Whether the operands turn out to be usable, and the problem that they then pose. A fault is noted otherwise."""
     for name, tensor in (("a", a), ("b", b), ("out", out)):

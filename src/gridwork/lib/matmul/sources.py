@@ -13,7 +13,7 @@ from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import GLOBAL, SHARED
 from gridwork.lang.numbers.conversion import select
@@ -23,13 +23,13 @@ from gridwork.lang.tensors.access import WIDEST
 BANK_ROW = 128  # Bytes of shared memory that can be read at once with no conflict.
 
 
-@native
+@in_cpython
 def run_of(tensor: Tensor, offset: Any, length: int) -> Tensor:
     """`length` neighbours in memory, from `offset` elements past the tensor's first."""
     return tensor._view(Layout._trusted((length,), (1,)), offset=offset)
 
 
-@native
+@in_cpython
 def is_k_major(operand: Tensor) -> bool:
     """Whether neighbours in memory are along K, as far as is known while compiling."""
     return bool(operand._parts) or surely(operand.strides[1] == 1) or not surely(operand.strides[0] == 1)
@@ -40,17 +40,17 @@ def _is_in(operand: Tensor, space: Any) -> bool:
     return not operand._parts and isinstance(address, Address) and address.value.type is space
 
 
-@native
+@in_cpython
 def is_shared(operand: Tensor) -> bool:
     return _is_in(operand, SHARED)
 
 
-@native
+@in_cpython
 def is_global(operand: Tensor) -> bool:
     return _is_in(operand, GLOBAL)
 
 
-@native
+@in_cpython
 def has_aligned_rows(matrix: Tensor, width: int) -> bool:
     """Whether this is shared memory in which each row surely starts at a multiple of `width` neighbours."""
     if not is_shared(matrix) or not surely(matrix.strides[1] == 1):
@@ -101,7 +101,7 @@ class InPlace(NamedTuple):
         return select(k < depth, self.dtype(self.matrix[row, min(k, depth - 1)]), self.dtype(0))
 
 
-@native
+@in_cpython
 def in_place(operand: Tensor, dtype: DType, rows: int, depth: int) -> InPlace:
     """For reading in tiles of (rows, depth)."""
     whole_rows, whole_steps = known_factor(operand.shape[0]) % rows == 0, known_factor(operand.shape[1]) % depth == 0
@@ -145,7 +145,7 @@ class Staged(NamedTuple):
         return self.memory[self._offset(lane, rest)]
 
 
-@native
+@in_cpython
 def staged(memory: Tensor, rows: int, depth: int, k_major: bool, row_step: int, grain: int) -> Staged:
     """A tile of which a warp can read `grain` chunks each from 8 // `grain` lines, `row_step` apart, at once."""
     pitch, width = depth if k_major else rows, WIDEST // memory.dtype.itemsize
@@ -156,6 +156,6 @@ def staged(memory: Tensor, rows: int, depth: int, k_major: bool, row_step: int, 
     return Staged(memory, 0, pitch, k_major, (spread - 1) * lowest, (line // lowest).bit_length() - 1)
 
 
-@native
+@in_cpython
 def is_column_major(tensor: Tensor) -> bool:
     return not tensor._parts and surely(tensor.strides[0] == 1) and not surely(tensor.strides[-1] == 1)

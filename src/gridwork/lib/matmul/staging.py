@@ -6,7 +6,7 @@ from typing import Any
 
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.nvidia.tensor_cores import cp_async
 from gridwork.lang.python.ranges import unroll
@@ -16,7 +16,7 @@ from gridwork.lang.threads.indices import pinned, thread_rank, without_hoisting
 from gridwork.lib.matmul.sources import Staged, is_global, is_shared, run_of
 
 
-@native
+@in_cpython
 def has_aligned_lines(matrix: Tensor) -> Any:
     """Whether each line is contiguous, and starts at a multiple of 16 bytes."""
     if not (is_global(matrix) or is_shared(matrix)) or not surely(matrix.strides[1] == 1):
@@ -25,7 +25,7 @@ def has_aligned_lines(matrix: Tensor) -> Any:
     return base_is_aligned(matrix, WIDEST) & (matrix._offset % width == 0) & (matrix.strides[0] % width == 0)
 
 
-@native
+@in_cpython
 def _can_copy_async(matrix: Tensor, tile: Staged) -> bool:
     return active().target.capability >= 80 and is_global(matrix) and matrix.dtype is tile.dtype
 

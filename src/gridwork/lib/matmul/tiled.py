@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.python.ranges import unroll
@@ -38,7 +38,7 @@ class _Side(NamedTuple):
         return self.threads * self.each
 
     @property
-    @native
+    @in_cpython
     def run(self) -> int:
         return math.gcd(self.each, _RUN)
 
@@ -47,7 +47,7 @@ class _Side(NamedTuple):
         return (number // self.run * self.threads + thread) * self.run + number % self.run
 
 
-@native
+@in_cpython
 def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
     """The last is the depth of a step, which is 0 if nothing suits."""
     bits, itemsize = threads.bit_length() - 1, problem.total.itemsize
@@ -61,7 +61,7 @@ def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
     return down, across, next((depth for depth in _DEPTHS if depth <= deepest), 0)
 
 
-@native
+@in_cpython
 def _steps_at_once() -> int:
     return 1 if active().target.loops_over_threads else 8
 
@@ -70,7 +70,7 @@ def multiply(scope: Any, problem: Problem) -> None:
     threads = fixed_block_size()
     down, across, depth = _plan(problem, threads)
     if scope._name != "block" or scope._is_part or not depth:
-        plain.multiply(problem, scope.rank, scope.size)
+        plain.multiply(scope, problem)
         return
     (m, n, k), a, b, total = problem.shape, problem.a, problem.b.T, problem.total
     memory = scratch_memory(depth * (down.width + across.width + 2 * _RUN) * total.itemsize).view(total)

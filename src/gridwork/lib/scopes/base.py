@@ -27,6 +27,7 @@ from gridwork.lib.scopes.combining import greatest, least
 class Scope:
     """`rank` and `size` place a thread in its scope. `index` and `count` place the scope among its kind."""
 
+    _described_by_repr = True
     _name: str  # The smallest of "thread", "warp", "block" and "grid" that holds it.
     _scope: str  # Whose threads are at one call together: the scope itself, or a part's warp or block.
     _lanes = 0  # How many threads it has at most, if they are all in one warp.

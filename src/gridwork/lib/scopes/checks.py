@@ -10,7 +10,7 @@ from gridwork.core.dtypes import bool_, u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import LANE_SCOPES, MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import Session, active
 from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import Function, Op, PointerType, Region, Value
@@ -165,7 +165,7 @@ def _expect_one_place(scopes: tuple[str, ...], number: int, turns: Any, is_sync:
             fail(BarrierError, _APART.format(scopes[-1]))
 
 
-@native
+@in_cpython
 def _expect_one_turn() -> None:
     """The interpreter sees for itself where threads wait."""
     active().emit("barrier", scope="block", in_one_turn=True)
@@ -182,7 +182,7 @@ def _differs(scope: str, place: Any) -> Any:
     return seen != place
 
 
-@native
+@in_cpython
 @functools.cache
 def _words(count: int) -> Any:
     return lambda: shared(u32, count).unchecked()
@@ -235,7 +235,7 @@ def _expect_alike(scope: Any, operands: Any) -> None:
         fail(ValueError, _UNLIKE.format(scope._scope))
 
 
-@native
+@in_cpython
 def _digest(operands: list[Value]) -> Any:
     digest = cast(u64, 0)
     for value in operands:

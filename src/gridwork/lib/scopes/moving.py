@@ -9,7 +9,7 @@ from gridwork.core.layout.symbolic import ceildiv, equal, every, is_static, know
 from gridwork.core.structs import StructType
 from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
 from gridwork.lang.nvidia.tensor_cores import cp_async, cp_async_commit, cp_async_wait
@@ -44,7 +44,7 @@ def move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
         _move(scope, dst, src, fill)
 
 
-@native
+@in_cpython
 def _conflict(dst: Tensor, src: Tensor, fill: Any) -> Any:
     if not is_users_call() or fill is None:
         return is_users_call() and overlap.conflicts(dst, src)
@@ -105,7 +105,7 @@ def _move_runs(scope: Any, dst: Any, src: Any, fill: Any) -> None:
         cp_async_wait()
 
 
-@native
+@in_cpython
 def checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
     """Whether the tensors turn out to be usable, and unchecked views of rank 1 or more. A fault is noted otherwise."""
     what = "`fill`" if src is None and fill is not None else "`copy`"
@@ -130,17 +130,17 @@ def checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
     return is_valid(*tensors) & fits, usable[0], None if src is None else readable(usable[1])
 
 
-@native
+@in_cpython
 def _is_dense(tensor: Tensor) -> Any:
     return not tensor._parts and tensor.layout._is_dense()
 
 
-@native
+@in_cpython
 def _flat(tensor: Tensor) -> Tensor:
     return tensor._view(Layout._trusted((tensor.size,), (1,)))
 
 
-@native
+@in_cpython
 def _width(dst: Tensor, src: Tensor | None) -> int:
     """A CPU's warp already moves its lanes' elements as one vector."""
     dtypes = [tensor.dtype for tensor in (dst, src) if tensor is not None]
@@ -150,7 +150,7 @@ def _width(dst: Tensor, src: Tensor | None) -> int:
     return 1 if is_strided else WIDEST // max(dtype.itemsize for dtype in dtypes)
 
 
-@native
+@in_cpython
 def _can_copy_async(dst: Tensor, src: Tensor | None) -> bool:
     """Then all of a thread's runs are on their way at once."""
     if src is None or src._parts or src.dtype is not dst.dtype or active().target.capability < 80:
@@ -158,7 +158,7 @@ def _can_copy_async(dst: Tensor, src: Tensor | None) -> bool:
     return is_global(src) and is_shared(strided_parts(dst)[0])
 
 
-@native
+@in_cpython
 def _run(tensor: Tensor, row: Any, first: Any, width: int) -> Tensor:
     def cut(part: Tensor) -> Tensor:
         return part._view(Layout._trusted((width,), part.strides), offset=first * part.strides[0])
@@ -166,11 +166,11 @@ def _run(tensor: Tensor, row: Any, first: Any, width: int) -> Tensor:
     return on_parts(at(tensor, *row), cut)
 
 
-@native
+@in_cpython
 def _read(tensor: Tensor, row: Any, col: Any) -> Any:
     return read(at(tensor, *row, col))
 
 
-@native
+@in_cpython
 def _write(tensor: Tensor, row: Any, col: Any, value: Any) -> None:
     write(at(tensor, *row, col), value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import local, workspace
@@ -130,14 +130,14 @@ class _Signs(NamedTuple):
             atomics.store(self.words, self.me, self.gone, order="release")
 
 
-@native
+@in_cpython
 def _new_call() -> int:
     memo = active().memo
     memo["calls of parts"] = number = memo.get("calls of parts", 0) % _CALLS + 1
     return number
 
 
-@native
+@in_cpython
 def watches_for_deadlock() -> bool:
     """The checker, and a target that takes turns among its threads, find a deadlock by themselves."""
     return not (active().target.interpreted or active().target.emulates_warps)

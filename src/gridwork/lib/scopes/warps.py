@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
 from gridwork.lang.python.compile_time import why_not_static
 from gridwork.lang.tensors.leaves import copy_of
@@ -50,7 +50,7 @@ class Lanes(Scope):
         self._scope, self._lanes = scope, LANE_SCOPES[scope]
         self._has_whole_warps = scope == "warp"
 
-    @native
+    @in_cpython
     def split(self, lanes: int) -> Lanes:
         """This thread's group of `lanes` neighbours. Groups need not make the same calls as each other."""
         if isinstance(lanes, Scalar):

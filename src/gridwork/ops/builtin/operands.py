@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, as_dtype
+from gridwork.core.dtypes import DType
 from gridwork.core.errors import LaunchError, also_builtin
 from gridwork.core.layout.layout import Layout
+from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic

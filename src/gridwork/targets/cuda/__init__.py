@@ -10,7 +10,7 @@ from gridwork.core.target import Options, Target
 from gridwork.ir.nodes import Function
 from gridwork.targets.cuda import approximations, hopper, tensor_cores, textures  # noqa: F401 (it registers a rule)
 from gridwork.targets.cuda.emitter import Emitter
-from gridwork.targets.cuda.instructions import native_intrinsics
+from gridwork.targets.cuda.instructions import supported_intrinsics
 from gridwork.targets.llvm import toolchain
 
 # The lowest PTX version that serves each architecture. A newer GPU runs the code for the newest of these.
@@ -22,7 +22,7 @@ def describe(arch: str | None) -> Target:
     if not (arch or "").startswith("sm_") or not number.isdecimal() or int(number) < min(_PTX_VERSIONS):
         raise LaunchError(f'A CUDA target names sm_75 or later, as in "cuda:sm_89", but this names {arch!r}.')
     return Target(
-        "cuda", f"sm_{number}", native_intrinsics(int(number)).union(approximations.INSTRUCTIONS), is_gpu=True
+        "cuda", f"sm_{number}", supported_intrinsics(int(number)).union(approximations.INSTRUCTIONS), is_gpu=True
     )
 
 

@@ -25,7 +25,7 @@ _BANK_BYTES = 64 * 1024
 _SCOPES = {"block": "cta", "grid": "gpu"}
 
 
-def native_intrinsics(architecture: int) -> frozenset[str]:
+def supported_intrinsics(architecture: int) -> frozenset[str]:
     names = {"popcount", "leading_zeros", "trailing_zeros", "high_product", "f16_to_f32", "f32_to_f16", "asm"}
     names |= {"atomic_add_f16", "sample"}
     if architecture >= 80:

@@ -23,11 +23,11 @@ def describe(arch: str | None) -> Target:
     """An architecture is the kind of processor and the size of its local memory."""
     if not (parts := re.fullmatch(r"[cg]pu_([1-9][0-9]{0,5})k", arch or _LEAST_ARCH)):
         raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:gpu_48k", but this names {arch!r}.')
-    native = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
+    intrinsics = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
     return Target(
         "opencl",
         parts[0],
-        native,
+        intrinsics,
         is_gpu=True,
         fixed_block=True,
         emulates_warps=True,

@@ -8,7 +8,7 @@ from gridwork.core.dtypes import bool_, i64, u32
 from gridwork.core.layout.symbolic import as_index, is_static, select
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar
 from gridwork.lang.numbers.conversion import value_of
@@ -23,13 +23,13 @@ _NAMED_BARRIERS = 16
 _FOR_THE_CLUSTER = -1  # As a meeting's number. Those of warpgroups follow the named barriers.
 
 
-@native
+@in_cpython
 def barrier_sync(number: Any, threads: int) -> None:
     """Wait at barrier `number`, from 1 to 15, until `threads` of the block have arrived there. Whole warps call it."""
     _named_barrier("barrier_sync", number, threads, waits=True)
 
 
-@native
+@in_cpython
 def barrier_arrive(number: Any, threads: int) -> None:
     """Count towards a `barrier_sync` of other warps, without waiting."""
     _named_barrier("barrier_arrive", number, threads, waits=False)
@@ -75,19 +75,19 @@ def meet_as_warpgroup() -> None:
     _meet_as_warp(_NAMED_BARRIERS + thread_rank() // WARPGROUP_SIZE, WARPGROUP_SIZE, True)
 
 
-@native
+@in_cpython
 def _meet(number: Any, count: int, total: int) -> Any:
     operands = [value_of(number, i64), value_of(count, i64)]
     return scalar(active().emit("meet", operands, [i64], total=total, in_cluster=number is _FOR_THE_CLUSTER).result)
 
 
-@native
+@in_cpython
 def _has_met(number: Any, ticket: Any) -> Any:
     operands = [value_of(number, i64), value_of(ticket, i64)]
     return scalar(active().emit("has_met", operands, [bool_], in_cluster=number is _FOR_THE_CLUSTER).result)
 
 
-@native
+@in_cpython
 def cluster_size() -> int:
     return active().options.cluster or 1
 
@@ -97,13 +97,13 @@ def cluster_rank() -> Any:
     return block_idx.x % cluster_size()
 
 
-@native
+@in_cpython
 def cluster_sync() -> None:
     """Wait for all threads of the cluster's blocks, and see what they have written."""
     cluster_rendezvous(fences=True)
 
 
-@native
+@in_cpython
 def cluster_rendezvous(fences: bool = False) -> None:
     """A fence for the whole cluster is slow, and barriers in memory do not need it."""
     freshness.note_store()
@@ -117,14 +117,14 @@ def cluster_rendezvous(fences: bool = False) -> None:
         active().emit("cluster_barrier", fences=fences)
 
 
-@native
+@in_cpython
 def elect() -> Any:
     """True in one lane of the warp, always the same. All 32 make the call."""
     need("`gw.cuda.elect`", 90)
     return scalar(active().emit("elect", types=[bool_]).result)
 
 
-@native
+@in_cpython
 def setmaxnreg(count: int, grows: bool) -> None:
     """Change the registers of each thread in this warpgroup. To grow, it waits until others have given enough up."""
     need_hopper("`gw.cuda.setmaxnreg`")
@@ -134,7 +134,7 @@ def setmaxnreg(count: int, grows: bool) -> None:
     active().emit("setmaxnreg", count=count, grows=bool(one_of("`grows`", grows, (False, True), "True or False")))
 
 
-@native
+@in_cpython
 def head_count() -> Any:
     """Wait for the block, and give how many of its threads have not ended."""
     if active().target.interpreted:
@@ -142,14 +142,14 @@ def head_count() -> Any:
     return scalar(active().emit("head_count", types=[u32]).result)
 
 
-@native
+@in_cpython
 def warp_number() -> Any:
     """In the block. What is worked out from it can stay in the registers that a whole warp shares."""
     number = active().emit("same_in_warp", [value_of(thread_rank() // WARP_SIZE, u32)], [u32]).result
     return scalar(value_of(scalar(number), i64)) % (MAX_THREADS_PER_BLOCK // WARP_SIZE)
 
 
-@native
+@in_cpython
 def follow_last_launch() -> None:
     """Let a kernel set itself up while the last one finishes. Every thread calls this before it uses global memory."""
     active().emit("follow_last_launch")

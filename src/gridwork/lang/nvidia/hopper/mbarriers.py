@@ -9,7 +9,7 @@ from gridwork.core.layout.symbolic import as_index, known
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import Composite, native
+from gridwork.frontend.registry import Composite, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe, scalar
 from gridwork.ir.nodes import Value
@@ -33,13 +33,13 @@ class Mbarrier:
     def __init__(self, words: Tensor) -> None:
         self._words = words
 
-    @native
+    @in_cpython
     def __getitem__(self, index: Any) -> Mbarrier:
         if not self._words.ndim:
             raise TypeError("This is one barrier, and cannot be indexed. `gw.cuda.mbarrier([1, 1])` makes two.")
         return Mbarrier(self._words._pick(index)[0])
 
-    @native
+    @in_cpython
     def arrive(self, expect_bytes: Any = 0, block: Any = None) -> None:
         """Arrive, and make the phase wait for that many more bytes. `block` is a rank in the cluster."""
         count, memory = as_index(expect_bytes, "`expect_bytes`"), self._words._storage
@@ -52,7 +52,7 @@ class Mbarrier:
         freshness.note_store()
         active().emit("mbarrier_arrive", [*self._operands(memory.valid), value_of(count, u32), *remote])
 
-    @native
+    @in_cpython
     def wait(self, parity: Any) -> None:
         """Wait for the end of the phase whose number has this parity. Before phase 0 has ended, `wait(1)` goes on."""
         operands = [*self._operands(), value_of(as_index(parity, "A parity") & 1, u32)]
@@ -77,14 +77,14 @@ def _spin(guard: Any, parity: Any, barrier: Mbarrier) -> None:
         pass
 
 
-@native
+@in_cpython
 def _test(barrier: Mbarrier, parity: Any) -> Any:
     words = barrier._words
     operands = [words._storage.address.value, value_of(words._offset, i64), value_of(parity, u32)]
     return scalar(active().emit("mbarrier_test", operands, [bool_]).result)
 
 
-@native
+@in_cpython
 def mbarrier(arrivals: Any) -> Mbarrier:
     """A barrier for that many arrivals in each phase, or one for each number in a list. It is set up at the launch."""
     need("`gw.cuda.mbarrier`", 90)
@@ -111,7 +111,7 @@ def _set_up(words: Tensor, counts: tuple[int, ...]) -> None:
     cluster_rendezvous()
 
 
-@native
+@in_cpython
 def _initialise(words: Tensor, counts: tuple[int, ...]) -> None:
     active().emit("mbarrier_init", [words._storage.address.value], arrivals=counts)
 

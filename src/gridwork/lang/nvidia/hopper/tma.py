@@ -11,7 +11,7 @@ from gridwork.core.dtypes import bool_, f32, i32, i64, u16
 from gridwork.core.layout.symbolic import as_index, every, known, maximum, minimum, select, surely
 from gridwork.core.structs import StructType
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, Scalar, describe
 from gridwork.ir.nodes import GLOBAL, SHARED, Value
@@ -41,7 +41,7 @@ class TensorMap:
         self.box = description.box
         self.box_bytes = math.prod(self.box) * tensor.dtype.itemsize
 
-    @native
+    @in_cpython
     def prefetch(self) -> None:
         """Spare the first copy its wait for the map itself."""
         active().emit("tma_prefetch", [self._tensor._storage.address.value], map=self._description)
@@ -51,7 +51,7 @@ def alignment_for(swizzle: int) -> int:
     return swizzle * _LINES_IN_A_PATTERN or 128
 
 
-@native
+@in_cpython
 def is_known_at_launch(tensor: Tensor) -> bool:
     """Whether the host can tell where each element of a tensor in global memory is."""
     address = tensor._storage.address
@@ -66,7 +66,7 @@ def _sliced(number: Any, dtype: Any = i64) -> Any:
     return active().slicer.expression(value_of(number, dtype))
 
 
-@native
+@in_cpython
 def can_map(tensor: Tensor) -> Any:
     """Whether its address and its strides suit TMA. The launch can work this out."""
     size, is_workspace = tensor.dtype.itemsize, tensor._storage.address.value.op is not None
@@ -83,7 +83,7 @@ def _outer_strides(tensor: Tensor) -> list[Any]:
     return [select(extent > 1, stride, GRAIN) for extent, stride in pairs]
 
 
-@native
+@in_cpython
 def tensor_map(tensor: Any, box: Any, swizzle: int = 0, round_to_tf32: bool = False) -> TensorMap:
     """Describe a view of an argument or a workspace, so that TMA can move boxes of that shape.
 
@@ -142,7 +142,7 @@ def _coordinate(index: Any) -> Value:
     return value_of(index, i32)
 
 
-@native
+@in_cpython
 def tma_load(dst: Any, map: Any, corner: Any, barrier: Any, multicast: Any = None) -> None:
     """Start to copy the box at `corner` to shared memory, with zeros past the tensor's edges.
 
@@ -161,21 +161,21 @@ def tma_load(dst: Any, map: Any, corner: Any, barrier: Any, multicast: Any = Non
     active().emit("tma_load", operands, multicast=multicast is not None and size > 1, **attrs)
 
 
-@native
+@in_cpython
 def tma_store(map: Any, corner: Any, src: Any) -> None:
     """Start to copy a box from shared memory to `corner`. What lies past the tensor's edges is dropped."""
     memory, places, indices, attrs = _box_operands("tma_store", map, corner, src)
     active().emit("tma_store", [value_of(known(memory.valid), bool_), *places, *indices], **attrs)
 
 
-@native
+@in_cpython
 def tma_commit() -> None:
     """Make one group of the stores that this thread has started since its last commit."""
     need("`gw.cuda.tma_commit`", 90)
     active().emit("tma_commit")
 
 
-@native
+@in_cpython
 def tma_wait(pending: int = 0, reads_only: bool = False) -> None:
     """Wait for all but this thread's last `pending` groups; with `reads_only`, just until their sources are free."""
     need("`gw.cuda.tma_wait`", 90)
@@ -184,7 +184,7 @@ def tma_wait(pending: int = 0, reads_only: bool = False) -> None:
     active().emit("tma_wait", pending=pending, reads_only=surely(reads_only))
 
 
-@native
+@in_cpython
 def fence_async(shared_only: bool = False) -> None:
     """Order ordinary reads and writes with those of TMA and `wgmma`."""
     need("`gw.cuda.fence_async`", 90)

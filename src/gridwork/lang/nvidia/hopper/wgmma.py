@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import as_dtype, bool_, f32, i32, i64, u32
+from gridwork.core.dtypes import bool_, f32, i32, i64, u32
 from gridwork.core.layout.symbolic import select
+from gridwork.core.structs import as_dtype
 from gridwork.core.target import SwizzledTile
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, describe, scalar
 from gridwork.ir.nodes import SHARED, Value
@@ -32,7 +33,7 @@ class Operand(NamedTuple):
     panel_bytes: int
 
 
-@native
+@in_cpython
 def wgmma_operand(start: Any, swizzle: int = 128, transposed: bool = False, panel_bytes: int = 0) -> Operand:
     """A matrix in shared memory from the first element of `start`, in lines of `swizzle` bytes as TMA leaves them.
 
@@ -62,7 +63,7 @@ def _tile(name: str, operand: Any, rows: int, size: int) -> tuple[list[Value], S
     return [memory.address.value, value_of(select(memory.valid, byte, 0), i64)], SwizzledTile(*operand[1:])
 
 
-@native
+@in_cpython
 def wgmma(a: Any, b: Any, c: Any, dtype: Any, accumulate: Any = True) -> tuple[Any, ...]:
     """Start `a @ b + c` for 64 rows, `2 * len(c)` columns and 32 bytes along K. All of a warpgroup makes the call.
 
@@ -101,19 +102,19 @@ def _through(name: str, numbers: Any, **attrs: Any) -> tuple[Any, ...]:
     return tuple(map(scalar, active().emit(name, values, [value.type for value in values], **attrs).results))
 
 
-@native
+@in_cpython
 def wgmma_fence(sums: Any = ()) -> tuple[Any, ...]:
     """Call this before a run of `wgmma`s. Pass through it any registers that other code has just written."""
     return _through("wgmma_fence", sums)
 
 
-@native
+@in_cpython
 def wgmma_commit() -> None:
     """Make one group of the multiplications that the warpgroup has started since its last commit."""
     _through("wgmma_commit", ())
 
 
-@native
+@in_cpython
 def wgmma_wait(sums: Any = (), pending: int = 0) -> tuple[Any, ...]:
     """Wait for all but the last `pending` groups. Gives `sums` back, now fit to be read if they came from those."""
     freshness.note_store()

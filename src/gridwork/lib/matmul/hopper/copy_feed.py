@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import u32
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.nvidia.hopper.tma import fence_async
 from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
 from gridwork.lang.python.ranges import unroll
@@ -65,7 +65,7 @@ class CopyFeed:
         cp_async_commit()
 
 
-@native
+@in_cpython
 def _layout(scratch: Any, operand: Any, depth: int) -> Staged:
     """As TMA would leave it."""
     tile = staged(scratch.view(operand.dtype), depth, depth, is_k_major(operand), 1, 1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import u32
 from gridwork.core.layout.symbolic import ceildiv, maximum, minimum, select
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lib.matmul.hopper.plans import LEAST_SPLIT_DEPTH, Plan
 from gridwork.lib.matmul.problem import Problem
@@ -43,17 +43,17 @@ class Jobs(NamedTuple):
     def count(self) -> Any:
         return self.tiles * self.splits
 
-    @native
+    @in_cpython
     def span(self, job: Any) -> tuple[Any, Any]:
         """Its steps along K."""
         start = cast(u32, job) % _positive(self.splits) * self.share
         return start, minimum(start + self.share, self.steps)
 
-    @native
+    @in_cpython
     def tile_of(self, job: Any) -> Tile:
         return self.tile(cast(u32, job) // _positive(self.splits))
 
-    @native
+    @in_cpython
     def tile(self, number: Any) -> Tile:
         batch, number = cast(u32, 0), cast(u32, number)
         if self.is_batched:
@@ -74,7 +74,7 @@ def _divided(number: Any, divisor: Any) -> tuple[Any, Any]:
     return quotient, number - quotient * divisor
 
 
-@native
+@in_cpython
 def jobs_for(problem: Problem, plan: Plan, place: Any, blocks: Any) -> Jobs:
     sizes = plan.tile[0] * plan.cluster, plan.tile[1], plan.depth
     down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip(problem.shape, sizes, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 from gridwork.core.dtypes import u32
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, follow_last_launch, warp_number
 from gridwork.lang.nvidia.hopper.wgmma import (
     DEPTH_BYTES,
@@ -74,7 +74,7 @@ def _sums(problem: Problem, plan: Plan, feed: Any, job: Any, rows: Any) -> Any:
     return sums, tile
 
 
-@native
+@in_cpython
 def _start_step(problem: Problem, plan: Plan, stage: Any, rows: Any, sums: Any) -> Any:
     """A stage holds a line for each row of `a`, then of `b.T`. If transposed, it is the same bytes in square panels."""
     starts = stage + rows[0] * LINE, stage + (rows[1] + plan.staged_rows[0]) * LINE
@@ -91,6 +91,6 @@ def _start_step(problem: Problem, plan: Plan, stage: Any, rows: Any, sums: Any) 
     return sums
 
 
-@native
+@in_cpython
 def _added(sums: Any, more: Any) -> Any:
     return tuple(total + x for total, x in zip(sums, more, strict=True))

@@ -11,7 +11,7 @@ from gridwork.core.layout.symbolic import every, select, surely
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import type_of
 from gridwork.lang.numbers.conversion import value_of
@@ -96,7 +96,7 @@ class Plan(NamedTuple):
         return max(self.stages * self.stage_bytes, self.results_start + self.warps * PANELS * PANEL_BYTES)
 
 
-@native
+@in_cpython
 def stacked(problem: Problem, which: int) -> Tensor:
     """`a`, `b.T` or `out` for all of the batch, with its contiguous axis last."""
     matrix = (problem.a, problem.b.T, problem.out)[which]
@@ -162,7 +162,7 @@ def _way_in(problem: Problem, is_whole_grid: bool) -> Way | None:
     return None if any(needs_turning) or problem.a.dtype is f32 else Way(False)
 
 
-@native
+@in_cpython
 def way_in(problem: Problem, threads: int, is_whole_grid: bool) -> Way | None:
     """How the operands would reach `wgmma`. None if this problem is better left to `mma.sync`."""
     session = active()
@@ -185,7 +185,7 @@ def _can_store_by_tma(problem: Problem) -> bool:
     return bool(_at_launch(can_map(stacked(problem, 2)) & (out.shape[1] % (GRAIN // out.dtype.itemsize) == 0)))
 
 
-@native
+@in_cpython
 def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: bool, **fields: Any) -> Plan | None:
     """The nearest to `tile` that the threads, their registers and the shared memory allow."""
     session, element = active(), _element(problem)
@@ -211,7 +211,7 @@ def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: b
     return None
 
 
-@native
+@in_cpython
 def plans_for(problem: Problem, threads: int, by_tma: bool, is_grid: bool) -> tuple[Plan, ...]:
     """None, one, or for a grid maybe two, with the larger tile first."""
     m, n, k = map(upper_bound, problem.shape)

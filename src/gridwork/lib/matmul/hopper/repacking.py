@@ -6,7 +6,7 @@ from typing import Any
 
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.tensors.allocation import workspace
@@ -19,7 +19,7 @@ _CHUNKS = LINE // WIDEST  # In a line.
 _PIECE_ROWS = 4
 
 
-@native
+@in_cpython
 def with_copies(problem: Problem, repacks: tuple[bool, bool]) -> Problem:
     """The same problem, but with memory for the copies in place of those operands."""
     pairs = zip((problem.a, problem.b.T), repacks, strict=True)

@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.dtypes import f16, i32, u32
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.numbers.narrow_floats import pack_bf16, pack_f16
 from gridwork.lang.nvidia.hopper.groups import elect
@@ -112,7 +112,7 @@ def _store_pairs(problem: Problem, read: Any, top: Any, left: Any) -> None:
                 problem.store(read(i)[j], top + i, left + j)
 
 
-@native
+@in_cpython
 def _has_aligned_pairs(out: Any) -> Any:
     if not (is_global(out) or is_shared(out)) or not surely(out.strides[1] == 1):
         return False
@@ -120,18 +120,18 @@ def _has_aligned_pairs(out: Any) -> Any:
     return is_aligned & (out._offset % 2 == 0) & (out.strides[0] % 2 == 0)
 
 
-@native
+@in_cpython
 def map_of_out(problem: Problem) -> Any:
     return tensor_map(stacked(problem, 2), (1, _ROWS, LINE // problem.out.dtype.itemsize), LINE)
 
 
-@native
+@in_cpython
 def _pairs(numbers: Any) -> list[Any]:
     words = [bitcast(number, u32) for number in numbers]
     return [words[first : first + 2] for first in range(0, len(words), 2)]
 
 
-@native
+@in_cpython
 def _rounded(problem: Problem, sums: Any) -> list[Any]:
     """For each two neighbours in a row, their words in `out`."""
     dtype, values = problem.out.dtype, sums if problem.is_unscaled else [problem.alpha * total for total in sums]
@@ -140,7 +140,7 @@ def _rounded(problem: Problem, sums: Any) -> list[Any]:
     return [[(pack_f16 if dtype is f16 else pack_bf16)(*values[i : i + 2])] for i in range(0, len(values), 2)]
 
 
-@native
+@in_cpython
 def _fill_panel(words: Any, start: Any, pairs: list[Any]) -> None:
     """A lane has two neighbours in each 8 columns of rows `lane // 4` and 8 below. Lines are swizzled as TMA's are."""
     lane, size = thread_rank() % WARP_SIZE, len(pairs[0])
@@ -151,6 +151,6 @@ def _fill_panel(words: Any, start: Any, pairs: list[Any]) -> None:
             write_all(run_of(words, offset + half * 8 * _LINE_WORDS, size), pairs[2 * eighth + half], True)
 
 
-@native
+@in_cpython
 def _read_pair(words: Any, place: Any, dtype: Any) -> tuple[Any, ...]:
     return tuple(bitcast(word, dtype) for word in read_all(run_of(words, place, 2), True))

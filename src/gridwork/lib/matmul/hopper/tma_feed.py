@@ -12,7 +12,7 @@ from typing import Any
 from gridwork.core.dtypes import i32, u32
 from gridwork.core.layout.symbolic import minimum, select
 from gridwork.core.target import WARP_SIZE
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.nvidia.hopper.groups import cluster_rendezvous, elect
 from gridwork.lang.nvidia.hopper.mbarriers import Mbarrier, mbarrier
@@ -27,7 +27,7 @@ from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_k_major
 
 
-@native
+@in_cpython
 @functools.cache
 def _ring_for(readers: int) -> Any:
     """All of a kernel's calls share these barriers, and a word with a bit for the parity that each pair has reached."""
@@ -42,7 +42,7 @@ def _ring_for(readers: int) -> Any:
     return set_up
 
 
-@native
+@in_cpython
 def _unchecked(barriers: Mbarrier) -> Mbarrier:
     return Mbarrier(barriers._words.unchecked())
 
@@ -62,7 +62,7 @@ class _Place:
         self.slot = _following(self.slot, stages)
 
 
-@native
+@in_cpython
 def _following(slot: Any, stages: int) -> Any:
     return select(slot == stages - 1, cast(u32, 0), slot + 1)
 
@@ -79,7 +79,7 @@ class TmaFeed:
         if not plan.is_whole_kernel and warp == (plan.warps if plan.has_producer else 0):
             fence_async()  # Ordinary stores may have made the operands, or used this shared memory.
 
-    @native
+    @in_cpython
     def moving_fields(self) -> Any:
         """What changes from one step to the next."""
         own = ("free", "oldest") if self.plan.has_producer else ("free", "next_job", "oldest", "step", "stop", "tile")
@@ -147,13 +147,13 @@ def _rows_to_load(plan: Plan, side: int) -> int:
     return plan.staged_rows[side] // (plan.cluster if side else 1)
 
 
-@native
+@in_cpython
 def _map(problem: Problem, plan: Plan, side: int) -> Any:
     lines = _rows_to_load(plan, side) if is_k_major(problem.b.T if side else problem.a) else plan.depth
     return tensor_map(stacked(problem, side), (1, lines, plan.depth), LINE, plan.element == "tf32")
 
 
-@native
+@in_cpython
 def _start_loads(feed: TmaFeed, tile: Tile, step: Any, slot: Any) -> None:
     """The blocks of a cluster each load a part of `b` for all of them."""
     plan, full, k = feed.plan, feed.barriers[slot], cast(i32, step) * feed.plan.depth

@@ -15,7 +15,7 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import native
+from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import type_of
 from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
@@ -30,7 +30,7 @@ _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, np.add, n
 WRAPPING = (*_ARITHMETIC, operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
 
-@native
+@in_cpython
 def evaluate(function: Any, *numbers: Any) -> Any:
     """`function(*numbers)`, but a `u64` and a signed integer do not wrap to below zero, as in NumPy they never do."""
     result = call(function, *numbers)

@@ -1,8 +1,7 @@
-"""Host values as kernels see them, and the attributes of objects."""
+"""Reading and assigning attributes, as Python does."""
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import inspect
@@ -10,20 +9,19 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gridwork.core.dtypes import DType
 from gridwork.core.structs import Record
 from gridwork.frontend import registry, type_hints
+from gridwork.frontend.blame import blame_user
 from gridwork.frontend.evaluate import calls
 from gridwork.frontend.guards import MISSING, can_change
 from gridwork.frontend.libraries import is_stable
+from gridwork.frontend.objects import field_names, is_users_dataclass, lift
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import (
     NUMBERS,
     UNBOUND,
     Closure,
-    Conflict,
-    MaybeBound,
     Method,
     Scalar,
     Super,
@@ -32,29 +30,7 @@ from gridwork.frontend.values import (
     subject,
 )
 
-# A kernel reads values of these types as they are.
-PLAIN = frozenset([Scalar, int, float, bool, tuple, str, type(None), types.FunctionType, types.ModuleType, DType])
 _MOST_NAMES_LISTED = 16
-
-
-def lift(value: Any, name: str = "This") -> Any:
-    """What a kernel gets when it reads `value` from a variable, a field or a container."""
-    if type(value) in PLAIN:
-        return value
-    if isinstance(value, Conflict):
-        raise active().error(f"{name} cannot be used here: {value.reason}. {value.advice}")
-    if isinstance(value, MaybeBound):
-        if value.bound is False:
-            return UNBOUND
-        if isinstance(value.bound, Scalar):
-            shown = "A variable" if active().target.hides_source else name
-            active().require(value.bound.value, UnboundLocalError, f"{shown} was read before it was assigned")
-        return lift(value.value, name)
-    if isinstance(value, list):
-        session = active()
-        return value if id(value) in session.guards.host_values else session.state.adopt(value)
-    capture = registry.find(registry.captures, value)
-    return calls.blame_user(capture, value) if capture else value
 
 
 def suggestion(name: str, candidates: Iterable[str], prefix: str = "") -> str:
@@ -102,7 +78,7 @@ def get_attribute(owner: Any, name: str) -> Any:
         return _inherited_attribute(owner, name)
     for kind in type(owner).__mro__:
         if (member := registry.members.get((kind, name))) and (kind is not tuple or hasattr(owner, name)):
-            return calls.run_native(member, owner)
+            return calls.call_in_cpython(member, owner)
         if name in kind.__dict__ and name not in ("_replace", "_asdict"):
             break
     if isinstance(owner, (Scalar, Closure, Method, Text)):
@@ -126,7 +102,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     is_fixed = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
     is_fixed = is_fixed or (isinstance(owner, enum.Enum) and name in ("name", "value"))
     read = session.guards.attribute if _is_the_hosts(owner) and not is_fixed else getattr
-    value = calls.blame_user(_read_attribute, read, owner, name)
+    value = blame_user(_read_attribute, read, owner, name)
     if isinstance(owner, enum.Enum):
         session.guards.watch_contents(f"`{owner.name}`", value)
     if (value := lift(value, f"`.{name}`")) is UNBOUND:
@@ -176,7 +152,7 @@ def _module_attribute(module: types.ModuleType, name: str) -> Any:
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     setter = class_attribute(type(owner), "__setattr__")
-    if id(setter) in registry.natives or special_method(owner, "setattr"):
+    if id(setter) in registry.cpython_callables or special_method(owner, "setattr"):
         calls.call(setter, owner, name, value)
     elif isinstance(owner, tuple) and hasattr(owner, "_replace"):
         raise active().error(f"A NamedTuple's fields cannot be assigned. Use `._replace({name}=...)`, or a dataclass.")
@@ -232,22 +208,3 @@ def as_annotated(value: Any, annotation: Any) -> Any:
     """Convert a number to the element type that it is annotated with, if any."""
     dtype = type_hints.annotated_dtype(annotation)
     return calls.call(dtype, value) if dtype and isinstance(value, Scalar | int | float | complex) else value
-
-
-def is_users_dataclass(value: Any) -> bool:
-    is_ours = type(value).__module__.partition(".")[0] == "gridwork"
-    return dataclasses.is_dataclass(value) and not isinstance(value, type) and not is_ours
-
-
-def field_names(instance: Any) -> tuple[str, ...]:
-    active().growth.look_into_object()
-    members = [pair for kind in type(instance).__mro__ for pair in vars(kind).items()]
-    slots = [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-    return tuple(sorted({*getattr(instance, "__dict__", ()), *slots}))
-
-
-def make_object(kind: type, fields: dict[str, Any]) -> Any:
-    instance: Any = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(instance, name, value)
-    return active().state.adopt(instance)
