@@ -122,7 +122,7 @@ def _ptx_for(architectures, function, name, options, arguments, keywords, grid, 
             facts = printer.render(session.function).partition("(")[2], session.function.limits, options  # No name.
             digest = hashlib.sha256(repr(facts).encode()).digest()
         if (digest, architecture) not in _seen:
-            machine = cuda.machine_for(session.function, target)
+            machine = cuda.llvm_machine_for(session.function, target)
             if digest not in modules:  # The architectures part only in LLVM's back end. A clone may renumber registers.
                 modules[digest] = cuda.optimised_module(session.function, options, machine)
             yield machine.emit_assembly(modules[digest].clone()), architecture

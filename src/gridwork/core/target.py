@@ -98,6 +98,18 @@ class Target:
         return f"{self.kind}:{self.arch}"
 
 
+class Machine(NamedTuple):
+    """A target, and what it takes to run its code."""
+
+    kind: str
+    arch: str
+    platform: str  # For a CPU: its family and its operating system.
+    features: tuple[str, ...]  # For a CPU, by LLVM's names.
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.arch}" + f" on {self.platform}" * bool(self.platform)
+
+
 @dataclass(frozen=True)
 class Options:
     """The arguments of `gw.kernel`."""

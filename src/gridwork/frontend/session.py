@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import CompileError, Error, Location
@@ -22,6 +22,8 @@ from gridwork.frontend.state import State, Variables
 from gridwork.ir.builder import Builder
 from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.passes.analyses.launch_slice import LaunchSlicer
+
+T = TypeVar("T")
 
 TOO_DEEP = "This is nested too deeply to compile. Split it into several statements, or look values up in a tuple."
 
@@ -76,7 +78,7 @@ class Session:
         self.sites: list[Site] = []
         self.labels: list[Any] = []
         self.moved: dict[Region, Region] = {}  # Regions whose operations were spliced into another.
-        self.memo: dict[Any, Any] = {}  # For whatever `lang/` keeps per compilation.
+        self.variables: dict[SessionVar[Any], Any] = {}
         self.frame: Frame | None = None
         self.node: ast.AST | None = None
         self.loop: Any = None  # The `LoopMemory` of the innermost run-time loop.
@@ -85,11 +87,6 @@ class Session:
         self.recursive_calls = 0
         self.unrolled = 1
         self.shared_count = 0  # Numbers the calls of `gw.shared`.
-        self.spare_shared_bytes = target.max_shared_bytes  # What a library call may take, and the most that one did.
-        self.largest_scratch = 0
-        self.regrets: set[str] = set()  # Ways that library code found it must not take. A new one starts over.
-        self.prologue = Region()  # What library code has every thread do first.
-        self.farewells: list[Callable[[], None]] = []  # Each emits what a thread does last, wherever it ends.
 
     def location(self) -> Location | None:
         return self.frame.locate(self.node) if self.frame and self.node else None
@@ -157,3 +154,29 @@ def activate(session: Session | None) -> Iterator[None]:
         yield
     finally:
         _current.session = outer
+
+
+class SessionVar(Generic[T]):
+    """A module's variable of which each compilation has its own, as each task has of a `ContextVar`."""
+
+    def __init__(self, initial: Callable[[], T]) -> None:
+        self._initial = initial
+
+    def get(self) -> T:
+        variables = active().variables
+        if self not in variables:
+            variables[self] = self._initial()
+        return variables[self]
+
+    def set(self, value: T) -> None:
+        active().variables[self] = value
+
+    @contextmanager
+    def holding(self, value: T) -> Iterator[None]:
+        """Give it a value until the `with` ends."""
+        outer = self.get()
+        self.set(value)
+        try:
+            yield
+        finally:
+            self.set(outer)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -65,15 +65,7 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every operation inside, each before those nested in it."""
-        stack = [iter(self.ops)]
-        while stack:
-            for op in stack[-1]:
-                yield op
-                if op.regions:
-                    stack += [iter(region.ops) for region in reversed(op.regions)]
-                    break
-            else:
-                stack.pop()
+        return walk(self.ops)
 
     @property
     def terminated(self) -> bool:
@@ -101,6 +93,19 @@ class Op:
     @property
     def body(self) -> Region:
         return self.regions[0]
+
+
+def walk(ops: Iterable[Op]) -> Iterator[Op]:
+    """Each of `ops`, followed by the operations that are nested in it."""
+    stack = [iter(ops)]
+    while stack:
+        for op in stack[-1]:
+            yield op
+            if op.regions:
+                stack += [iter(region.ops) for region in reversed(op.regions)]
+                break
+        else:
+            stack.pop()
 
 
 class TensorNote(NamedTuple):

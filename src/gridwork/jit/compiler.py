@@ -31,6 +31,8 @@ from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
 from gridwork.lang.tensors.storage import new_tensor
+from gridwork.lang.threads import hooks
+from gridwork.lang.threads.budget import Budget, budget
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import backend
 from gridwork.targets.names import entry_name
@@ -159,24 +161,24 @@ def lower_kernel(
     known = {place: value for place, value in enumerate(arguments.values) if value is not None}
     if (options.cluster or 1) > 1 and target.capability < 90:
         raise CompileError(f"`{name}` has `cluster={options.cluster}`, which needs sm_90 or later, not {target}.")
-    regrets: set[str] = set()
+    disabled: frozenset[str] = frozenset()
     guards: list[tuple[Expression, int]] = []  # On how well each plan that was tried fits.
     while True:
         function = Function(symbol, block=block if target.fixed_block else None)
         session = Session(function, target, options, options.float or _default_float(arguments.specs))
-        session.argument_values, session.spare_shared_bytes = (known, grid, block), spare
-        session.regrets, session.own_attributes = set(regrets), arguments.own_attributes
+        session.argument_values, session.own_attributes = (known, grid, block), arguments.own_attributes
+        session.variables[budget] = allowed = Budget(spare, disabled)
         plan = _evaluate_and_plan(session, python_function, arguments, keywords)
-        if session.regrets != regrets:
-            regrets = session.regrets
+        if allowed.disabled_strategies != disabled:
+            disabled = allowed.disabled_strategies
             continue
         excess = (known_shared_bytes(plan, arguments.values, grid, block) or 0) - target.max_shared_bytes
-        if session.largest_scratch and (steps := _excess_in_steps(plan.shared_bytes, target, grid)):
+        if allowed.largest_scratch and (steps := _excess_in_steps(plan.shared_bytes, target, grid)):
             guards.append((steps, max(ceildiv(excess, _SHARED_STEP), 0)))
             excess = guards[-1][1] * _SHARED_STEP
-        if excess <= 0 or not session.largest_scratch:
+        if excess <= 0 or not allowed.largest_scratch:
             return session, dataclasses.replace(plan, guards=(*plan.guards, *guards))
-        spare = session.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
+        spare = allowed.largest_scratch - excess  # The library gives way to the kernel's own shared memory.
 
 
 def _excess_in_steps(size: Expression, target: Target, grid: Triple | None) -> Expression | None:
@@ -199,7 +201,7 @@ def _evaluate_and_plan(session: Session, python_function: Any, arguments: Argume
         values = [builder.build(*pair) for pair in zip(arguments.names, arguments.specs, strict=True)]
         positional = len(values) - len(keywords)
         named = dict(zip(keywords, values[positional:], strict=True))
-        evaluate_kernel(python_function, tuple(values[:positional]), named, checks.add_checks)
+        evaluate_kernel(python_function, tuple(values[:positional]), named, [checks.add_checks, hooks.attach])
         pipeline.fix_roundings(session.function, target)
         # The interpreter runs what the frontend made, so that it can catch the passes' mistakes too.
         uniformity.resolve_partial_blocks(session.function)

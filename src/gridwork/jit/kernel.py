@@ -7,7 +7,6 @@ import copy
 import functools
 import heapq
 import itertools
-import re
 import sys
 import types
 import warnings
@@ -31,7 +30,7 @@ from gridwork.jit.signature import Named, Signature, names_in_annotations, stand
 from gridwork.runtime import discovery
 from gridwork.runtime.cuda import devices as cuda_device
 from gridwork.runtime.device import Device, Triple
-from gridwork.targets import FURTHER_KINDS, parse_target
+from gridwork.targets import parse_target
 
 _RECOMPILES_BEFORE_WARNING = 8
 _MOST_STALE_KEPT = 16
@@ -224,9 +223,7 @@ def _choose_target(target: Any, arguments: Arguments) -> Target:
     """From a target's name, a device, its name or a context on it; else where a launch would run."""
     if target is None:
         target = placement.choose_queue(None, arguments)
-    elif isinstance(target, str) and re.fullmatch(r"cuda(:\d+)?", target) and cuda_device.gpus():
-        target = discovery.default_queue(target)
-    elif isinstance(target, str) and re.fullmatch(rf"({'|'.join(FURTHER_KINDS)}):\d+", target):
+    elif isinstance(target, str) and (discovery.is_device_name(target) or (target == "cuda" and cuda_device.gpus())):
         target = discovery.default_queue(target)
     device = getattr(target, "device", target)
     return target_of(device.kind, device.arch) if isinstance(device, Device) else parse_target(target)

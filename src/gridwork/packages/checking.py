@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from gridwork.core.arithmetic import can_compute
 from gridwork.core.dtypes import DType
 from gridwork.core.plan import Expression, LaunchPlan, Site
-from gridwork.packages import parameters
+from gridwork.packages import machines, parameters
 from gridwork.packages.contents import Contents, Entry, Outline, Variant
-from gridwork.targets import FURTHER_KINDS, backend
 
 _OPERAND_COUNTS = {"neg": 1, "cast": 1, "address": 1, "select": 3}  # The rest take two.
 
@@ -23,8 +21,6 @@ def _expect(condition: Any, what: str) -> None:
 
 def expect_consistent(contents: Contents) -> None:
     _expect(contents.kernels, "no kernels")
-    for machine in contents.machines:
-        _expect(machine.kind != "cuda" or re.fullmatch(r"sm_[0-9]{2,3}", machine.arch), "an unknown GPU")
     for entry in contents.kernels:
         _expect(not entry.name.startswith("_"), "a private kernel")
         _expect(all(len(parameter.default) <= 1 for parameter in entry.parameters), "two defaults")
@@ -33,8 +29,7 @@ def expect_consistent(contents: Contents) -> None:
         dtypes = {form: _types_passed(entry, *form) for form in forms}
         for variant in entry.variants:
             _expect(variant.machine < len(contents.machines), "code for no target")
-            if (kind := contents.machines[variant.machine].kind) in FURTHER_KINDS:
-                backend(kind).source_in(variant.binary)
+            machines.source_of(contents.machines[variant.machine], variant)
             is_same = dtypes[variant.absent, variant.outline] == variant.plan.parameters
             _expect(is_same, f"code for other parameters than `{entry.name}` has")
             _check_variant(variant)

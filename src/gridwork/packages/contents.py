@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.plan import Binary, LaunchPlan
+from gridwork.core.target import Machine
 
 Outline = tuple[Any, ...]  # For each array, the strides that are compiled in; for each number, its type's name.
 
@@ -46,18 +47,6 @@ class Entry(NamedTuple):
     parameters: tuple[Parameter, ...]
     max_threads: int | None
     variants: tuple[Variant, ...]
-
-
-class Machine(NamedTuple):
-    """A target, and what it takes to run its code."""
-
-    kind: str
-    arch: str
-    platform: str  # For a CPU: its family and its operating system.
-    features: tuple[str, ...]  # For a CPU, by LLVM's names.
-
-    def __str__(self) -> str:
-        return f"{self.kind}:{self.arch}" + f" on {self.platform}" * bool(self.platform)
 
 
 class Contents(NamedTuple):

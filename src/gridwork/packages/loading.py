@@ -8,17 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.target import Options, Target
+from gridwork.core.target import Machine, Options, Target
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch.python import Launchable, failed_guard
 from gridwork.jit.signature import Signature
 from gridwork.packages import machines, parameters, storing
-from gridwork.packages.contents import Entry, Machine, Struct, Variant
+from gridwork.packages.contents import Entry, Struct, Variant
 from gridwork.runtime import discovery
 from gridwork.runtime.cpu import queues as cpu
 from gridwork.runtime.device import Device, Triple
-from gridwork.targets import FURTHER_KINDS, backend
 
 
 class _Loaded(Specialization):
@@ -26,9 +25,7 @@ class _Loaded(Specialization):
         self.signature, self.target, self.ir, self.shared_bytes = name, f"{machine.kind}:{machine.arch}", "", None
         self._plan, self._binary, self._guards, self._programs = variant.plan, variant.binary, [], {}
         self.variant, self.machine = variant, machine
-        self._code = "" if machine.kind == "cpu" else variant.binary.image.decode(errors="replace")
-        if machine.kind in FURTHER_KINDS:
-            self._code = backend(machine.kind).source_in(variant.binary)
+        self._code = machines.source_of(machine, variant)
 
     def _place_of_assembly(self) -> None:
         return None

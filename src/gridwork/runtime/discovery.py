@@ -1,11 +1,12 @@
-"""Devices by name. A runtime other than the CPU's, CUDA's and the checker's is named only here."""
+"""Devices by name, and the table of runtimes."""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from gridwork.core import settings
 from gridwork.core.errors import LaunchError
@@ -15,27 +16,24 @@ from gridwork.runtime.cuda import devices as cuda_device
 from gridwork.runtime.cuda.queues import CudaQueue
 from gridwork.runtime.device import Device, Queue
 
-# Each has `gpus()`, `all_devices()`, `new_queue(ordinal)` and `why_none()`.
-_FURTHER_RUNTIMES = {"opencl": opencl}
-REAL_KINDS = ("cuda", *_FURTHER_RUNTIMES, "cpu")
 
-_default_queues: dict[str, Queue] = {}
+class Runtime(NamedTuple):
+    """How to find and open one kind of real device."""
 
-
-def devices() -> list[Device]:
-    """Every device that can run kernels here, GPUs first."""
-    gpus = [*(gpu.device for gpu in cuda_device.gpus()), *_further_gpus()]
-    further = (device for runtime in _FURTHER_RUNTIMES.values() for device in runtime.all_devices())
-    return [*gpus, cpu.device(), *(device for device in further if device not in gpus)]
+    devices: Callable[[], list[Device]]
+    new_queue: Callable[[int | None], Queue | None]  # By ordinal, if the name has one.
+    gpus: Callable[[], list[Device]] = list  # It may be quicker than `devices`.
+    best_gpu: Callable[[], Device | None] = lambda: None
+    why_none: Callable[[], str | None] = lambda: None
 
 
-def _further_gpus() -> list[Device]:
-    return [device for runtime in _FURTHER_RUNTIMES.values() for device in runtime.gpus()]
+def _cuda_gpus() -> list[Device]:
+    return [gpu.device for gpu in cuda_device.gpus()]
 
 
-def has_accelerator() -> bool:
-    """Whether there is a GPU to run on."""
-    return bool(cuda_device.gpus() or _further_gpus())
+def _best_cuda_gpu() -> Device | None:
+    usable = [gpu for gpu in cuda_device.gpus() if not gpu.driver.is_inherited]
+    return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device if usable else None
 
 
 def _why_no_cuda() -> str | None:
@@ -52,20 +50,46 @@ def _why_no_cuda() -> str | None:
     return None
 
 
+RUNTIMES = {  # The most preferred first.
+    "cuda": Runtime(
+        _cuda_gpus, lambda ordinal: CudaQueue(cuda_device.find_gpu(ordinal)), _cuda_gpus, _best_cuda_gpu, _why_no_cuda
+    ),
+    "cpu": Runtime(lambda: [cpu.device()], lambda ordinal: None if ordinal else cpu.CpuQueue()),
+    "opencl": Runtime(opencl.all_devices, opencl.new_queue, opencl.gpus, opencl.best_gpu, opencl.why_none),
+}
+REAL_KINDS = tuple(RUNTIMES)  # The checker stands in for any of these, and is not listed as a device.
+
+_default_queues: dict[str, Queue] = {}
+
+
+def devices() -> list[Device]:
+    """Every device that can run kernels here, GPUs first."""
+    gpus = [device for runtime in RUNTIMES.values() for device in runtime.gpus()]
+    return gpus + [device for runtime in RUNTIMES.values() for device in runtime.devices() if device not in gpus]
+
+
+def has_accelerator() -> bool:
+    """Whether there is a GPU to run on."""
+    return any(runtime.gpus() for runtime in RUNTIMES.values())
+
+
 def why_some_are_missing() -> list[str]:
     """A sentence or two for each runtime that has no device."""
-    return list(filter(None, [_why_no_cuda(), *(runtime.why_none() for runtime in _FURTHER_RUNTIMES.values())]))
+    return [reason for runtime in RUNTIMES.values() if (reason := runtime.why_none())]
 
 
 def best_device_name() -> str:
     if chosen := settings.default_device():
         return chosen
-    usable = [gpu for gpu in cuda_device.gpus() if not gpu.driver.is_inherited]
-    if usable:
-        return max(usable, key=lambda gpu: gpu.device.compute_units * gpu.architecture).device.id
-    # After a fork, the same GPU is no use through another runtime either.
-    others = [] if cuda_device.gpus() else _further_gpus()
-    return max(others, key=lambda device: device.compute_units).id if others else "cpu"
+    # Only one runtime is asked: a GPU that it lost in a fork is no use through another either.
+    best = next((runtime.best_gpu() for runtime in RUNTIMES.values() if runtime.gpus()), None)
+    return best.id if best else "cpu"
+
+
+def is_device_name(name: str) -> bool:
+    """Whether `name` numbers a device of a kind that is here, as "cuda:0" does and "cuda:sm_89" does not."""
+    kind, _, ordinal = name.partition(":")
+    return kind in RUNTIMES and ordinal.isdecimal() and bool(RUNTIMES[kind].devices())
 
 
 def checks_everything() -> bool:
@@ -87,12 +111,9 @@ def new_queue(device: Any) -> Queue:
     kind, _, ordinal = name.partition(":")
     if kind == "check":
         return check.CheckQueue(check.device(ordinal))
-    if kind == "cpu" and ordinal in ("", "0"):
-        return cpu.CpuQueue()
-    if kind == "cuda" and (not ordinal or ordinal.isdecimal()):
-        return CudaQueue(cuda_device.find_gpu(int(ordinal) if ordinal else None))
-    if kind in _FURTHER_RUNTIMES and (not ordinal or ordinal.isdecimal()):
-        return _FURTHER_RUNTIMES[kind].new_queue(int(ordinal or 0))
+    if kind in RUNTIMES and (not ordinal or ordinal.isdecimal()):
+        if (queue := RUNTIMES[kind].new_queue(int(ordinal) if ordinal else None)) is not None:
+            return queue
     origin = " (from GRIDWORK_DEVICE)" if device == settings.default_device() else ""
     known = ", ".join(repr(found.id) for found in devices())
     raise LaunchError(f"There is no device {device!r}{origin}. The devices here are {known}.")

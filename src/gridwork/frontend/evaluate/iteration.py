@@ -12,10 +12,12 @@ from gridwork.frontend import objects, registry
 from gridwork.frontend.blame import blame_user
 from gridwork.frontend.evaluate import attributes, calls
 from gridwork.frontend.flow.control import LoopHints, LoopSource
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import NUMBERS, describe
 
 MAX_UNROLLED = 65_536
+
+_consumed = SessionVar[dict[int, tuple[Any, list[Any]]]](dict)  # Each iterator, and the items that it gave.
 
 
 def as_source(iterable: Any) -> LoopSource | None:
@@ -88,9 +90,8 @@ def items_of(iterable: Any, expected: int | None = None) -> list[Any]:
         raise active().error(f"A kernel cannot iterate over or unpack {describe(iterable)}. {advice}")
     if not isinstance(iterable, Sized):
         # An iterator gives its items only once, but a loop's body may be evaluated again.
-        key = ("items", id(iterable))
         items = blame_user(list, itertools.islice(iterable, MAX_UNROLLED + 1))
-        iterable = active().memo.setdefault(key, (iterable, items))[1]
+        iterable = _consumed.get().setdefault(id(iterable), (iterable, items))[1]
     if len(iterable) > MAX_UNROLLED:
         check_unrolled(len(iterable))
     return [objects.lift(item) for item in iterable]

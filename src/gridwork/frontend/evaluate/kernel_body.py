@@ -11,8 +11,8 @@ from gridwork.core import settings
 from gridwork.core.errors import CompileError
 from gridwork.frontend.evaluate import calls, inlining
 from gridwork.frontend.flow import control
-from gridwork.frontend.session import TOO_DEEP, PathEnded, Session, activate, active
-from gridwork.ir.nodes import Op, Region
+from gridwork.frontend.session import TOO_DEEP, PathEnded, activate, active
+from gridwork.ir.nodes import Op
 
 _RECURSION_LIMIT = 20_000  # Each inlined call takes dozens of Python frames.
 lock = threading.RLock()  # Held while compiling or loading code.
@@ -36,8 +36,10 @@ def room_to_compile() -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], amend: Callable[[], None]) -> None:
-    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `amend` may then add to it."""
+def evaluate_kernel(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], finishers: list[Callable[[], None]]
+) -> None:
+    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `finishers` may add to it."""
     session = active()
     with suppress(PathEnded):
         if isinstance(function, types.FunctionType):
@@ -47,18 +49,7 @@ def evaluate_kernel(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         control.end_thread()
     if not session.function.body.terminated:
         session.builder.append(Op("unreachable"))
-    amend()
-    _add_library_code(session)
+    for finish in finishers:
+        finish()
     with activate(None):
         session.evaluations.finish()
-
-
-def _add_library_code(session: Session) -> None:
-    body = session.function.body
-    for region in [body, *(region for op in body.walk() for region in op.regions)] if session.farewells else ():
-        if region.ops and region.ops[-1].name == "exit":
-            with session.builder.inside(last := Region()):
-                for farewell in session.farewells:
-                    farewell()
-            region.ops[-1:-1] = last.ops
-    body.ops[:0] = session.prologue.ops

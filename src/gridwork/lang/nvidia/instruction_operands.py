@@ -70,7 +70,7 @@ def checked_start(what: str, pointer: Pointer, size: int, count: Any) -> Tensor:
         address += cast(i64, scalar(active().builder.pure("address", base, type=u64, only_tested=True)))
     is_unused = count == 0
     memory = dataclasses.replace(memory, valid=memory.valid | is_unused)
-    active().memo.pop("indexed", None)  # Or the message would show the window as though the user had written it.
+    tensors.last_indexed.set(None)  # Or the message would show the window as though the user had written it.
     tensors.report_if_invalid(memory)
     memory = memory.require((address % size == 0) | is_unused, f"{what} is not aligned to {size} bytes.")
     return window._view(POINT, memory, first)

@@ -18,11 +18,14 @@ from gridwork.frontend import objects, registry
 from gridwork.frontend.evaluate import messages
 from gridwork.frontend.own_attributes import ANY
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import Frame, activate, active
+from gridwork.frontend.session import Frame, SessionVar, activate, active
 from gridwork.frontend.values import UNBOUND, Scalar, Text, decode, is_run_time, to_python
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.python.operators import truth
 from gridwork.passes.analyses.launch_slice import dependencies
+
+_results = SessionVar[dict[Any, tuple[Any, Any]]](dict)  # Of `comptime`, each with the variables that key it.
+_codes = SessionVar[dict[Any, types.CodeType]](dict)
 
 
 def why_not_static(number: Scalar) -> str:
@@ -91,13 +94,13 @@ def comptime(scope: Any, node: Any = None) -> Any:
     """Evaluate an expression in CPython while compiling. The kernel is compiled again if its value would change."""
     if not isinstance(node, ast.expr):
         return scope  # Called on the host, where it has been evaluated already.
-    session, variables = active(), _variables_for(scope, node)
+    session, results, variables = active(), _results.get(), _variables_for(scope, node)
     key = (node, scope.frame.function, *((name, _identity(value)) for name, value in variables.items()))
-    if key not in session.memo:
+    if key not in results:
         function, can_repeat = _as_function(scope.frame, node, variables), all(map(_is_lasting, variables.values()))
         with activate(None):
-            session.memo[key] = variables, _with_constant_arrays(session.evaluations.run(function, can_repeat))
-    return _with_new_lists(session.memo[key][1])
+            results[key] = variables, _with_constant_arrays(session.evaluations.run(function, can_repeat))
+    return _with_new_lists(results[key][1])
 
 
 def _variables_for(scope: Any, node: ast.expr) -> dict[str, Any]:
@@ -127,12 +130,12 @@ def _as_function(frame: Frame, node: ast.expr, variables: dict[str, Any]) -> Cal
         if type(value) is list:  # A copy.
             evaluations.keep_private(value)
     key = (node, *cells)
-    if key not in active().memo:
+    if key not in _codes.get():
         outer: Any = ast.parse(f"lambda {', '.join(cells)}: lambda: 0", mode="eval")
         outer.body.body.body = node
         maker = eval(compile(outer, frame.source.file, "eval"), {})
-        active().memo[key] = maker(*cells).__code__
-    code = active().memo[key]
+        _codes.get()[key] = maker(*cells).__code__
+    code = _codes.get()[key]
     function = types.FunctionType(code, host.__globals__, closure=tuple(cells[name] for name in code.co_freevars))
     return evaluations.keep_private(function)
 

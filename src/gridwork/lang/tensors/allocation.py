@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import i64
+from gridwork.core.errors import Location
 from gridwork.core.layout.layout import Layout, as_shape, leaves
 from gridwork.core.layout.symbolic import DYNAMIC, every, is_static, surely
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, PointerType
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.python.compile_time import why_not_static
@@ -18,6 +19,8 @@ from gridwork.lang.tensors.storage import new_tensor
 
 MAX_LOCAL_BYTES = 64 * 1024
 _NEGATIVE = "The layout of new memory cannot have a negative extent or stride."
+
+_local_sizes = SessionVar[dict[Location | None, int]](dict)
 
 
 def _as_layout(shape: Any) -> tuple[Layout, tuple[Any, ...]]:
@@ -76,7 +79,7 @@ def local(dtype: Any, shape: Any) -> Tensor:
             raise ValueError(f"`gw.local` needs a size known while compiling, but this one {why_not_static(number)}")
     size = layout.cosize * dtype.itemsize
     # By the chain of calls, since a loop's body may be evaluated more than once.
-    sizes = session.memo.setdefault("local", {})
+    sizes = _local_sizes.get()
     sizes[session.location()] = size
     if sum(sizes.values()) > MAX_LOCAL_BYTES:
         raise ValueError(

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from gridwork.core.layout.symbolic import known
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import Address
 
@@ -17,14 +16,17 @@ _OVERWRITTEN = (
     "value. To keep the value, take a `.copy()`, as in `kept = a[i].copy()`. To swap, write `a[i], a[j] = a[j], a[i]`"
 )
 
+_watchers: SessionVar[weakref.WeakKeyDictionary[Freshness, None]] = SessionVar(weakref.WeakKeyDictionary)
+_kept_fresh = SessionVar[list[list[bool]]](list)  # Flags.
+_loaded = SessionVar[set[Any]](set)
+
 
 class Freshness:
     """Its flag is a kernel's list, so branches and loops merge it: a store late in a loop spoils the next round."""
 
     def __init__(self, flag: list[bool] | None = None) -> None:
-        session = active()
-        self.flag = session.state.adopt([True]) if flag is None else flag
-        session.memo.setdefault("freshness", weakref.WeakKeyDictionary())[self] = None
+        self.flag = active().state.adopt([True]) if flag is None else flag
+        _watchers.get()[self] = None
 
     @property
     def is_fresh(self) -> bool:
@@ -33,30 +35,23 @@ class Freshness:
 
 def note_store() -> None:
     session = active()
-    for watcher in list(session.memo.get("freshness", ())):
-        if watcher.is_fresh and not any(watcher.flag is flag for flag in session.memo.get("kept fresh", ())):
+    for watcher in list(_watchers.get()):
+        if watcher.is_fresh and not any(watcher.flag is flag for flag in _kept_fresh.get()):
             session.state.write(Cell(watcher.flag, None), (False,))
 
 
-@contextmanager
-def kept_fresh(watchers: list[Freshness]) -> Iterator[None]:
-    """For a caller that sees to it that its stores do not change what these expressions read."""
-    memo = active().memo
-    outer = memo.get("kept fresh", [])
-    memo["kept fresh"] = [*outer, *(watcher.flag for watcher in watchers)]
-    try:
-        yield
-    finally:
-        memo["kept fresh"] = outer
+def kept_fresh(watchers: list[Freshness]) -> AbstractContextManager[None]:
+    """Ignore stores for these watchers, since the caller sees to it that they do not change what is read."""
+    return _kept_fresh.holding([*_kept_fresh.get(), *(watcher.flag for watcher in watchers)])
 
 
 def note_load(memory: Any) -> None:
     refuse_reference(memory.unreadable)
-    active().memo.setdefault("loaded", set()).add(_base(memory))
+    _loaded.get().add(_base(memory))
 
 
 def was_loaded(memory: Any) -> bool:
-    return _base(memory) in active().memo.get("loaded", ())
+    return _base(memory) in _loaded.get()
 
 
 def _base(memory: Any) -> Any:

@@ -18,7 +18,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.flow import control
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import CONSTANT, Region, Value
 from gridwork.lang.numbers.conversion import cast, value_of
@@ -27,6 +27,8 @@ from gridwork.lang.python.compile_time import static
 from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors.access import strided_parts
 from gridwork.lang.tensors.values import Expression
+
+_overlapping = SessionVar[dict[tuple[Value, Value], bool]](dict)  # By pair of arguments.
 
 
 @in_cpython
@@ -99,7 +101,7 @@ def may_alias(a: Tensor, b: Tensor) -> bool:
     p, q = first.address.value, second.address.value
     if p.type is not q.type or p.type is CONSTANT:
         return False
-    whole = tensors.wholes()
+    whole = tensors.wholes.get()
     if p is q or (not first.roots.isdisjoint(second.roots) and not (p in whole and q in whole)):
         return True
     pairs = itertools.product(*(sorted(side.roots - {None}, key=lambda root: root.serial) for side in (first, second)))
@@ -107,11 +109,11 @@ def may_alias(a: Tensor, b: Tensor) -> bool:
 
 
 def _arguments_overlap(p: Value, q: Value) -> bool:
-    session, whole = active(), tensors.wholes()
-    if ("overlap", p, q) not in session.memo:
-        with session.builder.inside(Region()):  # Only the launch works it out.
-            session.memo["overlap", p, q] = _share_a_byte(whole[p], whole[q]) is not False
-    return session.memo["overlap", p, q]
+    found, whole = _overlapping.get(), tensors.wholes.get()
+    if (p, q) not in found:
+        with active().builder.inside(Region()):  # Only the launch works it out.
+            found[p, q] = _share_a_byte(whole[p], whole[q]) is not False
+    return found[p, q]
 
 
 def distance(a: Tensor, b: Tensor) -> Any:
@@ -151,7 +153,7 @@ def _is_same(a: Tensor, b: Tensor) -> Any:
 
 def _are_rows(a: Tensor, b: Tensor) -> bool:
     """Whether these are surely either the same or apart, as `m[i]` and `m[j]` are."""
-    whole = tensors.wholes().get(a._storage.address.value)
+    whole = tensors.wholes.get().get(a._storage.address.value)
     if whole is None or any(x._parts or x.dtype is not whole.dtype for x in (whole, a, b)):
         return False
     if not (has_same_base(a, b) and a.ndim == b.ndim and surely(_same_places(a, b, 0))):
@@ -223,7 +225,7 @@ def magnitude(number: Any) -> Any:
 
 
 def _share_a_byte(a: Tensor, b: Tensor) -> Any:
-    whole = tensors.wholes().get(a._storage.address.value)
+    whole = tensors.wholes.get().get(a._storage.address.value)
     pitches = [] if whole is None or whole._parts else [step * whole.dtype.itemsize for step in whole.strides]
     return _meet(a.layout, a.dtype.itemsize, b.layout, b.dtype.itemsize, distance(a, b), pitches)
 

@@ -23,10 +23,10 @@ from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call_in_cpython
 from gridwork.frontend.objects import field_names
 from gridwork.frontend.registry import builtin
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import NUMBERS, Scalar, type_of
-from gridwork.ir.nodes import Region
+from gridwork.ir.nodes import walk
 from gridwork.lang.tensors import freshness, overlap
 from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors.access import on_parts
@@ -38,6 +38,8 @@ _OUT_OF_ORDER = (
     "also uses that tensor in another way. Work out the indices first, or take a `.copy()` of each row or struct."
 )
 
+_current: SessionVar[_Unpacking | None] = SessionVar(lambda: None)  # The tuple assignment that is under way.
+
 
 class _Store(NamedTuple):
     view: Tensor
@@ -47,7 +49,7 @@ class _Store(NamedTuple):
 
 def store(view: Tensor, value: Any, through: Tensor | None = None) -> None:
     """`view[...] = value`."""
-    unpacking = active().memo.get("unpacking")
+    unpacking = _current.get()
     one = _Store(view, value, view if through is None else through)
     if unpacking and unpacking.region is active().builder.region:
         unpacking.add(one)
@@ -62,8 +64,8 @@ def _set_item(tensor: Any, key: Any, value: Any) -> None:
 
 
 def _store_together(stores: list[_Store], bound: Any = ()) -> None:
-    memo = active().memo
-    outer, memo["unpacking"] = memo.get("unpacking"), None
+    outer = _current.get()
+    _current.set(None)
     for view, value, _ in stores:
         for source in tensors_in(value):
             if (
@@ -75,7 +77,7 @@ def _store_together(stores: list[_Store], bound: Any = ()) -> None:
     assign_together([(view, value) for view, value, _ in stores])
     for one in stores:
         _mark_variables(one, bound)
-    memo["unpacking"] = outer
+    _current.set(outer)
 
 
 # Tuple assignment.
@@ -119,8 +121,8 @@ class _Unpacking:
         read = _pointers([read.tensor for item in self.items for read in overlap.reads(item)])
         written = _pointers([one.view for one in self.waiting])
         for place in range(self.start, len(self.region.ops)):
-            (between := Region()).ops = [] if any(place in made for made in self.made) else [self.region.ops[place]]
-            for op in (op for op in between.walk() if op.name in ("load", "store", "atomic")):
+            between = [] if any(place in made for made in self.made) else [self.region.ops[place]]
+            for op in (op for op in walk(between) if op.name in ("load", "store", "atomic")):
                 is_late = place >= self.first_wait and op.operands[1] in written
                 if is_late or (op.name != "load" and op.operands[1] in read):
                     raise active().error(_OUT_OF_ORDER)
@@ -136,19 +138,16 @@ def _pointers(views: list[Tensor]) -> set[Any]:
 @contextmanager
 def _unpacking(values: list[Any]) -> Iterator[None]:
     session, items = active(), tensors_in(values)
-    outer = session.memo.get("unpacking")
+    outer = _current.get()
     is_nested = outer and outer.region is session.builder.region
     if not items or is_nested:
         if items:
             outer.take(items)  # type: ignore[union-attr]
         yield
         return
-    session.memo["unpacking"] = unpacking = _Unpacking()
-    try:
+    with _current.holding(unpacking := _Unpacking()):
         unpacking.take(items)
         yield
-    finally:
-        session.memo["unpacking"] = outer
     call_in_cpython(unpacking.finish)
 
 
@@ -184,7 +183,7 @@ def _mark_variables(one: _Store, bound: Any) -> None:
     if not is_struct and (not view.ndim or (isinstance(value, NUMBERS) and not bound)):
         return
     source = value._element if isinstance(value, Record) else value
-    wholes = tensors.wholes().values()
+    wholes = tensors.wholes.get().values()
     # A slice of a variable has its memory, and a store to all of that slice is made through the variable.
     is_all = isinstance(through, Tensor) and overlap.is_same_view(through, view) is True
 

@@ -23,7 +23,7 @@ from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend import registry
 from gridwork.frontend.guards import owners_of
 from gridwork.frontend.registry import Composite
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address, NegativeLiteral, Origins, Scalar, describe, scalar, storage_of
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, Value, constant
 from gridwork.lang.numbers.conversion import as_type, cast, expect_number, value_of
@@ -35,6 +35,9 @@ from gridwork.lang.tensors import freshness, watching
 MAX_CONSTANT_BYTES = 1 << 20
 Message = tuple[Any, ...]
 _NO_ROOTS = Origins()
+
+last_indexed = SessionVar[Tensor | None](lambda: None)  # For the message of a fault.
+wholes = SessionVar[dict[Value, Tensor]](dict)  # Each argument and allocation, by its pointer.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,14 +54,14 @@ class KernelStorage(Storage):
 
     def check(self, tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> Storage:
         if indices and active().target.interpreted:
-            active().memo["indexed"] = tensor
+            last_indexed.set(tensor)
             return dataclasses.replace(self, valid=self.valid & watching.in_bounds(indices))
         if self.checked is False or not indices:
             return self
         valid = self.valid
         for index, extent, _ in indices:
             valid = valid & (scalar(in_range(index, extent)) | (self.checked ^ True))
-        active().memo["indexed"] = tensor
+        last_indexed.set(tensor)
         return dataclasses.replace(self, valid=valid)
 
     def require(self, condition: Any, message: str | Complaint) -> Storage:
@@ -94,13 +97,8 @@ def new_tensor(pointer: Value, dtype: DType, layout: Layout, name: str) -> Tenso
     memory = dataclasses.replace(new_memory(Address(pointer), layout._axes(), name), roots=roots)
     is_strided = layout._is_strided()
     tensor = Tensor._make(memory, dtype, layout if is_strided else POINT)
-    wholes()[pointer] = tensor if is_strided else Mapped.over(tensor, layout)
-    return wholes()[pointer]
-
-
-def wholes() -> dict[Value, Tensor]:
-    """Each argument and allocation, by its pointer."""
-    return active().memo.setdefault("wholes", {})
+    wholes.get()[pointer] = tensor if is_strided else Mapped.over(tensor, layout)
+    return wholes.get()[pointer]
 
 
 def in_range(index: Any, extent: Any) -> Value:
@@ -146,7 +144,7 @@ def _fault_message(memory: KernelStorage) -> Message:
     pieces: list[Any] = []
     for name, shape in sorted(memory.origins, key=lambda origin: origin[0]):
         pieces += [" or ", name, " of shape ", *shape]
-    indexed, node = session.memo.get("indexed"), session.node
+    indexed, node = last_indexed.get(), session.node
     written = ""
     if session.frame and not session.frame.source.is_library and not session.target.hides_source:
         target = node.value if isinstance(node, ast.Subscript) else next(iter(getattr(node, "args", ())), None)

@@ -11,7 +11,7 @@ from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import every, product, select
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.flow import control
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address
 from gridwork.ir.nodes import LOCAL, Op, Value
 from gridwork.lang.numbers.integer_facts import upper_bound
@@ -19,10 +19,14 @@ from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors import watching
 from gridwork.lang.tensors.access import copy_elements, strided_parts, with_shape
 from gridwork.lang.tensors.overlap import at_launch
+from gridwork.lang.threads.hooks import prologue
 
 MOST_IN_A_TEMPORARY = 512
 _MOST_BYTES = 32 * 1024  # It matters only for large structs.
 _SIZES = (16, 128)  # A launch that needs less room gets less, since a GPU reserves it for every thread.
+
+_in_use = SessionVar(int)
+_arrays = SessionVar[dict[int, Value]](dict)
 
 
 def with_temporaries(sources: list[Tensor], use: Callable[[list[Tensor]], None], too_large: Callable[[], None]) -> None:
@@ -31,28 +35,24 @@ def with_temporaries(sources: list[Tensor], use: Callable[[list[Tensor]], None],
     capacities = list(map(_capacity, compact))
 
     def copy_and_use() -> None:
-        memo = active().memo
-        first = memo.get("temporaries in use", 0)
-        memo["temporaries in use"] = first + len(sources)
-        copies = []
+        first, copies = _in_use.get(), []
+        _in_use.set(first + len(sources))
         for number, (source, small, (capacity, _)) in enumerate(zip(sources, compact, capacities, strict=True), first):
             copy = _temporary(number, small.dtype, small.shape, capacity)
             copy_elements(copy, small)
             strides = tuple(select(extent == 1, 0, step) for extent, step in zip(copy.shape, copy.strides, strict=True))
             copies.append(copy._view(Layout._trusted(source.shape, strides)))
         use(copies)
-        memo["temporaries in use"] = first
+        _in_use.set(first)
 
     control.branch(every(fits for _, fits in capacities), copy_and_use, too_large)
 
 
 def with_room(dtype: DType, capacity: int, use: Callable[[Tensor], None]) -> None:
     """Call `use` with an unchecked temporary of that many elements."""
-    memo = active().memo
-    number = memo.get("temporaries in use", 0)
-    memo["temporaries in use"] = number + 1
-    use(_temporary(number, dtype, (capacity,), capacity).unchecked())
-    memo["temporaries in use"] = number
+    number = _in_use.get()
+    with _in_use.holding(number + 1):
+        use(_temporary(number, dtype, (capacity,), capacity).unchecked())
 
 
 def repeats_along(tensor: Tensor) -> list[Any]:
@@ -80,9 +80,9 @@ def _capacity(tensor: Tensor) -> tuple[int, Any]:
 def _temporary(number: int, dtype: DType, shape: tuple[Any, ...], capacity: int) -> Tensor:
     """All of a kernel's assignments take turns with the same few arrays."""
     session, layout = active(), Layout.row_major(*shape)
-    arrays: dict[int, Value] = session.memo.setdefault("temporaries", {})
+    arrays = _arrays.get()
     if number not in arrays:
-        session.prologue.ops.append(op := Op("local", types=[LOCAL], size=0))
+        prologue.get().ops.append(op := Op("local", types=[LOCAL], size=0))
         arrays[number] = op.result
         if session.target.interpreted:
             watching.describe(op.result, "a temporary", dtype, Layout.row_major(capacity))

@@ -11,10 +11,12 @@ from gridwork.core.target import MAX_THREADS_PER_BLOCK
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Scalar, scalar
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.python.ranges import Sequence
+
+pinned_rank = SessionVar[Any](lambda: None)  # What `thread_rank` gives under `without_hoisting`.
 
 
 class _Triple:
@@ -66,7 +68,7 @@ registry.iterators[_Triple] = lambda triple: _Axes(3, lambda axis: triple._along
 @in_cpython
 def thread_rank() -> Any:
     """The thread's place in its block, with x fastest."""
-    rank = active().memo.get("pinned rank")
+    rank = pinned_rank.get()
     return scalar(active().builder.pure("thread_rank", type=i64)) if rank is None else rank
 
 
@@ -85,10 +87,7 @@ def without_hoisting(function: Any) -> Any:
     An optimiser would hoist all of that out of the loops around it, and run out of registers.
     """
     session = active()
-    outer, threads = session.memo.get("pinned rank"), math.prod(session.function.block or (MAX_THREADS_PER_BLOCK,))
+    threads = math.prod(session.function.block or (MAX_THREADS_PER_BLOCK,))
     rank = cast(i64, pinned(cast(u32, scalar(session.builder.pure("thread_rank", type=i64)))))
-    session.memo["pinned rank"] = rank & (1 << (threads - 1).bit_length()) - 1
-    try:
+    with pinned_rank.holding(rank & (1 << (threads - 1).bit_length()) - 1):
         return call(function)
-    finally:
-        session.memo["pinned rank"] = outer

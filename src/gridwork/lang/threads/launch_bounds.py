@@ -11,6 +11,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.python.compile_time import static
 from gridwork.lang.tensors.allocation import shared
+from gridwork.lang.threads.budget import budget
 from gridwork.lang.threads.indices import block_dim
 
 _BANK_ROW = 128
@@ -32,8 +33,8 @@ def assumed(condition: Any) -> bool:
 
 @in_cpython
 def scratch_memory(size: int) -> Tensor:
-    """Shared bytes, of which the caller could make do with fewer: it takes at most `Session.spare_shared_bytes`."""
-    session, memory = active(), shared(u8, size)
-    session.largest_scratch = max(session.largest_scratch, size)
+    """Shared bytes, of which the caller could make do with fewer: it takes at most `Budget.shared_bytes`."""
+    allowed, memory = budget.get(), shared(u8, size)
+    allowed.largest_scratch = max(allowed.largest_scratch, size)
     memory._storage.address.value.op.attrs["align"] = _BANK_ROW
     return memory.unchecked()

@@ -13,11 +13,12 @@ from gridwork.frontend.flow import control
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, Scalar, scalar, type_of
-from gridwork.ir.nodes import Region, Value
+from gridwork.ir.nodes import Value, walk
 from gridwork.lang.numbers.conversion import settled, value_of
 from gridwork.lang.python.operators import truth
 from gridwork.lang.tensors.leaves import map_numbers
 from gridwork.lang.tensors.storage import as_message
+from gridwork.lang.threads.budget import disable
 
 
 @in_cpython
@@ -58,11 +59,9 @@ def note_uniform(scope: str, value: Any, unless_returned: bool = False) -> Any:
 @in_cpython
 def without_collectives(what: str, function: Any, *args: Any) -> Any:
     """Call a user's `function`, which the threads do not run together."""
-    added = Region()
     start = len(ops := active().builder.region.ops)
     result = call(function, *args)
-    added.ops = ops[start:]
-    for op in added.walk():
+    for op in walk(ops[start:]):
         if op.name == "collective":
             raise CompileError(f"{what} cannot call a scope, since the threads do not run it together.", op.location)
     return result
@@ -111,42 +110,14 @@ def fail(error: type[Exception], message: str) -> None:
 
 
 @in_cpython
-def at_start(function: Any) -> Any:
-    """What `function()` gives. Every thread calls it once, before the kernel's own code."""
-    session = active()
-    if function not in session.memo:
-        with session.builder.inside(own := Region()):  # What it asks to have done at the start goes before it.
-            session.memo[function] = call(function)
-        session.prologue.ops += own.ops
-    return session.memo[function]
-
-
-@in_cpython
-def at_exit(function: Any, *args: Any) -> None:
-    """Have each thread call `function(*args)` as it ends, however it does. For use under `at_start`."""
-    session = active()
-    place = session.frame, session.node
-
-    def farewell() -> None:
-        session.frame, session.node = place
-        call(function, *args)
-
-    session.farewells.append(farewell)
-
-
-@in_cpython
-def without_ending_threads(way: str, function: Any, *args: Any) -> None:
-    """Call `function`. If it could end a thread, the kernel is compiled again, with `way` among its regrets."""
-    session = active()
-    ops = session.builder.region.ops
-    start = len(ops)
+def without_ending_threads(strategy: str, function: Any, *args: Any) -> None:
+    """Call `function`. If it could end a thread, the kernel is compiled again, with `strategy` disabled."""
+    start = len(ops := active().builder.region.ops)
     try:
         call(function, *args)
     finally:
-        added = Region()
-        added.ops = ops[start:]
-        if any(op.name == "exit" for op in added.walk()):
-            session.regrets.add(way)
+        if any(op.name == "exit" for op in walk(ops[start:])):
+            disable(strategy)
 
 
 @in_cpython

@@ -12,32 +12,32 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.ir.nodes import SHARED
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.tensors.storage import new_tensor
+from gridwork.lang.threads.budget import disable, is_disabled
+
+_has_lanes = SessionVar(bool)
 
 
 @in_cpython
 def with_lanes(function: Any) -> None:
     """Run `function(lane)` for 32 lanes at once and in step, all on behalf of the calling thread."""
     session, bounds = active(), [value_of(bound, i64) for bound in (0, WARP_SIZE, 1)]
-    session.memo["has lanes"] = True
-    try:
+    with _has_lanes.holding(True):
         control.counted_loop(bounds, lambda lane: call(function, lane), control.LoopHints(), lanes=True, unroll=1)
-    finally:
-        session.memo["has lanes"] = False
     if session.builder.region.ops[-1].results:
-        session.regrets.add(_way())
+        disable(_strategy())
 
 
 @in_cpython
 def can_take_lanes() -> bool:
     """Whether `with_lanes` can be used here. It cannot nest, nor run code that changes the kernel's variables."""
-    return not active().memo.get("has lanes", False) and _way() not in active().regrets
+    return not _has_lanes.get() and not is_disabled(_strategy())
 
 
-def _way() -> str:
+def _strategy() -> str:
     place = active().location()
     return f"lanes at {place and place.chain()}"
 

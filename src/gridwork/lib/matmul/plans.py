@@ -11,6 +11,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensors.access import WIDEST
+from gridwork.lang.threads.budget import budget
 from gridwork.lib.matmul import sources
 from gridwork.lib.matmul.engines import Lanes
 from gridwork.lib.matmul.problem import Problem
@@ -110,7 +111,7 @@ def _pipeline(plan: Plan, problem: Problem, engine: Any, depth: int, stages: int
 
 
 def _staged_plan(problem: Problem, engine: Any, threads: int, sums: int, preferred: int) -> Plan | None:
-    spare, is_async = active().spare_shared_bytes, active().target.capability >= 80
+    spare, is_async = budget.get().shared_bytes, active().target.capability >= 80
     copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
     pipelines = _DEEP_PIPELINES if copies and isinstance(engine, Lanes) else _PIPELINES
     for fewer in reversed(_powers_of_two(sums // 16)):

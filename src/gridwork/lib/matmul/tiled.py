@@ -12,6 +12,7 @@ from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all
 from gridwork.lang.tensors.allocation import local
+from gridwork.lang.threads.budget import budget
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
 from gridwork.lang.threads.synchronisation import synchronise
@@ -56,7 +57,7 @@ def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
         _Side(count, min(1 << (max(ceildiv(upper_bound(extent), count), 1) - 1).bit_length(), most))
         for count, extent in zip((1 << bits - bits // 2, 1 << bits // 2), problem.shape, strict=False)
     )
-    room = min(active().spare_shared_bytes, _MOST_BYTES) // ((down.width + across.width + 2 * _RUN) * itemsize)
+    room = min(budget.get().shared_bytes, _MOST_BYTES) // ((down.width + across.width + 2 * _RUN) * itemsize)
     deepest = min(room, _MOST_FETCHED * threads // max(down.width, across.width)) * (threads >= _LEAST_THREADS)
     return down, across, next((depth for depth in _DEPTHS if depth <= deepest), 0)
 

@@ -11,16 +11,9 @@ from gridwork.core.dtypes import u32, u64
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.lang.tensors.allocation import shared, workspace
 from gridwork.lang.threads import atomics
+from gridwork.lang.threads.hooks import at_exit, at_start
 from gridwork.lang.threads.indices import thread_rank
-from gridwork.lang.threads.synchronisation import (
-    at_exit,
-    at_start,
-    may_have_returned,
-    must_wait,
-    need_residency,
-    synchronise,
-    vote,
-)
+from gridwork.lang.threads.synchronisation import may_have_returned, must_wait, need_residency, synchronise, vote
 from gridwork.lib.scopes import places
 
 MOST_WARPS = MAX_THREADS_PER_BLOCK // WARP_SIZE

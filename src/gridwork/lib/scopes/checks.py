@@ -18,9 +18,10 @@ from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors.allocation import local, shared, workspace
 from gridwork.lang.threads import atomics
+from gridwork.lang.threads.hooks import at_exit, at_start, prologue, start_results
 from gridwork.lang.threads.indices import block_dim, thread_rank
 from gridwork.lang.threads.launch_bounds import assumed
-from gridwork.lang.threads.synchronisation import at_exit, at_start, fail, require, synchronise, vote
+from gridwork.lang.threads.synchronisation import fail, require, synchronise, vote
 from gridwork.lib.scopes import parts, places
 from gridwork.lib.scopes.barriers import MOST_WARPS, is_last_out, shared_zeros
 from gridwork.lib.scopes.blocks import block
@@ -43,7 +44,7 @@ def add_checks() -> None:
     """Replace the active kernel's marks of collectives with the checks that they need, if any."""
     session = active()
     body, whole = session.function.body, Region()
-    whole.params, whole.ops = body.params, [*session.prologue.ops, *body.ops]
+    whole.params, whole.ops = body.params, [*prologue.get().ops, *body.ops]
     calls = [op for op in body.walk() if op.name == "collective"]
     if not calls:
         return
@@ -127,8 +128,8 @@ class _Inserter:
     def _show_waiting(self, before: Op, blamed: Op, level: int) -> None:
         """Let a part that is waiting for this thread see that it will not come."""
         for signs, widest in ((parts.signs_of_warps, BLOCK), (parts.signs_of_blocks, LEVELS["grid"])):
-            if signs in self.session.memo and level <= widest and parts.watches_for_deadlock():
-                self._add(before, blamed, self.session.memo[signs].show_waiting_for_all)
+            if signs in start_results.get() and level <= widest and parts.watches_for_deadlock():
+                self._add(before, blamed, start_results.get()[signs].show_waiting_for_all)
 
 
 def _new_count() -> Any:

@@ -11,11 +11,12 @@ from gridwork.core.dtypes import u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import local, workspace
 from gridwork.lang.threads import atomics
-from gridwork.lang.threads.synchronisation import at_exit, at_start, need_residency, require, synchronise, vote
+from gridwork.lang.threads.hooks import at_exit, at_start
+from gridwork.lang.threads.synchronisation import need_residency, require, synchronise, vote
 from gridwork.lib.scopes import places
 from gridwork.lib.scopes.barriers import FIELD_BITS, MOST_WARPS, is_last_out, shared_zeros, while_block_waits
 
@@ -23,6 +24,8 @@ SKIPPED = "Some of the scope's threads returned or went round this call, so thei
 _ELSEWHERE = "Some members of this part are at another call. All of them must make the same calls, in the same order"
 _CALLS = 1 << 16  # Numbers for calls go round after this many.
 _SPINS_BETWEEN_CHECKS = 1024
+
+_calls_so_far = SessionVar(int)
 
 
 class Meeting(NamedTuple):
@@ -132,8 +135,7 @@ class _Signs(NamedTuple):
 
 @in_cpython
 def _new_call() -> int:
-    memo = active().memo
-    memo["calls of parts"] = number = memo.get("calls of parts", 0) % _CALLS + 1
+    _calls_so_far.set(number := _calls_so_far.get() % _CALLS + 1)
     return number
 
 

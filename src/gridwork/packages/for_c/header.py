@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 from gridwork.core import plan as layout
 from gridwork.core.dtypes import DType, bool_, c128, f64, i64
 from gridwork.core.errors import CompileError
-from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK, MOST_RESIDENT_ON_HOST
+from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK, MOST_RESIDENT_ON_HOST, Machine
 from gridwork.core.tensor.annotations import Dim, PointerAnnotation, TensorType
 from gridwork.ir.nodes import Function
 from gridwork.jit.arguments import MAX_PARAMETERS
-from gridwork.packages import machines, parameters
-from gridwork.packages.contents import Contents, Entry, Fixed, Machine, Parameter, Struct, Variant
+from gridwork.packages import parameters
+from gridwork.packages.contents import Contents, Entry, Fixed, Parameter, Struct, Variant
 from gridwork.packages.for_c import plans
 from gridwork.packages.for_c.plans import string
 from gridwork.runtime import messages
 from gridwork.runtime.cpu import queues as cpu
 from gridwork.targets import cpu as cpu_target
-from gridwork.targets import parse_target
+from gridwork.targets import cuda, parse_target
 from gridwork.targets.names import entry_name
 
 OPENING = "/* Written by `gridwork build`."
@@ -151,7 +151,7 @@ def _definitions(symbol: str, variant: Variant, machine: Machine) -> str:
             f"NULL, {symbol}_ptx",
             string(plan.name),
             machine.arch[3:],
-            int(machines.is_for_one_generation(variant)),
+            int(cuda.is_for_one_generation(variant.binary)),
         ]
     parts = [code, f'static const char *const {symbol}_sites[] = {{{sites}\n    ""}};']
     parts.append(plans.plan_function(f"{symbol}_plan", variant))

@@ -12,13 +12,12 @@ All threads must give it the same operands. The first `own` of those are the ele
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from gridwork.core.errors import CompileError
 from gridwork.core.target import WARP_SIZE
-from gridwork.ir.nodes import Function, Op, Region, Value
+from gridwork.ir.nodes import Function, Op, Region, Value, walk
 from gridwork.ir.ops import TERMINATORS, moves_data
 from gridwork.passes.analyses.uniformity import BLOCK, GRID, LEVELS
 from gridwork.passes.optimise.whole_warps import WarpUniformity
@@ -77,12 +76,6 @@ def find_checks(function: Function, launch: tuple[Any, Any, Any], x_factor: int 
 
 def _is_return(op: Op) -> bool:
     return op.name == "exit" and "returns" in op.attrs
-
-
-def _within(op: Op) -> Iterable[Op]:
-    yield op
-    for region in op.regions:
-        yield from region.walk()
 
 
 class _Uniformity(WarpUniformity):
@@ -184,7 +177,7 @@ class _Places:
 
     def _has_work(self, op: Op) -> bool:
         """What a thread does on its way to a `return` does not count."""
-        if not self.waiting.isdisjoint(_within(op)):
+        if not self.waiting.isdisjoint(walk([op])):
             return True
         going_on = [region for region in op.regions if not (region.ops and _is_return(region.ops[-1]))]
         return moves_data(op) or any(self._has_work(inner) for region in going_on for inner in region.ops)
@@ -201,7 +194,7 @@ class _Shares:
         """`returns` keeps the one so far on which threads differ most. `guards` are the `if …: return`s above."""
         for op in region.ops:
             if op.name in ("for", "loop", "exit"):
-                earlier = [*returns, *filter(_is_return, _within(op))]
+                earlier = [*returns, *filter(_is_return, walk([op]))]
                 returns[:] = [max(earlier, key=self.uniformity.of_control)] if earlier else []
             elif op.name == "collective" and "shares_among" in op.attrs:
                 self._call(op, max(map(self.uniformity.of_control, returns), default=GRID), guards)
@@ -234,7 +227,7 @@ class _Shares:
         for index, bound, inclusive in ((a, b, "le"), (b, a, "lt")):
             number = self.parameters.get(bound, bound.constant)
             if _is_thread_index(index) and number is not None and (number + (test.name == inclusive)) % size:
-                where = next(op.location for op in _within(guard) if _is_return(op))
+                where = next(op.location for op in walk([guard]) if _is_return(op))
                 raise CompileError(
                     f"This needs every thread of the {scope}, but some may have taken the `return` on line "
                     f"{where.line if where else '?'}, and their share would be skipped. Put an `if` around each "

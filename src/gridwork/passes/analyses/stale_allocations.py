@@ -6,7 +6,7 @@ Each call of `gw.local`, `gw.shared` or `gw.workspace` in the code has one place
 from __future__ import annotations
 
 from gridwork.core.errors import CompileError
-from gridwork.ir.nodes import Function, Op, Region, Value
+from gridwork.ir.nodes import Function, Op, Region, Value, walk
 from gridwork.passes.analyses.pointers import pointer_sources, reachable
 
 _ALLOCATIONS = ("local", "shared", "workspace")
@@ -45,5 +45,4 @@ def _live_across(path: list[tuple[Region, int]]) -> set[Value]:
 
 
 def _used_by(ops: list[Op]) -> set[Value]:
-    (region := Region()).ops = ops
-    return {value for op in region.walk() for value in op.operands}
+    return {value for op in walk(ops) for value in op.operands}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
-from gridwork.core.target import Options, Target
+from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.nodes import Function
 from gridwork.targets.llvm import toolchain
 
@@ -19,6 +20,10 @@ _X86_LEVELS = {
     "x86-64-v3": "+avx2,+f16c,+fma",
     "x86-64-v4": "+avx2,+f16c,+fma,+avx512f",
 }
+_V2 = ("cx16", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+_X86_REQUIREMENTS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "x86-64": ()}
 _LONG_KERNEL = 4000  # Lines of LLVM's IR.
 _GATHER = """
 define <8 x float> @probe(<8 x ptr> %at, <8 x i1> %on) {
@@ -93,3 +98,34 @@ def linkable_object(functions: dict[str, Function], target: Target) -> bytes:
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
     machine, module, _ = _compile(function, target)
     return machine.emit_assembly(module)
+
+
+@functools.cache
+def _host() -> tuple[str, frozenset[str]]:
+    """This processor's family and operating system, and its features."""
+    llvm = toolchain.binding()
+    family = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
+    return f"{family} {sys.platform}", frozenset(name for name, has in llvm.get_host_cpu_features().items() if has)
+
+
+def packaged_archs() -> list[str | None]:
+    """x86's portable levels, since this processor's own features would suit few others."""
+    platform, features = _host()
+    if not platform.startswith("x86_64"):
+        return [None]
+    best = next(level for level, needed in _X86_REQUIREMENTS.items() if features.issuperset(needed))
+    return [best, "x86-64-v3"] if best == "x86-64-v4" else [best]
+
+
+def machine_of(target: Target) -> Machine:
+    own = tuple(feature[1:] for feature in target.features.split(",") if feature.startswith("+"))
+    return Machine("cpu", target.arch, _host()[0], _X86_REQUIREMENTS.get(target.arch, own))
+
+
+def suitability(machine: Machine, binary: Binary, arch: str) -> int | None:
+    platform, features = _host()
+    return len(machine.features) if machine.platform == platform and features.issuperset(machine.features) else None
+
+
+def source_in(machine: Machine, binary: Binary) -> str:
+    return ""

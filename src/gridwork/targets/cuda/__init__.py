@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
-from gridwork.core.target import Options, Target
+from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.nodes import Function
 from gridwork.targets.cuda import approximations, hopper, tensor_cores, textures  # noqa: F401 (it registers a rule)
 from gridwork.targets.cuda.emitter import Emitter
@@ -26,7 +27,7 @@ def describe(arch: str | None) -> Target:
     )
 
 
-def machine_for(function: Function, target: Target) -> Any:
+def llvm_machine_for(function: Function, target: Target) -> Any:
     ops = list(function.body.walk())
     level = max(known for known in _PTX_VERSIONS if known <= target.capability)
     version = max(_PTX_VERSIONS[level], *map(tensor_cores.ptx_version, ops))
@@ -39,9 +40,34 @@ def optimised_module(function: Function, options: Options, machine: Any) -> Any:
 
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
-    machine = machine_for(function, target)
+    machine = llvm_machine_for(function, target)
     return Binary(machine.emit_assembly(optimised_module(function, options, machine)).encode())
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
     return binary.image.decode()
+
+
+def packaged_archs() -> list[str | None]:
+    """No GPU is the default, so `describe` will ask for one."""
+    return [None]
+
+
+def machine_of(target: Target) -> Machine:
+    return Machine("cuda", target.arch, "", ())
+
+
+def suitability(machine: Machine, binary: Binary, arch: str) -> int | None:
+    built, present = (int(name.removeprefix("sm_")) for name in (machine.arch, arch))
+    return built if built == present or (built < present and not is_for_one_generation(binary)) else None
+
+
+def is_for_one_generation(binary: Binary) -> bool:
+    """Whether the code uses what later GPUs do not have, such as `wgmma`."""
+    return b".target sm_90a" in binary.image[:512]
+
+
+def source_in(machine: Machine, binary: Binary) -> str:
+    if not re.fullmatch(r"sm_[0-9]{2,3}", machine.arch):
+        raise ValueError("an unknown GPU")
+    return binary.image.decode(errors="replace")

@@ -7,7 +7,7 @@ import re
 from gridwork.core.errors import LaunchError
 from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary
-from gridwork.core.target import Options, Target
+from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import Function
 from gridwork.ir.ops import WARP_EXCHANGES
@@ -15,7 +15,6 @@ from gridwork.targets.opencl import arithmetic, coroutines, lockstep, memory
 from gridwork.targets.opencl.emitter import Emitter
 
 _LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
-PACKAGED_ARCHS = (_LEAST_ARCH, "cpu_32k")
 _MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
 
 
@@ -49,13 +48,21 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:
-    return source_in(binary)
-
-
-def source_in(binary: Binary) -> str:
     return Image.unpack(binary.image).source
 
 
-def suitability(built_for: str, arch: str) -> int | None:
+def packaged_archs() -> list[str | None]:
+    return [_LEAST_ARCH, "cpu_32k"]
+
+
+def machine_of(target: Target) -> Machine:
+    return Machine("opencl", target.arch, "", ())
+
+
+def suitability(machine: Machine, binary: Binary, arch: str) -> int | None:
     """A CPU's driver needs its own code, which a GPU's can run too."""
-    return 1 if built_for[:3] == arch[:3] else 0 if built_for.startswith("cpu") else None
+    return 1 if machine.arch[:3] == arch[:3] else 0 if machine.arch.startswith("cpu") else None
+
+
+def source_in(machine: Machine, binary: Binary) -> str:
+    return Image.unpack(binary.image).source

@@ -15,7 +15,7 @@ from typing import Any
 from gridwork.core.dtypes import DType, bool_, f32
 from gridwork.core.opencl_image import Image
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
-from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value
+from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value, walk
 from gridwork.ir.ops import TERMINATORS, can_fail, carried_values, initial_values
 from gridwork.passes.analyses.features import needed_features, only_rounded
 from gridwork.targets.opencl import memory, text
@@ -26,12 +26,6 @@ from gridwork.targets.opencl.text import Lines, c_type, stored_type
 _CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
 _MOST_ARGUMENTS = 120  # OpenCL promises 1,024 bytes for them and the hidden ones.
 _ALIASING_TYPE = re.compile(r"\b((?:u?(?:char|short|int|long)|float|double)\d*)_any\b")
-
-
-def walk(ops: list[Op]) -> Iterator[Op]:
-    region = Region()
-    region.ops = ops
-    return region.walk()
 
 
 def holders(region: Region, is_wanted: Callable[[Op], bool]) -> set[Op]:

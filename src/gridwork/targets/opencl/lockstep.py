@@ -9,12 +9,12 @@ from __future__ import annotations
 import itertools
 
 from gridwork.core.target import WARP_SIZE
-from gridwork.ir.nodes import Function, Op
+from gridwork.ir.nodes import Function, Op, walk
 from gridwork.ir.ops import WARP_EXCHANGES, is_collective
 from gridwork.passes.analyses.uniformity import BLOCK
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers
-from gridwork.targets.opencl.emitter import Emitter, holders, walk
+from gridwork.targets.opencl.emitter import Emitter, holders
 from gridwork.targets.opencl.memory import FENCES
 
 _FOR_GOOD = -1

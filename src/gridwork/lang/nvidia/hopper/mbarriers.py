@@ -19,7 +19,8 @@ from gridwork.lang.nvidia.instruction_operands import need, one_of
 from gridwork.lang.tensors import freshness
 from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.tensors.storage import report_if_invalid
-from gridwork.lang.threads.indices import thread_rank
+from gridwork.lang.threads.hooks import prologue
+from gridwork.lang.threads.indices import pinned_rank, thread_rank
 
 _COUNT_LIMIT = 1 << 20
 _MOST_BARRIERS = 256
@@ -95,13 +96,10 @@ def mbarrier(arrivals: Any) -> Mbarrier:
     ]
     if not 0 < len(counts) <= _MOST_BARRIERS:
         raise ValueError(f"`gw.cuda.mbarrier` makes from 1 to {_MOST_BARRIERS} barriers, not {len(counts)}.")
-    session = active()
-    pinned_rank = session.memo.pop("pinned rank", None)  # It belongs to code that comes later.
-    with session.builder.inside(session.prologue):
+    with pinned_rank.holding(None), active().builder.inside(prologue.get()):  # That rank belongs to later code.
         words = shared(u64, len(counts))
         words._storage.address.value.op.attrs["number"] = 0  # No call gives it up on returning.
         call(_set_up, words, tuple(counts))
-    session.memo["pinned rank"] = pinned_rank
     return Mbarrier(words) if is_list else Mbarrier(words)[0]
 
 

@@ -12,7 +12,7 @@ from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import type_of
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.numbers.integer_facts import upper_bound
@@ -20,10 +20,11 @@ from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE
 from gridwork.lang.nvidia.hopper.tma import GRAIN, can_map, is_known_at_launch
 from gridwork.lang.nvidia.hopper.wgmma import ROWS
 from gridwork.lang.python.compile_time import static
+from gridwork.lang.threads.budget import budget, is_disabled
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_global, is_k_major
 
-WAY = "wgmma"
+STRATEGY = "wgmma"
 ELEMENTS = f16, bf16, f8e4m3, f8e5m2, i8, u8  # And `f32`, as "tf32".
 LINE = 128  # Bytes: a stage's depth along K, and the width of the swizzle.
 PANEL_BYTES = 16 * LINE  # A warp's 16 rows of results leave in panels of one line each.
@@ -37,6 +38,8 @@ _WIDTH_FOR_REGISTERS = ((168, 256), (112, 128), (80, 64), (0, 0))
 _LEAST_STAGES, _STAGES_OF_COPIES = 3, 4
 _MOST_REPACKED_BYTES = 2**30
 _LEAST_EXTENT, _LEAST_LARGE_OUTPUT = 64, 1024 * 1024
+
+_calls_with_maps = SessionVar[set[Any]](set)
 
 
 class Way(NamedTuple):
@@ -130,7 +133,7 @@ def _identity(matrix: Tensor) -> Any:
 def _has_room_for_maps(problem: Problem) -> bool:
     """Maps are parameters. Each call may need three for each of two plans."""
     session = active()
-    calls = session.memo.setdefault("calls with tensor maps", set())
+    calls = _calls_with_maps.get()
     # A loop's body may be evaluated again, which needs no more maps. Unrolled, it may be given other views.
     views = (matrix for matrix in problem[:3] if is_known_at_launch(matrix))
     call = session.location(), *(_identity(matrix) for matrix in views)
@@ -165,8 +168,7 @@ def _way_in(problem: Problem, is_whole_grid: bool) -> Way | None:
 @in_cpython
 def way_in(problem: Problem, threads: int, is_whole_grid: bool) -> Way | None:
     """How the operands would reach `wgmma`. None if this problem is better left to `mma.sync`."""
-    session = active()
-    if session.target.capability != 90 or WAY in session.regrets or threads < WARPGROUP_SIZE or not _element(problem):
+    if active().target.capability != 90 or is_disabled(STRATEGY) or threads < WARPGROUP_SIZE or not _element(problem):
         return None
     has_lines = all(is_global(x) and any(surely(stride == 1) for stride in x.strides) for x in problem[:2])
     if min(map(upper_bound, problem.shape)) < _LEAST_EXTENT or not has_lines:
@@ -201,7 +203,7 @@ def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: b
     width = min(max(min(tile[1], n) // (groups // down), ROWS), widest)
     # Only a grid's barrier is sure to clear each block's cache of what TMA has overwritten.
     ways = by_tma, by_tma and is_grid and not fields["splits_k"] and _can_store_by_tma(problem)
-    room = min(session.spare_shared_bytes, session.target.max_shared_bytes // (session.options.min_blocks or 1) - 2048)
+    room = min(budget.get().shared_bytes, session.target.max_shared_bytes // (session.options.min_blocks or 1) - 2048)
     while width >= ROWS:
         for stages in range(MOST_STAGES if by_tma else _STAGES_OF_COPIES, _LEAST_STAGES - 1, -1):
             shape = (down, groups // down), width, LINE // problem.a.dtype.itemsize, stages

@@ -22,7 +22,7 @@ from gridwork.lang.tensors.storage import base_is_aligned
 from gridwork.lang.threads.indices import thread_rank, without_hoisting
 from gridwork.lang.threads.synchronisation import synchronise, without_ending_threads
 from gridwork.lib.matmul.hopper.jobs import Tile
-from gridwork.lib.matmul.hopper.plans import LINE, PANEL_BYTES, PANELS, WAY, Plan, stacked
+from gridwork.lib.matmul.hopper.plans import LINE, PANEL_BYTES, PANELS, STRATEGY, Plan, stacked
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_global, is_shared, run_of
 
@@ -43,7 +43,7 @@ class Results:
         if self.plan.stores_by_tma:
             without_hoisting(lambda: self._by_tma(sums, tile))
         else:
-            without_ending_threads(WAY, without_hoisting, lambda: self._by_lanes(sums, tile))
+            without_ending_threads(STRATEGY, without_hoisting, lambda: self._by_lanes(sums, tile))
 
     def finish(self) -> None:
         if self.plan.stores_by_tma and elect():

@@ -19,8 +19,9 @@ from gridwork.lang.nvidia.hopper.mbarriers import Mbarrier, mbarrier
 from gridwork.lang.nvidia.hopper.tma import fence_async, tensor_map, tma_load
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import shared
+from gridwork.lang.threads.hooks import at_start
 from gridwork.lang.threads.indices import thread_rank
-from gridwork.lang.threads.synchronisation import at_start, synchronise
+from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul.hopper.jobs import Jobs, Tile
 from gridwork.lib.matmul.hopper.plans import LINE, MOST_STAGES, Plan, stacked
 from gridwork.lib.matmul.problem import Problem

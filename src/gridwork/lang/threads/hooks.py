@@ -1,0 +1,48 @@
+"""Library code that every thread runs before the kernel's own, or as it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.registry import in_cpython
+from gridwork.frontend.session import SessionVar, active
+from gridwork.ir.nodes import Region
+
+T = TypeVar("T")
+
+prologue = SessionVar(Region)
+start_results = SessionVar[dict[Callable[[], Any], Any]](dict)  # Of each function that `at_start` has called.
+_exit_hooks = SessionVar[list[tuple[Any, ...]]](list)  # (Frame, node, function, arguments).
+
+
+@in_cpython
+def at_start(function: Callable[[], T]) -> T:
+    """What `function()` gives. Every thread calls it once, before the kernel's own code."""
+    results = start_results.get()
+    if function not in results:
+        with active().builder.inside(own := Region()):  # What it asks to have done at the start goes before it.
+            results[function] = call(function)
+        prologue.get().ops += own.ops
+    return results[function]
+
+
+@in_cpython
+def at_exit(function: Callable[..., None], *args: Any) -> None:
+    """Have each thread call `function(*args)` as it ends, however it does. For use under `at_start`."""
+    _exit_hooks.get().append((active().frame, active().node, function, args))
+
+
+def attach() -> None:
+    """Put the prologue and the exit hooks into the kernel, once its own code has been evaluated."""
+    session, hooks = active(), _exit_hooks.get()
+    body = session.function.body
+    for region in [body, *(region for op in body.walk() for region in op.regions)] if hooks else ():
+        if region.ops and region.ops[-1].name == "exit":
+            with session.builder.inside(last := Region()):
+                for frame, node, function, args in hooks:
+                    session.frame, session.node = frame, node
+                    call(function, *args)
+            region.ops[-1:-1] = last.ops
+    body.ops[:0] = prologue.get().ops
