@@ -128,7 +128,7 @@ def test_a_fork_while_other_threads_hold_the_locks(tmp_path):
     text = """
         import os, signal, threading, time
         from llvmlite.binding import ffi
-        from gridwork.frontend.kernel_body import room_to_compile
+        from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
         from gridwork.ops.dispatch import registry
 
         def hold(lock, seconds):
@@ -137,7 +137,7 @@ def test_a_fork_while_other_threads_hold_the_locks(tmp_path):
                 time.sleep(seconds)
 
         ready = threading.Semaphore(0)
-        for held in ((room_to_compile(), 0.3), (ffi.lib._lock, 0.6), (registry.lock, 100)):
+        for held in ((compiler_lock_and_stack(), 0.3), (ffi.lib._lock, 0.6), (registry.lock, 100)):
             threading.Thread(target=hold, args=held, daemon=True).start()
             ready.acquire()
         if not (child := os.fork()):

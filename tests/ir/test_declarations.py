@@ -18,7 +18,7 @@ def test_an_undeclared_operation_cannot_be_built():
 
 
 def test_a_declaration_states_every_fact_once():
-    with pytest.raises(TypeError, match="'uniform', 'memory', and 'guarded'"):
+    with pytest.raises(TypeError, match="'uniform', 'memory', and 'predicated'"):
         Traits(Effect.PURE)
     with pytest.raises(ValueError, match="`add` is declared twice"):
         declare(ARITHMETIC, {"add": "Again."})

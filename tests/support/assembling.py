@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gridwork.core.errors import Error
 from gridwork.core.target import Target
-from gridwork.frontend.evaluate.kernel_body import room_to_compile
+from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.session import active
 from gridwork.ir import printer
 from gridwork.jit import compiler
@@ -135,7 +135,7 @@ def every_kernel(batch, compiled_for="cpu", architectures=ARCHITECTURES):
 
     def also_for_gpus(function, name, options, arguments, keywords, target, grid, block):
         if target.kind == compiled_for:
-            with compiler.lock, room_to_compile():
+            with compiler.lock, compiler_lock_and_stack():
                 for pair in _ptx_for(architectures, function, name, options, arguments, keywords, grid, block):
                     batch.add(*pair)
 

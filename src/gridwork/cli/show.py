@@ -17,7 +17,7 @@ from gridwork.core.dtypes import BY_NAME
 from gridwork.core.errors import Error, LaunchError
 from gridwork.core.target import AUTO, Options
 from gridwork.core.tensor.annotations import DYNAMIC, TensorType
-from gridwork.frontend.evaluate.kernel_body import room_to_compile
+from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
 from gridwork.runtime import discovery
@@ -144,7 +144,7 @@ def _text_of(stage: Stage, kernel: Kernel, compiled: Specialization, compile_for
 
 def _llvm_ir(kind: str, compiled: Specialization) -> str:
     function, target, options = compiled._inputs
-    with room_to_compile():
+    with compiler_lock_and_stack():
         if kind == "cuda":
             return cuda.Emitter(function, options).module()
         return str(cpu._compile(function, target)[1]) if kind == "cpu" else f"The {kind} target does not use LLVM."

@@ -12,9 +12,9 @@ IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not com
 
 
 class NumberType(NamedTuple):
-    """A weak number is held at full precision (`i64`, `f64` or `c128`) until it meets a typed one.
+    """A number's type. A weak one is held at full precision (`i64`, `f64` or `c128`) until it meets a typed one.
 
-    A weak float is *adaptive* if typed integers went into it. `passes/precision.py` may compute that in `f32`.
+    A weak float is *adaptive* if typed integers went into it. `passes/lower/precision.py` may compute that in `f32`.
     """
 
     dtype: DType

@@ -238,7 +238,7 @@ def _aligned(fields: list[Field], value_class: type | None) -> StructType:
 
 
 def anonymous(fields: tuple[Field, ...], itemsize: int) -> StructType:
-    """With no class of the user's."""
+    """The struct type with these fields, and no class of the user's."""
     found = _interned(fields, itemsize, None)
     if not fields or found.dtype.itemsize != itemsize:  # NumPy checks the rest.
         raise ValueError("a struct with no fields")

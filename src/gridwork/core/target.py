@@ -78,7 +78,7 @@ class Target:
 
     @property
     def has_fma(self) -> bool:
-        """Only the oldest x86 processors lack it."""
+        """Whether it has a fused multiply-add. Only the oldest x86 processors lack it."""
         features = self.features.split(",")
         return "-fma" not in features and (not self.arch.startswith("x86-64") or "+fma" in features)
 

@@ -16,7 +16,7 @@ from gridwork.frontend.session import active
 def blame_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Have CPython run `function`, and report what it raises at the current line."""
     session = active()
-    place = session.frame, session.node
+    cursor = session.frame, session.node
     try:
         return function(*args, **kwargs)
     except (RecursionError, MemoryError):
@@ -24,13 +24,13 @@ def blame_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     except Exception as error:
         if isinstance(error, CompileError) and error.location:
             raise
-        session.frame, session.node = place
+        session.frame, session.node = cursor
         problem = bad_arguments(function, args, kwargs) if isinstance(error, TypeError) else None
         raise session.error(problem or _explain(error)) from error
 
 
 def _explain(error: Exception) -> str:
-    """gridwork's own code refuses a program with one of a few exceptions, and a message for the user."""
+    """The message for an exception. gridwork's own code refuses a program with one of only a few types."""
     modules = [frame.f_globals.get("__name__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)]
     if len(modules) == 1 or not is_gridworks(modules[-1]):
         return f"Python raised {type(error).__name__} here, while compiling: {str(error).rstrip('.')}."

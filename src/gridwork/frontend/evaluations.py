@@ -61,7 +61,7 @@ class Evaluations:
         return result
 
     def watch(self, value: Any) -> None:
-        """For a function or an object that other code is about to use. Any change to what it reads counts."""
+        """Guard all that a function or an object reads, since other code is about to use it."""
         self._roots.append(value)
         self._can_repeat = False
         self._reads.follow(self.name, value)
@@ -130,7 +130,7 @@ def _fingerprint(value: Any, depth: int = 0) -> Any:
 
 @functools.cache
 def _listen_for_files() -> None:
-    """The hook cannot be removed, so only a program that may need it gets it."""
+    """Install the audit hook that notes opened files. It cannot be removed, so it is put off until needed."""
     sys.addaudithook(_note_file)
 
 

@@ -26,7 +26,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpt_of(file: Source, node: FunctionNode) -> Excerpt:
-    """It has no decorators, defaults or comments. The function itself has what came of the first two."""
+    """A function's text, with no decorators, defaults or comments. The function has what came of the first two."""
     lines = [bytearray(line.rstrip("\r\n").encode()) for line in file.lines[node.lineno - 1 : node.end_lineno]]
     del lines[-1][node.end_col_offset :]
     if isinstance(node, ast.Lambda):
@@ -73,7 +73,7 @@ def _in_file(code: types.CodeType, file: str) -> types.CodeType:
 
 
 def names_in_annotations(function: FunctionNode) -> set[str]:
-    """Bytecode does not have these."""
+    """The names that a function's annotations start from. Bytecode does not have these."""
     return {path[0] for path in dotted_names_in_annotations(function)}
 
 

@@ -84,7 +84,7 @@ class Growth:
         return self._repeating(earlier_passes > MOST_REPEATS, _TOO_MANY_PASSES)
 
     def check_size(self, value: Any) -> None:
-        """For each value that is assigned or passed, since nothing can double without that."""
+        """Refuse a value that has grown too large. Nothing can double without being assigned or passed."""
         if isinstance(value, _SIZED) and self._size(value) > MOST_ITEMS:
             raise self._error(
                 f"This expression has over {MOST_ITEMS // _ITEMS_PER_PART:,} parts, since it is computed again "
@@ -115,7 +115,7 @@ class Growth:
         return size
 
     def look_into_object(self) -> None:
-        """Objects that share their fields are small, but a branch or a copy goes into each once for each way to it."""
+        """Count a visit to an object, and refuse too many. A branch or a copy makes one for each way to it."""
         self._objects = self._objects + 1 if self._objects_at == self.work else 0
         self._objects_at = self.work
         if self._objects > _MOST_OBJECTS:

@@ -52,7 +52,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def _is_equal_copy(a: Any, b: Any) -> bool:
-    """A `__getattr__` or a descriptor may make a new list each time."""
+    """Whether two lists or dicts hold the same. A `__getattr__` or a descriptor may make a new list each time."""
     return type(a) is type(b) and type(a) in (list, dict) and same(items_in(a), items_in(b))
 
 
@@ -78,7 +78,7 @@ def owners_of(array: np.ndarray) -> Iterator[Any]:
 
 
 def is_immutable(array: np.ndarray) -> bool:
-    """Any other read-only array can be made writable again, or be a view of something that is."""
+    """Whether an array is a view of `bytes`. Any other read-only one could become writable, or view one that is."""
     return any(type(owner) is bytes for owner in owners_of(array))
 
 
@@ -149,7 +149,7 @@ class Guards:
             self.watch((id(array), None), "a captured array", functools.partial(contents_of, array))
 
     def function(self, function: types.FunctionType) -> None:
-        """Notebooks' automatic reloading changes a function in place."""
+        """Guard a function's code and defaults, which notebooks' automatic reloading changes in place."""
         if not is_stable(function.__globals__.get("__name__")):
             name = f"`{function.__name__}`"
             for attribute in ("__code__", "__defaults__", "__kwdefaults__"):

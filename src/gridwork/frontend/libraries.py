@@ -66,7 +66,7 @@ def is_installed(definition: Any) -> bool:
 
 
 def _has_no_module(kind: type) -> bool:
-    """`make_dataclass` says that its classes are from `types`, as a namespace with no `__name__` does of `builtins`."""
+    """Whether a class only claims to be from `types` or `builtins`, as one from `make_dataclass` or `exec` does."""
     if kind.__module__ not in ("builtins", "types") or not kind.__flags__ & _MADE_AT_RUN_TIME:
         return False
     return kind.__name__ not in vars(sys.modules[kind.__module__])

@@ -17,7 +17,7 @@ class NotPassed(BaseException):
 
 
 class OwnAttributes:
-    """Those of one launch's arguments."""
+    """The attributes that one launch's struct arguments have of their own, besides their fields."""
 
     def __init__(self, wanted: frozenset[Attribute]) -> None:
         self.wanted = wanted  # What the kernel is known to look for.
@@ -36,7 +36,7 @@ class OwnAttributes:
         return (kind, name) in self.wanted or (kind, ANY) in self.wanted
 
     def look_for(self, kind: type, name: str) -> None:
-        """The kernel is about to take an attribute from a class, which is wrong if an argument has its own."""
+        """Note that the kernel takes an attribute from a class. Raises NotPassed if an argument has its own."""
         if kind in self.kinds:
             self.read.add((kind, name))
             if any(owner is kind and name in (own, ANY) for owner, own in self.left_out):

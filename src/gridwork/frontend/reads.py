@@ -368,7 +368,7 @@ def _elements_of(array: Any) -> tuple[Any, ...]:
 
 
 def _modules_used(function: types.FunctionType, uses: _Uses) -> Iterator[Any]:
-    """Those that it imports, or finds by their names. One that is not imported yet is met once it has run."""
+    """The modules that a function imports, or finds by name. One not yet imported is met once it has run."""
     namespace = function.__globals__
     for name in uses.imports:
         with suppress(ImportError):
@@ -385,15 +385,15 @@ def _modules_used(function: types.FunctionType, uses: _Uses) -> Iterator[Any]:
 def _uses_of(code: types.CodeType) -> _Uses:
     uses = _Uses([], set(), [])
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")]
-    for place, step in enumerate(steps):
+    for index, step in enumerate(steps):
         is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
         if is_global or (step.opname.startswith("LOAD_") and step.opname.endswith("DEREF")):
-            uses.paths.append(_Path(is_global, step.argval, _steps_after(steps, place)))
+            uses.paths.append(_Path(is_global, step.argval, _steps_after(steps, index)))
         if step.opname == "IMPORT_NAME":
-            level = steps[place - 2].argval
+            level = steps[index - 2].argval
             uses.imports.append("." * (level if type(level) is int else 0) + step.argval)
         elif step.opcode in dis.hasname and not step.opname.startswith(("STORE_", "DELETE_")):
-            if not _is_plain_getattr(steps, place):
+            if not _is_plain_getattr(steps, index):
                 uses.names.add(step.argval)
     constants = list(code.co_consts)
     while constants:
@@ -423,19 +423,19 @@ def _is_plain_getattr(steps: list[dis.Instruction], start: int) -> bool:
 
 def _steps_after(steps: list[dis.Instruction], start: int) -> tuple[Any, ...]:
     found: list[Any] = []
-    place = start + 1
-    while place + 1 < len(steps):
-        step, following = steps[place : place + 2]
+    index = start + 1
+    while index + 1 < len(steps):
+        step, following = steps[index : index + 2]
         is_subscript = following.opname == "BINARY_SUBSCR" or following.argrepr == "[]"
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             found.append(step.argval)
         elif step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and is_subscript and type(step.argval) in (str, int):
             found.append(Item(step.argval))
-            place += 1
+            index += 1
         else:
             before = steps[start - 1]
             if (before.opname, before.argval, step.opname, step.argval) == ("LOAD_GLOBAL", "len", "CALL", 1):
                 found.append(len)
             break
-        place += 1
+        index += 1
     return tuple(found)

@@ -81,8 +81,8 @@ class Session:
         self.variables: dict[SessionVar[Any], Any] = {}
         self.frame: Frame | None = None
         self.node: ast.AST | None = None
-        self.loop: Any = None  # The `LoopMemory` of the innermost run-time loop.
-        self.doubts: list[CompileError] = []
+        self.loop: Any = None  # The `LoopTypeCache` of the innermost run-time loop.
+        self.deferred_errors: list[CompileError] = []
         self.calls: list[ast.AST] = []  # The user's functions that are being inlined, outermost first.
         self.recursive_calls = 0
         self.unrolled = 1
@@ -94,22 +94,22 @@ class Session:
     def error(self, message: str) -> CompileError:
         return CompileError(message, self.location())
 
-    def doubt(self, message: str) -> NoReturn:
+    def defer_error(self, message: str) -> NoReturn:
         """End this path with an error that a loop may take back, once it knows what earlier iterations assign."""
         if self.loop is None:
             raise self.error(message)
-        self.doubts.append(self.error(message))
+        self.deferred_errors.append(self.error(message))
         self.builder.append(Op("unreachable"))
         raise PathEnded
 
     def look_for_attribute(self, owner: Any, name: str) -> None:
-        """`owner` has no such attribute of its own, unless it is an argument that was passed without it."""
+        """Note that `owner` lacks an attribute of its own, in case it is an argument that was passed without it."""
         if self.own_attributes and (self.state.owns(owner) or isinstance(owner, tuple)):
             self.own_attributes.look_for(type(owner), name)
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function that forgets the fault sites, doubts and exits that are added after now."""
-        lists: list[list[Any]] = [self.sites, self.doubts, *(label.exits for label in self.labels)]
+        """A function that forgets the fault sites, deferred errors and exits that are added after now."""
+        lists: list[list[Any]] = [self.sites, self.deferred_errors, *(label.exits for label in self.labels)]
         lengths = [len(items) for items in lists]
 
         def forget() -> None:

@@ -75,7 +75,7 @@ class Source:
 
     @functools.cached_property
     def functions(self) -> dict[tuple[str, int], list[FunctionNode]]:
-        """By name and first line, as a code object has them."""
+        """The file's functions, by name and first line, as a code object has them."""
         table: dict[tuple[str, int], list[FunctionNode]] = {}
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Lambda):
@@ -97,7 +97,7 @@ class Source:
 
 
 def parse(text: str, owner: str = "") -> ast.Module:
-    """`owner` is the class that the text is written in. Inside `class A`, Python reads `self.__x` as `self._A__x`."""
+    """Parse text that is written in the class `owner`. Inside `class A`, Python reads `self.__x` as `self._A__x`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(text)

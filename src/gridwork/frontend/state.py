@@ -189,5 +189,5 @@ def _changed_if(condition: Any, new: Any, old: Any) -> Any:
 
 
 def _outlives(cell: Cell, serial: int) -> bool:
-    """False for the variables of a call made inside the scope, which would only slow the journal down."""
+    """Whether a cell needs journalling. The variables of a call made inside the scope do not."""
     return not isinstance(cell.owner, Variables) or cell.owner.serial < serial

@@ -64,9 +64,9 @@ def custom_op(
         op.register_fake(allocate)
         _refuse_missing_derivatives(name, op, mutated)
         if backward is not None:
-            places = _tensor_places(schema)
-            backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, places)
-            _register_autograd(op, backward_op, places, backward_takes_outputs)
+            positions = _tensor_positions(schema)
+            backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, positions)
+            _register_autograd(op, backward_op, positions, backward_takes_outputs)
         return op
 
     return declare
@@ -92,7 +92,7 @@ def _launch_protecting(
 
 
 def _refuse_missing_derivatives(name: str, op: Any, mutated: Sequence[str] = ()) -> None:
-    """PyTorch takes an op's forward derivative to be zero, and likewise that of what it writes to an input."""
+    """Raise where PyTorch would take a derivative to be zero: a forward one, or that of a write to an input."""
     usual = torch._library.autograd.make_autograd_impl(op._opoverload, op)
 
     def checked(keyset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,22 +134,24 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
     return () if result is None else tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
-def _tensor_places(schema: str) -> list[int]:
+def _tensor_positions(schema: str) -> list[int]:
     arguments = torch._C.parse_schema(f"op{schema}").arguments
-    return [place for place, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
+    return [position for position, argument in enumerate(arguments) if "Tensor" in str(argument.type)]
 
 
 def _has_gradient(tensor: Any) -> bool:
     return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
 
 
-def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places: list[int]) -> Any:
+def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, positions: list[int]) -> Any:
     """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that exist."""
 
     problem = f"{name} writes to a tensor that autograd still needs. It may write only to the inputs' gradients."
 
     def gradients_for(inputs: list[Any]) -> list[Any]:
-        return [torch.zeros_like(inputs[place]) if _has_gradient(inputs[place]) else None for place in places]
+        return [
+            torch.zeros_like(inputs[position]) if _has_gradient(inputs[position]) else None for position in positions
+        ]
 
     def fake(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
         return [grad for grad in gradients_for(inputs_of(args, kwargs)) if grad is not None]
@@ -170,24 +172,24 @@ def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, places
     return op
 
 
-def _register_autograd(op: Any, backward_op: Any, places: list[int], takes_outputs: bool) -> None:
+def _register_autograd(op: Any, backward_op: Any, positions: list[int], takes_outputs: bool) -> None:
     def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
         outputs = _as_tuple(output)
-        ctx.save_for_backward(*(inputs[place] for place in places), *(outputs if takes_outputs else ()))
-        ctx.others = [None if place in places else value for place, value in enumerate(inputs)]
+        ctx.save_for_backward(*(inputs[position] for position in positions), *(outputs if takes_outputs else ()))
+        ctx.others = [None if position in positions else value for position, value in enumerate(inputs)]
         ctx.keywords = keyword_only_inputs or {}
         ctx.is_differentiable = [_has_gradient(tensor) for tensor in outputs]
 
     def differentiate(ctx: Any, *output_grads: Any) -> tuple[Any, ...]:
         inputs, saved = list(ctx.others), ctx.saved_tensors
-        for place, tensor in zip(places, saved, strict=False):
-            inputs[place] = tensor
+        for position, tensor in zip(positions, saved, strict=False):
+            inputs[position] = tensor
         given = [
             grad.resolve_conj().resolve_neg() if wanted else None
             for grad, wanted in zip(output_grads, ctx.is_differentiable, strict=True)
         ]
-        found = backward_op(given, list(saved[len(places) :]), *inputs, **ctx.keywords)
-        grads = dict(zip([place for place in places if _has_gradient(inputs[place])], found, strict=True))
-        return tuple(grads.get(place) if wanted else None for place, wanted in enumerate(ctx.needs_input_grad))
+        found = backward_op(given, list(saved[len(positions) :]), *inputs, **ctx.keywords)
+        grads = dict(zip([position for position in positions if _has_gradient(inputs[position])], found, strict=True))
+        return tuple(grads.get(position) if wanted else None for position, wanted in enumerate(ctx.needs_input_grad))
 
     op.register_autograd(differentiate, setup_context=save)

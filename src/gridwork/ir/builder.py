@@ -61,11 +61,11 @@ class Builder:
         return self.append(block).results
 
     def _speculate(self, ops: list[Op]) -> list[Value]:
-        for place, op in enumerate(ops):
+        for index, op in enumerate(ops):
             if op.name == "leave":
                 return op.operands
             if op.name == "if":
-                rest = ops[place + 1 :]
+                rest = ops[index + 1 :]
                 if_true, if_false = (self._speculate(region.ops + rest) for region in op.regions)
                 return [self.pure("select", op.operands[0], *pair) for pair in zip(if_true, if_false, strict=True)]
             self.append(op)

@@ -10,10 +10,10 @@ def render(function: Function) -> str:
     return _Printer().function(function)
 
 
-def places(function: Function) -> str:
+def locations(function: Function) -> str:
     """The file and line of each operation, which `render` leaves out."""
     runs = itertools.groupby(op.location and (op.location.file, op.location.line) for op in function.body.walk())
-    return repr([(place, len(list(run))) for place, run in runs])
+    return repr([(position, len(list(run))) for position, run in runs])
 
 
 class _Printer:
@@ -41,8 +41,8 @@ class _Printer:
     def region(self, region: Region, indent: str) -> None:
         for op in region.ops:
             self.lines.append(indent + self.heading(op))
-            for place, inner in enumerate(op.regions):
-                if place and inner.ops:
+            for position, inner in enumerate(op.regions):
+                if position and inner.ops:
                     self.lines.append(f"{indent}else")
                 self.region(inner, indent + "  ")
 

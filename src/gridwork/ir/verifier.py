@@ -2,7 +2,7 @@
 
 from gridwork.core.dtypes import bool_, i64
 from gridwork.ir.nodes import Function, MalformedIR, Op, PointerType, Region, Value
-from gridwork.ir.ops import COMPARISONS, TERMINATORS, carried_values, initial_values, is_guarded
+from gridwork.ir.ops import COMPARISONS, TERMINATORS, carried_values, initial_values, is_predicated
 from gridwork.ir.ops.declaration import TRAITS, Uniform
 
 _SAME_TYPES = {"add", "sub", "mul", "div", "floordiv", "mod", "and", "or", "xor", "shl", "shr", "min", "max", "neg"}
@@ -51,7 +51,7 @@ def _verify_types(op: Op, enclosing: list[Op]) -> None:
         _expect(types == [bool_, op.result.type, op.result.type], f"select mixes {types}")
     elif op.name in ("if", "require"):
         _expect(types == [bool_], f"{op.name} tests {types}")
-    elif is_guarded(op):
+    elif is_predicated(op):
         _expect(types[0] is bool_ and isinstance(types[1], PointerType) and types[2] is i64, f"{op.name} takes {types}")
     elif op.name == "leave":
         _expect(op.target in enclosing, "leave names a block that does not enclose it")

@@ -92,7 +92,7 @@ def _rebuild_mapped(storage: Tensor, mapping: Layout, views: Any) -> Tensor:
 
 
 def as_annotated(tensor: Tensor, annotation: Any) -> Tensor:
-    """A structured NumPy array takes on the class that its parameter names, if their fields are the same."""
+    """A structured array as the class that its parameter names, if their fields are the same."""
     wanted = getattr(annotation, "dtype", None)
     if isinstance(wanted, StructType) and tensor.dtype.kind == "V" and tensor.dtype.dtype == wanted.dtype:
         return Tensor._make(tensor._storage, wanted, tensor.layout, tensor._offset)

@@ -39,7 +39,7 @@ def key_for(ir: str, target: Target, options: Options) -> str:
 
 
 def fetch(key: str, generate: Callable[[], Binary]) -> Binary:
-    """Damage, or a folder that cannot be written, costs only a compile."""
+    """The cached code for `key`, or else what `generate` makes. Damage, or a read-only folder, costs only a compile."""
     folder = settings.cache_folder()
     if folder is None:
         return generate()

@@ -19,7 +19,7 @@ from gridwork.core.target import Options, Target
 from gridwork.core.tensor.annotations import Dim
 from gridwork.frontend import objects
 from gridwork.frontend.evaluate import kernel_body
-from gridwork.frontend.evaluate.kernel_body import evaluate_kernel, room_to_compile
+from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack, evaluate_kernel
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
 from gridwork.frontend.session import Session, activate
@@ -86,7 +86,7 @@ class Specialization:
         self._backend = backend(session.target.kind)
         generate = functools.partial(self._backend.generate, *self._inputs)
         assumed = f"{self.ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
-        assumed += printer.places(function) if session.target.is_gpu else ""  # PTX has a table of them.
+        assumed += printer.locations(function) if session.target.is_gpu else ""  # PTX has a table of them.
         key = None if session.target.interpreted else cache.key_for(assumed, session.target, session.options)
         self._binary: Binary = cache.fetch(key, generate) if key else generate()
 
@@ -94,7 +94,7 @@ class Specialization:
     def code(self) -> str:
         """PTX, or the CPU's assembly."""
         if self._code is None:  # Python 3.11's `cached_property` has a lock, which a fork could leave held.
-            with room_to_compile():
+            with compiler_lock_and_stack():
                 self._code = self._backend.listing(*self._inputs, self._binary)
         return self._code
 
@@ -136,7 +136,7 @@ def compile_kernel(
     grid: Triple | None,
     block: Triple,
 ) -> Specialization:
-    with room_to_compile():
+    with compiler_lock_and_stack():
         session, plan = lower_kernel(python_function, name, options, arguments, keywords, target, grid, block)
         signature = describe_call(name, arguments.names, arguments.specs)
         compiled = Specialization(session.function, plan, session, signature)

@@ -83,7 +83,7 @@ def _load(version: int, python: str, token: str, data: bytes) -> Kernel:
 
 @functools.lru_cache(maxsize=64)
 def _load_once(data: bytes) -> Kernel:
-    """A worker may get one kernel with each of many tasks, and should compile it once."""
+    """Unpickle a kernel, or give the last copy: a worker may get it with many tasks, and should compile it once."""
     return pickle.loads(data)
 
 
@@ -116,7 +116,7 @@ def _public_objects() -> dict[int, tuple[Any, ...]]:
 
 
 def _public(module: str, name: str) -> Any:
-    """gridwork imports its parts on first use, so the loading process may not have this one yet."""
+    """A module's attribute. gridwork imports its parts on first use, so this process may not have it yet."""
     return getattr(importlib.import_module(module), name)
 
 
@@ -249,7 +249,7 @@ def _fill_companions(kernel: Kernel, companions: list[tuple[Any, ...]]) -> None:
 
 
 def _evaluated_annotations(kind: type) -> dict[str, Any]:
-    """Those that are strings, which name things in a module that the other process does not have."""
+    """The values of a class's string annotations, which name things that the other process does not have."""
     written = inspect.get_annotations(kind)
     values = {name: type_hints.resolve(text, type_hints.namespace_of(kind)) for name, text in written.items()}
     return {name: value for name, value in values.items() if value is not None and value is not written[name]}

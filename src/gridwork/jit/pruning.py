@@ -36,16 +36,16 @@ class Needs(Reads):
         self._dicts.clear()
 
     def extent(self) -> tuple[int, ...]:
-        """It grows whenever more is found to be needed."""
+        """A measure of what is needed so far. It grows whenever more is found."""
         return len(self._seen), len(self.names), sum(len(keys) for _, keys in self._taken.values())
 
     def _parts_of(self, value: Any) -> set[Any] | None:
-        """None unless the code takes only some parts of `value`, by their names, and never passes it on."""
+        """The names of the parts of `value` that the code takes. None if it may use any, or pass it on."""
         parts = None if id(value) in self._seen else self._taken.get(id(value), (None, None))[1]
         return None if parts is None or len in parts else parts
 
     def pruned(self, value: Any) -> Any:
-        """A pickler cannot be asked how to write a dict, so it is given a smaller one."""
+        """`value`, less a dict's unused entries. A pickler cannot be asked how to write a dict."""
         if type(value) is not dict or (parts := self._parts_of(value)) is None:
             return value
         if id(value) not in self._dicts:

@@ -22,8 +22,8 @@ from gridwork.frontend.type_hints import annotated_dtype
 Named = list[tuple[str, Any, Any]]  # Each argument's name, value and annotation.
 
 
-class _Place(int):
-    """Stands for the argument at this place in a call, unlike a default, which stands for itself."""
+class _Position(int):
+    """Stands for the argument at this position in a call, unlike a default, which stands for itself."""
 
 
 class Signature:
@@ -41,7 +41,7 @@ class Signature:
         self._origin = plain and (plain, plain.__code__, plain.__defaults__, dict(plain.__kwdefaults__ or {}))
 
     def is_outdated(self) -> bool:
-        """Notebooks' automatic reloading changes a function in place."""
+        """Whether the function has been changed in place, as notebooks' automatic reloading does."""
         if not self._origin:
             return False
         function, code, defaults, keywords = self._origin
@@ -53,16 +53,20 @@ class Signature:
         """The arguments in order, and the keywords by which the last of them must be passed."""
         shape = (len(args), *kwargs)
         if shape not in self._routes:  # `inspect` is slow, so it is asked once where each argument goes.
-            places = [_Place(place) for place in range(len(args) + len(kwargs))]
-            self._routes[shape] = self._bind(places[: len(args)], dict(zip(kwargs, places[len(args) :], strict=True)))
+            positions = [_Position(position) for position in range(len(args) + len(kwargs))]
+            self._routes[shape] = self._bind(
+                positions[: len(args)], dict(zip(kwargs, positions[len(args) :], strict=True))
+            )
         route, keywords = self._routes[shape]
         given = (*args, *kwargs.values())
-        return [(name, given[at] if type(at) is _Place else at, annotation) for name, at, annotation in route], keywords
+        return [
+            (name, given[at] if type(at) is _Position else at, annotation) for name, at, annotation in route
+        ], keywords
 
     def places(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int | None]:
         """For a call that has been bound: where in it each argument is, or None for a default."""
         route, _ = self._routes[len(args), *kwargs]
-        return [int(at) if type(at) is _Place else None for _, at, _ in route]
+        return [int(at) if type(at) is _Position else None for _, at, _ in route]
 
     def _bind(self, args: list[Any], kwargs: dict[str, Any]) -> tuple[Named, tuple[str, ...]]:
         try:
@@ -76,7 +80,7 @@ class Signature:
         for key, value in bound.arguments.items():
             kind, annotation = self.python.parameters[key].kind, self.annotations[key]
             if kind is inspect.Parameter.VAR_POSITIONAL:
-                named += [(f"{key}[{place}]", item, annotation) for place, item in enumerate(value)]
+                named += [(f"{key}[{position}]", item, annotation) for position, item in enumerate(value)]
             elif kind is inspect.Parameter.VAR_KEYWORD:
                 named += [(keyword, item, annotation) for keyword, item in value.items()]
             else:
@@ -85,7 +89,7 @@ class Signature:
 
 
 def _names_its_parameters(wrapper: Any) -> bool:
-    """A decorator's wrapper may take only `*args, **kwargs`, and then the function that it wraps names them."""
+    """Whether a decorator's wrapper takes more than `*args, **kwargs`. If not, what it wraps names them."""
     return isinstance(wrapper, types.FunctionType) and wrapper.__code__.co_argcount > 0
 
 

@@ -15,7 +15,7 @@ from gridwork.frontend.own_attributes import names_of
 
 
 class TensorSpec(NamedTuple):
-    """Passed as its address, each extent that is None or a new `Dim`, and then each stride that is None."""
+    """A tensor argument. It is passed as its address, each extent that is None or a new `Dim`, and each None stride."""
 
     dtype: DType
     shape: tuple[int | Dim | None, ...]

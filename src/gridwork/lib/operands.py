@@ -110,13 +110,13 @@ def _with_room(dtype: DType, capacity: int, use: Any) -> None:
 
 
 @in_cpython
-def _keep(room: Tensor, place: Any, value: Any) -> None:
-    write(at(room, place), value)
+def _keep(room: Tensor, index: Any, value: Any) -> None:
+    write(at(room, index), value)
 
 
 @in_cpython
-def _kept(room: Tensor, place: Any) -> Any:
-    return read(at(room, place))
+def _kept(room: Tensor, index: Any) -> Any:
+    return read(at(room, index))
 
 
 @in_cpython

@@ -31,41 +31,41 @@ class Sampler(NamedTuple):
         """The value at `x[, y[, z]]`: an `f32`, or a small tensor of them if the texture has channels."""
         rank, count = self.texels.ndim - 1, max(self.channels, 1)
         static_assert(len(coordinates) == rank, f"This texture takes {rank} coordinates, not {len(coordinates)}.")
-        place = [f32(coordinate) for coordinate in coordinates]
+        point = [f32(coordinate) for coordinate in coordinates]
         if has_texture_unit() and self.handle != 0:
-            values = sample_in_hardware(self.handle, _for_hardware(self, place))[:count]
+            values = sample_in_hardware(self.handle, _for_hardware(self, point))[:count]
         else:
-            place = [min(max(x if x == x else f32(0), -_FURTHEST), _FURTHEST) for x in place[::-1]]
-            values = _filtered(self, self.texels.unchecked(), place, count)
+            point = [min(max(x if x == x else f32(0), -_FURTHEST), _FURTHEST) for x in point[::-1]]
+            values = _filtered(self, self.texels.unchecked(), point, count)
         return array(values) if self.channels else values[0]
 
 
-def _for_hardware(sampler: Sampler, place: list[Any]) -> list[Any]:
+def _for_hardware(sampler: Sampler, point: list[Any]) -> list[Any]:
     if sampler.address not in REPEATING:
-        return place
+        return point
     if sampler.filter == "nearest":  # Aim at the centre, so that rounding the quotient cannot cross an edge.
-        place = [f32(math.floor(x)) + 0.5 for x in place]
-    return [x / f32(extent) for x, extent in zip(place, sampler.texels.shape[-2::-1], strict=True)]
+        point = [f32(math.floor(x)) + 0.5 for x in point]
+    return [x / f32(extent) for x, extent in zip(point, sampler.texels.shape[-2::-1], strict=True)]
 
 
-def _filtered(sampler: Sampler, texels: Any, place: list[Any], count: int) -> tuple[Any, ...]:
+def _filtered(sampler: Sampler, texels: Any, point: list[Any], count: int) -> tuple[Any, ...]:
     """Filter along the first axis what filtering along the others gives."""
-    if not place:
+    if not point:
         return tuple([texels[channel] for channel in unroll(range(count))])
     if sampler.filter == "nearest":
-        return _slice(sampler, texels, i64(math.floor(place[0])), place[1:], count)
-    below = i64(math.floor(place[0] - 0.5))
-    weight = f32(math.floor((place[0] - 0.5 - f32(below)) * _WEIGHT_STEPS + 0.5)) / _WEIGHT_STEPS
-    low, high = [_slice(sampler, texels, below + step, place[1:], count) for step in (0, 1)]
+        return _slice(sampler, texels, i64(math.floor(point[0])), point[1:], count)
+    below = i64(math.floor(point[0] - 0.5))
+    weight = f32(math.floor((point[0] - 0.5 - f32(below)) * _WEIGHT_STEPS + 0.5)) / _WEIGHT_STEPS
+    low, high = [_slice(sampler, texels, below + step, point[1:], count) for step in (0, 1)]
     return tuple([_blend(a, b, weight) for a, b in zip(low, high, strict=True)])
 
 
 def _blend(a: Any, b: Any, weight: Any) -> Any:
-    """A texel with no weight has no effect, even if it is not finite."""
+    """Interpolate between two texels. One with no weight has no effect, even if it is not finite."""
     return a if weight == 0 else b if weight == 1 else a * (1 - weight) + b * weight
 
 
-def _slice(sampler: Sampler, texels: Any, index: Any, place: list[Any], count: int) -> tuple[Any, ...]:
+def _slice(sampler: Sampler, texels: Any, index: Any, point: list[Any], count: int) -> tuple[Any, ...]:
     extent = len(texels)
     if sampler.address == "wrap":
         inside = index % extent
@@ -73,7 +73,7 @@ def _slice(sampler: Sampler, texels: Any, index: Any, place: list[Any], count: i
         inside = min(index % (2 * extent), (-1 - index) % (2 * extent))
     else:
         inside = min(max(index, 0), extent - 1)
-    values = _filtered(sampler, texels[inside], place, count)
+    values = _filtered(sampler, texels[inside], point, count)
     if sampler.address == "border":
         return tuple([value if inside == index else f32(0) for value in values])
     return values

@@ -16,7 +16,7 @@ from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.plan import Allocation, LaunchPlan, Site
 from gridwork.core.target import MAX_GRID, MAX_THREADS_PER_BLOCK, Target
 from gridwork.core.tensor.annotations import PointerAnnotation, Static, TensorType
-from gridwork.frontend.evaluate.kernel_body import room_to_compile
+from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.own_attributes import NotPassed
 from gridwork.ir.nodes import Function
 from gridwork.jit import compiler
@@ -57,7 +57,7 @@ def kernels_of(module: types.ModuleType, label: str) -> dict[str, Kernel]:
 def build(
     kernels: dict[str, Kernel], targets: Sequence[Target], blocks: Sequence[Any], advance: Callable[[], None]
 ) -> tuple[Contents, dict[int, Function]]:
-    """Also gives each variant's IR, by the variant's `id`, for the C header's object file."""
+    """Compile a package's contents. Also give each variant's IR, by its `id`, for the C header's object file."""
     parameters = {name: _parameters_of(name, kernel) for name, kernel in kernels.items()}
     entries, functions = [], {}
     for name, kernel in kernels.items():
@@ -159,7 +159,7 @@ class _Builder:
         return [*quick, *(built for built in dense if built[0].outline != general[0][0].outline), *general]
 
     def _usual_blocks(self) -> list[Triple]:
-        """For as many axes as the kernel uses. One that it refuses is left out."""
+        """The blocks to build for by default, with as many axes as the kernel uses. One that it refuses is left out."""
         most = self.kernel._options.max_threads or MAX_THREADS_PER_BLOCK
         count = None if self.target.fixed_block else _BLOCKS_FOR_A_GPU
         fitting = ([block for block in blocks if math.prod(block) <= most][:count] for blocks in _USUAL_BLOCKS)
@@ -187,7 +187,7 @@ class _Builder:
                 arguments, session, plan = self._lower(kind, block, is_quick)
                 for op in session.function.body.walk():
                     op.location = None
-                with room_to_compile():
+                with compiler_lock_and_stack():
                     binary = compiler.Specialization(session.function, plan, session, self.name)._binary
                 plan, outline = self._without_source(plan, session.function), outline_of(arguments.specs)
                 made.append(Variant(self.machine, self.absent, outline, session.function.block, plan, binary))
@@ -202,7 +202,7 @@ class _Builder:
         target = self.target if is_quick else dataclasses.replace(self.target, fixed_block=False)
         launch = None if is_quick else _PAST_THE_LIMITS, block
         try:
-            with room_to_compile():
+            with compiler_lock_and_stack():
                 lowered = compiler.lower_kernel(
                     kernel._function, self.name, kernel._options, arguments, self.keywords, target, *launch
                 )
@@ -256,11 +256,11 @@ def _dataclass_fields(kind: type) -> tuple[dataclasses.Field[Any], ...]:
 def _fill_in_an_example(arguments: Arguments) -> None:
     """The library asks whether arrays are dense and aligned. With these, the answers are the ones worth code."""
     shapes = iter(_example_shapes(arguments.specs))
-    for place, slot in enumerate(slots_of(arguments.specs)):
+    for index, slot in enumerate(slots_of(arguments.specs)):
         if slot.role == "address":
-            shape, arguments.values[place] = next(shapes), (place + 1) << 40
+            shape, arguments.values[index] = next(shapes), (index + 1) << 40
         elif slot.role in ("extent", "stride"):
-            arguments.values[place] = shape[slot.axis] if slot.role == "extent" else math.prod(shape[slot.axis + 1 :])
+            arguments.values[index] = shape[slot.axis] if slot.role == "extent" else math.prod(shape[slot.axis + 1 :])
 
 
 def _example_shapes(specs: Sequence[Any]) -> Iterator[list[int]]:

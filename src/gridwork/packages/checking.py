@@ -42,11 +42,11 @@ def _types_passed(entry: Entry, absent: tuple[str, ...], outline: Outline) -> An
 
 def _check_variant(variant: Variant) -> None:
     plan = variant.plan
-    addresses = {place for place, dtype in enumerate(plan.parameters) if dtype is None}
+    addresses = {index for index, dtype in enumerate(plan.parameters) if dtype is None}
     bases = {placed.base for placed in plan.tensor_maps if isinstance(placed.base, int)}
     _expect(plan.written | plan.exposed | bases <= addresses, "a number that is used as an array")
-    places = [*plan.reported, *(plan.limits.small if plan.limits else ())]
-    _expect(max(places, default=-1) < len(plan.parameters), "a parameter that is missing")
+    positions = [*plan.reported, *(plan.limits.small if plan.limits else ())]
+    _expect(max(positions, default=-1) < len(plan.parameters), "a parameter that is missing")
     _expect(
         all(len(block) == 3 for block in (variant.block, plan.limits and plan.limits.block) if block is not None),
         "a block",
@@ -65,12 +65,12 @@ def _expressions(part: Any) -> Iterator[Expression]:
 
 def _check_expression(expression: Expression, plan: LaunchPlan) -> None:
     _expect(expression.steps, "an empty expression")
-    for place, (name, dtype, *operands) in enumerate(expression.steps):
+    for index, (name, dtype, *operands) in enumerate(expression.steps):
         counts = {"parameter": len(plan.parameters), "grid_dim": 3, "block_dim": 3}
         is_leaf = name == "constant" or name in counts
         _expect(is_leaf or (can_compute(name) and isinstance(dtype, DType)), f"the operation {name!r:.40}")
         _expect(len(operands) == (1 if is_leaf else _OPERAND_COUNTS.get(name, 2)), "a missing operand")
         if name != "constant":
-            _expect(all(type(at) is int and 0 <= at < counts.get(name, place) for at in operands), "a missing operand")
+            _expect(all(type(at) is int and 0 <= at < counts.get(name, index) for at in operands), "a missing operand")
         elif isinstance(dtype, DType) and not dtype.is_float:
             _expect(isinstance(operands[0], int) and dtype.min <= operands[0] <= dtype.max, "a constant out of range")

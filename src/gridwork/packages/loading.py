@@ -32,7 +32,7 @@ class _Loaded(Specialization):
 
 
 class PackagedKernel(Launchable):
-    """Launched as any kernel is: `kernel[grid, block](*args)`."""
+    """A kernel from a package. It is launched as any is: `kernel[grid, block](*args)`."""
 
     __module__ = "gridwork"
 
@@ -93,7 +93,7 @@ class PackagedKernel(Launchable):
 
 
 class Package:
-    """Has each kernel as an attribute."""
+    """What `gw.load` gives. It has each kernel as an attribute."""
 
     __module__ = "gridwork"
 

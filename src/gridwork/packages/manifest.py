@@ -17,7 +17,7 @@ from gridwork.packages import checking, contents
 
 
 class Codec(NamedTuple):
-    """Both functions also take the package's code: bytes to read, or a `bytearray` to add to."""
+    """How to dump and load one type. Both functions also take the package's code: bytes, or a `bytearray` to add to."""
 
     dump: Callable[[Any, Any], Any]
     load: Callable[[Any, Any], Any]
@@ -66,7 +66,7 @@ def _record(make: Callable[..., Any], /, **fields: Codec) -> Codec:
 
 
 def _one_of(**cases: tuple[Any, Codec]) -> Codec:
-    """Stored as [the case's name, the value]. Each case has its class, and the first that fits is used."""
+    """The codec of a union, stored as [the case's name, the value]. The first case whose class fits is used."""
 
     def dump(value: Any, code: Any) -> Any:
         return next([name, codec.dump(value, code)] for name, (kind, codec) in cases.items() if isinstance(value, kind))

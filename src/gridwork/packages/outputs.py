@@ -26,7 +26,7 @@ def expect_replaceable(path: Path) -> None:
 
 
 def _is_ours(path: Path) -> bool:
-    """An empty file has nothing to lose."""
+    """Whether `gridwork build` wrote this file, or it is empty, and so has nothing to lose."""
     with path.open("rb") as file:
         data = file.read(-1 if path.suffix == ".o" else len(OPENING))
     if path.suffix == ".o":

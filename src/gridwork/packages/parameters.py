@@ -20,7 +20,7 @@ from gridwork.packages.contents import Fixed, Outline, Parameter, Struct
 
 
 class AnyStrides(Arguments):
-    """For code that has no stride compiled in. A pointer's memory, which has no annotation, is always dense."""
+    """Arguments for code that has no stride compiled in. A pointer's memory, with no annotation, is always dense."""
 
     def _take_tensor(self, name: str, tensor: Any, annotation: Any) -> TensorSpec:
         spec = super()._take_tensor(name, tensor, annotation)
@@ -71,7 +71,7 @@ def _leaves(name: str, value: Any, kind: Any) -> Named:
 
 
 def _expect_nothing_shadowed(name: str, value: Any, fields: tuple[str, ...]) -> None:
-    """The code has a class's attributes compiled in, and does not say which of them it used."""
+    """Refuse a struct that shadows an attribute of its class, since the code may have that compiled in."""
     for key, own in getattr(value, "__dict__", {}).items():
         shared = own if key in fields else getattr(type(value), key, own)
         is_declared = key in getattr(type(value), "__dataclass_fields__", ())  # A field of another struct.
@@ -120,19 +120,19 @@ class Slot(NamedTuple):
 
 def slots_of(specs: Sequence[Any]) -> list[Slot]:
     slots, seen = [], set[Any]()
-    for place, whole in enumerate(specs):
+    for index, whole in enumerate(specs):
         is_pointer = isinstance(whole, StructSpec) and whole.kind is Bundle
         for spec in _flat([whole]):
             if isinstance(spec, NumberSpec):
                 role, parts = "position" if is_pointer else "number", range(1 + spec.dtype.is_complex)
-                slots += [Slot(place, role, part, storage_of(spec.dtype)) for part in parts]
+                slots += [Slot(index, role, part, storage_of(spec.dtype)) for part in parts]
                 continue
-            slots.append(Slot(place, "address", 0, None))
+            slots.append(Slot(index, "address", 0, None))
             for axis, rule in enumerate(spec.shape):
                 if rule is None or (isinstance(rule, Dim) and rule not in seen):
-                    slots.append(Slot(place, "extent", axis, i64))
+                    slots.append(Slot(index, "extent", axis, i64))
                     seen.add(rule)
-            slots += [Slot(place, "stride", axis, i64) for axis, known in enumerate(spec.strides) if known is None]
+            slots += [Slot(index, "stride", axis, i64) for axis, known in enumerate(spec.strides) if known is None]
     return slots
 
 

@@ -31,7 +31,7 @@ def assemble(text: bytes, code: bytes) -> bytes:
 
 
 def read(path: Path) -> bytes:
-    """No more of it than its header asks for."""
+    """Read a package's file, but no more of it than its header asks for."""
     try:
         if not path.is_file():
             raise LaunchError(f"There is no file {path}.")

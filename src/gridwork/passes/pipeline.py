@@ -22,7 +22,7 @@ from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.simplify import simplify
 from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
-from gridwork.passes.optimise.whole_warps import fold_roll_calls
+from gridwork.passes.optimise.whole_warps import fold_active_masks
 
 
 def fix_roundings(function: Function, target: Target) -> None:
@@ -32,20 +32,20 @@ def fix_roundings(function: Function, target: Target) -> None:
         contract(function)
 
 
-def _tidy(function: Function) -> None:
+def _cleanup(function: Function) -> None:
     simplify(function)
     remove_dead_code(function)
 
 
-def _make_quick(function: Function, target: Target) -> None:
-    if target.emulates_warps and fold_roll_calls(function):
-        _tidy(function)
+def _optimise(function: Function, target: Target) -> None:
+    if target.emulates_warps and fold_active_masks(function):
+        _cleanup(function)
     if unroll_for_registers(function):
-        _tidy(function)
+        _cleanup(function)
     hoist_checks(function)
-    _tidy(function)
+    _cleanup(function)
     if unroll_for_speed(function, unasked=target.is_gpu and not target.loops_over_threads):
-        _tidy(function)
+        _cleanup(function)
     if target.is_gpu:
         narrow_integers(function)
         remove_dead_code(function)
@@ -66,7 +66,7 @@ def run_passes(
         simplify(function)
     remove_dead_code(function)
     if not target.interpreted:
-        _make_quick(function, target)
+        _optimise(function, target)
     verify(function)
 
     ops = list(function.body.walk())
@@ -86,7 +86,7 @@ def run_passes(
         shared_bytes=shared_bytes,
         workspace=workspace,
         needs_residency=any(op.name == "resident" for op in ops),
-        starts_early=any(op.name == "follow_last_launch" for op in ops),
+        starts_early=any(op.name == "grid_dependency_sync" for op in ops),
         spins=any(spinning_loops(function).values()),
         sites=tuple(sites),
         reported=tuple(reported),

@@ -93,7 +93,7 @@ def is_device_name(name: str) -> bool:
 
 
 def checks_everything() -> bool:
-    """With GRIDWORK_DEVICE=check, a program gets the checker whichever real device it asks for."""
+    """Whether GRIDWORK_DEVICE=check gives a program the checker, whichever real device it asks for."""
     return _kind_of(settings.default_device()) == "check"
 
 

@@ -7,7 +7,7 @@ _RESERVED = re.compile(r"|_|A7|WARP_SZ|function_name|inlined_at|vprintf|malloc|f
 
 
 def entry_name(python_name: str) -> str:
-    """PTX's names are ASCII, so another letter is spelt as its code point."""
+    """A kernel's symbol. PTX's names are ASCII, so another letter is spelt as its code point."""
     name = re.sub(r"\W+", "_", python_name.strip("<>"))
     name = "".join(letter if letter.isascii() else f"u{ord(letter):04x}" for letter in name)
     return f"kernel_{name}" if _RESERVED.fullmatch(name) else name

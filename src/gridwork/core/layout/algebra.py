@@ -26,7 +26,7 @@ def coalesce(modes: list[Mode]) -> list[Mode]:
 
 
 def _merged(modes: list[Mode]) -> list[Mode]:
-    """The last mode is kept even if its extent is 1, since a composition may go beyond it."""
+    """Join neighbouring modes. The last is kept even if its extent is 1, since a composition may go beyond it."""
     result, last = [], Mode(1, 0)
     for extent, stride in modes:
         is_first = equal(last.extent, 1)
@@ -53,10 +53,10 @@ def compose(outer: list[Mode], inner: list[Mode], explain: Explain) -> list[list
         if bounded:
             _check((step >= 0) | (count <= 1), explain, f"the stride {step} is negative")
         pieces = []
-        for place, (extent, stride) in enumerate(bounded):
+        for index, (extent, stride) in enumerate(bounded):
             taken = _steps_inside(extent, Mode(count, step), mode, explain)
             pieces.append(Mode(taken, known(step * stride)))
-            reached[place] = reached[place] + maximum(taken - 1, 0) * step
+            reached[index] = reached[index] + maximum(taken - 1, 0) * step
             count, step = known(maximum(count, 1) // maximum(taken, 1)), ceildiv(step, extent)
         result.append(_without_units([*pieces, Mode(count, known(step * last.stride))]))
     for greatest, (extent, _) in zip(reached, bounded, strict=True):
@@ -96,7 +96,7 @@ def complement(modes: list[Mode], size: Any, explain: Explain) -> list[Mode]:
 
 def right_inverse(modes: list[Mode]) -> list[Mode]:
     """The modes that give the index of each of the offsets 0, 1, 2, …, for as far as whole modes reach them."""
-    placed = [(*mode, product(other.extent for other in modes[:place])) for place, mode in enumerate(modes)]
+    placed = [(*mode, product(other.extent for other in modes[:index])) for index, mode in enumerate(modes)]
     result, covered = [], 1
     for extent, stride, index_step in _by_stride(placed):
         taken = select(equal(stride, covered), extent, 1)
@@ -109,11 +109,11 @@ def _by_stride(modes: list[Any]) -> list[Any]:
     """Sort by compare-and-swap, which needs no branch."""
     modes = list(modes)
     for end in range(1, len(modes)):
-        for place in range(end, 0, -1):
-            pairs = list(zip(modes[place - 1], modes[place], strict=True))
-            swaps = modes[place][1] < modes[place - 1][1]
-            modes[place - 1] = tuple(select(swaps, second, first) for first, second in pairs)
-            modes[place] = tuple(select(swaps, first, second) for first, second in pairs)
+        for index in range(end, 0, -1):
+            pairs = list(zip(modes[index - 1], modes[index], strict=True))
+            swaps = modes[index][1] < modes[index - 1][1]
+            modes[index - 1] = tuple(select(swaps, second, first) for first, second in pairs)
+            modes[index] = tuple(select(swaps, first, second) for first, second in pairs)
     return modes
 
 

@@ -11,7 +11,7 @@ _MOST_SHOWN = 32  # Rows, and columns.
 _BANKS = 32
 
 
-class Grid(NamedTuple):
+class Table(NamedTuple):
     rows: int
     columns: int
     offset: Callable[[int, int], int]
@@ -26,8 +26,8 @@ class Grid(NamedTuple):
         return f"{title}, cut to {min(self.rows, _MOST_SHOWN)} x {min(self.columns, _MOST_SHOWN)}"
 
 
-def as_text(title: str, grid: Grid) -> str:
-    cells = grid.cells()
+def as_text(title: str, table: Table) -> str:
+    cells = table.cells()
     if not cells or not cells[0]:
         return title
     columns = range(len(cells[0]))
@@ -37,21 +37,21 @@ def as_text(title: str, grid: Grid) -> str:
     def rule(left: str, middle: str, right: str) -> str:
         return f"{'':{margin}} {left}{middle.join('─' * (width + 2) for _ in columns)}{right}"
 
-    lines = [grid.caption(title), " " * margin + "".join(f"   {column:{width}}" for column in columns)]
-    for place, row in enumerate(cells):
-        lines.append(rule(*("├┼┤" if place else "┌┬┐")))
-        lines.append(f"{place:{margin}} │" + "".join(f" {offset:{width}} │" for offset in row))
+    lines = [table.caption(title), " " * margin + "".join(f"   {column:{width}}" for column in columns)]
+    for index, row in enumerate(cells):
+        lines.append(rule(*("├┼┤" if index else "┌┬┐")))
+        lines.append(f"{index:{margin}} │" + "".join(f" {offset:{width}} │" for offset in row))
     return "\n".join([*lines, rule(*"└┴┘")])
 
 
-def as_html(title: str, grid: Grid) -> str:
-    """Offsets in one bank of shared memory have one colour, so a conflict shows."""
-    cells = grid.cells()
+def as_html(title: str, table: Table) -> str:
+    """The drawing as an HTML table. Offsets in one bank of shared memory have one colour, so a conflict shows."""
+    cells = table.cells()
     heading = "".join(f"<th>{column}</th>" for column in range(len(cells[0]) if cells else 0))
-    rows = "".join(f"<tr><th>{place}</th>{''.join(map(_cell, row))}</tr>" for place, row in enumerate(cells))
+    rows = "".join(f"<tr><th>{index}</th>{''.join(map(_cell, row))}</tr>" for index, row in enumerate(cells))
     import html  # Slow to import, and only notebooks need it.
 
-    caption = f"<caption>{html.escape(grid.caption(title))}</caption>"
+    caption = f"<caption>{html.escape(table.caption(title))}</caption>"
     return f'<table style="font-family: monospace">{caption}<tr><th></th>{heading}</tr>{rows}</table>'
 
 

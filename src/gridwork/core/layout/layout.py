@@ -262,16 +262,20 @@ class Layout:
 
     def table(self) -> str:
         """The offsets as a table for a terminal: the first mode runs down, and the others across."""
-        return drawing.as_text(repr(self), self._grid())
+        return drawing.as_text(repr(self), self._offset_table())
 
     def _repr_html_(self) -> str | None:
-        return drawing.as_html(repr(self), self._grid()) if is_static(*leaves((self.shape, self.strides))) else None
+        return (
+            drawing.as_html(repr(self), self._offset_table())
+            if is_static(*leaves((self.shape, self.strides)))
+            else None
+        )
 
-    def _grid(self) -> drawing.Grid:
+    def _offset_table(self) -> drawing.Table:
         if not is_static(*leaves((self.shape, self.strides))):
             raise ValueError(f"The layout {self} cannot be drawn, since not all of its numbers are known.")
         rows, columns = (1, self.size) if len(self.shape) < 2 else (self._axes()[0], product(self.shape[1:]))
-        return drawing.Grid(rows, columns, lambda row, column: self(row + rows * column))
+        return drawing.Table(rows, columns, lambda row, column: self(row + rows * column))
 
 
 def _offset(coordinate: Any, shape: Any, strides: Any) -> Any:

@@ -37,15 +37,15 @@ class Selection(NamedTuple):
 def subscript(layout: Layout, key: Any, from_end: type) -> Selection:
     """Apply NumPy's basic indexing. A negative index of type `from_end` counts from the end."""
     parts = list(key) if isinstance(key, tuple) else [key]
-    ellipses = [place for place, part in enumerate(parts) if part is Ellipsis]
+    ellipses = [index for index, part in enumerate(parts) if part is Ellipsis]
     used = sum(part is not None and part is not Ellipsis for part in parts)
     rank = len(layout.shape)
     if used > rank:
         raise IndexError(f"Too many indices: this tensor has {rank} dimension{'s' * (rank != 1)}, but got {used}.")
     if len(ellipses) > 1:
         raise IndexError("An index can have only one ellipsis.")
-    place = ellipses[0] if ellipses else len(parts)
-    parts[place : place + 1] = [slice(None)] * (rank - used)
+    index = ellipses[0] if ellipses else len(parts)
+    parts[index : index + 1] = [slice(None)] * (rank - used)
 
     shape: list[Any] = []
     strides: list[Any] = []
@@ -127,29 +127,29 @@ def _resolve_stretch(part: slice, extent: Any) -> tuple[Any, Any]:
 
 def tile(layout: Layout, shape: Any, position: Any, from_end: type) -> Selection:
     """One tile of the leading axes, cut short at the edges."""
-    sizes, places = as_shape(shape), position if isinstance(position, tuple | list) else (position,)
-    if not len(sizes) == len(places) <= len(layout.shape):
+    sizes, positions = as_shape(shape), position if isinstance(position, tuple | list) else (position,)
+    if not len(sizes) == len(positions) <= len(layout.shape):
         raise ValueError(
             f"A tile of a tensor of shape {layout.shape} needs a size and a position for each axis that it cuts, "
-            f"but got the size {sizes} and the position {tuple(places)}."
+            f"but got the size {sizes} and the position {tuple(positions)}."
         )
     if any(surely(size == 0) for size in sizes):
         raise ValueError(f"A tile cannot be empty, but its shape is {sizes}.")
     extents, indices, offset = list(layout.shape), [], 0
-    for axis, (size, written) in enumerate(zip(sizes, places, strict=True)):
-        extent, place = extents[axis], as_index(written, "A tile's position")
+    for axis, (size, written) in enumerate(zip(sizes, positions, strict=True)):
+        extent, index = extents[axis], as_index(written, "A tile's position")
         count = ceildiv(extent, size)
-        if isinstance(written, from_end) and place < 0:
-            place = place + count
-        if from_end is object and not 0 <= place < count:  # Only the host can raise at once.
+        if isinstance(written, from_end) and index < 0:
+            index = index + count
+        if from_end is object and not 0 <= index < count:  # Only the host can raise at once.
             raise also_builtin(
                 IndexError, f"There is no tile {written} of the {count} along axis {axis} of {layout.shape}."
             )
         is_whole = is_static(extent, size) and extent % size == 0
         # A ragged tile past the edge is empty, so it needs only a check that is easy to prove: against overflow.
-        indices.append((place, count if is_whole or not is_static(size) else 2**62 // size, axis))
-        extents[axis] = size if is_whole else maximum(minimum(extent - place * size, size), 0)
-        offset = offset + place * size * layout.strides[axis]
+        indices.append((index, count if is_whole or not is_static(size) else 2**62 // size, axis))
+        extents[axis] = size if is_whole else maximum(minimum(extent - index * size, size), 0)
+        offset = offset + index * size * layout.strides[axis]
     return Selection(Layout._trusted(tuple(extents), layout.strides), known(offset), indices)
 
 
@@ -164,14 +164,14 @@ def distribute(layout: Layout, threads: Any, rank: Any) -> Selection:
     extents, strides, offset = list(layout.shape), list(layout.strides), 0
     total = 1
     for axis in range(len(threads.shape)):
-        place, count = 0, 1
+        index, count = 0, 1
         for extent, stride in Layout._trusted((threads.shape[axis],), (threads.strides[axis],))._modes():
-            place = place + rank // maximum(stride, 1) % maximum(extent, 1) * count
+            index = index + rank // maximum(stride, 1) % maximum(extent, 1) * count
             count = known(count * maximum(extent, 0))
         total = known(total * count)
         is_even = is_static(extents[axis], count) and extents[axis] % count == 0
-        extents[axis] = extents[axis] // count if is_even else ceildiv(maximum(extents[axis] - place, 0), count)
-        offset, strides[axis] = offset + place * strides[axis], known(strides[axis] * count)
+        extents[axis] = extents[axis] // count if is_even else ceildiv(maximum(extents[axis] - index, 0), count)
+        offset, strides[axis] = offset + index * strides[axis], known(strides[axis] * count)
     return Selection(Layout._trusted(tuple(extents), tuple(strides)), known(offset), [(rank, total, 0)])
 
 
@@ -226,7 +226,7 @@ def reshape(layout: Layout, shape: tuple[Any, ...]) -> tuple[Layout, Any, Any]:
 def flat_offset(layout: Layout, index: Any) -> Any:
     """The offset of the `index`-th element in row-major order."""
     return known(
-        sum(place * stride for place, stride in zip(unravel(index, layout.shape), layout.strides, strict=True))
+        sum(position * stride for position, stride in zip(unravel(index, layout.shape), layout.strides, strict=True))
     )
 
 

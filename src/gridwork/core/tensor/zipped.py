@@ -80,8 +80,8 @@ class Mapped(Zipped):
         if parts[0].shape:
             same = self._is_whole and all(new.layout is old.layout for new, old in zip(parts, self._parts, strict=True))
             return self._of(self.dtype, parts, _mapping=self._mapping, _start=self._start, _is_whole=same)
-        places = [part._offset for part in parts]
-        offset = self._mapping(*places) if _is_nested(self._mapping) else self._mapping._swizzled(*places)
+        offsets = [part._offset for part in parts]
+        offset = self._mapping(*offsets) if _is_nested(self._mapping) else self._mapping._swizzled(*offsets)
         return Tensor._make(parts[0]._storage, self.dtype, POINT, known(self._start + offset))
 
     @property

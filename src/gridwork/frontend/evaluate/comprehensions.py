@@ -20,7 +20,7 @@ _LONGEST_UNROLLED = 64  # Up to here, a generator over a known range is unrolled
 
 
 class Generator(control.LoopSource):
-    """Its items are computed where they are used, so `any` stops early and `sum` can be a run-time loop."""
+    """A generator expression. Items are computed where they are used, so `any` stops early and `sum` can loop."""
 
     described_as = "generator"
 
@@ -40,7 +40,7 @@ class Generator(control.LoopSource):
         return items
 
     def _run(self, body: Callable[[Any], Any], hints: control.LoopHints | None) -> None:
-        """With no `hints`, everything is unrolled."""
+        """Call `body` with each item. With no `hints`, everything is unrolled."""
         from gridwork.frontend.evaluate.expressions import Expressions
 
         if self.status.get("used", UNBOUND) is not UNBOUND:

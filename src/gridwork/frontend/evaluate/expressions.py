@@ -117,7 +117,7 @@ class Expressions:
         if frame := self.owner_of(name):
             value = objects.lift(frame.variables.get(name, UNBOUND), f"`{name}`")
             if value is UNBOUND:
-                self.session.doubt(f"`{name}` is read before it is assigned. Give it a value first.")
+                self.session.defer_error(f"`{name}` is read before it is assigned. Give it a value first.")
             return value
         value = self.host_value(name)
         if value is UNBOUND:
@@ -164,7 +164,7 @@ class Expressions:
     def _unpack(self, target: Any, value: Any) -> None:
         self.at(target)
         count = len(target.elts)
-        star = next((place for place, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
+        star = next((index for index, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
         items = iteration.items_of(value, count if star is None else None)
         if star is not None and len(items) >= count - 1:
             end = len(items) - (count - 1 - star)
@@ -214,12 +214,12 @@ class Expressions:
         return value
 
     def on_Compare(self, node: ast.Compare) -> Any:
-        def chain(place: int, left: Any) -> Any:
-            right = self.evaluate(node.comparators[place])
-            result = self._compare(node, node.ops[place], left, right)
-            if place + 1 == len(node.ops):
+        def chain(index: int, left: Any) -> Any:
+            right = self.evaluate(node.comparators[index])
+            result = self._compare(node, node.ops[index], left, right)
+            if index + 1 == len(node.ops):
                 return result
-            return self._short_circuit(node, [lambda: result, lambda: chain(place + 1, right)])
+            return self._short_circuit(node, [lambda: result, lambda: chain(index + 1, right)])
 
         return chain(0, self.evaluate(node.left))
 

@@ -72,7 +72,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def watch_what_python_reads(*values: Any, only_functions: bool = False) -> None:
-    """CPython is about to be given these, and may run the user's code that is in them."""
+    """Guard what the user's code in `values` reads, since CPython is about to be given them, and may run it."""
     session = active()
     for value in values:
         is_function = callable(value) and not isinstance(value, type | Closure | Method)

@@ -60,7 +60,7 @@ def inline_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, An
 
 def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[str, Any], is_kernel: bool) -> Any:
     session = active()
-    place = session.frame, session.node
+    cursor = session.frame, session.node
     frame.calling = session.frame
     if is_kernel:
         session.frame, session.node = frame, node
@@ -95,12 +95,12 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
         with nullcontext() if frame.source.is_library else session.growth.call(node, site):
             result = control.labelled(body) if liveness.returns_early else body(None)
         if session.shared_count > since:
-            session.frame, session.node = place
+            session.frame, session.node = cursor
             session.emit("call_end", since=since)
         return result
     finally:
         del session.calls[callers:]
-        session.frame, session.node = place
+        session.frame, session.node = cursor
 
 
 def _count_call(function: ast.AST) -> None:

@@ -40,12 +40,12 @@ def for_each(iterable: Any, body: Callable[[Any], Any], hints: LoopHints) -> Non
 
 
 def _each_of_list(items: list[Any], body: Callable[[Any], Any]) -> None:
-    """As in Python, the loop sees what its body assigns to the items that are still to come."""
+    """Unroll a loop over a list. As in Python, it sees what its body assigns to the items still to come."""
     session, length = active(), len(items)
     error = session.error("This list's length changes while a loop goes over it. Loop over a copy, `tuple(...)`.")
 
-    def visit(place: int) -> None:
-        body(objects.lift(items[place]))
+    def visit(index: int) -> None:
+        body(objects.lift(items[index]))
         if len(items) != length:
             raise error
 

@@ -19,7 +19,7 @@ lock = threading.RLock()  # Held while compiling or loading code.
 
 
 @contextmanager
-def room_to_compile() -> Iterator[None]:
+def compiler_lock_and_stack() -> Iterator[None]:
     """Let one thread at a time compile, with a deep stack."""
     with lock:
         limit = sys.getrecursionlimit()

@@ -87,8 +87,8 @@ def _format_container(value: Any) -> Pieces | None:
 
 def _listing(opening: str, entries: Iterable[tuple[str, Any]], closing: str) -> Pieces:
     pieces: Pieces = [opening]
-    for place, (prefix, item) in enumerate(entries):
-        pieces += [", " * (place > 0) + prefix, *format_value(objects.lift(item), "r")]
+    for index, (prefix, item) in enumerate(entries):
+        pieces += [", " * (index > 0) + prefix, *format_value(objects.lift(item), "r")]
     return [*pieces, closing]
 
 

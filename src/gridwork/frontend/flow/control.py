@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from gridwork.frontend.flow import merge
-from gridwork.frontend.flow.loop_types import LoopMemory
+from gridwork.frontend.flow.loop_types import LoopTypeCache
 from gridwork.frontend.flow.merge import Form, Path
 from gridwork.frontend.session import PathEnded, Session, active
 from gridwork.frontend.state import Cell, Changes, Mark, Variables
@@ -35,7 +35,7 @@ class LoopHints(NamedTuple):
     live: Live = EVERYTHING
     assigned: Iterable[str] = ()  # Variables of `live`'s frame that the body assigns to.
     fields: Iterable[Cell] = ()  # Other cells that it is known to change.
-    stretches: Any = None  # Builds each counted loop in place of `counted_loop`, if the loop must pause now and then.
+    strip_miner: Any = None  # Builds each counted loop in place of `counted_loop`, if the loop must pause now and then.
 
 
 class LoopSource:
@@ -86,7 +86,7 @@ def labelled(body: Callable[[Label], Any], live: Live = EVERYTHING) -> Any:
     session = active()
     label = Label(Op("block", regions=1), session.state.begin())
     region = label.block.body
-    place = session.frame, session.node
+    cursor = session.frame, session.node
     session.labels.append(label)
     with session.builder.inside(region):
         try:
@@ -97,7 +97,7 @@ def labelled(body: Callable[[Label], Any], live: Live = EVERYTHING) -> Any:
         except PathEnded:
             falls_through = False
     session.labels.pop()
-    session.frame, session.node = place
+    session.frame, session.node = cursor
     if len(label.exits) == 1 and region.ops[-1].target is label.block:
         region.ops.pop()
         value, falls_through = label.exits.pop().value, True
@@ -118,14 +118,14 @@ def branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     session = active()
     op = Op("if", [condition.value], regions=2)
     op.location = session.location()
-    place = session.frame, session.node
+    cursor = session.frame, session.node
     mark, first = _run_arm(session, op.regions[0], if_true)
-    session.frame, session.node = place
+    session.frame, session.node = cursor
     if first is None:
         session.builder.append(op)
         return if_false()
     _, second = _run_arm(session, op.regions[1], if_false)
-    session.frame, session.node = place
+    session.frame, session.node = cursor
     if second is None:
         # What follows is reached only through the first arm, so that arm's values stay in scope if it moves out.
         op.regions[0] = Region()
@@ -216,7 +216,7 @@ def _store(session: Session, cell: Cell, value: Any) -> None:
 
 def loop(body: Callable[[], Any], hints: LoopHints) -> NoReturn:
     """Run `body` for ever. It gets out by leaving through a label."""
-    _settle("loop", [], lambda _: body(), hints, {})
+    _infer_loop_types("loop", [], lambda _: body(), hints, {})
     active().builder.append(Op("unreachable"))
     raise PathEnded
 
@@ -226,33 +226,33 @@ def counted_loop(bounds: list[Value], body: Callable[[Any], Any], hints: LoopHin
     start, stop = (bound.constant for bound in bounds[:2])
     if start is not None and stop is not None and start >= stop:
         return
-    op, forms = _settle("for", bounds, body, hints, attrs)
+    op, forms = _infer_loop_types("for", bounds, body, hints, attrs)
     session = active()
     for cell, form in forms.items():
         _store(session, cell, merge.rebuild(form, merge.fresh_values(op, op.results)))
 
 
-def _settle(
+def _infer_loop_types(
     name: str, bounds: list[Value], body: Callable[[Any], Any], hints: LoopHints, attrs: dict[str, Any]
 ) -> tuple[Op, dict[Cell, Form]]:
     """Evaluate a loop's body again and again, until the types that it carries round stop changing."""
     session = active()
     builder, frame, outer = session.builder, session.frame, session.loop
     assert frame is not None
-    memory = outer.inner((session.node, session.location())) if outer else LoopMemory()
+    cache = outer.inner((session.node, session.location())) if outer else LoopTypeCache()
     entry = Path({}, next_serial())
     cells = [Cell(hints.live.variables, key) for key in sorted(hints.assigned)] + list(hints.fields)
     bound = [cell for cell in cells if hints.live.includes(cell) and cell.get() is not UNBOUND]
     forms = {cell: merge.loosened(cell.get(), entry) for cell in bound}
-    memory.recall(frame, forms, entry)
+    cache.recall(frame, forms, entry)
 
-    session.loop = memory
+    session.loop = cache
     try:
         for _ in range(_MOST_LOOP_PASSES):
-            memory.begin_pass()
+            cache.begin_pass()
             forget_pass = session.checkpoint()
             op = Op(name, bounds, regions=1, **attrs)
-            with session.growth.loop_pass(memory.passes):
+            with session.growth.loop_pass(cache.passes):
                 after, widened = _run_pass(session, op, body, forms, entry, hints.live)
             if widened == forms and merge.may_be(widened.values(), entry) == merge.may_be(forms.values(), entry):
                 break
@@ -264,9 +264,9 @@ def _settle(
     finally:
         session.loop = outer
     if outer:
-        memory.record(frame, forms, entry)
-    elif session.doubts:
-        raise session.doubts[0]
+        cache.record(frame, forms, entry)
+    elif session.deferred_errors:
+        raise session.deferred_errors[0]
 
     op.operands += [part for cell, form in forms.items() for part in merge.flatten(form, cell.get(), entry)]
     with builder.inside(op.body):
@@ -283,7 +283,7 @@ def _run_pass(
     session: Session, op: Op, body: Callable[[Any], Any], forms: dict[Cell, Form], entry: Path, live: Live
 ) -> tuple[Path | None, dict[Cell, Form]]:
     """Fill in a loop that carries `forms`. Give the state at its end, if that is reached, and what it must carry."""
-    state, place = session.state, (session.frame, session.node)
+    state, cursor = session.state, (session.frame, session.node)
     mark = state.begin()
     op.location = session.location()
     take = merge.fresh_values(op, op.body.params)
@@ -297,7 +297,7 @@ def _run_pass(
         except PathEnded:
             after = None
     state.undo(mark)
-    session.frame, session.node = place
+    session.frame, session.node = cursor
     if after is None:
         return None, forms
 

@@ -19,10 +19,10 @@ from gridwork.frontend.state import Cell
 _Name = tuple[str | None, ...]  # A variable, or a variable and a field. Unlike a cell, it is the same in each pass.
 
 
-class LoopMemory:
+class LoopTypeCache:
     def __init__(self) -> None:
-        self._settled: dict[_Name, tuple[Any, Form]] = {}  # The types on entry, and the form that they led to.
-        self._inner: dict[Any, LoopMemory] = {}
+        self._inferred: dict[_Name, tuple[Any, Form]] = {}  # The types on entry, and the form that they led to.
+        self._inner: dict[Any, LoopTypeCache] = {}
         self._visits: Counter[Any] = Counter()
         self.passes = 0
 
@@ -30,20 +30,20 @@ class LoopMemory:
         self._visits.clear()
         self.passes += 1
 
-    def inner(self, place: Any) -> LoopMemory:
-        """The memory of the next loop at `place`, which unrolling can reach many times in one pass."""
-        self._visits[place] += 1
-        return self._inner.setdefault((place, self._visits[place]), LoopMemory())
+    def inner(self, site: Any) -> LoopTypeCache:
+        """The cache of the next loop at `site`, which unrolling can reach many times in one pass."""
+        self._visits[site] += 1
+        return self._inner.setdefault((site, self._visits[site]), LoopTypeCache())
 
     def recall(self, frame: Frame, forms: dict[Cell, Form], entry: Path) -> None:
-        for name, cell in _cells(frame) if self._settled else ():
-            if name in self._settled and self._settled[name][0] == merge.types_in(cell.get(), entry):
+        for name, cell in _cells(frame) if self._inferred else ():
+            if name in self._inferred and self._inferred[name][0] == merge.types_in(cell.get(), entry):
                 start = forms.get(cell) or merge.form_of(cell.get(), entry)
-                forms[cell] = merge.unify(start, merge.as_loose_as(self._settled[name][1], cell.get(), entry))
+                forms[cell] = merge.unify(start, merge.as_loose_as(self._inferred[name][1], cell.get(), entry))
 
     def record(self, frame: Frame, forms: dict[Cell, Form], entry: Path) -> None:
         carried = ((name, cell) for name, cell in _cells(frame) if cell in forms)
-        self._settled = {name: (merge.types_in(cell.get(), entry), forms[cell]) for name, cell in carried}
+        self._inferred = {name: (merge.types_in(cell.get(), entry), forms[cell]) for name, cell in carried}
 
 
 def _cells(frame: Frame) -> Iterator[tuple[_Name, Cell]]:

@@ -27,8 +27,8 @@ def is_collective(op: Op) -> bool:
     return TRAITS[op.name].effect is Effect.COLLECTIVE
 
 
-def is_guarded(op: Op) -> bool:
-    return TRAITS[op.name].guarded
+def is_predicated(op: Op) -> bool:
+    return TRAITS[op.name].predicated
 
 
 def moves_data(op: Op) -> bool:
@@ -37,11 +37,11 @@ def moves_data(op: Op) -> bool:
 
 
 def can_fail(op: Op) -> bool:
-    """Whether `op` may note a fault. Site 0 means that an earlier operation has noted this guard's."""
-    return TRAITS[op.name].guarded and guard_of(op).constant is not True and bool(op.attrs["site"])
+    """Whether `op` may note a fault. Site 0 means that an earlier operation has noted this predicate's."""
+    return TRAITS[op.name].predicated and predicate_of(op).constant is not True and bool(op.attrs["site"])
 
 
-def guard_of(op: Op) -> Value:
+def predicate_of(op: Op) -> Value:
     return op.operands[0]
 
 

@@ -27,45 +27,45 @@ declare(
     },
 )
 declare(
-    Traits(Effect.READS, Uniform.GRID, Memory.NONE, guarded=False),
+    Traits(Effect.READS, Uniform.GRID, Memory.NONE, predicated=False),
     {"pin": "(integer) -> the same, but an optimiser can neither see that nor move it. Only for GPUs."},
 )
 
 # Indices. Each is an i64.
 declare(
-    Traits(Effect.PURE, Uniform.THREAD, Memory.NONE, guarded=False, cost=0),
+    Traits(Effect.PURE, Uniform.THREAD, Memory.NONE, predicated=False, cost=0),
     {"thread_idx": "As in CUDA, along `axis`.", "thread_rank": "The thread's number in its block, with x fastest."},
 )
 declare(
-    Traits(Effect.PURE, Uniform.BLOCK, Memory.NONE, guarded=False, cost=0),
+    Traits(Effect.PURE, Uniform.BLOCK, Memory.NONE, predicated=False, cost=0),
     {"block_idx": "As in CUDA, along `axis`."},
 )
 declare(
-    Traits(Effect.PURE, Uniform.GRID, Memory.NONE, guarded=False, cost=0),
+    Traits(Effect.PURE, Uniform.GRID, Memory.NONE, predicated=False, cost=0),
     {"block_dim grid_dim": "As in CUDA, along `axis`."},
 )
 
 # Faults and output.
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.NONE, guarded=True),
-    {"require": "(guard). Does nothing but note the fault."},
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.NONE, predicated=True),
+    {"require": "(predicate). Does nothing but note the fault."},
 )
 declare(
-    Traits(Effect.READS, Uniform.THREAD, Memory.NONE, guarded=False),
+    Traits(Effect.READS, Uniform.THREAD, Memory.NONE, predicated=False),
     {"faulted": "Whether this thread has noted a fault. A target may answer for the whole warp."},
 )
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {"fail": "(*values). Report a fault at `site` now, unless one was noted before. `exit` follows."},
 )
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=False),
     {"print": "(*values). Add the message of `site` to the queue's output."},
 )
 
 # Control flow. The uniformity of these results also depends on which threads take each jump.
 declare(
-    Traits(Effect.CONTROL, Uniform.GRID, Memory.NONE, guarded=False),
+    Traits(Effect.CONTROL, Uniform.GRID, Memory.NONE, predicated=False),
     {
         "block": "Run the region. Its results come from the `leave` that exits it.",
         "for": "(start, stop, step, *initial) -> the carried values. The region takes the counter, then those. "
@@ -74,7 +74,7 @@ declare(
     },
 )
 declare(
-    Traits(Effect.CONTROL, Uniform.NO_RESULT, Memory.NONE, guarded=False),
+    Traits(Effect.CONTROL, Uniform.NO_RESULT, Memory.NONE, predicated=False),
     {
         "if": "(condition). Run the first region or the second. With `shortcut`, the second is right in either case.",
         "loop": "(*initial). Run the region again at each `repeat`. Only a `leave` or `exit` ends it.",

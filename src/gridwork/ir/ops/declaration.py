@@ -37,11 +37,13 @@ class Traits(NamedTuple):
     effect: Effect
     uniform: Uniform
     memory: Memory
-    guarded: bool  # Its first operand is a guard. If that is false, it only notes a fault at `site`, and gives zeros.
+    predicated: (
+        bool  # Its first operand is a predicate. If that is false, it only notes a fault at `site`, and gives zeros.
+    )
     cost: int = 1  # Roughly, in instructions.
 
 
-ARITHMETIC = Traits(Effect.PURE, Uniform.GRID, Memory.NONE, guarded=False)
+ARITHMETIC = Traits(Effect.PURE, Uniform.GRID, Memory.NONE, predicated=False)
 
 TRAITS: dict[str, Traits] = {}
 

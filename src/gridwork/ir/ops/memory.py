@@ -3,7 +3,7 @@
 from gridwork.ir.ops.declaration import ARITHMETIC, Effect, Memory, Traits, Uniform, declare
 
 declare(
-    Traits(Effect.READS, Uniform.BLOCK, Memory.NONE, guarded=False),
+    Traits(Effect.READS, Uniform.BLOCK, Memory.NONE, predicated=False),
     {
         "shared": "(*extents) -> memory of `itemsize`-byte elements. Planning makes it `shared_at`.",
         "shared_at": "(offset, size) -> a pointer into the block's shared memory; both are in bytes.",
@@ -11,7 +11,7 @@ declare(
 )
 # A pointer to a thread's own memory counts as uniform. What is loaded through it does not.
 declare(
-    Traits(Effect.READS, Uniform.GRID, Memory.NONE, guarded=False),
+    Traits(Effect.READS, Uniform.GRID, Memory.NONE, predicated=False),
     {
         "workspace": "(*extents) -> global memory for one launch, maybe `zeroed`. Planned like `shared`.",
         "workspace_at": "(offset, size) -> a pointer into the launch's workspace; both are in bytes.",
@@ -23,17 +23,17 @@ declare(
 declare(ARITHMETIC, {"address": "(pointer) -> its address as a u64, for inline assembly."})
 
 # On a GPU, a load or a store may be part of a wide access: `beyond` elements past the index, and aligned to `align`.
-declare(Traits(Effect.READS, Uniform.GRID, Memory.READS, guarded=True), {"load": "(guard, pointer, index)"})
+declare(Traits(Effect.READS, Uniform.GRID, Memory.READS, predicated=True), {"load": "(predicate, pointer, index)"})
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, guarded=True),
-    {"store": "(guard, pointer, index, value)"},
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=True),
+    {"store": "(predicate, pointer, index, value)"},
 )
 declare(
-    Traits(Effect.WRITES, Uniform.THREAD, Memory.WRITES, guarded=True),
-    {"atomic": "(guard, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`."},
+    Traits(Effect.WRITES, Uniform.THREAD, Memory.WRITES, predicated=True),
+    {"atomic": "(predicate, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`."},
 )
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {
         "fence": "Order this thread's accesses as the threads of `scope` see them.",
         "call_end": "A call has returned that made each `shared` whose `number` is past `since`.",

@@ -1,40 +1,40 @@
 """What only NVIDIA GPUs have, and what the interpreter runs in its place.
 
-A false `enabled` skips an operation. Unlike a guard, it notes no fault.
+A false `enabled` skips an operation. Unlike a predicate, it notes no fault.
 """
 
 from gridwork.ir.ops.declaration import Effect, Memory, Traits, Uniform, declare
 
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
     {"asm": "Inline PTX. In `text`, `$0`, `$1`, … are the results, then the operands."},
 )
 declare(
-    Traits(Effect.READS, Uniform.GRID, Memory.READS, guarded=False),
+    Traits(Effect.READS, Uniform.GRID, Memory.READS, predicated=False),
     {"sample": "(handle, *coordinates) -> the four f32 channels that a CUDA texture object gives."},
 )
 
 # Tensor cores.
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.NONE, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.NONE, predicated=False),
     {"mma": "(*a, *b, *c) -> a @ b + c over a warp. `b` is `depth` registers of `element`s."},
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.READS, guarded=True),
+    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.READS, predicated=True),
     {
-        "ldmatrix": "(guard, pointer, index) -> a u32 of each matrix; zeros if any lane's guard is false. The index "
-        "counts `unit` bytes. Has `transpose`.",
+        "ldmatrix": "(predicate, pointer, index) -> a u32 of each matrix; zeros if any lane's predicate is false. "
+        "The index counts `unit` bytes. Has `transpose`.",
     },
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
     {
         "wgmma": "(accumulate, pointer, byte, *a, *c) -> a @ b + c, once it has been waited for. `b` is the tile's "
         "form, and so is `a` if that is a pointer and a byte too, and not four registers.",
     },
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.GRID, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.GRID, Memory.CLOBBERS, predicated=False),
     {
         "wgmma_fence": "(*registers) -> the same, now fit for `wgmma`.",
         "wgmma_commit": "End the warpgroup's current group of multiplications.",
@@ -44,14 +44,14 @@ declare(
 
 # Asynchronous copies.
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, guarded=True),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=True),
     {
-        "cp_async": "(guard, pointer, index, source, index, count). Start to write `size` bytes: `count` of the "
+        "cp_async": "(predicate, pointer, index, source, index, count). Start to write `size` bytes: `count` of the "
         "source's, then zeros. The indices count `unit` and `source_unit` bytes.",
     },
 )
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=False),
     {
         "tma_load": "(enabled, pointer, index, tensor, barrier, index, blocks, *corner). Start to copy a box of `map`; "
         "to a mask of the cluster's blocks if `multicast`. If it is not enabled, the barrier still gets the bytes.",
@@ -59,7 +59,7 @@ declare(
     },
 )
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {
         "cp_async_commit": "End this thread's current group of copies.",
         "cp_async_wait": "Wait until at most `pending` of this thread's groups are unfinished.",
@@ -72,45 +72,45 @@ declare(
 
 # Barriers.
 declare(
-    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {
         "mbarrier_init": "(pointer). Make a barrier of each u64 there, for that many `arrivals`.",
         "mbarrier_arrive": "(enabled, pointer, index, bytes, *block). Arrive, here or in that block of the cluster, "
         "and expect that many bytes.",
         "mbarrier_wait": "(enabled, pointer, index, parity). Wait until the phase has another parity.",
-        "follow_last_launch": "The launch may start before the one ahead of it ends. Wait for that.",
+        "grid_dependency_sync": "The launch may start before the one ahead of it ends. Wait for that.",
     },
 )
 declare(
-    Traits(Effect.WRITES, Uniform.THREAD, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.WRITES, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
     {
         "mbarrier_test": "(pointer, index, parity) -> whether `mbarrier_wait` would go on.",
-        "meet": "(number, count) -> a ticket. The interpreter's arrival at a barrier for `total`.",
-        "has_met": "(number, ticket) -> whether all have come, in the block or `in_cluster`.",
+        "barrier_arrive": "(number, count) -> a ticket. The interpreter's arrival at a barrier for `total`.",
+        "barrier_test": "(number, ticket) -> whether all have come, in the block or `in_cluster`.",
     },
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {
         "named_barrier": "(number). Arrive among `threads`, and if `waits`, wait for them.",
         "cluster_barrier": "Wait for every thread of the cluster. Maybe it `fences` too.",
     },
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.BLOCK, Memory.CLOBBERS, guarded=False),
-    {"head_count": "A block's barrier -> a u32, how many threads came to it."},
+    Traits(Effect.COLLECTIVE, Uniform.BLOCK, Memory.CLOBBERS, predicated=False),
+    {"barrier_count": "A block's barrier -> a u32, how many threads came to it."},
 )
 
 # Warps and warpgroups.
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
     {"elect": "True in one lane of a whole warp, and always the same one."},
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.GRID, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.GRID, Memory.CLOBBERS, predicated=False),
     {"same_in_warp": "(u32) -> the same, with a promise to the assembler that all lanes agree."},
 )
 declare(
-    Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.CLOBBERS, guarded=False),
+    Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {"setmaxnreg": "Make a warpgroup's share of registers `count` a thread, which `grows` it."},
 )

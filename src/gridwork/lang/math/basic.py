@@ -19,7 +19,7 @@ from gridwork.lang.numbers.intrinsic import intrinsic
 
 
 def _fold_fma(a: float, b: float, c: float, to_odd: bool = False) -> float:
-    """Rounding `to_odd` lets the result be rounded again, to an `f32`, as if only once."""
+    """a * b + c of constants. With `to_odd`, the result can be rounded again, to an `f32`, as if only once."""
     from fractions import Fraction  # Slow to import, and few kernels need it.
 
     if not (math.isfinite(a) and math.isfinite(b)):
@@ -42,7 +42,7 @@ def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic(fold=lambda x: math.sqrt(x) if x >= 0 else math.nan, cost=10)
 def square_root(x: Any) -> Any:
-    """Correctly rounded."""
+    """The square root, correctly rounded."""
 
 
 @intrinsic(fold=abs)

@@ -58,7 +58,7 @@ def exp_in_parts(x: Any, low: Any = None) -> tuple[Any, Any]:
 
 
 def exp_of_pair(high: Any, low: Any) -> Any:
-    """The error before the last rounding is under half an ulp, so a result that a float can hold is exact."""
+    """exp(high + low). The error before the last rounding is under half an ulp, so an exact result stays exact."""
     p, exponent = exp_in_parts(high, low)
     return scale(1 + p, exponent)
 

@@ -57,7 +57,7 @@ def with_sign(size: Scalar, sign: Scalar) -> Any:
 
 
 def power_of_two(exponent: Any, like: Any) -> Any:
-    """For an exponent in the normal range."""
+    """2^exponent in the type of `like`, for an exponent in the normal range."""
     form = format_of(like)
     return bitcast((like.dtype.signed(exponent) + form.bias) << form.fraction_bits, like.dtype)
 

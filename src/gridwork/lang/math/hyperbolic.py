@@ -36,7 +36,7 @@ def cosh(x: Any) -> Any:
 
 
 def _tanh_by_hardware(x: Any) -> Any:
-    """Its error is small beside 1, but not beside a result near 0."""
+    """tanh by the hardware's approximations. Its error is small beside 1, but not beside a result near 0."""
     return fused(approximate_reciprocal(approximate_exp2(x * (2 * LOG2_OF_E)) + 1), -2, 1)
 
 

@@ -41,7 +41,7 @@ def _integer_function(original: Any) -> Callable[[Any], Any]:
 
 
 def _unsigned(n: Any, name: str) -> Any:
-    """For an argument that has a `u64` beside it."""
+    """An argument's magnitude as a `u64`, for when it has a `u64` beside it."""
     if name not in ("math.gcd", "math.lcm"):
         require(n >= 0, ValueError, f"An argument of `{name}` is negative")
     return choose(n < 0, -u64(n), u64(n))
@@ -52,7 +52,7 @@ def _size(n: Any) -> Any:
 
 
 def _binary_gcd(a: Any, b: Any) -> Any:
-    """Stein's algorithm, since no device divides integers quickly."""
+    """The gcd by Stein's algorithm, since no device divides integers quickly."""
     if (a == 0) | (b == 0):
         return a | b
     twos = trailing_zeros(a | b)

@@ -11,7 +11,7 @@ from gridwork.lang.math.representation import fraction_and_exponent, times_power
 
 
 def _subtract_multiple(left: Any, step: Any) -> Any:
-    """Exact while a float can hold the quotient, which is then at most one too large."""
+    """`left` modulo `step`. It is exact while a float can hold the quotient, which is then at most one too large."""
     rest = fused(-round_towards_zero(left / step), step, left)
     return choose(left < step, left, choose(rest < 0, rest + step, rest))
 

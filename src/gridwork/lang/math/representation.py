@@ -57,7 +57,7 @@ def modf(x: Any) -> Any:
 
 @in_cpython
 def _in_own_type(name: str, body: Any, *numbers: Any) -> Any:
-    """Unlike `float_function`, this leaves a narrow float as it is, since its neighbours are not those of an `f32`."""
+    """Call `body` in the numbers' float type, even a narrow one, whose neighbours are not those of an `f32`."""
     result = float_type(name, *numbers)
     if result.adaptive:
         return defer(body, [as_type(number, result) for number in numbers], (result.dtype,))[0]

@@ -34,8 +34,8 @@ def fsum(items: Any, /) -> Any:
 
 def _exact_sum(items: Any) -> Any:
     limbs, count = local(i64, _LIMBS).unchecked(), i64(0)
-    for place in unroll(range(_LIMBS), by=1):
-        limbs[place] = 0
+    for index in unroll(range(_LIMBS), by=1):
+        limbs[index] = 0
     not_finite = 0.0  # It also takes the result's type.
     for item in items:
         x = _as_float(item)
@@ -69,16 +69,16 @@ def _add(limbs: Any, x: Any) -> None:
     significand = bits & ((1 << form.fraction_bits) - 1) | u64(exponent != 0) << form.fraction_bits
     limb, shift = divmod(max(exponent, 1) - form.bias - form.fraction_bits - _LOWEST, 32)
     sign = 1 - 2 * i64(bits >> (x.dtype.bits - 1))
-    for place, part in enumerate((significand << shift, significand >> (32 - shift), significand >> (64 - shift))):
-        limbs[limb + place] += sign * i64(part & _MASK)
+    for index, part in enumerate((significand << shift, significand >> (32 - shift), significand >> (64 - shift))):
+        limbs[limb + index] += sign * i64(part & _MASK)
 
 
 def _carry(limbs: Any, sign: Any) -> None:
     """Multiply by `sign`, and leave each limb but the last with 32 bits."""
     carry = i64(0)
-    for place in unroll(range(_LIMBS - 1), by=1):
-        carry += sign * limbs[place]
-        limbs[place] = carry & _MASK
+    for index in unroll(range(_LIMBS - 1), by=1):
+        carry += sign * limbs[index]
+        limbs[index] = carry & _MASK
         carry >>= 32
     limbs[_LIMBS - 1] = sign * limbs[_LIMBS - 1] + carry
 
@@ -88,9 +88,9 @@ def _rounded(limbs: Any, model: Any) -> Any:
     sign = limbs[_LIMBS - 1] >> 63 | 1
     _carry(limbs, sign)
     top, bottom = i64(2), i64(_LIMBS)
-    for place in unroll(range(2, _LIMBS), by=1):
-        if limbs[place]:
-            top, bottom = place, min(bottom, place)
+    for index in unroll(range(2, _LIMBS), by=1):
+        if limbs[index]:
+            top, bottom = index, min(bottom, index)
     shift = clz(u32(limbs[top]))
     third = u64(limbs[top - 2]) << shift
     leading = u64(limbs[top] << 32 | limbs[top - 1]) << shift | third >> 32

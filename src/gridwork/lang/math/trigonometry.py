@@ -35,8 +35,8 @@ def _reduce_huge(x: Any) -> tuple[Any, Any]:
     exponent = i32(bits >> form.fraction_bits) & (2 * form.bias + 1)
     skipped = max(exponent + (width - form.bias - form.fraction_bits), 0)
     start, shift = skipped // width, word(skipped % width)
-    words = [word(pick(TURNS_PER_RADIAN, x)[start + place]) for place in (0, 1, 2, 3)]
-    a, b, c = [(words[place] << shift) | (words[place + 1] >> 1 >> (shift ^ (width - 1))) for place in (0, 1, 2)]
+    words = [word(pick(TURNS_PER_RADIAN, x)[start + index]) for index in (0, 1, 2, 3)]
+    a, b, c = [(words[index] << shift) | (words[index + 1] >> 1 >> (shift ^ (width - 1))) for index in (0, 1, 2)]
 
     middle = significand * b
     low = middle + mulhi(significand, c)
@@ -72,7 +72,7 @@ def sin_and_cos(x: Any) -> tuple[Any, Any]:
 
 
 def sin_and_cos_of_turn(fraction: Any, like: Any) -> tuple[Any, Any]:
-    """For the angle that is `fraction / 2^32` of a turn, where `fraction` is a `u32`."""
+    """The sine and cosine of `fraction / 2^32` of a turn, where `fraction` is a `u32`."""
     quarters, angle = i32((fraction + 2**29) >> 30), like.dtype(i32(fraction << 2)) * (math.pi * 2.0**-33)
     return _sine(quarters, angle), _sine(quarters + 1, angle)
 

@@ -39,7 +39,7 @@ def as_integer_if_bool(result: NumberType) -> NumberType:
 
 
 def marks_of(result: NumberType) -> dict[str, Any]:
-    """The attributes that tell `passes/precision.py` that an operation in this type is its to decide."""
+    """The attributes that tell `passes/lower/precision.py` that an operation in this type is its to decide."""
     return {"adaptive": True} if may_narrow(result) else {}
 
 

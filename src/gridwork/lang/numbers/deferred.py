@@ -58,7 +58,7 @@ def _number(type: NumberType, parts: Any) -> Scalar:
 
 
 def continuous(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that gives one number, which moves little when its arguments do, though it compares them inside.
+    """Mark a function whose one result moves little when its arguments do, though it compares them inside.
 
     Those comparisons are then no reason to compute adaptive arguments in `f64`.
     """

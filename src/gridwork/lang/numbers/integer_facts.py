@@ -59,7 +59,10 @@ def known_factor(number: Any) -> int:
 
 
 def _analyse(number: Scalar, assume_whole: bool) -> tuple[Ranges, list[tuple[Value, int]]]:
-    """With `assume_whole`, each `min(value, limit)` is taken to give its constant limit. Those pairs are listed."""
+    """Find the ranges of `number` and of what it is made from.
+
+    With `assume_whole`, each `min(value, limit)` is taken to give its constant limit. Those pairs are listed.
+    """
     ranges, seen, limits = Ranges(active().function), set(), []
 
     def define(value: Value, depth: int) -> None:

@@ -46,16 +46,16 @@ def one_of(what: str, value: Any, allowed: Any, in_words: str) -> int:
     return int(value)
 
 
-def pointer_to(what: str, place: Any, space: PointerType) -> Pointer:
-    view = place._window if isinstance(place, Pointer) else place
+def pointer_to(what: str, target: Any, space: PointerType) -> Pointer:
+    view = target._window if isinstance(target, Pointer) else target
     address = view._storage.address if isinstance(view, Tensor) and not isinstance(view, Expression) else None
     if not isinstance(address, Address):
-        raise TypeError(f"{what} is a view such as `t[i, j:]`, or a pointer, not {describe(place)}.")
+        raise TypeError(f"{what} is a view such as `t[i, j:]`, or a pointer, not {describe(target)}.")
     if address.value.type is not space:
         raise TypeError(f"{what} must be in {space.space} memory, not in {address.value.type.space} memory.")
-    if not isinstance(place, Mapped):
-        return place if isinstance(place, Pointer) else place.ptr
-    first, storage = place._pick((0,) * place.ndim)[0], place._span()
+    if not isinstance(target, Mapped):
+        return target if isinstance(target, Pointer) else target.ptr
+    first, storage = target._pick((0,) * target.ndim)[0], target._span()
     return Pointer._make(storage._view(storage.layout, first._storage), known(first._offset - storage._offset))
 
 

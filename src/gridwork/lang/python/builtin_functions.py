@@ -204,8 +204,8 @@ def _print(*values: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) ->
     if not isinstance(sep, str) or not isinstance(end, str):
         raise TypeError("The `sep` and `end` of `print` must be known while compiling. Use plain strings.")
     pieces: messages.Pieces = []
-    for place, value in enumerate(values):
-        pieces += [sep * (place > 0), *messages.format_value(value, "s")]
+    for index, value in enumerate(values):
+        pieces += [sep * (index > 0), *messages.format_value(value, "s")]
     messages.emit_message("print", None, [*pieces, end])
 
 

@@ -179,7 +179,7 @@ def _with_constant_arrays(value: Any) -> Any:
 
 
 def _with_new_lists(value: Any) -> Any:
-    """The kernel may change a list, and the one that CPython made is kept for the next use."""
+    """`value` with its lists copied, since the kernel may change them, and CPython's are kept for the next use."""
     return type(value)(map(_with_new_lists, value)) if type(value) in (list, tuple) else value
 
 

@@ -63,28 +63,28 @@ def get_item(container: Any, key: Any) -> Any:
 
 def _look_up(entries: dict[Any, Any], key: Any) -> Any:
     if isinstance(known(key), Scalar):
-        place = _place_of(entries, key)
-        active().require(value_of(place >= 0, bool_), KeyError, "A number is not among a dict's keys")
-        return _choose(iteration.items_of(entries.values()), call(max, place, 0))
+        index = _index_of(entries, key)
+        active().require(value_of(index >= 0, bool_), KeyError, "A number is not among a dict's keys")
+        return _choose(iteration.items_of(entries.values()), call(max, index, 0))
     key = foreign.static_key(key)
     if key not in entries:
         raise ValueError(f"This dict has no key {key!r}. Use `.get`, or one of {list(entries)[:_MOST_KEYS_SHOWN]}.")
     return entries[key]
 
 
-def _place_of(entries: dict[Any, Any], key: Scalar) -> Any:
+def _index_of(entries: dict[Any, Any], key: Scalar) -> Any:
     """Where a run-time number is among a dict's keys, or -1."""
-    place = -1
+    index = -1
     for number, candidate in enumerate(iteration.items_of(entries)):
-        place = select(call(operator.eq, key, candidate), number, place)
-    return place
+        index = select(call(operator.eq, key, candidate), number, index)
+    return index
 
 
 @in_cpython
 def _get(entries: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     if not isinstance(known(key), Scalar):
         return entries.get(foreign.static_key(key), default)
-    return _choose([default, *iteration.items_of(entries.values())], _place_of(entries, key) + 1)
+    return _choose([default, *iteration.items_of(entries.values())], _index_of(entries, key) + 1)
 
 
 registry.members[dict, "get"] = lambda entries: Method(_get, entries)
@@ -138,8 +138,8 @@ def _choose(items: list[Any], index: Any) -> Any:
     if len(items) > _LONGEST_SELECT_CHAIN and all(isinstance(item, NUMBERS) and is_static(item) for item in items):
         return lookup_table(items, form, index)  # type: ignore[arg-type]
     chosen = items[0]
-    for place, item in enumerate(items[1:], 1):
-        chosen = select(index == place, item, chosen)
+    for position, item in enumerate(items[1:], 1):
+        chosen = select(index == position, item, chosen)
     if not isinstance(chosen, NUMBERS):
         return chosen
     zero = 0 if type_of(chosen).weak else call(type_of(chosen).dtype, 0)
@@ -156,7 +156,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     items, key = list(container), _position(container, key)
     if isinstance(key, Scalar):
         index = _checked_index(container, key)
-        items = [select(index == place, value, objects.lift(item)) for place, item in enumerate(items)]
+        items = [select(index == position, value, objects.lift(item)) for position, item in enumerate(items)]
     else:
         call_in_cpython(operator.setitem, items, key, iteration.items_of(value) if isinstance(key, slice) else value)
     replace_items(container, items)
@@ -191,9 +191,9 @@ def _count(items: Any, wanted: Any, /) -> Any:
 
 
 def _index(items: Any, wanted: Any, /) -> Any:
-    for place, item in enumerate(items):
+    for index, item in enumerate(items):
         if item == wanted:
-            return place
+            return index
     return _not_found()
 
 

@@ -47,7 +47,7 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
 
 @in_cpython
 def _widened(item: Any) -> Any:
-    """Sums accumulate in at least 32 bits, whether or not their loop is unrolled."""
+    """A term in at least 32 bits, in which sums accumulate whether or not their loop is unrolled."""
     if not isinstance(item, Scalar) or item.dtype.bits >= 32:
         return item
     return cast(f32 if item.dtype.is_float else i64, item)
@@ -161,8 +161,8 @@ def sort(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any
     if len(pairs) > _LONGEST_SORTED:
         raise ValueError(f"A kernel can sort {_LONGEST_SORTED} items at most, not {len(pairs)}. Write a loop.")
     for end in range(1, len(pairs)):
-        for place in range(end, 0, -1):
-            low, high = pairs[place - 1], pairs[place]
+        for index in range(end, 0, -1):
+            low, high = pairs[index - 1], pairs[index]
             swaps = truth(call(comes_first, high[1], low[1]))
-            pairs[place - 1 : place + 1] = select(swaps, (high, low), (low, high))
+            pairs[index - 1 : index + 1] = select(swaps, (high, low), (low, high))
     return [objects.lift(item) for item, _ in pairs]

@@ -24,20 +24,20 @@ from gridwork.lang.numbers.conversion import cast, expect_integer, value_of
 
 _LARGEST_UNROLL_FACTOR = 1024
 _MOST_PRODUCT_FACTORS = 32
-_STRETCH = 128  # Iterations.
+_STRIP_LENGTH = 128  # Iterations.
 
 
-class Stretches:
-    """Builds counted loops that call `pause` after every `_STRETCH` iterations, and after each inner loop."""
+class StripMiner:
+    """Builds counted loops that call `pause` after every `_STRIP_LENGTH` iterations, and after each inner loop."""
 
     def __init__(self, pause: Callable[[], Any]) -> None:
         self.pause, self.depth = pause, 0
 
     def __call__(self, bounds: list[Value], body: Callable[[Any], Any], hints: LoopHints, **attrs: Any) -> None:
         start, stop, step = (known(scalar(bound)) for bound in bounds)
-        is_short = is_static(start, stop, step) and stop - start <= step * _STRETCH
+        is_short = is_static(start, stop, step) and stop - start <= step * _STRIP_LENGTH
 
-        def stretch(first: Any, end: Any) -> None:
+        def strip(first: Any, end: Any) -> None:
             self.depth += 1
             control.counted_loop([value_of(bound, i64) for bound in (first, end, step)], body, hints, **attrs)
             self.depth -= 1
@@ -45,11 +45,11 @@ class Stretches:
                 self.pause()
 
         if is_short:
-            stretch(start, stop)
+            strip(start, stop)
             return
-        span = select((stop < 2**62) & (step < 2**40), step * _STRETCH, step)  # So that no counter overflows.
+        span = select((stop < 2**62) & (step < 2**40), step * _STRIP_LENGTH, step)  # So that no counter overflows.
         outer = [value_of(bound, i64) for bound in (start, stop, span)]
-        control.counted_loop(outer, lambda first: stretch(first, minimum(first + span, stop)), hints)
+        control.counted_loop(outer, lambda first: strip(first, minimum(first + span, stop)), hints)
 
 
 class Sequence(control.LoopSource):
@@ -63,7 +63,7 @@ class Sequence(control.LoopSource):
 
     def each(self, body: Callable[[Any], Any], hints: LoopHints, **attrs: Any) -> None:
         bounds = [value_of(bound, i64) for bound in (0, self.length, 1)]
-        (hints.stretches or control.counted_loop)(bounds, lambda index: body(self.item_at(index)), hints, **attrs)
+        (hints.strip_miner or control.counted_loop)(bounds, lambda index: body(self.item_at(index)), hints, **attrs)
 
     def items(self, expected: int | None = None) -> list[Any]:
         count = known(self.length)
@@ -124,7 +124,7 @@ class Range(Sequence):
         message = "A range ends too near the largest i64 for its step"
         active().require(value_of(stop <= furthest, bool_), OverflowError, message)
         bounds = [value_of(bound, i64) for bound in (start, minimum(stop, furthest), stride)]
-        (hints.stretches or control.counted_loop)(bounds, lambda counter: body(flip(counter)), hints, **attrs)
+        (hints.strip_miner or control.counted_loop)(bounds, lambda counter: body(flip(counter)), hints, **attrs)
 
     @in_cpython
     def __contains__(self, item: Any) -> Any:
@@ -264,18 +264,18 @@ class _Numbered(control.LoopSource):
         self.start = start
 
     def each(self, body: Callable[[Any], Any], hints: LoopHints) -> None:
-        state, place = active().state, Cell(Variables(), "place")
-        state.write(place, self.start)
+        state, index = active().state, Cell(Variables(), "place")
+        state.write(index, self.start)
 
         def visit(item: Any) -> None:
-            number = place.get()
-            state.write(place, number + 1)
+            number = index.get()
+            state.write(index, number + 1)
             body((number, item))
 
         iteration.for_each(self.iterable, visit, hints)
 
     def items(self, expected: int | None = None) -> list[Any]:
-        return [(self.start + place, item) for place, item in enumerate(iteration.items_of(self.iterable, expected))]
+        return [(self.start + index, item) for index, item in enumerate(iteration.items_of(self.iterable, expected))]
 
 
 def _like(iterable: Any, sequence: Sequence) -> Any:

@@ -81,7 +81,7 @@ def read(element: Tensor) -> Any:
 
 
 def is_read_whole(dtype: DType) -> bool:
-    """False for a struct with a field that is too large for registers, which `read` gives as a view."""
+    """Whether `read` gives a value. A struct's field that is too large for registers is given as a view."""
     return not isinstance(dtype, StructType) or all(fits_in_registers(field.shape) for field in dtype.fields)
 
 
@@ -146,7 +146,7 @@ def _wide_or_narrow(tensor: Tensor, is_wide: bool, wide: Callable[[Any], Any], n
     def aligned_elements() -> list[tuple[Tensor, Run]]:
         valid = known_valid(rows)
         starts = [at(valid, *indices) for indices in list(itertools.product(*map(range, rows.shape)))[::width]]
-        return [(start, Run(place, width)) for start in starts for place in range(width)]
+        return [(start, Run(index, width)) for start in starts for index in range(width)]
 
     allowed = is_wide or is_valid(rows) & _is_aligned(rows, width)
     if allowed is False:
@@ -161,7 +161,7 @@ def is_one_access(run: Tensor) -> Any:
 
 
 def _kept_apart(accesses: Callable[[], Any]) -> Any:
-    """LLVM would otherwise notice that both paths make the same accesses, and keep only the narrow ones."""
+    """Call `accesses`, and keep LLVM from merging them with another path's, which would keep only the narrow ones."""
     active().emit("keep_apart")
     result = accesses()
     active().emit("keep_apart")
@@ -220,7 +220,7 @@ def is_one_run(views: list[Tensor]) -> bool:
 
 
 def copy_elements(destination: Tensor, source: Tensor) -> None:
-    """In row-major order, whether or not they overlap. They have one shape."""
+    """Copy between tensors of one shape in row-major order, whether or not they overlap."""
 
     def move(runs: list[Tensor], is_wide: bool) -> None:
         write_all(runs[0], read_all(runs[1], is_wide), is_wide)

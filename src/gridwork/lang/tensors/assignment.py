@@ -67,8 +67,8 @@ def assign_together(pairs: list[tuple[Tensor, Any]]) -> None:
         return
     kept = [
         new
-        for place, old in enumerate(transfers)
-        for new in (_in_registers(old) if _is_late(transfers, place) else [old])
+        for index, old in enumerate(transfers)
+        for new in (_in_registers(old) if _is_late(transfers, index) else [old])
     ]
     for group in _independent_groups(kept):
         _transfer_together(group)
@@ -131,14 +131,14 @@ def _touches(view: Tensor, value: Any) -> bool:
     return isinstance(value, Tensor) and any(overlap.may_alias(view, read.tensor) for read in overlap.reads(value))
 
 
-def _is_late(transfers: list[_Transfer], place: int) -> bool:
+def _is_late(transfers: list[_Transfer], index: int) -> bool:
     """Whether an earlier store may change this one's value."""
-    value = transfers[place].value
-    return isinstance(value, Tensor) and any(_touches(earlier.view, value) for earlier in transfers[:place])
+    value = transfers[index].value
+    return isinstance(value, Tensor) and any(_touches(earlier.view, value) for earlier in transfers[:index])
 
 
 def _in_registers(transfer: _Transfer) -> list[_Transfer]:
-    """With its value read now, if that is a struct or a few numbers."""
+    """`transfer` with its value read now, if that is a struct or a few numbers."""
     view, source, _ = transfer
     if isinstance(source.dtype, StructType):
         return [transfer] if source.ndim else _transfers(view, tensor_access.read(source))
@@ -147,8 +147,8 @@ def _in_registers(transfer: _Transfer) -> list[_Transfer]:
 
 
 def _independent_groups(transfers: list[_Transfer]) -> list[list[_Transfer]]:
-    """No group writes what another uses."""
-    if not any(_is_late(transfers, place) for place in range(len(transfers))):
+    """Split transfers into groups of which none writes what another uses."""
+    if not any(_is_late(transfers, index) for index in range(len(transfers))):
         return [transfers]
 
     def meet(a: _Transfer, b: _Transfer) -> bool:
@@ -156,23 +156,23 @@ def _independent_groups(transfers: list[_Transfer]) -> list[list[_Transfer]]:
         return is_shared or _touches(a.view, b.value) or _touches(b.view, a.value)
 
     groups: list[list[int]] = []
-    for place, transfer in enumerate(transfers):
+    for index, transfer in enumerate(transfers):
         met = [group for group in groups if any(meet(transfers[other], transfer) for other in group)]
-        groups = [group for group in groups if group not in met] + [sorted(itertools.chain([place], *met))]
-    return [[transfers[place] for place in group] for group in groups]
+        groups = [group for group in groups if group not in met] + [sorted(itertools.chain([index], *met))]
+    return [[transfers[index] for index in group] for group in groups]
 
 
 def _transfer_together(transfers: list[_Transfer]) -> None:
-    late = [place for place in range(len(transfers)) if _is_late(transfers, place)]
+    late = [index for index in range(len(transfers)) if _is_late(transfers, index)]
 
     def in_turn(copies: Any = ()) -> None:
         values = dict(zip(late, copies, strict=False))
-        for place, (view, value, mismatch) in enumerate(transfers):
-            _transfer(view, values.get(place, value), mismatch)
+        for index, (view, value, mismatch) in enumerate(transfers):
+            _transfer(view, values.get(index, value), mismatch)
 
     def carefully() -> None:
-        sources = [transfers[place].value for place in late]
-        pairs = [(earlier.view, transfers[place].value) for place in late for earlier in transfers[:place]]
+        sources = [transfers[index].value for index in late]
+        pairs = [(earlier.view, transfers[index].value) for index in late for earlier in transfers[:index]]
         refuse = functools.partial(overlap.refuse, True, _TOO_LARGE, *(view for view, _ in pairs), *sources)
         is_changed = overlap.some(overlap.overlaps(*pair) for pair in pairs)
         control.branch(is_changed, lambda: with_temporaries(sources, in_turn, refuse), in_turn)
@@ -195,7 +195,7 @@ def _right_aligned(shape: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
 
 
 def _transfer(view: Tensor, value: Any, mismatch: str | Complaint = "") -> None:
-    """A ragged tile is nearly always whole, so that case gets straight-line code with no checks."""
+    """Store `value` in `view`. A ragged tile is nearly always whole, so that case gets straight code with no checks."""
     if not isinstance(value, Tensor) and not view.ndim:
         tensor_access.write(view, value)
         return

@@ -33,7 +33,7 @@ _TOO_LARGE = (
 
 
 def copy(destination: Tensor, source: Tensor) -> None:
-    """The two have one shape. The result is NumPy's however they overlap, or else there is a fault."""
+    """Copy between tensors of one shape. The result is NumPy's however they overlap, or else there is a fault."""
     is_read_first = is_one_run([destination, source]) and is_read_whole(source.dtype)
     operands = [] if is_read_first else _operands(source)
     answers = [(operand, overlap.conflicts(destination, operand)) for operand in operands]

@@ -62,7 +62,7 @@ def result_type(function: Any, *operands: Any) -> NumberType:
 
 
 def expect_storable(result: DType, destination: DType) -> None:
-    """As in NumPy, an operation in place does not quietly drop a fraction or an imaginary part."""
+    """Refuse an operation in place that would drop a fraction or an imaginary part, as NumPy does."""
     if _KIND_ORDER[result.kind] > _KIND_ORDER.get(destination.kind, -1):
         raise TypeError(
             f"The result has type {result}, which cannot be stored in place in a tensor of {destination}. "
@@ -70,7 +70,7 @@ def expect_storable(result: DType, destination: DType) -> None:
         )
 
 
-def settled(lazy: Tensor) -> Tensor:
+def materialised(lazy: Tensor) -> Tensor:
     return in_registers(read_all(lazy), lazy.dtype, lazy.shape) if fits_in_registers(lazy.shape) else lazy
 
 
@@ -88,14 +88,14 @@ def apply(function: Any, operands: tuple[Any, ...], out: Any) -> Tensor:
     parts = [tensor._broadcast(shape, message) for tensor in arrays]
     lazy = Expression.over(function, dtype, parts, [None if isinstance(item, Tensor) else item for item in operands])
     if out is None:
-        return settled(lazy)
+        return materialised(lazy)
     expect_storable(dtype, out.dtype)
     references.store(out, lazy)
     return references.unmarked(out)
 
 
 def numpy_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
-    """Only NumPy's elementwise functions get here."""
+    """Apply one of NumPy's functions to tensors. Only elementwise ones get here."""
     return apply(functools.partial(function, **kwargs) if kwargs else function, args, None)
 
 
@@ -127,7 +127,7 @@ def load_struct(element: Tensor) -> Any:
 
 
 def _capture_record(record: Record) -> Record:
-    """Each struct type has its own class of references, which is first met here."""
+    """A reference to a struct as a kernel sees it. Each struct type's class of references is first met here."""
     kind = type(record)
     registry.composites.setdefault(kind, Composite(lambda found: (found._element,), lambda parts: kind(*parts)))
     element = lift(record._element)
@@ -142,4 +142,4 @@ class _Fields(Sequence):
 
 registry.in_cpython(Record.__setattr__)
 registry.captures[Record] = _capture_record
-registry.iterators[Record] = lambda record: _Fields(len(record), lambda place: record[place.__index__()])
+registry.iterators[Record] = lambda record: _Fields(len(record), lambda index: record[index.__index__()])

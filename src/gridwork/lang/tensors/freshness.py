@@ -22,7 +22,10 @@ _loaded = SessionVar[set[Any]](set)
 
 
 class Freshness:
-    """Its flag is a kernel's list, so branches and loops merge it: a store late in a loop spoils the next round."""
+    """Whether there has been no store since it was made.
+
+    Its flag is a kernel's list, so branches and loops merge it, and a store late in a loop spoils the next round.
+    """
 
     def __init__(self, flag: list[bool] | None = None) -> None:
         self.flag = active().state.adopt([True]) if flag is None else flag

@@ -146,9 +146,9 @@ def _is_same(a: Tensor, b: Tensor) -> Any:
     if a.dtype.itemsize != b.dtype.itemsize or a.ndim != b.ndim or isinstance(a, Mapped) != isinstance(b, Mapped):
         return False
     if isinstance(a, Mapped) and isinstance(b, Mapped):
-        same_places = (_same_places(x, y, difference(y._offset, x._offset)) for x, y in _parts_of_both(a, b))
-        return _mapped_alike(a, b) and every([*same_places, distance(a._span(), b._span()) == 0])
-    return _same_places(a, b, distance(a, b))
+        same_addresses = (_same_addresses(x, y, difference(y._offset, x._offset)) for x, y in _parts_of_both(a, b))
+        return _mapped_alike(a, b) and every([*same_addresses, distance(a._span(), b._span()) == 0])
+    return _same_addresses(a, b, distance(a, b))
 
 
 def _are_rows(a: Tensor, b: Tensor) -> bool:
@@ -156,7 +156,7 @@ def _are_rows(a: Tensor, b: Tensor) -> bool:
     whole = tensors.wholes.get().get(a._storage.address.value)
     if whole is None or any(x._parts or x.dtype is not whole.dtype for x in (whole, a, b)):
         return False
-    if not (has_same_base(a, b) and a.ndim == b.ndim and surely(_same_places(a, b, 0))):
+    if not (has_same_base(a, b) and a.ndim == b.ndim and surely(_same_addresses(a, b, 0))):
         return False
     apart = difference(b._offset, a._offset)
     span = sum(maximum(extent - 1, 0) * magnitude(stride) for extent, stride in a.layout._modes())
@@ -170,7 +170,7 @@ def is_same_view(a: Tensor, b: Tensor) -> Any:
     return is_alike and has_same_base(a, b) and _is_same(a, b)
 
 
-def _same_places(a: Tensor, b: Tensor, apart: Any) -> Any:
+def _same_addresses(a: Tensor, b: Tensor, apart: Any) -> Any:
     same_strides = (equal(x, y) | (extent <= 1) for extent, x, y in zip(a.shape, a.strides, b.strides, strict=True))
     return every([apart == 0, *map(equal, a.shape, b.shape), *same_strides])
 
@@ -212,12 +212,12 @@ def has_ordered_modes(layout: Layout) -> Any:
     """Whether each mode steps over all that those with shorter strides span, as in any slice of a dense tensor."""
     modes = [(extent, magnitude(stride)) for extent, stride in layout._modes()]
 
-    def steps_over(place: int, extent: Any, stride: Any) -> Any:
-        others = modes[:place] + modes[place + 1 :]
+    def steps_over(index: int, extent: Any, stride: Any) -> Any:
+        others = modes[:index] + modes[index + 1 :]
         spanned = sum(select(step <= stride, maximum(n - 1, 0) * step, 0) for n, step in others)
         return at_launch(stride > spanned) is True or at_launch((extent <= 1) | (stride > spanned))
 
-    return every(steps_over(place, *mode) for place, mode in enumerate(modes))
+    return every(steps_over(index, *mode) for index, mode in enumerate(modes))
 
 
 def magnitude(number: Any) -> Any:
@@ -253,8 +253,8 @@ def _meet(a: Layout, a_size: int, b: Layout, b_size: int, apart: Any, pitches: l
         return at_launch(
             every(
                 _remainder(gap, modulus) <= sum(count * _remainder(step, modulus) for count, step in steps) + within
-                for place, modulus in enumerate(moduli)
-                if not surely(modulus <= within + 1) and not any(surely(equal(modulus, x)) for x in moduli[:place])
+                for index, modulus in enumerate(moduli)
+                if not surely(modulus <= within + 1) and not any(surely(equal(modulus, x)) for x in moduli[:index])
             )
         )
 
@@ -262,7 +262,7 @@ def _meet(a: Layout, a_size: int, b: Layout, b_size: int, apart: Any, pitches: l
 
 
 def _remainder(number: Any, modulus: Any) -> Any:
-    """0 for a modulus of 0, with no fault."""
+    """`number % modulus`, but 0 for a modulus of 0, with no fault."""
     if surely(equal(number, modulus)):
         return 0
     return known(scalar(active().builder.pure("mod", value_of(number, i64), value_of(modulus, i64))))

@@ -23,8 +23,8 @@ from gridwork.frontend.values import describe
 from gridwork.lang.numbers.conversion import cast, select
 from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.tensors.access import at, each_run, read_all, with_shape
-from gridwork.lang.tensors.expressions import as_operand, settled
-from gridwork.lang.tensors.long_sums import SHORT, carried, in_stretches, is_inexact, sum_of
+from gridwork.lang.tensors.expressions import as_operand, materialised
+from gridwork.lang.tensors.long_sums import SHORT, carried, in_strips, is_inexact, sum_of
 from gridwork.lang.tensors.overlap import at_launch
 from gridwork.lang.tensors.values import Expression, fits_in_registers, in_registers
 
@@ -58,7 +58,7 @@ def _sum(tensor: Any, dtype: Any) -> Any:
 
 
 def _added(terms: Any, like: Any, dtype: Any) -> Any:
-    """There is a term for each element of `like`."""
+    """The sum of `terms`, of which there is one for each element of `like`."""
     total = dtype(0)
     if is_inexact(total) and _may_be_long(like.shape):
         return sum_of(terms, total)
@@ -158,7 +158,7 @@ def _outer_products(a: Any, b: Any, dtype: Any, steps: Any) -> Any:
 
     # A long product takes twice the registers, so a short one gets its own code where the launch can tell.
     if len(sums) and is_inexact(dtype(0)) and at_launch(_may_be_long(b.shape[:1])):
-        add(in_stretches(steps, pause))
+        add(in_strips(steps, pause))
         return [total + rest for total, rest in zip(totals, sums, strict=True)]
     add(steps)
     return sums
@@ -204,7 +204,9 @@ def reduce(tensor: Tensor, name: str, axis: Any, keepdims: bool = False) -> Any:
         total = call(_REDUCTIONS[name], tensor, dtype)
         return in_registers([total], dtype, (1,) * tensor.ndim) if keepdims else total
     shape = tuple(tensor.shape[item] for item in kept)
-    result = settled(Expression.of_coordinates(_reduce_at, dtype, shape, name, tensor.permute(*kept, *reduced), dtype))
+    result = materialised(
+        Expression.of_coordinates(_reduce_at, dtype, shape, name, tensor.permute(*kept, *reduced), dtype)
+    )
     return (
         result[tuple(None if item in reduced else slice(None) for item in range(tensor.ndim))] if keepdims else result
     )
@@ -216,7 +218,7 @@ def _reduce_at(name: str, tensor: Tensor, dtype: DType, *indices: Any) -> Any:
 
 
 def _inside(tensor: Tensor, indices: tuple[Any, ...]) -> Tensor:
-    """An expression's coordinates are out of bounds where the index into the expression was."""
+    """The view at `indices`. They are out of bounds where the index into the expression was."""
     return tensor[(*indices, ...)]
 
 

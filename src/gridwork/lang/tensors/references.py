@@ -120,10 +120,10 @@ class _Unpacking:
         """An index, or a user's `__setitem__`, may have used the memory in between."""
         read = _pointers([read.tensor for item in self.items for read in overlap.reads(item)])
         written = _pointers([one.view for one in self.waiting])
-        for place in range(self.start, len(self.region.ops)):
-            between = [] if any(place in made for made in self.made) else [self.region.ops[place]]
+        for index in range(self.start, len(self.region.ops)):
+            between = [] if any(index in made for made in self.made) else [self.region.ops[index]]
             for op in (op for op in walk(between) if op.name in ("load", "store", "atomic")):
-                is_late = place >= self.first_wait and op.operands[1] in written
+                is_late = index >= self.first_wait and op.operands[1] in written
                 if is_late or (op.name != "load" and op.operands[1] in read):
                     raise active().error(_OUT_OF_ORDER)
         stores = [one._replace(value=_mapped(self._as_it_was, one.value)) for one in self.waiting]
@@ -166,7 +166,7 @@ def _mapped(change: Callable[[Tensor], Tensor], value: Any, in_lists: bool = Tru
 
 
 def _items(container: Any) -> list[Any]:
-    """A NamedTuple may have its own `__iter__`, which is kernel code."""
+    """A tuple's or a list's items. A NamedTuple may have its own `__iter__`, which is kernel code."""
     return list(tuple.__iter__(container)) if isinstance(container, tuple) else container
 
 

@@ -120,12 +120,12 @@ def as_message(value: Any) -> Message:
 
 
 def access(element: Tensor) -> tuple[list[Value], int]:
-    """The guard and the pointer of a write to a view of rank 0, and the site that reports its fault."""
+    """The predicate and the pointer of a write to a view of rank 0, and the site that reports its fault."""
     freshness.note_store()
-    return _guarded_pointer(element._storage), _site(element._storage)
+    return _predicated_pointer(element._storage), _site(element._storage)
 
 
-def _guarded_pointer(memory: KernelStorage) -> list[Value]:
+def _predicated_pointer(memory: KernelStorage) -> list[Value]:
     return [value_of(memory.valid, bool_), memory.address.value]
 
 
@@ -162,7 +162,7 @@ def _fault_message(memory: KernelStorage) -> Message:
 class Run(NamedTuple):
     """Asks for a later element of `width` neighbours that start here, and promises that they are aligned as one."""
 
-    place: int
+    position: int
     width: int
 
 
@@ -172,10 +172,10 @@ def _parts_of(element: Tensor, run: Run | None) -> list[tuple[Value, dict[str, i
     first = count * element._offset
     if run is None:
         return [(value_of(first + part, i64), {}) for part in range(count)]
-    places = range(run.place * count, (run.place + 1) * count)
+    positions = range(run.position * count, (run.position + 1) * count)
     return [
-        (value_of(first, i64), {"beyond": place, "align": size * math.gcd(place, run.width * count)})
-        for place in places
+        (value_of(first, i64), {"beyond": index, "align": size * math.gcd(index, run.width * count)})
+        for index in positions
     ]
 
 
@@ -183,7 +183,7 @@ def load(element: Tensor, run: Run | None = None) -> Any:
     """The number in a view of rank 0 of addressable memory."""
     session, dtype = active(), element.dtype
     freshness.note_load(element._storage)
-    operands, site = _guarded_pointer(element._storage), _site(element._storage)
+    operands, site = _predicated_pointer(element._storage), _site(element._storage)
     stored = u8 if dtype is bool_ else storage_of(dtype)
     parts = [
         session.emit("load", [*operands, index], [stored], site=site, **attrs).result
@@ -231,7 +231,7 @@ def flat_offset(tensor: Tensor, index: Any) -> Any:
     return index if is_dense else views.flat_offset(tensor.layout, index)
 
 
-# `lang/tensor_expressions.py` adds the operations that touch elements.
+# `expressions.py` adds the operations that touch elements.
 
 
 def table(data: bytes, dtype: DType, shape: tuple[int, ...], **attrs: Any) -> Tensor:
@@ -267,7 +267,7 @@ def _as_table(array: np.ndarray, dtype: DType) -> Tensor:
 
 
 def _copy_fields(destination: np.ndarray, source: np.ndarray) -> None:
-    """Leaves a struct's padding behind: its stray bytes would become part of the code, and of the cache's key."""
+    """Copy structs without their padding, whose stray bytes would become part of the code, and of the cache's key."""
     if destination.dtype.names is None:
         destination[...] = source
     for name in destination.dtype.names or ():

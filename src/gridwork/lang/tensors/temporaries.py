@@ -78,7 +78,7 @@ def _capacity(tensor: Tensor) -> tuple[int, Any]:
 
 
 def _temporary(number: int, dtype: DType, shape: tuple[Any, ...], capacity: int) -> Tensor:
-    """All of a kernel's assignments take turns with the same few arrays."""
+    """The temporary with this number, grown to `capacity`. All of a kernel's assignments share the same few."""
     session, layout = active(), Layout.row_major(*shape)
     arrays = _arrays.get()
     if number not in arrays:

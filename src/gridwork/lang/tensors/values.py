@@ -45,7 +45,7 @@ class NoAddress:
 
 
 class Registers(NoAddress):
-    """The elements are a kernel's list, so they travel through branches and loops as any variable does."""
+    """A small tensor's elements. They are a kernel's list, so they go through branches and loops as variables do."""
 
     _described_on_a_path = "in registers (where `gw.array(t)` copies a tensor of static shape)"
 
@@ -56,19 +56,19 @@ class Registers(NoAddress):
         report_if_invalid(element._storage)
         note_load(element._storage)
         offset = known(element._offset)
-        items = {place: lift(self.items[place], "This tensor") for place in self._candidates(offset)}
+        items = {index: lift(self.items[index], "This tensor") for index in self._candidates(offset)}
         value = zero = as_type(0, type_of(next(iter(items.values())))) if items else cast(element.dtype, 0)
-        for place, item in items.items():
-            value = select(offset == place, item, value)
+        for index, item in items.items():
+            value = select(offset == index, item, value)
         return select(element._storage.valid, value, zero)
 
     def store(self, element: Tensor, value: Any) -> None:
         report_if_invalid(element._storage)
         offset, items = known(element._offset), list(self.items)
         number = cast(element.dtype, expect_number(value, "A tensor's element"))
-        for place in self._candidates(offset):
-            is_chosen = element._storage.valid & (offset == place)
-            items[place] = number if is_chosen is True else select(is_chosen, number, lift(items[place], "This tensor"))
+        for index in self._candidates(offset):
+            is_chosen = element._storage.valid & (offset == index)
+            items[index] = number if is_chosen is True else select(is_chosen, number, lift(items[index], "This tensor"))
         replace_items(self.items, items)
 
     def _candidates(self, offset: Any) -> range:
@@ -103,7 +103,7 @@ def _moved(part: Tensor, registers: Registers) -> Tensor:
 
 
 class Expression(Zipped):
-    """Each element is `function(*arguments)`, where each None stands for the next part's element."""
+    """A lazy tensor. Each element is `function(*arguments)`, where each None stands for the next part's element."""
 
     __slots__ = ("_arguments", "_freshness", "_function")
     _what = "an expression that is computed where it is stored or reduced"
@@ -143,7 +143,7 @@ class Expression(Zipped):
 
 
 def expect_fresh(value: Any) -> None:
-    """An expression is checked once, as a whole, before the first of its elements is computed."""
+    """Refuse an expression whose operands may have changed. It is checked once, before any element is computed."""
     if isinstance(value, Expression) and not value._freshness.is_fresh:
         raise active().error(
             f"This expression has a shape that is dynamic or has over {MOST_IN_REGISTERS} elements, so it has no "

@@ -85,7 +85,7 @@ def _add_by_swapping(element: Any, value: Any, order: str, scope: str) -> Any:
 
 
 def _float_extreme(kind: str, element: Any, value: Any, order: str, scope: str) -> Any:
-    """A float's bits are ordered like a signed integer if it is positive, and the other way round if not."""
+    """Atomic min or max of floats. Their bits are ordered like signed integers if positive, and in reverse if not."""
     dtype = element.dtype
     if value != value:
         return _emit("or", element, dtype.unsigned, (0,), order, scope)  # As in Python, NaN beats nothing.

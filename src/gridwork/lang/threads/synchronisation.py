@@ -34,11 +34,11 @@ def is_users_call() -> bool:
 
 @in_cpython
 def note_collective(scope: str, alike: Any = (), own: Any = (), **attrs: Any) -> None:
-    """Mark a call that the threads of `scope` must make together. See `passes/convergence.py` for the attributes."""
+    """Mark a call that the threads of `scope` must make together. `convergence.py` explains the attributes."""
     if is_users_call():
         session, own, alike = active(), _run_time_values(own), _run_time_values(alike)
-        place = session.frame, session.node
-        session.emit("collective", [*own, *alike], scope=scope, own=len(own), place=place, **attrs)
+        cursor = session.frame, session.node
+        session.emit("collective", [*own, *alike], scope=scope, own=len(own), cursor=cursor, **attrs)
 
 
 def _run_time_values(numbers: Any) -> list[Value]:
@@ -78,13 +78,13 @@ def is_interpreted() -> bool:
 
 
 def _ask_the_passes(question: str, **attrs: Any) -> Any:
-    """True is always a safe answer, and is the interpreter's, which has no passes."""
+    """A bool that a pass will make a constant. True is always safe, and is the interpreter's answer."""
     return is_interpreted() or scalar(active().emit(question, types=[bool_], **attrs).result)
 
 
 @in_cpython
 def may_have_returned(or_failed: bool = False) -> Any:
-    """False only where every thread of the block surely gets, unless it fails; with `or_failed`, even then."""
+    """Whether some thread of the block may not get here. One that has failed counts only with `or_failed`."""
     return _ask_the_passes("may_be_partial", or_failed=or_failed)
 
 
@@ -96,7 +96,7 @@ def must_wait(*key: Any) -> Any:
 
 @in_cpython
 def require(condition: Any, *message: Any, error: type[Exception] = ValueError) -> None:
-    """Unlike an `assert`, this lets the thread go on, so that none is left waiting for it."""
+    """Note a fault unless `condition` holds. Unlike after an `assert`, the thread goes on, so none waits for it."""
     if condition is not True:
         site = active().add_site(error, *(piece for part in message for piece in as_message(part)))
         active().emit("require", [value_of(condition, bool_)], site=site)
@@ -142,5 +142,5 @@ def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = 
 
 @in_cpython
 def vote(flag: Any, scope: str = "warp") -> Any:
-    """The bits of lanes outside `scope` mean nothing."""
+    """The warp's ballot of `flag`. The bits of lanes outside `scope` mean nothing."""
     return scalar(active().emit("ballot", [value_of(truth(flag), bool_)], [u32], scope=scope).result)

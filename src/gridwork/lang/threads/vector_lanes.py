@@ -38,8 +38,8 @@ def can_take_lanes() -> bool:
 
 
 def _strategy() -> str:
-    place = active().location()
-    return f"lanes at {place and place.chain()}"
+    location = active().location()
+    return f"lanes at {location and location.chain()}"
 
 
 @in_cpython

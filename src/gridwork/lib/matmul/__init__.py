@@ -23,7 +23,7 @@ def multiply(scope: Any, problem: Problem) -> None:
 
 @in_cpython
 def _overlaps(problem: Problem) -> Any:
-    """The host sees to it that the library's own kernels are given operands that lie apart."""
+    """Whether `out` may share memory with an operand. The library's own kernels are given ones that lie apart."""
     return is_users_call() and overlap.some(overlap.overlaps(problem.out, operand) for operand in problem[:2])
 
 

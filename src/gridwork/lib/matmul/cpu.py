@@ -1,7 +1,7 @@
 """For CPUs. One thread of each block takes tiles of the output, and works through them with the whole core.
 
 A tile goes through K in slices. The slice of `b` is packed to fit the second-level cache, and then each strip of a
-few rows of `a` is packed to fit the first. A patch of that strip's sums stays in registers for the whole slice.
+few rows of `a` is packed to fit the first. A microtile of that strip's sums stays in registers for the whole slice.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _MOST_UNPACKED = 32**3
 
 class _Sizes(NamedTuple):
     packed: DType  # The type that is multiplied.
-    width: int  # Of a patch. The 32 lanes cover `32 // width` rows of it at a time.
+    width: int  # Of a microtile. The 32 lanes cover `32 // width` rows of it at a time.
     height: int
     depth: int  # Of a slice.
     most_rows: int  # Of a tile.
@@ -48,12 +48,12 @@ def _sizes(problem: Problem) -> _Sizes:
     # A slice's sums of 8-bit integers are exact in `f32`.
     packed = f32 if problem.a.dtype.bits == problem.b.dtype.bits == 8 else problem.total
     # Two registers across, and sums that fill three quarters of the registers.
-    row_bytes, most_sums = (128, 24 * 64) if "+avx512f" in features else (64, 12 * 32)
+    row_bytes, most_accumulators = (128, 24 * 64) if "+avx512f" in features else (64, 12 * 32)
     width = max(row_bytes // packed.itemsize, 4)
     while is_static(n) and width > 4 and n <= width // 2:
         width //= 2
     step = WARP_SIZE // width
-    height = max(most_sums // (WARP_SIZE * packed.itemsize), 1) * step
+    height = max(most_accumulators // (WARP_SIZE * packed.itemsize), 1) * step
     if is_static(m) and m:
         height = _round_up(ceildiv(m, ceildiv(m, height)), step)
     limits = (k, _DEPTH, WARP_SIZE), (m, _ROWS, height), (n, _COLS * 4 // packed.itemsize, WARP_SIZE)
@@ -63,7 +63,7 @@ def _sizes(problem: Problem) -> _Sizes:
 
 @in_cpython
 def _is_worth_packing(scope: Any, problem: Problem) -> bool:
-    """Small matrices of a few threads each are better done side by side in a warp's lanes."""
+    """Whether to pack. Small matrices of a few threads each are better done side by side in a warp's lanes."""
     is_small = math.prod(map(upper_bound, problem.shape)) <= _MOST_UNPACKED
     return can_take_lanes() and not (is_small and not scope._has_whole_warps)
 
@@ -131,7 +131,7 @@ def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Any, top: Any, left: A
         strip = scratch(packed, (depth, _round_up(height, WARP_SIZE))).T
     else:
         strip = scratch(packed, (height, depth + _PAD))
-    sums = scratch(problem.total, (most_rows, most_columns + _PAD))
+    acc = scratch(problem.total, (most_rows, most_columns + _PAD))
     slices = max(ceildiv(k, depth), 1)
     for part in range(slices):
         first = part * depth
@@ -142,12 +142,12 @@ def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Any, top: Any, left: A
             _pack_a(strip, problem.a, lane, top + row, first, height, count, steps)
             kept = row if slices > 1 else 0
             for panel in range(ceildiv(columns, width)):
-                _multiply_patch(sums, kept, panel * width, strip, panels[panel], sizes, lane, steps, part == 0)
+                _microkernel(acc, kept, panel * width, strip, panels[panel], sizes, lane, steps, part == 0)
             if part == slices - 1:
                 for i in range(count):
                     for j in range(0, columns, WARP_SIZE):
                         if j + lane < columns:
-                            problem.store(sums[kept + i, j + lane], top + row + i, left + j + lane)
+                            problem.store(acc[kept + i, j + lane], top + row + i, left + j + lane)
 
 
 def _pack_a(strip: Any, a: Any, lane: Any, top: Any, first: Any, height: int, rows: Any, steps: Any) -> None:
@@ -178,8 +178,8 @@ def _pack_b(panels: Any, b: Any, lane: Any, first: Any, left: Any, steps: Any, c
                 panels[j // width + lane // width, step, lane % width] = value
 
 
-def _multiply_patch(
-    sums: Any, top: Any, left: Any, strip: Any, panel: Any, sizes: _Sizes, lane: Any, steps: Any, is_first: Any
+def _microkernel(
+    acc: Any, top: Any, left: Any, strip: Any, panel: Any, sizes: _Sizes, lane: Any, steps: Any, is_first: Any
 ) -> None:
     rows, column = (
         [i + lane // sizes.width for i in range(0, sizes.height, WARP_SIZE // sizes.width)],
@@ -189,8 +189,8 @@ def _multiply_patch(
     for step in unroll(range(steps), by=2):
         right = panel[step, column]
         totals = [total + strip[row, step] * right for total, row in zip(totals, rows, strict=True)]
-    totals = [sums.dtype(total) for total in totals]
+    totals = [acc.dtype(total) for total in totals]
     if not is_first:
-        totals = [total + sums[top + row, left + column] for total, row in zip(totals, rows, strict=True)]
+        totals = [total + acc[top + row, left + column] for total, row in zip(totals, rows, strict=True)]
     for total, row in zip(totals, rows, strict=True):
-        sums[top + row, left + column] = total
+        acc[top + row, left + column] = total

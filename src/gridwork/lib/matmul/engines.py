@@ -25,7 +25,7 @@ _SIGN_AND_EXPONENT = 0xFF800000
 
 
 class TensorCores(NamedTuple):
-    """A unit is 16 rows by 32 bytes of each operand: four registers, each a quarter of 8 rows by 16 bytes."""
+    """Multiplies with `mma`. A unit is 16 rows by 32 bytes of an operand: four registers of 8 rows by 16 bytes."""
 
     dtype: DType  # Of the operands, as they are read.
     total: DType
@@ -53,47 +53,47 @@ class TensorCores(NamedTuple):
         lower, deeper = (quarter >> 1, quarter & 1) if side else (quarter & 1, quarter >> 1)
         if source.has_chunks and (source.k_major or size == 2):
             down, along = (line, 0) if source.k_major else (0, line)
-            place = warp_row + lower * 8 + down, deeper * half_depth + along
-            registers = ldmatrix(source.chunk(place, (row, k)), 4, not source.k_major)
+            position = warp_row + lower * 8 + down, deeper * half_depth + along
+            registers = ldmatrix(source.chunk(position, (row, k)), 4, not source.k_major)
         elif self._interleaves(source):
-            place = warp_row, (quarter >> 1) * half_depth + line * 2 + (quarter & 1)
-            pairs = ldmatrix(source.chunk(place, (row, k)), 4, True)
+            position = warp_row, (quarter >> 1) * half_depth + line * 2 + (quarter & 1)
+            pairs = ldmatrix(source.chunk(position, (row, k)), 4, True)
             evens = [pairs[i] & _EVEN_BYTES | pairs[i + 1] << 8 & _ODD_BYTES for i in (0, 2)]
             odds = [pairs[i] >> 8 & _EVEN_BYTES | pairs[i + 1] & _ODD_BYTES for i in (0, 2)]
             registers = (*evens, *odds) if side else (evens[0], odds[0], evens[1], odds[1])
         else:
-            place = warp_row + (lane >> 2), (lane & 3) * (4 // size)
+            position = warp_row + (lane >> 2), (lane & 3) * (4 // size)
             quarters = [(i >> 1, i & 1) if side else (i & 1, i >> 1) for i in (0, 1, 2, 3)]
-            registers = tuple([_packed(source, place, row + i * 8, k + j * half_depth) for i, j in quarters])
+            registers = tuple([_packed(source, position, row + i * 8, k + j * half_depth) for i, j in quarters])
         return tuple([_to_nearest_tf32(bits) for bits in registers]) if self.dtype is f32 else registers
 
     def _interleaves(self, source: Any) -> bool:
-        """`ldmatrix` transposes only pairs of bytes, which leaves even rows in one half and odd rows in the other."""
+        """Whether even rows are in one half and odd rows in the other, as `ldmatrix` leaves transposed bytes."""
         return source.has_chunks and not source.k_major and self.dtype.itemsize == 1
 
-    def multiply(self, a: Any, b: Any, sums: Any) -> Any:
-        return self._half(a, b[:2], sums[:4]) + self._half(a, b[2:], sums[4:])
+    def multiply(self, a: Any, b: Any, acc: Any) -> Any:
+        return self._half(a, b[:2], acc[:4]) + self._half(a, b[2:], acc[4:])
 
-    def _half(self, a: Any, b: Any, sums: Any) -> Any:
+    def _half(self, a: Any, b: Any, acc: Any) -> Any:
         element = "tf32" if self.dtype is f32 else self.dtype
         if self.has_deep_mma:
-            return mma(a, b, sums, element)
-        return mma(a[2:], b[1:], mma(a[:2], b[:1], sums, element), element)
+            return mma(a, b, acc, element)
+        return mma(a[2:], b[1:], mma(a[:2], b[:1], acc, element), element)
 
-    def runs(self, a: Any, b: Any, sums: Any) -> Any:
+    def runs(self, a: Any, b: Any, acc: Any) -> Any:
         """(row, column, neighbours along that row), given the operands' sources."""
         lane = thread_rank() % WARP_SIZE
         group, col = lane >> 2, (lane & 3) * 2
         rows = [group * 2 + i if self._interleaves(a) else group + i * 8 for i in (0, 1)]
         if self._interleaves(b):
-            return [(row, col * 2, [sums[i * 2 + j] for j in (0, 4, 1, 5)]) for i, row in enumerate(rows)]
-        return [(row, col + j * 8, sums[j * 4 + i * 2 :][:2]) for i, row in enumerate(rows) for j in (0, 1)]
+            return [(row, col * 2, [acc[i * 2 + j] for j in (0, 4, 1, 5)]) for i, row in enumerate(rows)]
+        return [(row, col + j * 8, acc[j * 4 + i * 2 :][:2]) for i, row in enumerate(rows) for j in (0, 1)]
 
 
-def _packed(source: Any, place: Any, row: Any, k: Any) -> Any:
+def _packed(source: Any, position: Any, row: Any, k: Any) -> Any:
     bits, size = u32(0), source.dtype.itemsize
     for i in unroll(range(4 // size)):
-        bits |= u32(bitcast(source.element(place, (row, k + i)), source.dtype.unsigned)) << i * size * 8
+        bits |= u32(bitcast(source.element(position, (row, k + i)), source.dtype.unsigned)) << i * size * 8
     return bits
 
 
@@ -102,8 +102,8 @@ def _to_nearest_tf32(bits: Any) -> Any:
     return bitcast(fma(bitcast(bits & _SIGN_AND_EXPONENT, f32), 2.0**-11, bitcast(bits, f32)), u32)
 
 
-class Lanes(NamedTuple):
-    """Exact arithmetic. The lanes stand in 8 rows of 4, and each has 4 by 4 sums of a unit."""
+class FmaUnits(NamedTuple):
+    """Multiplies with each lane's own FMAs. The lanes stand in 8 rows of 4, and each has 4 by 4 sums of a unit."""
 
     dtype: DType
     total: DType
@@ -125,46 +125,46 @@ class Lanes(NamedTuple):
         """A lane's first row, and how far from it its four are."""
         # A GPU serves a wide read in half the time if close lanes share an address.
         lane = thread_rank() % WARP_SIZE
-        place, lanes = (lane >> 1 & 3, 4) if side else (lane & 1 | lane >> 2 & 6, 8)
+        position, lanes = (lane >> 1 & 3, 4) if side else (lane & 1 | lane >> 2 & 6, 8)
         width = self.depth if source.has_chunks and not source.k_major else 1
-        return place * width, [i // width * width * lanes + i % width for i in (0, 1, 2, 3)]
+        return position * width, [i // width * width * lanes + i % width for i in (0, 1, 2, 3)]
 
     def read(self, source: Any, side: int, warp_row: Any, row: int, k: Any) -> Any:
         """A lane's four rows, each `depth` long."""
         first, rows = self._rows(source, side)
-        place, steps = (warp_row + first, 0), unroll(range(self.depth))
+        position, steps = (warp_row + first, 0), unroll(range(self.depth))
         if not source.has_chunks:
-            return [[source.element(place, (row + i, k + step)) for step in steps] for i in rows]
+            return [[source.element(position, (row + i, k + step)) for step in steps] for i in rows]
         if source.k_major:
-            return [read_all(source.chunk(place, (row + i, k)), True) for i in rows]
+            return [read_all(source.chunk(position, (row + i, k)), True) for i in rows]
         starts = rows[:: self.depth]
-        lines = [[x for i in starts for x in read_all(source.chunk(place, (row + i, k + j)), True)] for j in steps]
+        lines = [[x for i in starts for x in read_all(source.chunk(position, (row + i, k + j)), True)] for j in steps]
         return [[line[i] for line in lines] for i in (0, 1, 2, 3)]
 
-    def multiply(self, a: Any, b: Any, sums: Any) -> Any:
+    def multiply(self, a: Any, b: Any, acc: Any) -> Any:
         for step in unroll(range(self.depth)):
-            sums = _outer_product([row[step] for row in a], [row[step] for row in b], sums)
-        return sums
+            acc = _outer_product([row[step] for row in a], [row[step] for row in b], acc)
+        return acc
 
-    def runs(self, a: Any, b: Any, sums: Any) -> Any:
+    def runs(self, a: Any, b: Any, acc: Any) -> Any:
         (first_row, rows), (first_col, cols) = self._rows(a, 0), self._rows(b, 1)
         width = self.depth if b.has_chunks and not b.k_major else 1
         starts = unroll(range(0, 4, width))
         return [
-            (first_row + row, first_col + cols[j], sums[i * 4 + j :][:width])
+            (first_row + row, first_col + cols[j], acc[i * 4 + j :][:width])
             for i, row in enumerate(rows)
             for j in starts
         ]
 
 
 @in_cpython
-def _outer_product(a: Any, b: Any, sums: Any) -> Any:
-    """Run by Python only to compile sooner."""
-    return tuple(sums[i * 4 + j] + x * y for i, x in enumerate(a) for j, y in enumerate(b))
+def _outer_product(a: Any, b: Any, acc: Any) -> Any:
+    """`acc` plus the outer product of `a` and `b`. CPython runs it only to compile sooner."""
+    return tuple(acc[i * 4 + j] + x * y for i, x in enumerate(a) for j, y in enumerate(b))
 
 
 @in_cpython
-def engine_for(problem: Problem) -> TensorCores | Lanes:
+def engine_for(problem: Problem) -> TensorCores | FmaUnits:
     capability, kinds = active().target.capability, {problem.a.dtype, problem.b.dtype}
     # For each type that tensor cores multiply: the first architecture, and the types that it holds exactly.
     choices = [(dtype, 89, {dtype}) for dtype in (f8e4m3, f8e5m2)] + [(dtype, 80, {dtype}) for dtype in (i8, u8)]
@@ -173,4 +173,4 @@ def engine_for(problem: Problem) -> TensorCores | Lanes:
     for dtype, first, holds in choices:
         if capability >= first and kinds <= holds and dtype.is_float == problem.total.is_float:
             return TensorCores(dtype, problem.total, capability >= 80)
-    return Lanes(problem.total, problem.total)
+    return FmaUnits(problem.total, problem.total)

@@ -1,4 +1,4 @@
-"""Shares a GPU's matmul out: patches among warps, tiles among blocks, and K too if there are too few tiles."""
+"""Shares a GPU's matmul out: warp tiles among warps, tiles among blocks, and K too if there are too few tiles."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.indices import pinned, without_hoisting
 from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
-from gridwork.lib.matmul import hopper, patches, plain
+from gridwork.lib.matmul import hopper, plain, warp_tiles
 from gridwork.lib.matmul.engines import engine_for
-from gridwork.lib.matmul.plans import Plan, duration, staged_plans, unstaged_plan
+from gridwork.lib.matmul.plans import TilePlan, duration, staged_plans, unstaged_plan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_column_major
 from gridwork.lib.matmul.splitting import Shares
@@ -43,26 +43,26 @@ def multiply(scope: Any, problem: Problem) -> None:
         warps = scope.size // WARP_SIZE if is_grid or not scope._has_whole_blocks else most_warps
         plan = unstaged_plan(problem, engine, threads, most_warps)
         warps = 1 if scope._name == "warp" else warps
-        without_hoisting(lambda: patches.multiply(problem, engine, plan, scope.rank // WARP_SIZE, warps))
+        without_hoisting(lambda: warp_tiles.multiply(problem, engine, plan, scope.rank // WARP_SIZE, warps))
 
 
-def _counts(problem: Problem, plan: Plan) -> tuple[Any, Any]:
+def _counts(problem: Problem, plan: TilePlan) -> tuple[Any, Any]:
     return ceildiv(problem.shape[0], plan.tile[0]), ceildiv(problem.shape[1], plan.tile[1])
 
 
 def _share_tiles(scope: Any, problem: Problem, engine: Any, plans: Any) -> None:
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
-    place, blocks = scope._blocks if scope._name == "grid" else (0, 1)
+    block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
     large, small = plans[0], plans[-1]
     if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * f32(duration(problem, small, blocks)):
-        _multiply_tiles(problem, engine, large, scratch, place, blocks)
+        _multiply_tiles(problem, engine, large, scratch, block, blocks)
     elif scope._name == "grid" and upper_bound(problem.shape[2]) >= 2 * _LEAST_SPLIT_DEPTH:
         _multiply_with_split(scope, problem, engine, small, scratch)
     else:
-        _multiply_tiles(problem, engine, small, scratch, place, blocks)
+        _multiply_tiles(problem, engine, small, scratch, block, blocks)
 
 
-def _corner(problem: Problem, plan: Plan, tile: Any) -> tuple[Any, Any]:
+def _corner(problem: Problem, plan: TilePlan, tile: Any) -> tuple[Any, Any]:
     down, across = _counts(problem, plan)
     if upper_bound(across) <= _ROWS_TOGETHER:
         row, col = divmod(tile, max(across, 1))
@@ -75,11 +75,18 @@ def _corner(problem: Problem, plan: Plan, tile: Any) -> tuple[Any, Any]:
 
 
 def _multiply_tiles(
-    problem: Problem, engine: Any, plan: Plan, scratch: Any, place: Any, blocks: Any, splits: Any = 1, parts: Any = None
+    problem: Problem,
+    engine: Any,
+    plan: TilePlan,
+    scratch: Any,
+    block: Any,
+    blocks: Any,
+    splits: Any = 1,
+    parts: Any = None,
 ) -> None:
-    """With several `splits`, a block has at most one share of one tile, and leaves its sums in `parts`."""
+    """Multiply this block's tiles. With several `splits` it has at most one share of one, and leaves it in `parts`."""
     (down, across), steps = _counts(problem, plan), ceildiv(problem.shape[2], plan.depth)
-    for job in unroll(range(place, down * across * splits, blocks), by=1):
+    for job in unroll(range(block, down * across * splits, blocks), by=1):
         number, share = divmod(job, splits)
         top, left = _corner(problem, plan, number)
         tile = Tile(problem, engine, plan, scratch, (top, left))
@@ -88,15 +95,15 @@ def _multiply_tiles(
             if splits > 1:
                 parts.put(totals, row, col)
             else:
-                patches.store_in_bounds(problem, totals, top + row, left + col)
+                warp_tiles.store_in_bounds(problem, totals, top + row, left + col)
 
         tile.multiply(steps * share // splits, steps * (share + 1) // splits, take)
 
 
-def _multiply_with_split(scope: Any, problem: Problem, engine: Any, plan: Plan, scratch: Any) -> None:
-    (place, blocks), (down, across) = scope._blocks, _counts(problem, plan)
-    shares = Shares(problem, plan.tile, place)
+def _multiply_with_split(scope: Any, problem: Problem, engine: Any, plan: TilePlan, scratch: Any) -> None:
+    (block, blocks), (down, across) = scope._blocks, _counts(problem, plan)
+    shares = Shares(problem, plan.tile, block)
     splits = max(min(blocks // max(down * across, 1), problem.shape[2] // _LEAST_SPLIT_DEPTH), 1)
-    _multiply_tiles(problem, engine, plan, scratch, place, blocks, splits, shares)
+    _multiply_tiles(problem, engine, plan, scratch, block, blocks, splits, shares)
     if splits > 1:
         shares.add_up(scope, down * across, splits, lambda number: _corner(problem, plan, number))

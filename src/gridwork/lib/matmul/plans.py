@@ -13,11 +13,11 @@ from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.lang.threads.budget import budget
 from gridwork.lib.matmul import sources
-from gridwork.lib.matmul.engines import Lanes
+from gridwork.lib.matmul.engines import FmaUnits
 from gridwork.lib.matmul.problem import Problem
 
 _REGISTER_FILE = 64 * 1024
-_SUMS_FOR_REGISTERS = ((250, 128), (160, 64), (96, 32), (0, 16))  # What fits beside the operands and addresses.
+_ACCUMULATORS_FOR_REGISTERS = ((250, 128), (160, 64), (96, 32), (0, 16))  # What fits beside the operands and addresses.
 _UNKNOWN_EXTENT = 4096
 _LEAST_LARGE_OUTPUT = 1024 * 1024
 _LEAST_LARGE_DEPTH = 512
@@ -27,12 +27,12 @@ _DEEP_PIPELINES = tuple(sorted([*_PIPELINES, (128, 2)], reverse=True))
 BAND_PADDING = 8
 
 
-class Plan(NamedTuple):
-    """A block's warps stand in a grid, and each works out a patch of the block's tile."""
+class TilePlan(NamedTuple):
+    """A block's warps stand in a grid, and each works out a warp tile of the block's tile."""
 
     warps: tuple[int, int]
-    units: tuple[int, int]  # In a patch.
-    patch: tuple[int, int]
+    units: tuple[int, int]  # In a warp tile.
+    warp_tile: tuple[int, int]
     depth: int = 0  # How much of K is staged at a time.
     stages: int = 0
     is_staged: tuple[bool, bool] = (False, False)
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
     @property
     def tile(self) -> tuple[int, int]:
-        return self.warps[0] * self.patch[0], self.warps[1] * self.patch[1]
+        return self.warps[0] * self.warp_tile[0], self.warps[1] * self.warp_tile[1]
 
 
 def _powers_of_two(most: int) -> list[int]:
@@ -52,19 +52,19 @@ def _bounds(problem: Problem) -> list[int]:
     return [min(max(upper_bound(extent), 1), _UNKNOWN_EXTENT) for extent in problem.shape]
 
 
-def _most_sums(engine: Any, threads: int, wanted: int) -> int:
-    """In registers, for each thread."""
+def _most_accumulators(engine: Any, threads: int, wanted: int) -> int:
+    """How many accumulators each thread has registers for, up to `wanted`."""
     options = active().options
     registers = min(_REGISTER_FILE // (threads * (options.min_blocks or 1)), options.max_registers or 255)
-    return min(wanted, next(sums for least, sums in _SUMS_FOR_REGISTERS if registers >= least))
+    return min(wanted, next(accumulators for least, accumulators in _ACCUMULATORS_FOR_REGISTERS if registers >= least))
 
 
-def _tiling(problem: Problem, engine: Any, warps: int, sums: int) -> Plan:
-    """The warps and patches that should take the least time."""
+def _tiling(problem: Problem, engine: Any, warps: int, accumulators: int) -> TilePlan:
+    """The warps and warp tiles that should take the least time."""
     m, n, _ = _bounds(problem)
-    most_units = max(sums * WARP_SIZE * 4 // (engine.unit[0] * engine.unit[1] * engine.total.itemsize), 1)
+    most_units = max(accumulators * WARP_SIZE * 4 // (engine.unit[0] * engine.unit[1] * engine.total.itemsize), 1)
 
-    def cost(plan: Plan) -> tuple[float, ...]:
+    def cost(plan: TilePlan) -> tuple[float, ...]:
         (down, across), (height, width) = plan.units, plan.tile
         rounds = ceildiv(m, height) * ceildiv(n, width) * max(plan.warps[0] * plan.warps[1] / 4, 1)
         # A multiprocessor runs four warps at a time, but more of them hide each other's waits.
@@ -72,7 +72,7 @@ def _tiling(problem: Problem, engine: Any, warps: int, sums: int) -> Plan:
         return rounds * waits * (down * across + engine.read_cost * (down + across)), height + width, height, down
 
     plans = [
-        Plan((rows, cols), (down, across), (down * engine.unit[0], across * engine.unit[1]))
+        TilePlan((rows, cols), (down, across), (down * engine.unit[0], across * engine.unit[1]))
         for rows, cols in itertools.product(_powers_of_two(warps), repeat=2)
         for down, across in itertools.product(_powers_of_two(most_units), repeat=2)
         if rows * cols <= warps and down * across <= most_units
@@ -81,9 +81,9 @@ def _tiling(problem: Problem, engine: Any, warps: int, sums: int) -> Plan:
 
 
 @in_cpython
-def unstaged_plan(problem: Problem, engine: Any, threads: int, warps: int) -> Plan:
-    """For `warps` warps that read the operands where they are, in a block of `threads`."""
-    return _tiling(problem, engine, warps, _most_sums(engine, threads, 64 if warps > 1 else 32))
+def unstaged_plan(problem: Problem, engine: Any, threads: int, warps: int) -> TilePlan:
+    """The plan for `warps` warps that read the operands where they are, in a block of `threads`."""
+    return _tiling(problem, engine, warps, _most_accumulators(engine, threads, 64 if warps > 1 else 32))
 
 
 def _reads_well_in_place(operand: Any, engine: Any) -> bool:
@@ -92,14 +92,14 @@ def _reads_well_in_place(operand: Any, engine: Any) -> bool:
     return not engine.swizzle(sources.is_k_major(operand))[0] or sources.bank_conflicts(operand) <= 2
 
 
-def _pipeline(plan: Plan, problem: Problem, engine: Any, depth: int, stages: int) -> Plan:
+def _pipeline(plan: TilePlan, problem: Problem, engine: Any, depth: int, stages: int) -> TilePlan:
     k, operands = _bounds(problem)[2], (problem.a, problem.b.T)
     first, second = (not _reads_well_in_place(operand, engine) for operand in operands)
     depth = min(depth, 1 << (k - 1).bit_length(), depth if first and second else known_factor(problem.shape[2]))
     depth = max(depth, engine.depth)
     slots = min(stages, ceildiv(k, depth))
     sizes = [slots * depth * rows * is_staged for rows, is_staged in zip(plan.tile, (first, second), strict=True)]
-    bands = plan.warps[0] * plan.warps[1] * engine.unit[0] * (plan.patch[1] + BAND_PADDING) * engine.total.itemsize
+    bands = plan.warps[0] * plan.warps[1] * engine.unit[0] * (plan.warp_tile[1] + BAND_PADDING) * engine.total.itemsize
     needed = max(sum(sizes) * engine.dtype.itemsize, bands)
     return plan._replace(
         depth=depth,
@@ -110,11 +110,11 @@ def _pipeline(plan: Plan, problem: Problem, engine: Any, depth: int, stages: int
     )
 
 
-def _staged_plan(problem: Problem, engine: Any, threads: int, sums: int, preferred: int) -> Plan | None:
+def _staged_plan(problem: Problem, engine: Any, threads: int, accumulators: int, preferred: int) -> TilePlan | None:
     spare, is_async = budget.get().shared_bytes, active().target.capability >= 80
     copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
-    pipelines = _DEEP_PIPELINES if copies and isinstance(engine, Lanes) else _PIPELINES
-    for fewer in reversed(_powers_of_two(sums // 16)):
+    pipelines = _DEEP_PIPELINES if copies and isinstance(engine, FmaUnits) else _PIPELINES
+    for fewer in reversed(_powers_of_two(accumulators // 16)):
         tiling = _tiling(problem, engine, threads // WARP_SIZE, fewer * 16)
         plans = [
             _pipeline(tiling, problem, engine, size // engine.dtype.itemsize, stages)
@@ -128,18 +128,18 @@ def _staged_plan(problem: Problem, engine: Any, threads: int, sums: int, preferr
 
 
 @in_cpython
-def staged_plans(problem: Problem, engine: Any, threads: int, is_grid: bool) -> tuple[Plan, ...]:
+def staged_plans(problem: Problem, engine: Any, threads: int, is_grid: bool) -> tuple[TilePlan, ...]:
     """A plan; for a grid, maybe also one with larger tiles before it. None if staging does not fit, or does not pay."""
     if all(_reads_well_in_place(operand, engine) for operand in (problem.a, problem.b.T)):
         return ()
     m, n, k = _bounds(problem)
     is_large = m * n >= _LEAST_LARGE_OUTPUT and min(m, n) > 64 and k >= _LEAST_LARGE_DEPTH
     wanted = ([128, 32] if is_large else [32]) if is_grid else [128 if max(m, n) < _UNKNOWN_EXTENT else 64]
-    sums = list(dict.fromkeys(_most_sums(engine, threads, count) for count in wanted))
+    accumulators = list(dict.fromkeys(_most_accumulators(engine, threads, count) for count in wanted))
     # Memory should not be what limits how many blocks a multiprocessor holds.
-    resident = max(_REGISTER_FILE // (threads * (256 if sums[0] > 64 else 128)), 1)
+    resident = max(_REGISTER_FILE // (threads * (256 if accumulators[0] > 64 else 128)), 1)
     preferred = active().target.max_shared_bytes // resident - 1024 * (resident > 1)
-    plans = [_staged_plan(problem, engine, threads, count, preferred) for count in sums]
+    plans = [_staged_plan(problem, engine, threads, count, preferred) for count in accumulators]
     return tuple(dict.fromkeys(plan for plan in plans if plan))
 
 

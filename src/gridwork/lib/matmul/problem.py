@@ -58,18 +58,18 @@ class Problem(NamedTuple):
         a, b, out = (matrix._view(matrix.layout, offset=index * step) for matrix, step in pairs)
         return self._replace(a=a, b=b, out=out, batch=None)
 
-    def finish(self, total: Any, row: Any, col: Any) -> Any:
+    def apply_epilogue(self, total: Any, row: Any, col: Any) -> Any:
         """What `out[row, col]` becomes. Call it once for each element, and only in bounds."""
         value = total if self.is_unscaled else self.alpha * total
         if self.beta != 0:
             value = value + self.beta * widened(self.out[row, col])
         if self.epilogue is None:
             return value
-        place = (col, row) if self.is_transposed else (row, col)
-        return without_collectives("An epilogue", self.epilogue, value, *place)
+        position = (col, row) if self.is_transposed else (row, col)
+        return without_collectives("An epilogue", self.epilogue, value, *position)
 
     def store(self, total: Any, row: Any, col: Any) -> None:
-        self.out[row, col] = self.finish(total, row, col)
+        self.out[row, col] = self.apply_epilogue(total, row, col)
 
 
 def widened(number: Any) -> Any:

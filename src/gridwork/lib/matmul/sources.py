@@ -24,7 +24,7 @@ BANK_ROW = 128  # Bytes of shared memory that can be read at once with no confli
 
 
 @in_cpython
-def run_of(tensor: Tensor, offset: Any, length: int) -> Tensor:
+def vector_at(tensor: Tensor, offset: Any, length: int) -> Tensor:
     """`length` neighbours in memory, from `offset` elements past the tensor's first."""
     return tensor._view(Layout._trusted((length,), (1,)), offset=offset)
 
@@ -85,17 +85,17 @@ class InPlace(NamedTuple):
     def moved(self, first_row: Any, first_k: Any) -> InPlace:
         return InPlace(self.matrix, self.dtype, first_row, first_k, *self[4:])
 
-    def _place(self, lane: Any, rest: Any, height: int) -> tuple[Any, Any]:
+    def _position(self, lane: Any, rest: Any, height: int) -> tuple[Any, Any]:
         row = self.first_row + lane[0] + rest[0]
         return row if self.has_whole_rows else min(row, len(self.matrix) - height), self.first_k + lane[1] + rest[1]
 
     def chunk(self, lane: Any, rest: Any) -> Any:
         width = WIDEST // self.dtype.itemsize
-        row, k = self._place(lane, rest, 1 if self.k_major else width)
-        return run_of(self.matrix, row * self.matrix.strides[0] + k * self.matrix.strides[1], width)
+        row, k = self._position(lane, rest, 1 if self.k_major else width)
+        return vector_at(self.matrix, row * self.matrix.strides[0] + k * self.matrix.strides[1], width)
 
     def element(self, lane: Any, rest: Any) -> Any:
-        (row, k), depth = self._place(lane, rest, 1), self.matrix.shape[1]
+        (row, k), depth = self._position(lane, rest, 1), self.matrix.shape[1]
         if self.has_whole_steps:
             return self.dtype(self.matrix[row, k])
         return select(k < depth, self.dtype(self.matrix[row, min(k, depth - 1)]), self.dtype(0))
@@ -103,7 +103,7 @@ class InPlace(NamedTuple):
 
 @in_cpython
 def in_place(operand: Tensor, dtype: DType, rows: int, depth: int) -> InPlace:
-    """For reading in tiles of (rows, depth)."""
+    """An operand that is read where it lies, in tiles of (rows, depth)."""
     whole_rows, whole_steps = known_factor(operand.shape[0]) % rows == 0, known_factor(operand.shape[1]) % depth == 0
     chunks = whole_steps and has_chunks(operand, dtype)
     return InPlace(operand, dtype, 0, 0, is_k_major(operand), chunks, whole_rows, whole_steps)
@@ -128,8 +128,8 @@ class Staged(NamedTuple):
     def moved(self, start: Any) -> Staged:
         return Staged(self.memory, start, *self[2:])
 
-    def _swizzled(self, place: Any) -> Any:
-        line, along = place if self.k_major else place[::-1]
+    def _swizzled(self, position: Any) -> Any:
+        line, along = position if self.k_major else position[::-1]
         offset = line * self.pitch + (along // self.pitch * self.panel + along % self.pitch if self.panel else along)
         return offset ^ (offset >> self.shift & self.mask) if self.mask else offset
 
@@ -139,7 +139,7 @@ class Staged(NamedTuple):
         return self.start + (self._swizzled(lane) ^ more & self.mask) + (more & ~self.mask)
 
     def chunk(self, lane: Any, rest: Any) -> Any:
-        return run_of(self.memory, self._offset(lane, rest), WIDEST // self.dtype.itemsize)
+        return vector_at(self.memory, self._offset(lane, rest), WIDEST // self.dtype.itemsize)
 
     def element(self, lane: Any, rest: Any) -> Any:
         return self.memory[self._offset(lane, rest)]

@@ -8,9 +8,9 @@ from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.tensors.allocation import workspace
 from gridwork.lang.threads.indices import block_idx, grid_dim
-from gridwork.lib.matmul.patches import store_in_bounds
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import run_of
+from gridwork.lib.matmul.sources import vector_at
+from gridwork.lib.matmul.warp_tiles import store_in_bounds
 
 _RUN, _READ_TOGETHER = 4, 12  # Each wait for memory should bring in many sums.
 
@@ -18,18 +18,18 @@ _RUN, _READ_TOGETHER = 4, 12  # Each wait for memory should bring in many sums.
 class Shares:
     """A tile of sums for each block. The one at `place` in its scope has share `place % splits` of a tile."""
 
-    def __init__(self, problem: Problem, tile: tuple[int, int], place: Any) -> None:
-        self.problem, self.tile, self.place = problem, tile, place
+    def __init__(self, problem: Problem, tile: tuple[int, int], index: Any) -> None:
+        self.problem, self.tile, self.index = problem, tile, index
         # Each block of the grid has its own, since other parts of the grid may be making this same call.
         shape = grid_dim.x * grid_dim.y * grid_dim.z, tile[0] * tile[1]
         everyone = workspace(problem.total, shape, zeroed=False).unchecked()
-        self.sums = everyone[(block_idx.z * grid_dim.y + block_idx.y) * grid_dim.x + block_idx.x - place :]
+        self.acc = everyone[(block_idx.z * grid_dim.y + block_idx.y) * grid_dim.x + block_idx.x - index :]
 
     def put(self, totals: Any, row: Any, col: Any) -> None:
-        write_all(run_of(self.sums[self.place], row * self.tile[1] + col, len(totals)), totals, True)
+        write_all(vector_at(self.acc[self.index], row * self.tile[1] + col, len(totals)), totals, True)
 
     def add_up(self, scope: Any, tiles: Any, splits: Any, corner_of: Any) -> None:
-        """The shares are added in order, so that the bits repeat."""
+        """Add each tile's shares and store the result. They are added in order, so that the bits repeat."""
         (height, width), (m, n, _) = self.tile, self.problem.shape
         scope._wait()
         for index in unroll(range(scope.rank * _RUN, tiles * height * width, scope.size * _RUN), by=1):
@@ -43,7 +43,7 @@ class Shares:
         totals = (self.problem.total(0),) * _RUN
         for start in unroll(range(0, splits, _READ_TOGETHER), by=1):
             shares = [start + i for i in unroll(range(_READ_TOGETHER))]
-            runs = [read_all(run_of(self.sums[first + min(i, splits - 1)], within, _RUN), True) for i in shares]
+            runs = [read_all(vector_at(self.acc[first + min(i, splits - 1)], within, _RUN), True) for i in shares]
             for share, run in zip(shares, runs, strict=True):
                 if share < splits:
                     totals = tuple([total + x for total, x in zip(totals, run, strict=True)])

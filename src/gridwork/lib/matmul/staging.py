@@ -13,7 +13,7 @@ from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.tensors.storage import base_is_aligned
 from gridwork.lang.threads.indices import pinned, thread_rank, without_hoisting
-from gridwork.lib.matmul.sources import Staged, is_global, is_shared, run_of
+from gridwork.lib.matmul.sources import Staged, is_global, is_shared, vector_at
 
 
 @in_cpython
@@ -42,14 +42,14 @@ def stage(tile: Staged, shape: tuple[int, int], operand: Any, corner: Any, threa
     is_chunked = matrix.dtype is tile.dtype and has_aligned_lines(matrix)
 
     def inside() -> None:
-        line, place = thread_rank() // per_line, thread_rank() % per_line * width
+        line, along = thread_rank() // per_line, thread_rank() % per_line * width
         if line >= min(lines, line_step):
             return
-        start = (first_line + line) * matrix.strides[0] + first + place
+        start = (first_line + line) * matrix.strides[0] + first + along
         moves = [(i, j) for i in unroll(range(0, lines, line_step)) for j in unroll(range(0, length, step))]
-        targets = [tile.chunk((line, place)[::order], move[::order]) for move in moves]
+        targets = [tile.chunk((line, along)[::order], move[::order]) for move in moves]
         pitch = pinned(line_step * matrix.strides[0])
-        chunks = [run_of(matrix, start + i // line_step * pitch + j, width) for i, j in moves]
+        chunks = [vector_at(matrix, start + i // line_step * pitch + j, width) for i, j in moves]
         if is_async:
             for target, chunk in zip(targets, chunks, strict=True):
                 cp_async(target, chunk)
@@ -63,11 +63,11 @@ def stage(tile: Staged, shape: tuple[int, int], operand: Any, corner: Any, threa
             target, row, col = tile.chunk((i, j)[::order], (0, 0)), first_line + i, first + j
             count = max(min(matrix.shape[1] - col, width), 0) if row < matrix.shape[0] else 0
             if is_async and is_chunked:
-                chunk = run_of(matrix, row * matrix.strides[0] + col, width)
+                chunk = vector_at(matrix, row * matrix.strides[0] + col, width)
                 cp_async(target, chunk, WIDEST, count * tile.dtype.itemsize)
             elif is_async and tile.dtype.itemsize == tile.dtype.real.itemsize >= 4:
                 for e in unroll(range(width)):
-                    element = run_of(matrix, row * matrix.strides[0] + (col + e) * matrix.strides[1], 1)
+                    element = vector_at(matrix, row * matrix.strides[0] + (col + e) * matrix.strides[1], 1)
                     cp_async(target[e:], element, tile.dtype.itemsize, e < count)
             else:
                 zero = tile.dtype(0)

@@ -18,7 +18,7 @@ from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
 from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import is_column_major, run_of
+from gridwork.lib.matmul.sources import is_column_major, vector_at
 
 _RUN = 4  # The most neighbours that a thread reads at once. Lines are padded by as many.
 _DEPTHS = (16, 8, 4, 2)
@@ -43,14 +43,14 @@ class _Side(NamedTuple):
     def run(self) -> int:
         return math.gcd(self.each, _RUN)
 
-    def place(self, thread: Any, number: Any) -> Any:
-        """Of one of a thread's rows. Neighbouring threads have neighbouring runs."""
+    def position(self, thread: Any, number: Any) -> Any:
+        """The index in the tile of one of a thread's rows. Neighbouring threads have neighbouring runs."""
         return (number // self.run * self.threads + thread) * self.run + number % self.run
 
 
 @in_cpython
 def _plan(problem: Problem, threads: int) -> tuple[_Side, _Side, int]:
-    """The last is the depth of a step, which is 0 if nothing suits."""
+    """The tile's rows, its columns, and the depth of a step, which is 0 if nothing suits."""
     bits, itemsize = threads.bit_length() - 1, problem.total.itemsize
     most = 8 if itemsize == 4 and 64 <= threads <= _MOST_THREADS_FOR_64_SUMS else 4
     down, across = (
@@ -82,7 +82,7 @@ def multiply(scope: Any, problem: Problem) -> None:
     in_a_row = ceildiv(n, across.width)
     for tile in unroll(range(ceildiv(m, down.width) * in_a_row), by=1):
         top, first = tile // max(in_a_row, 1) * down.width, tile % max(in_a_row, 1) * across.width
-        sums = tuple([total(0) for _ in unroll(range(down.each * across.each))])
+        acc = tuple([total(0) for _ in unroll(range(down.each * across.each))])
         fetched = _fetch(left, a, top, 0, threads), _fetch(right, b, first, 0, threads)
         for start in unroll(range(0, k, depth), by=1):
             _stage(left, a, fetched[0], threads)
@@ -92,10 +92,10 @@ def multiply(scope: Any, problem: Problem) -> None:
             fetched = _fetch(left, a, top, start + depth, threads), _fetch(right, b, first, start + depth, threads)
             for step in unroll(range(depth), by=_steps_at_once()):
                 xs, ys = _read(left[step], down, row), _read(right[step], across, col)
-                sums = tuple([sums[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
+                acc = tuple([acc[i * len(ys) + j] + x * y for i, x in enumerate(xs) for j, y in enumerate(ys)])
             synchronise("block")
         if thread_rank() < down.threads * across.threads:
-            _store(problem, sums, (top, first), (down, across), (row, col))
+            _store(problem, acc, (top, first), (down, across), (row, col))
 
 
 def _shares(tile: Any, operand: Any, threads: int) -> Any:
@@ -106,7 +106,7 @@ def _shares(tile: Any, operand: Any, threads: int) -> Any:
 
 
 def _fetch(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> tuple[Any, ...]:
-    """With 0 past the operand's edges."""
+    """Load this thread's elements of one step, with 0 past the operand's edges."""
     (rows, depth), values = operand.shape, []
     for k, row in tuple(_shares(tile, operand, threads)):
         is_inside = (top + row < rows) & (start + k < depth)
@@ -115,23 +115,23 @@ def _fetch(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> tuple
 
 
 def _stage(tile: Any, operand: Any, values: tuple[Any, ...], threads: int) -> None:
-    for turn, place in enumerate(tuple(_shares(tile, operand, threads))):
+    for turn, index in enumerate(tuple(_shares(tile, operand, threads))):
         if turn * threads + thread_rank() < len(tile) * (tile.shape[1] - _RUN):
-            tile[place] = values[turn]
+            tile[index] = values[turn]
 
 
 def _read(line: Any, side: _Side, thread: Any) -> tuple[Any, ...]:
-    starts = [side.place(thread, number) for number in unroll(range(0, side.each, side.run))]
-    return tuple([value for start in starts for value in read_all(run_of(line, start, side.run), True)])
+    starts = [side.position(thread, number) for number in unroll(range(0, side.each, side.run))]
+    return tuple([value for start in starts for value in read_all(vector_at(line, start, side.run), True)])
 
 
-def _store(problem: Problem, sums: tuple[Any, ...], corner: Any, sides: tuple[_Side, _Side], thread: Any) -> None:
-    """In a loop, so that the epilogue is compiled once."""
-    (m, n, _), (down, across), kept = problem.shape, sides, local(problem.total, len(sums)).unchecked()
-    for number, value in enumerate(sums):
+def _store(problem: Problem, acc: tuple[Any, ...], corner: Any, sides: tuple[_Side, _Side], thread: Any) -> None:
+    """Store this thread's sums. It is a loop, so that the epilogue is compiled once."""
+    (m, n, _), (down, across), kept = problem.shape, sides, local(problem.total, len(acc)).unchecked()
+    for number, value in enumerate(acc):
         kept[number] = value
-    for number in unroll(range(len(sums)), by=1):
-        row = corner[0] + down.place(thread[0], number // across.each)
-        col = corner[1] + across.place(thread[1], number % across.each)
+    for number in unroll(range(len(acc)), by=1):
+        row = corner[0] + down.position(thread[0], number // across.each)
+        col = corner[1] + across.position(thread[1], number % across.each)
         if (row < m) & (col < n):
             problem.store(kept[number], row, col)

@@ -12,11 +12,11 @@ from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.threads.indices import thread_rank, without_hoisting
 from gridwork.lang.threads.synchronisation import synchronise
-from gridwork.lib.matmul.patches import add_step, no_sums, read_step
-from gridwork.lib.matmul.plans import BAND_PADDING, Plan
+from gridwork.lib.matmul.plans import BAND_PADDING, TilePlan
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import in_place, is_k_major, run_of, staged
+from gridwork.lib.matmul.sources import in_place, is_k_major, staged, vector_at
 from gridwork.lib.matmul.staging import stage
+from gridwork.lib.matmul.warp_tiles import add_step, read_step, zero_accumulators
 
 _FMA_STEPS_TOGETHER = 2
 
@@ -24,19 +24,19 @@ _FMA_STEPS_TOGETHER = 2
 class Tile:
     """The tile whose first element is `out[corner]`. Spare warps repeat the work of others, and store nothing."""
 
-    def __init__(self, problem: Problem, engine: Any, plan: Plan, scratch: Any, corner: Any) -> None:
+    def __init__(self, problem: Problem, engine: Any, plan: TilePlan, scratch: Any, corner: Any) -> None:
         self.engine, self.plan, self.scratch, self.corner = engine, plan, scratch, corner
         self.operands = problem.a, problem.b.T
         self.warps = plan.warps[0] * plan.warps[1]
 
     def multiply(self, start: Any, stop: Any, take: Callable[[Any, Any, Any], None]) -> None:
-        sums = without_hoisting(lambda: self._sums(start, stop))
-        without_hoisting(lambda: self._hand_over(sums, take))
+        acc = without_hoisting(lambda: self._accumulate(start, stop))
+        without_hoisting(lambda: self._store(acc, take))
 
     @property
     def warp_rows(self) -> tuple[Any, Any]:
         down, across = divmod(thread_rank() // WARP_SIZE % self.warps, self.plan.warps[1])
-        return down * self.plan.patch[0], across * self.plan.patch[1]
+        return down * self.plan.warp_tile[0], across * self.plan.warp_tile[1]
 
     def _source(self, side: int, step: Any, slot: Any) -> Any:
         engine, plan, operand = self.engine, self.plan, self.operands[side]
@@ -65,18 +65,18 @@ class Tile:
             cp_async_wait(self.plan.stages - 2)
         synchronise("block")
 
-    def _sums(self, start: Any, stop: Any) -> Any:
-        """This warp's patch, summed over a range of steps along K."""
+    def _accumulate(self, start: Any, stop: Any) -> Any:
+        """This warp's tile, summed over a range of steps along K."""
         engine, plan, stages = self.engine, self.plan, self.plan.stages
         for slot in unroll(range(stages - 1), by=1):
             self._request(start + slot, slot, stop)
-        sums = no_sums(engine, plan)
+        acc = zero_accumulators(engine, plan)
         if not engine.prefetches:
             for step in range(start, stop):
                 self._await_oldest()
                 self._request(step + stages - 1, _slot(step - start + stages - 1, stages), stop)
                 for k in unroll(range(0, plan.depth, engine.depth), by=_FMA_STEPS_TOGETHER):
-                    sums = add_step(engine, self._read(step, _slot(step - start, stages), k), sums)
+                    acc = add_step(engine, self._read(step, _slot(step - start, stages), k), acc)
         elif start < stop:
             # Each multiplication runs while the next one's operands are read, even across the barrier.
             self._await_oldest()
@@ -85,34 +85,34 @@ class Tile:
                 self._request(step + stages - 1, _slot(step - start + stages - 1, stages), stop)
                 for k in unroll(range(engine.depth, plan.depth, engine.depth)):
                     following = self._read(step, _slot(step - start, stages), k)
-                    sums, units = add_step(engine, units, sums), following
+                    acc, units = add_step(engine, units, acc), following
                 self._await_oldest()
                 after = min(step + 1, stop - 1)
                 following = self._read(after, _slot(after - start, stages), 0)
-                sums, units = add_step(engine, units, sums), following
+                acc, units = add_step(engine, units, acc), following
         synchronise("block")
-        return sums
+        return acc
 
-    def _hand_over(self, sums: Any, take: Callable[[Any, Any, Any], None]) -> None:
+    def _store(self, acc: Any, take: Callable[[Any, Any, Any], None]) -> None:
         """Call `take(totals, row, col)` for short runs along the tile's rows, with neighbours in neighbouring lanes.
 
         A band at a time goes through shared memory. That also keeps the epilogue in a loop, and so the code small.
         """
         engine, plan, warp = self.engine, self.plan, thread_rank() // WARP_SIZE
-        (height, unit_width), pitch = engine.unit, plan.patch[1] + BAND_PADDING
+        (height, unit_width), pitch = engine.unit, plan.warp_tile[1] + BAND_PADDING
         memory, start, width = self.scratch.view(engine.total), warp * height * pitch, WIDEST // engine.total.itemsize
         sources = self._source(0, 0, 0), self._source(1, 0, 0)
         for band in unroll(range(plan.units[0] if warp < self.warps else 0), by=1):
-            for i, line in enumerate(sums):
+            for i, line in enumerate(acc):
                 if band == i:
                     for j, unit in enumerate(line):
                         for row, col, totals in engine.runs(*sources, unit):
-                            place = start + row * pitch + col + j * unit_width
-                            write_all(run_of(memory, place, len(totals)), totals, True)
+                            offset = start + row * pitch + col + j * unit_width
+                            write_all(vector_at(memory, offset, len(totals)), totals, True)
             synchronise("warp")
-            for turn in unroll(range(height * plan.patch[1] // width // WARP_SIZE), by=1):
-                row, col = divmod((turn * WARP_SIZE + thread_rank() % WARP_SIZE) * width, plan.patch[1])
-                totals = read_all(run_of(memory, start + row * pitch + col, width), True)
+            for turn in unroll(range(height * plan.warp_tile[1] // width // WARP_SIZE), by=1):
+                row, col = divmod((turn * WARP_SIZE + thread_rank() % WARP_SIZE) * width, plan.warp_tile[1])
+                totals = read_all(vector_at(memory, start + row * pitch + col, width), True)
                 take(totals, self.warp_rows[0] + band * height + row, self.warp_rows[1] + col)
             synchronise("warp")
         synchronise("block")

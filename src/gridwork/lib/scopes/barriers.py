@@ -14,7 +14,7 @@ from gridwork.lang.threads import atomics
 from gridwork.lang.threads.hooks import at_exit, at_start
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import may_have_returned, must_wait, need_residency, synchronise, vote
-from gridwork.lib.scopes import places
+from gridwork.lib.scopes import geometry
 
 MOST_WARPS = MAX_THREADS_PER_BLOCK // WARP_SIZE
 FIELD_BITS = 16  # More blocks than this counts are never resident.
@@ -23,8 +23,8 @@ _DEPARTED = 1 << 3 * FIELD_BITS
 
 def shared_zeros(count: int) -> Any:
     words = shared(u32, count).unchecked()
-    for place in range(thread_rank(), count, places.block_size()):
-        words[place] = 0
+    for index in range(thread_rank(), count, geometry.block_size()):
+        words[index] = 0
     synchronise("block")
     return words
 
@@ -39,7 +39,7 @@ def while_block_waits(action: Any, whole_warp: bool = False) -> None:
     if may_have_returned(or_failed=True):
         number = held[0]
         synchronise("block")
-        is_chosen = places.is_first_running_lane() and atomics.compare_exchange(held, 0, number, number + 1) == number
+        is_chosen = geometry.is_first_running_lane() and atomics.compare_exchange(held, 0, number, number + 1) == number
     else:
         synchronise("block")
         is_chosen = thread_rank() == 0
@@ -48,8 +48,8 @@ def while_block_waits(action: Any, whole_warp: bool = False) -> None:
     synchronise("block")
 
 
-def is_last_out(counters: Any, place: Any, threads: Any) -> Any:
-    return atomics.add(counters, place, 1, order="acq_rel") == threads - 1
+def is_last_out(counters: Any, index: Any, threads: Any) -> Any:
+    return atomics.add(counters, index, 1, order="acq_rel") == threads - 1
 
 
 class _Tally(NamedTuple):
@@ -71,12 +71,12 @@ class _Tally(NamedTuple):
         # Starting from the addition's own answer keeps the block's reads from crowding out the others' additions.
         seen = atomics.add(self.word, 0, change, order="acq_rel") + change
         self.state[0] = barrier + 1 if barrier < 4 else 2
-        shift, blocks = barrier % 3 * FIELD_BITS, u32(places.block_count())
+        shift, blocks = barrier % 3 * FIELD_BITS, u32(geometry.block_count())
         while u32(seen >> shift & 0xFFFF) + u32(seen // _DEPARTED) < blocks:
             seen = atomics.load(self.word, 0, order="acquire")
 
     def depart(self) -> None:
-        if is_last_out(self.state, 1, places.block_size()):
+        if is_last_out(self.state, 1, geometry.block_size()):
             passed = self.state[0]
             atomics.add(self.word, 0, _DEPARTED - self.mark(passed, 1) - self.mark(passed, 2), order="release")
 

@@ -58,10 +58,10 @@ class Scope:
         return 0 < unit._lanes <= (self._lanes or WARP_SIZE)
 
     def _share(self, first: Any, end: Any, unit: Scope | None = None) -> Any:
-        place, count = (self.rank, self.size) if unit is None else self._place_of(unit)
-        return builtins.range(first + place, end, max(count, 1))
+        index, count = (self.rank, self.size) if unit is None else self._index_of(unit)
+        return builtins.range(first + index, end, max(count, 1))
 
-    def _place_of(self, unit: Scope) -> tuple[Any, Any]:
+    def _index_of(self, unit: Scope) -> tuple[Any, Any]:
         """Which of this scope's units the thread is in, and how many there are."""
         return self.rank // unit._lanes, (self.size + (unit._lanes - 1)) // unit._lanes
 
@@ -70,7 +70,7 @@ class Scope:
         note_collective(self._scope, **attrs)
 
     def _expect_member(self) -> None:
-        """Only a part has threads outside it."""
+        """Fail in a thread that is outside the scope, as only a part has."""
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         raise NotImplementedError

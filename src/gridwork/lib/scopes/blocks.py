@@ -7,7 +7,7 @@ from typing import Any
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import synchronise
-from gridwork.lib.scopes import parts, places
+from gridwork.lib.scopes import geometry, parts
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.combining import across_block, across_warps
 
@@ -17,11 +17,11 @@ class _InBlock(Scope):
 
     @property
     def index(self) -> Any:
-        return places.block_index()
+        return geometry.block_index()
 
     @property
     def count(self) -> Any:
-        return places.block_count()
+        return geometry.block_count()
 
 
 class Block(_InBlock):
@@ -37,7 +37,7 @@ class Block(_InBlock):
 
     @property
     def size(self) -> Any:
-        return places.block_size()
+        return geometry.block_size()
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise("block")
@@ -51,10 +51,10 @@ class Warps(Part, _InBlock):
     _has_whole_blocks = False
 
     def _my_unit(self) -> Any:
-        return places.warp_in_block()
+        return geometry.warp_in_block()
 
     def _unit_count(self) -> Any:
-        return places.groups_in_block(WARP_SIZE)
+        return geometry.groups_in_block(WARP_SIZE)
 
     @property
     def rank(self) -> Any:
@@ -62,7 +62,7 @@ class Warps(Part, _InBlock):
 
     @property
     def size(self) -> Any:
-        return max(min(self._stop * WARP_SIZE, places.block_size()) - self._start * WARP_SIZE, 0)
+        return max(min(self._stop * WARP_SIZE, geometry.block_size()) - self._start * WARP_SIZE, 0)
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         parts.wait_for_warps(parts.Meeting(self._start, self._stop, needs_all, is_sync), block)

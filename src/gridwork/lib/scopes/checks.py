@@ -22,7 +22,7 @@ from gridwork.lang.threads.hooks import at_exit, at_start, prologue, start_resul
 from gridwork.lang.threads.indices import block_dim, thread_rank
 from gridwork.lang.threads.launch_bounds import assumed
 from gridwork.lang.threads.synchronisation import fail, require, synchronise, vote
-from gridwork.lib.scopes import parts, places
+from gridwork.lib.scopes import geometry, parts
 from gridwork.lib.scopes.barriers import MOST_WARPS, is_last_out, shared_zeros
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import vote_of
@@ -63,7 +63,7 @@ class _Inserter:
         self.before: dict[Op, Region] = defaultdict(Region)
         self.turns: dict[Op, Any] = {}  # A count for each loop.
         # Threads that meet at different calls must wait in the same steps, so they all go from the smallest group up.
-        used = {op.attrs["scope"] for op in checks.places} | {"warp"}
+        used = {op.attrs["scope"] for op in checks.apart} | {"warp"}
         self.steps = [*sorted(used & LANE_SCOPES.keys(), key=LANE_SCOPES.__getitem__), "block"]
 
     def insert(self, calls: list[Op]) -> None:
@@ -73,7 +73,7 @@ class _Inserter:
                 self.before[op].ops.append(Op("join"))
             else:
                 self._show_waiting(op, skipped, level_of(skipped))
-                self._add(op, skipped, _expect_one_place, self._steps(skipped), number, ())
+                self._add(op, skipped, _expect_one_call, self._steps(skipped), number, ())
         for number, op in enumerate(calls, 1):
             self._check_call(op, number)
         for branch in checks.finishing_second if self.session.target.kind == "cpu" else ():
@@ -95,13 +95,13 @@ class _Inserter:
         checks, scope = self.checks, op.attrs["scope"]
         if op.attrs.get("waits") or op in checks.counts:
             self._show_waiting(op, op, LEVELS[scope])
-        if op in checks.places and not self.session.target.interpreted:
-            self._add(op, op, _expect_one_place, self._steps(op), number, self._turns(op), "is_sync" in op.attrs)
-        elif op in checks.places and level_of(op) == BLOCK and "is_sync" not in op.attrs:
+        if op in checks.apart and not self.session.target.interpreted:
+            self._add(op, op, _expect_one_call, self._steps(op), number, self._turns(op), "is_sync" in op.attrs)
+        elif op in checks.apart and level_of(op) == BLOCK and "is_sync" not in op.attrs:
             self._add(op, op, _expect_one_turn)
-        if op in checks.grid_places:
-            place = (0, ()) if "is_sync" in op.attrs else (number, self._turns(op))
-            self._add(op, op, _expect_one_place_in_grid, *place)
+        if op in checks.blocks_apart:
+            call_id = (0, ()) if "is_sync" in op.attrs else (number, self._turns(op))
+            self._add(op, op, _expect_one_call_in_grid, *call_id)
         together = {"grid": grid, "block": block}.get(scope) or warp.split(LANE_SCOPES[scope])
         if op in checks.counts:
             self._add(op, op, _expect_all, together)
@@ -111,7 +111,7 @@ class _Inserter:
             self._add(op, op, _tally, op.attrs.get("part", "grid"), op.attrs.get("bounds"))
 
     def _add(self, before: Op, blamed: Op, function: Any, *args: Any) -> Any:
-        self.session.frame, self.session.node = blamed.attrs["place"]
+        self.session.frame, self.session.node = blamed.attrs["cursor"]
         with self.session.builder.inside(self.before[before]):
             return call(function, *args)
 
@@ -147,40 +147,40 @@ def _mixed(number: Any) -> Any:
     return product ^ product >> 29
 
 
-def _place(number: int, turns: Any) -> Any:
+def _call_id(number: int, turns: Any) -> Any:
     """A number for one call in one turn of each loop around it."""
-    place = u32(number)
+    call_id = u32(number)
     for turn in turns:
-        place = place * 0x10001 + turn[0] * 0x9E3779B1
-    return place
+        call_id = call_id * 0x10001 + turn[0] * 0x9E3779B1
+    return call_id
 
 
 # Whether all are at one call.
 
 
-def _expect_one_place(scopes: tuple[str, ...], number: int, turns: Any, is_sync: bool = False) -> None:
-    """Whole warps may come to a plain barrier in different turns of a loop."""
+def _expect_one_call(scopes: tuple[str, ...], number: int, turns: Any, is_sync: bool = False) -> None:
+    """Fail unless all threads are at this call. Whole warps may reach a plain barrier in different iterations."""
     for scope in scopes:
-        place = _place(number, () if is_sync and scope == "block" else turns)
-        if _was_missed(scope) if target.kind == "cpu" and scope != "block" else _differs(scope, place):
+        call_id = _call_id(number, () if is_sync and scope == "block" else turns)
+        if _was_missed(scope) if target.kind == "cpu" and scope != "block" else _differs(scope, call_id):
             fail(BarrierError, _APART.format(scopes[-1]))
 
 
 @in_cpython
 def _expect_one_turn() -> None:
-    """The interpreter sees for itself where threads wait."""
+    """Have the interpreter check that all threads wait here in the same iteration."""
     active().emit("barrier", scope="block", in_one_turn=True)
 
 
-def _differs(scope: str, place: Any) -> Any:
-    """Threads at different calls meet at these barriers all the same. True in at least one of them if they do."""
+def _differs(scope: str, call_id: Any) -> Any:
+    """True in at least one thread if they are at different calls. They meet at these barriers all the same."""
     threads = LANE_SCOPES.get(scope, MAX_THREADS_PER_BLOCK)
     words = at_start(_words(MAX_THREADS_PER_BLOCK // threads))
-    words[thread_rank() // threads] = place
+    words[thread_rank() // threads] = call_id
     synchronise(scope)
     seen = words[thread_rank() // threads]
     synchronise(scope)
-    return seen != place
+    return seen != call_id
 
 
 @in_cpython
@@ -190,30 +190,30 @@ def _words(count: int) -> Any:
 
 
 def _was_missed(scope: str) -> Any:
-    """On the CPU a warp's lanes do not wait for each other, so one is caught after a call has been made without it."""
+    """Whether a call has been made without this lane. On the CPU, a warp's lanes do not wait for each other."""
     lanes, missed = LANE_SCOPES[scope], at_start(_missed_lanes)[LANE_SCOPES[scope].bit_length() - 1]
-    so_far = missed[places.warp_in_block()]
-    absent = u32((1 << lanes) - 1) << u32(places.lane() & -lanes) & ~vote(True)
+    so_far = missed[geometry.warp_in_block()]
+    absent = u32((1 << lanes) - 1) << u32(geometry.lane() & -lanes) & ~vote(True)
     if absent & ~so_far:
-        atomics.or_(missed, places.warp_in_block(), absent)
-    return so_far >> places.lane() & 1 != 0
+        atomics.or_(missed, geometry.warp_in_block(), absent)
+    return so_far >> geometry.lane() & 1 != 0
 
 
 def _missed_lanes() -> Any:
-    """For each size of group, and each warp."""
+    """A mask of the lanes that have missed a call, for each size of group and each warp."""
     missed = shared(u32, (WARP_SIZE.bit_length(), MOST_WARPS)).unchecked()
-    missed[:, places.warp_in_block()] = 0
+    missed[:, geometry.warp_in_block()] = 0
     return missed
 
 
-def _expect_one_place_in_grid(number: int, turns: Any) -> None:
-    word, place = at_start(_word_of_grid), _place(number, turns)
-    if places.is_first_running_lane():
-        atomics.store(word, 0, place)
+def _expect_one_call_in_grid(number: int, turns: Any) -> None:
+    word, call_id = at_start(_word_of_grid), _call_id(number, turns)
+    if geometry.is_first_running_lane():
+        atomics.store(word, 0, call_id)
     grid._wait()
     seen = atomics.load(word, 0)
     grid._wait()
-    if seen != place:
+    if seen != call_id:
         fail(BarrierError, _BLOCKS_APART)
 
 
@@ -248,7 +248,7 @@ def _digest(operands: list[Value]) -> Any:
 
 
 def _tally(whole: str, bounds: Any) -> None:
-    """With no waiting: each thread adds a number for its own rank, and takes away that for the next.
+    """Check with no waiting that all make this call. Each adds a number for its rank, and takes away the next's.
 
     The sum over all threads, which the last to end sees, is 0 only if each made the call as often as the others.
     """
@@ -266,9 +266,9 @@ def _open_balance(in_grid: bool) -> Any:
 def _close_balance(balance: Any, of_block: Any, of_grid: Any) -> None:
     if balance[0]:
         atomics.add(of_block, 0, balance[0])
-    if is_last_out(of_block, 1, places.block_size()):
+    if is_last_out(of_block, 1, geometry.block_size()):
         total = atomics.load(of_block, 0)
         if of_grid is not None:
             atomics.add(of_grid, 0, total)
-            total = atomics.load(of_grid, 0) if is_last_out(of_grid, 1, places.block_count()) else u32(0)
+            total = atomics.load(of_grid, 0) if is_last_out(of_grid, 1, geometry.block_count()) else u32(0)
         require(total == 0, parts.SKIPPED)

@@ -17,19 +17,19 @@ from gridwork.lang.tensors.allocation import shared, workspace
 from gridwork.lang.tensors.leaves import leaves_of, with_leaves
 from gridwork.lang.threads import atomics
 from gridwork.lang.threads.synchronisation import may_have_returned, read_lane, synchronise, type_of_number, vote
-from gridwork.lib.scopes import places
+from gridwork.lib.scopes import geometry
 from gridwork.lib.scopes.barriers import MOST_WARPS
 from gridwork.lib.scopes.parts import has_ended
 
 
 def vote_of(flag: Any, scope: str) -> Any:
-    """A bit for each rank."""
+    """The ballot of `flag`, with a bit for each rank in `scope`."""
     lanes, bits = LANE_SCOPES[scope], vote(flag, scope)
-    return bits if lanes == WARP_SIZE else bits >> (places.lane() & -lanes) & (1 << lanes) - 1
+    return bits if lanes == WARP_SIZE else bits >> (geometry.lane() & -lanes) & (1 << lanes) - 1
 
 
 def across_lanes(value: Any, op: Any, commutes: bool = False, scope: str = "warp") -> tuple[Any, Any, Any]:
-    lanes, lane, running = LANE_SCOPES[scope], places.lane(), vote_of(True, scope)
+    lanes, lane, running = LANE_SCOPES[scope], geometry.lane(), vote_of(True, scope)
     has_before, before, total = False, value, value
     if running == (1 << lanes) - 1:
         # After each step, `total` covers an aligned group of lanes twice as wide.
@@ -51,7 +51,7 @@ def across_lanes(value: Any, op: Any, commutes: bool = False, scope: str = "warp
 
 def across_block(value: Any, op: Any, commutes: bool = False) -> tuple[Any, Any, Any]:
     in_warp, totals = across_lanes(value, op, commutes), Mailboxes(value, shared, MOST_WARPS)
-    warp, is_leader = places.warp_in_block(), places.is_first_running_lane()
+    warp, is_leader = geometry.warp_in_block(), geometry.is_first_running_lane()
     synchronise("block")  # The last round's readers have finished.
     if is_leader:
         totals.put(warp, in_warp[2])
@@ -60,8 +60,8 @@ def across_block(value: Any, op: Any, commutes: bool = False) -> tuple[Any, Any,
 
 def across_warps(value: Any, op: Any, commutes: bool, start: Any, stop: Any, wait: Any) -> tuple[Any, Any, Any]:
     in_warp, totals = across_lanes(value, op, commutes), Mailboxes(value, shared, MOST_WARPS)
-    if places.is_first_running_lane():
-        totals.put(places.warp_in_block(), in_warp[2])
+    if geometry.is_first_running_lane():
+        totals.put(geometry.warp_in_block(), in_warp[2])
     wait()
     present = u32(0)
     for warp in range(start, stop):
@@ -74,7 +74,7 @@ def across_warps(value: Any, op: Any, commutes: bool, start: Any, stop: Any, wai
 def _with_other_warps(in_warp: Any, totals: Mailboxes, present: Any, op: Any) -> tuple[Any, Any, Any]:
     has_before, before, total = False, in_warp[2], totals.get(ctz(present))
     while present := present & (present - 1):
-        if places.warp_in_block() == ctz(present):
+        if geometry.warp_in_block() == ctz(present):
             has_before, before = True, total
         total = op(total, totals.get(ctz(present)))
     return *_either_or_both(op, (has_before, before), in_warp[:2]), total
@@ -85,11 +85,11 @@ def _either_or_both(op: Any, first: Any, second: Any) -> tuple[Any, Any]:
     return first[0] | second[0], select(second[0], select(first[0], op(first[1], second[1]), second[1]), first[1])
 
 
-def across_blocks(value: Any, op: Any, commutes: bool, place: Any, blocks: Any, wait: Any) -> tuple[Any, Any, Any]:
-    """This block is at `place` among the scope's `blocks`."""
+def across_blocks(value: Any, op: Any, commutes: bool, index: Any, blocks: Any, wait: Any) -> tuple[Any, Any, Any]:
+    """Combine over the scope's `blocks`, among which this one has that `index`."""
     in_block, before_in_block, of_block = across_block(value, op, commutes)
-    me, nothing = places.block_index(), (False, of_block)
-    totals = Mailboxes(nothing, workspace, places.block_count())
+    me, nothing = geometry.block_index(), (False, of_block)
+    totals = Mailboxes(nothing, workspace, geometry.block_count())
     if not in_block:
         totals.put(me, (True, of_block))
     wait()
@@ -98,9 +98,9 @@ def across_blocks(value: Any, op: Any, commutes: bool, place: Any, blocks: Any, 
     if vote(not in_block):
         running = vote(True)
         each = (blocks + running.bit_count() - 1) // running.bit_count()
-        first = me - place + each * (running & (1 << places.lane()) - 1).bit_count()
+        first = me - index + each * (running & (1 << geometry.lane()) - 1).bit_count()
         before = total = nothing
-        for other in unroll(range(first, min(first + each, me - place + blocks)), by=4):
+        for other in unroll(range(first, min(first + each, me - index + blocks)), by=4):
             total = _either_or_both(op, total, totals.get(other))
             before = select(other < me, total, before)
         found = [across_lanes(part, lambda a, b: _either_or_both(op, a, b))[2] for part in (before, total)]
@@ -118,7 +118,7 @@ def _running_warps(warp: Any, is_leader: Any) -> Any:
     present = shared(u32, 1).unchecked()
     if not may_have_returned():
         synchronise("block")
-        return u32((1 << places.groups_in_block(WARP_SIZE)) - 1)
+        return u32((1 << geometry.groups_in_block(WARP_SIZE)) - 1)
     if is_leader:
         atomics.store(present, 0, 0)
     synchronise("block")
@@ -135,16 +135,16 @@ class Mailboxes:
         self.model = model
         self.columns = tuple([allocate(type_of_number(leaf), count).unchecked() for leaf in leaves_of(model)])
 
-    def put(self, place: Any, value: Any) -> None:
+    def put(self, index: Any, value: Any) -> None:
         for column, leaf in zip(self.columns, leaves_of(value), strict=True):
-            column[place] = leaf
+            column[index] = leaf
 
-    def get(self, place: Any) -> Any:
-        return with_leaves(self.model, [column[place] for column in self.columns])
+    def get(self, index: Any) -> Any:
+        return with_leaves(self.model, [column[index] for column in self.columns])
 
 
 def least(a: Any, b: Any) -> Any:
-    """NaN wins, as in NumPy, so that the answer is the same in every order."""
+    """The lesser of two. NaN wins, as in NumPy, so that the answer is the same in every order."""
     return select((b < a) | (b != b), b, a)
 
 

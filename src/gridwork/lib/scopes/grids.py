@@ -7,7 +7,7 @@ from typing import Any
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import is_interpreted, need_residency, synchronise
-from gridwork.lib.scopes import barriers, parts, places
+from gridwork.lib.scopes import barriers, geometry, parts
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import across_blocks
@@ -21,25 +21,25 @@ class _OfBlocks(Scope):
 
     @property
     def rank(self) -> Any:
-        return places.at_most_a_grid(self._blocks[0]) * block.size + block.rank
+        return geometry.at_most_a_grid(self._blocks[0]) * block.size + block.rank
 
     @property
     def size(self) -> Any:
-        return places.at_most_a_grid(self._blocks[1]) * block.size
+        return geometry.at_most_a_grid(self._blocks[1]) * block.size
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
-        place, blocks = self._blocks
-        return across_blocks(value, op, commutes, place, blocks, self._wait)
+        index, blocks = self._blocks
+        return across_blocks(value, op, commutes, index, blocks, self._wait)
 
     def _holds(self, unit: Scope) -> bool:
         return unit is block or Scope._holds(self, unit)
 
-    def _place_of(self, unit: Scope) -> tuple[Any, Any]:
+    def _index_of(self, unit: Scope) -> tuple[Any, Any]:
         if unit is block or unit is thread:
             return self._blocks if unit is block else (self.rank, self.size)
-        (place, blocks), each = self._blocks, places.groups_in_block(unit._lanes)
-        return place * each + thread_rank() // unit._lanes, blocks * each
+        (index, blocks), each = self._blocks, geometry.groups_in_block(unit._lanes)
+        return index * each + thread_rank() // unit._lanes, blocks * each
 
     def _share(self, first: Any, end: Any, unit: Scope | None = None) -> Any:
         if (unit is not None and unit is not thread) or target.kind != "cpu":

@@ -65,7 +65,7 @@ def _move_through_temporaries(scope: Any, dst: Any, src: Any, fill: Any) -> None
     if fill is not None:
         for number in scope._share(0, dst.size):
             index = coordinates(number, dst.shape)
-            if not every([place < extent for place, extent in zip(index, src.shape, strict=True)]):
+            if not every([position < extent for position, extent in zip(index, src.shape, strict=True)]):
                 put(fill, *index)
 
 
@@ -142,7 +142,7 @@ def _flat(tensor: Tensor) -> Tensor:
 
 @in_cpython
 def _width(dst: Tensor, src: Tensor | None) -> int:
-    """A CPU's warp already moves its lanes' elements as one vector."""
+    """How many elements a thread moves at once. A CPU's warp already moves its lanes' elements as one vector."""
     dtypes = [tensor.dtype for tensor in (dst, src) if tensor is not None]
     if not active().target.has_wide_accesses or any(isinstance(dtype, StructType) for dtype in dtypes):
         return 1
@@ -152,7 +152,7 @@ def _width(dst: Tensor, src: Tensor | None) -> int:
 
 @in_cpython
 def _can_copy_async(dst: Tensor, src: Tensor | None) -> bool:
-    """Then all of a thread's runs are on their way at once."""
+    """Whether `cp.async` can do it, so that all of a thread's runs are on their way at once."""
     if src is None or src._parts or src.dtype is not dst.dtype or active().target.capability < 80:
         return False
     return is_global(src) and is_shared(strided_parts(dst)[0])

@@ -17,7 +17,7 @@ from gridwork.lang.tensors.allocation import local, workspace
 from gridwork.lang.threads import atomics
 from gridwork.lang.threads.hooks import at_exit, at_start
 from gridwork.lang.threads.synchronisation import need_residency, require, synchronise, vote
-from gridwork.lib.scopes import places
+from gridwork.lib.scopes import geometry
 from gridwork.lib.scopes.barriers import FIELD_BITS, MOST_WARPS, is_last_out, shared_zeros, while_block_waits
 
 SKIPPED = "Some of the scope's threads returned or went round this call, so their share of this work would be skipped"
@@ -63,10 +63,10 @@ class _Signs(NamedTuple):
         return sign & (1 << 2 * self.bits) - 1
 
     def meet(self, meeting: Meeting, scope: Any) -> None:
-        """One warp of each member makes the call, so that its lanes can share the signs out."""
+        """Wait for the part's other members. One warp of each makes the call, and its lanes share the signs out."""
         (start, stop, needs_all, is_sync), (words, me) = meeting, self[:2]
         sign, running = self.sign(start, stop, 0 if is_sync else _new_call()), vote(True)
-        lane, lanes = (running & (1 << places.lane()) - 1).bit_count(), running.bit_count()
+        lane, lanes = (running & (1 << geometry.lane()) - 1).bit_count(), running.bit_count()
         if vote(lane == 0 and self._must_lead(sign, start, stop)):
             mine, spins = range(me + 1 + lane, stop, lanes), u32(0)
             while True:
@@ -128,8 +128,8 @@ class _Signs(NamedTuple):
         atomics.store(self.words, self.me, self.waiting_for_all())
         self.waits[0] ^= 1
 
-    def leave(self, counters: Any, place: Any, threads: Any) -> None:
-        if is_last_out(counters, place, threads):
+    def leave(self, counters: Any, index: Any, threads: Any) -> None:
+        if is_last_out(counters, index, threads):
             atomics.store(self.words, self.me, self.gone, order="release")
 
 
@@ -141,7 +141,7 @@ def _new_call() -> int:
 
 @in_cpython
 def watches_for_deadlock() -> bool:
-    """The checker, and a target that takes turns among its threads, find a deadlock by themselves."""
+    """Whether a wait must look out for deadlock. The checker and emulated warps find it by themselves."""
     return not (active().target.interpreted or active().target.emulates_warps)
 
 
@@ -156,14 +156,16 @@ def _new_parity() -> Any:
 
 
 def signs_of_blocks() -> _Signs:
-    signs = _Signs(workspace(u64, places.block_count()).unchecked(), places.block_index(), FIELD_BITS, _new_parity())
-    at_exit(signs.leave, shared_zeros(1), 0, places.block_size())
+    signs = _Signs(
+        workspace(u64, geometry.block_count()).unchecked(), geometry.block_index(), FIELD_BITS, _new_parity()
+    )
+    at_exit(signs.leave, shared_zeros(1), 0, geometry.block_size())
     return signs
 
 
 def signs_of_warps() -> _Signs:
-    signs = _Signs(shared_zeros(MOST_WARPS), places.warp_in_block(), MOST_WARPS.bit_length(), _new_parity())
-    at_exit(signs.leave, shared_zeros(MOST_WARPS), signs.me, places.size_of_group(WARP_SIZE))
+    signs = _Signs(shared_zeros(MOST_WARPS), geometry.warp_in_block(), MOST_WARPS.bit_length(), _new_parity())
+    at_exit(signs.leave, shared_zeros(MOST_WARPS), signs.me, geometry.size_of_group(WARP_SIZE))
     return signs
 
 
@@ -181,6 +183,6 @@ def wait_for_warps(meeting: Meeting, block: Any) -> None:
 
 
 def has_ended(warp: Any) -> Any:
-    """Between two waits for a range of warps, this stays the same for each of them."""
+    """Whether a warp has ended. Between two waits for a range of warps, all of them see the same answer."""
     signs = at_start(signs_of_warps)
     return atomics.load(signs.words, warp) == signs.gone

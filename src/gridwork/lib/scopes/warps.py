@@ -11,7 +11,7 @@ from gridwork.lang.python.compile_time import why_not_static
 from gridwork.lang.tensors.leaves import copy_of
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import note_uniform, read_lane, synchronise
-from gridwork.lib.scopes import places
+from gridwork.lib.scopes import geometry
 from gridwork.lib.scopes.base import Scope
 from gridwork.lib.scopes.combining import across_lanes, vote_of
 
@@ -24,23 +24,23 @@ class Thread(Scope):
 
     @property
     def index(self) -> Any:
-        return places.at_most_a_grid(places.block_index()) * places.block_size() + thread_rank()
+        return geometry.at_most_a_grid(geometry.block_index()) * geometry.block_size() + thread_rank()
 
     @property
     def count(self) -> Any:
-        return places.at_most_a_grid(places.block_count()) * places.block_size()
+        return geometry.at_most_a_grid(geometry.block_count()) * geometry.block_size()
 
     def _note(self, **attrs: Any) -> None:
         """A thread makes its calls alone."""
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
-        """A thread is always in step with itself."""
+        """Nothing to do: a thread is always in step with itself."""
 
     def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
         return False, value, value
 
 
-class Lanes(Scope):
+class LaneGroup(Scope):
     """Threads of consecutive rank: 32 in a warp, on every device. A block's last warp or group may have fewer."""
 
     _name, _lanes = "warp", WARP_SIZE
@@ -51,7 +51,7 @@ class Lanes(Scope):
         self._has_whole_warps = scope == "warp"
 
     @in_cpython
-    def split(self, lanes: int) -> Lanes:
+    def split(self, lanes: int) -> LaneGroup:
         """This thread's group of `lanes` neighbours. Groups need not make the same calls as each other."""
         if isinstance(lanes, Scalar):
             raise ValueError(f"`split` needs a size known while compiling, but this one {why_not_static(lanes)}")
@@ -65,15 +65,15 @@ class Lanes(Scope):
 
     @property
     def size(self) -> Any:
-        return places.size_of_group(self._lanes)
+        return geometry.size_of_group(self._lanes)
 
     @property
     def index(self) -> Any:
-        return places.block_index() * places.groups_in_block(self._lanes) + thread_rank() // self._lanes
+        return geometry.block_index() * geometry.groups_in_block(self._lanes) + thread_rank() // self._lanes
 
     @property
     def count(self) -> Any:
-        return places.block_count() * places.groups_in_block(self._lanes)
+        return geometry.block_count() * geometry.groups_in_block(self._lanes)
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise(self._scope)
@@ -105,7 +105,7 @@ class Lanes(Scope):
         return self._read(value, rank if rank // self._lanes == 0 else self.rank)
 
     def _read(self, value: Any, rank: Any) -> Any:
-        lane = rank if self._has_whole_warps else places.lane() - self.rank + rank
+        lane = rank if self._has_whole_warps else geometry.lane() - self.rank + rank
         self._note(waits=True)
         return read_lane(value, lane, self._scope, may_be_absent=True)
 
@@ -118,5 +118,5 @@ class Lanes(Scope):
         return "gw.warp" if self._has_whole_warps else f"gw.warp.split({self._lanes})"
 
 
-_GROUPS = {lanes: Lanes(scope) for scope, lanes in LANE_SCOPES.items()}
+_GROUPS = {lanes: LaneGroup(scope) for scope, lanes in LANE_SCOPES.items()}
 thread, warp = Thread(), _GROUPS[WARP_SIZE]

@@ -30,30 +30,30 @@ OWN_MEMORY = (
 
 @dataclass
 class Checks:
-    """Each is listed by its `collective`."""
+    """The run-time checks that a kernel needs. Each is listed by its `collective`."""
 
     counts: list[Op] = field(default_factory=list)  # Some threads may be missing.
     operands: list[Op] = field(default_factory=list)  # They may give different operands.
     tallies: list[Op] = field(default_factory=list)  # Some may be missing, and the others must not wait for them.
-    places: list[Op] = field(default_factory=list)  # Some threads of a block may be at another call, or past this one.
-    grid_places: list[Op] = field(default_factory=list)  # Some blocks may be at another call.
+    apart: list[Op] = field(default_factory=list)  # Some threads of a block may be at another call, or past this one.
+    blocks_apart: list[Op] = field(default_factory=list)  # Some blocks may be at another call.
     joins: dict[Op, Op] = field(default_factory=dict)  # Before each key, a thread that skipped the call is caught.
     loops: dict[Op, tuple[Op, ...]] = field(default_factory=dict)  # Those around each.
     finishing_second: list[Op] = field(default_factory=list)  # Each `if` whose first arm waits for its second to end.
     has_absent_lanes: bool = False  # Whether a lane may skip a call without having ended yet.
 
     def __len__(self) -> int:
-        lists = self.counts, self.operands, self.tallies, self.places, self.grid_places
+        lists = self.counts, self.operands, self.tallies, self.apart, self.blocks_apart
         return sum(map(len, lists)) + self.has_absent_lanes
 
 
 def level_of(collective: Op) -> int:
-    """Of the threads that must be at the same call. A grid's blocks may be at different ones."""
+    """The level of the threads that must be at the same call. A grid's blocks may be at different ones."""
     return max(LEVELS[collective.attrs["scope"]], BLOCK)
 
 
 def find_checks(function: Function, launch: tuple[Any, Any, Any], x_factor: int = 1) -> Checks:
-    """`launch` has this one's numbers, grid and block. `x_factor` divides `block_dim.x`."""
+    """Find the checks that a kernel needs. `x_factor` divides `block_dim.x`."""
     checks = Checks()
     ops = list(function.body.walk())
     calls = [op for op in ops if op.name == "collective"]
@@ -66,10 +66,10 @@ def find_checks(function: Function, launch: tuple[Any, Any, Any], x_factor: int 
     if any(uniformity.of_control(op) > LEVELS[op.attrs["scope"]] for op in waiting):
         checks.has_absent_lanes = any(uniformity.of_control(op) > level_of(op) > BLOCK for op in waiting)
         unfinished = _Unfinished(function, x_factor, waiting)
-        _Places(unfinished, checks, waiting).region(function.body, None, ())
+        _Divergence(unfinished, checks, waiting).region(function.body, None, ())
         at_grid = [op for op in calls if op in waiting and op.attrs["scope"] == "grid"]
         if any(unfinished.of_control(op) > GRID for op in at_grid) and not all("is_sync" in op.attrs for op in at_grid):
-            checks.grid_places = at_grid
+            checks.blocks_apart = at_grid
         checks.finishing_second = unfinished.finishing_second
     return checks
 
@@ -79,7 +79,7 @@ def _is_return(op: Op) -> bool:
 
 
 class _Uniformity(WarpUniformity):
-    """Also knows that a scope's threads get the same result from a reduction."""
+    """Uniformity that also knows that a scope's threads get the same result from a reduction."""
 
     def __init__(self, function: Function, x_factor: int) -> None:
         ops = list(function.body.walk())
@@ -93,12 +93,12 @@ class _Uniformity(WarpUniformity):
         for value, note in self._notes.items():
             self._levels[value] = LEVELS[note.attrs["scope"]]
             if note.attrs["unless_returned"]:
-                self._flow([self._places[op] for op in (note, *self._returns)], [value])
+                self._flow([self._control[op] for op in (note, *self._returns)], [value])
         super()._propagate()
 
 
 class _Unfinished(_Uniformity):
-    """Does not count a thread that skips the collectives and has nothing more to do."""
+    """Uniformity that does not count a thread that skips the collectives and has nothing more to do."""
 
     def __init__(self, function: Function, x_factor: int, waiting: set[Op]) -> None:
         self._waiting = waiting
@@ -146,14 +146,14 @@ class _Unfinished(_Uniformity):
                     self.finishing_second.append(branch)
 
 
-class _Places:
+class _Divergence:
     """Finds the calls that threads may reach apart, and where those that skip one are next together with the rest."""
 
     def __init__(self, uniformity: _Unfinished, checks: Checks, waiting: set[Op]) -> None:
         self.uniformity, self.checks, self.waiting = uniformity, checks, waiting
 
     def region(self, region: Region, skipped: Op | None, loops: tuple[Op, ...]) -> Op | None:
-        """`skipped` is the widest call that some threads may have skipped. Give it as it is at the end."""
+        """Visit a region. `skipped` is the widest call that some threads may have skipped: give it as it ends up."""
         for op in region.ops:
             may_join = skipped and not loops and self.uniformity.of_control(op) <= level_of(skipped)
             if skipped and may_join and self._has_work(op):
@@ -166,7 +166,7 @@ class _Places:
             elif op in self.waiting:
                 self.checks.loops[op] = loops
                 if skipped := self._widest([skipped, op if self._may_be_skipped(op) else None]):
-                    self.checks.places.append(op)
+                    self.checks.apart.append(op)
         return skipped
 
     def _may_be_skipped(self, op: Op) -> bool:
@@ -188,22 +188,25 @@ class _Shares:
 
     def __init__(self, uniformity: _Uniformity, checks: Checks, function: Function, launch: Any) -> None:
         self.uniformity, self.checks, self.launch = uniformity, checks, launch
-        self.parameters = {value: launch[0].get(place) for place, value in enumerate(function.body.params)}
+        self.parameters = {value: launch[0].get(index) for index, value in enumerate(function.body.params)}
 
-    def region(self, region: Region, returns: list[Op], guards: list[Op]) -> None:
-        """`returns` keeps the one so far on which threads differ most. `guards` are the `if …: return`s above."""
+    def region(self, region: Region, returns: list[Op], early_returns: list[Op]) -> None:
+        """Visit a region.
+
+        `returns` keeps the one so far on which threads differ most. `early_returns` are the `if …: return`s above.
+        """
         for op in region.ops:
             if op.name in ("for", "loop", "exit"):
                 earlier = [*returns, *filter(_is_return, walk([op]))]
                 returns[:] = [max(earlier, key=self.uniformity.of_control)] if earlier else []
             elif op.name == "collective" and "shares_among" in op.attrs:
-                self._call(op, max(map(self.uniformity.of_control, returns), default=GRID), guards)
+                self._call(op, max(map(self.uniformity.of_control, returns), default=GRID), early_returns)
             for inner in op.regions:
-                self.region(inner, returns, guards)
+                self.region(inner, returns, early_returns)
             if op.name == "if" and any(arm.ops and _is_return(arm.ops[-1]) for arm in op.regions):
-                guards = [*guards, op]
+                early_returns = [*early_returns, op]
 
-    def _call(self, call: Op, returned: int, guards: list[Op]) -> None:
+    def _call(self, call: Op, returned: int, early_returns: list[Op]) -> None:
         scope, part, control = call.attrs["scope"], call.attrs.get("part"), self.uniformity.of_control(call)
         waits = call.attrs.get("waits")
         level = LEVELS[part if part and not waits else scope]
@@ -213,13 +216,13 @@ class _Shares:
             self.checks.operands.append(call)
         # One thread of a warp or a block is enough to take a share that goes to all of it.
         if returned > level or level < control <= LEVELS[call.attrs["shares_among"]]:
-            for guard in guards if not part and scope in ("warp", "block", "grid") else ():
-                self._refuse_if_it_splits(call, guard)
+            for early_return in early_returns if not part and scope in ("warp", "block", "grid") else ():
+                self._refuse_if_it_splits(call, early_return)
             (self.checks.counts if waits or not (part or level == GRID) else self.checks.tallies).append(call)
 
-    def _refuse_if_it_splits(self, call: Op, guard: Op) -> None:
+    def _refuse_if_it_splits(self, call: Op, early_return: Op) -> None:
         """Refuse `if i >= n: return` where `n` is plainly inside a scope. Any other is left to the run."""
-        scope, block, test = call.attrs["scope"], self.launch[2], guard.operands[0].op
+        scope, block, test = call.attrs["scope"], self.launch[2], early_return.operands[0].op
         if test is None or test.name not in ("lt", "le") or self.uniformity.of_value(test.result) <= LEVELS[scope]:
             return
         size = {"warp": math.gcd(block[0], WARP_SIZE), "block": block[0], "grid": math.inf}[scope]
@@ -227,7 +230,7 @@ class _Shares:
         for index, bound, inclusive in ((a, b, "le"), (b, a, "lt")):
             number = self.parameters.get(bound, bound.constant)
             if _is_thread_index(index) and number is not None and (number + (test.name == inclusive)) % size:
-                where = next(op.location for op in walk([guard]) if _is_return(op))
+                where = next(op.location for op in walk([early_return]) if _is_return(op))
                 raise CompileError(
                     f"This needs every thread of the {scope}, but some may have taken the `return` on line "
                     f"{where.line if where else '?'}, and their share would be skipped. Put an `if` around each "

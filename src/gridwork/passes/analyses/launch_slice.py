@@ -23,7 +23,7 @@ class LaunchSlicer:
         return self._expressions[value]
 
     def _build(self, order: list[Value]) -> Expression:
-        places = {value: place for place, value in enumerate(order)}
+        positions = {value: index for index, value in enumerate(order)}
         steps: list[tuple[Any, ...]] = []
         for value in order:
             if value.constant is not None:
@@ -33,7 +33,7 @@ class LaunchSlicer:
             elif value.op.name in _LAUNCH_SIZES:
                 steps.append((value.op.name, value.type, value.op.attrs["axis"]))
             else:
-                steps.append((value.op.name, value.type, *(places[operand] for operand in value.op.operands)))
+                steps.append((value.op.name, value.type, *(positions[operand] for operand in value.op.operands)))
         return Expression(tuple(steps))
 
 

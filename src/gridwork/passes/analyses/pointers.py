@@ -17,7 +17,7 @@ def written_parameters(function: Function) -> frozenset[int]:
 
 
 def exposed_parameters(function: Function) -> frozenset[int]:
-    """Those whose address inline assembly may write through."""
+    """The parameters whose address inline assembly may write through."""
 
     def exposes(op: Op) -> list[Value]:
         is_harmless = op.attrs.get("only_tested") or op.attrs.get("only_read")
@@ -28,7 +28,7 @@ def exposed_parameters(function: Function) -> frozenset[int]:
 
 def _parameters_behind(function: Function, pointers_of: Callable[[Op], list[Value]]) -> frozenset[int]:
     reached = reachable([value for op in function.body.walk() for value in pointers_of(op)], pointer_sources(function))
-    return frozenset(place for place, parameter in enumerate(function.body.params) if parameter in reached)
+    return frozenset(index for index, parameter in enumerate(function.body.params) if parameter in reached)
 
 
 def pointer_sources(function: Function) -> dict[Value, list[Value]]:

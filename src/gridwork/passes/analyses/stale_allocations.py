@@ -21,12 +21,12 @@ def refuse_stale_allocations(function: Function) -> None:
     merged = {pointer for origins in sources.values() for pointer in origins}
 
     def visit(region: Region, around: list[tuple[Region, int]]) -> None:
-        for place, op in enumerate(region.ops):
+        for index, op in enumerate(region.ops):
             if op.name in _ALLOCATIONS and op.result in merged:
-                if any(op.result in reachable([value], sources) for value in _live_across([*around, (region, place)])):
+                if any(op.result in reachable([value], sources) for value in _live_across([*around, (region, index)])):
                     raise CompileError(_STALE, op.location)
             for inner in op.regions:
-                visit(inner, [*around, (region, place)])
+                visit(inner, [*around, (region, index)])
 
     if merged:
         visit(function.body, [])
@@ -36,11 +36,11 @@ def _live_across(path: list[tuple[Region, int]]) -> set[Value]:
     """The values that are made before an operation and used after it. `path` leads to it, outermost first."""
     made: set[Value] = set()
     live: set[Value] = set()
-    for region, place in path:
-        made.update(region.params, *(op.results for op in region.ops[:place]))
-        goes_round = region.ops[place].name in ("for", "loop")
-        live |= made & _used_by(region.ops[place + 1 :])
-        live |= made & _used_by(region.ops[place].body.ops) if goes_round else set()
+    for region, index in path:
+        made.update(region.params, *(op.results for op in region.ops[:index]))
+        goes_round = region.ops[index].name in ("for", "loop")
+        live |= made & _used_by(region.ops[index + 1 :])
+        live |= made & _used_by(region.ops[index].body.ops) if goes_round else set()
     return live
 
 

@@ -43,7 +43,7 @@ def _most_trips(loop: Op, slicer: LaunchSlicer) -> Expression | None:
 
 
 def _most_between(start: Value, end: Value) -> Value | None:
-    """At least `end - start`."""
+    """A value that is at least `end - start`, if one is at hand."""
     terms, others = _operands(start, "add"), _operands(end, "add")
     for base, extra in [(start, constant(0, i64)), *([terms, terms[::-1]] if terms else [])]:
         if base in others and _least(extra) >= 0:

@@ -23,12 +23,12 @@ _DECLARED_LEVELS = {Uniform.GRID: GRID, Uniform.BLOCK: BLOCK, Uniform.WARP: WARP
 
 
 class Uniformity:
-    """Threads that have exited are not counted."""
+    """For each value and operation, the widest group of threads that agree on it. Exited threads do not count."""
 
     def __init__(self, function: Function) -> None:
         self._feeds: dict[Any, list[Any]] = defaultdict(list)  # The nodes are values, regions and jump targets.
         self._levels: dict[Any, int] = {}
-        self._places: dict[Op, Any] = {}
+        self._control: dict[Op, Any] = {}
         self._connect(function.body, function.body, [])
         self._propagate()
 
@@ -45,7 +45,7 @@ class Uniformity:
         return self._levels.get(value, GRID)
 
     def of_control(self, op: Op) -> int:
-        return self._levels.get(self._places[op], GRID)
+        return self._levels.get(self._control[op], GRID)
 
     def _is_finishing(self, leave: Op) -> bool:
         """Whether the threads that take this jump are no longer counted."""
@@ -59,27 +59,27 @@ class Uniformity:
         for source in sources:
             self._feeds[source] += targets
 
-    def _connect(self, region: Region, place: Any, enclosing: list[Op]) -> None:
-        """`place` stands for whether control gets here. An operation stands for whether it is left early."""
+    def _connect(self, region: Region, control: Any, enclosing: list[Op]) -> None:
+        """`control` stands for whether control gets here. An operation stands for whether it is left early."""
         for op in region.ops:
-            self._places[op] = place
+            self._control[op] = control
             if op.name == "leave":
                 crossed = [] if self._is_finishing(op) else enclosing[enclosing.index(op.target) + 1 :]
-                self._flow([place], [*crossed, *op.target.results])
+                self._flow([control], [*crossed, *op.target.results])
                 for operand, result in zip(op.operands, op.target.results, strict=True):
                     self._flow([operand], [result])
             elif op.name == "repeat":
                 for operand, carried in zip(op.operands, carried_values(op.target), strict=True):
                     self._flow([operand], [carried])
             elif op.regions:
-                self._connect_nested(op, place, enclosing)
+                self._connect_nested(op, control, enclosing)
                 after = object()
-                self._flow([place, op], [after])
-                place = after
+                self._flow([control, op], [after])
+                control = after
             else:
                 self._connect_plain(op)
 
-    def _connect_nested(self, op: Op, place: Any, enclosing: list[Op]) -> None:
+    def _connect_nested(self, op: Op, control: Any, enclosing: list[Op]) -> None:
         deciders = op.operands[: {"if": 1, "for": 3}.get(op.name, 0)]
         if op.name in ("for", "loop"):
             carried = carried_values(op)
@@ -88,7 +88,7 @@ class Uniformity:
             self._flow(deciders, op.results + (op.body.params[:1] if deciders else []))
             self._flow([op], [op.body])
         for inner in op.regions:
-            self._flow([place] if self._is_skipped_by_finishing(inner) else [place, *deciders], [inner])
+            self._flow([control] if self._is_skipped_by_finishing(inner) else [control, *deciders], [inner])
             self._connect(inner, inner, [*enclosing, op])
 
     def _connect_plain(self, op: Op) -> None:
@@ -115,7 +115,7 @@ def _is_warp_index(op: Op) -> bool:
 
 
 def resolve_partial_blocks(function: Function) -> None:
-    """A thread that skips a call and runs to the kernel's end has returned, too."""
+    """Answer each `may_be_partial`. A thread that skips a call and runs to the kernel's end has returned, too."""
     ops = list(function.body.walk())
     questions = [op for op in ops if op.name == "may_be_partial"]
     if questions:
@@ -123,6 +123,6 @@ def resolve_partial_blocks(function: Function) -> None:
         exits = [op for op in ops if op.name == "exit"]
         returns = [op for op in exits if "returns" in op.attrs]
         for op in questions:
-            places = op, *(exits if op.attrs["or_failed"] else returns)
-            is_partial = any(uniformity.of_control(place) > BLOCK for place in places)
+            points = op, *(exits if op.attrs["or_failed"] else returns)
+            is_partial = any(uniformity.of_control(control) > BLOCK for control in points)
             op.name, op.operands, op.attrs = "cast", [constant(is_partial, bool_)], {}

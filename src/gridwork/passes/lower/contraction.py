@@ -30,7 +30,7 @@ class _Term(NamedTuple):
 
 
 def contract(function: Function) -> None:
-    """It leaves the products for dead-code removal."""
+    """Fuse multiplies and adds into FMAs. The products are left for dead-code removal."""
     ops = list(function.body.walk())
     if any(map(_is_product, ops)):
         _rewrite(function.body, _Planner(function, ops).plan())
@@ -120,10 +120,10 @@ class _Planner:
         while pending:
             group = groups[pending.popitem()[0]]
             sides = self.sides_for(group)
-            for place, total in enumerate(group):
+            for index, total in enumerate(group):
                 chosen.pop(total, None)
                 if sides:
-                    chosen[total] = sides[place]
+                    chosen[total] = sides[index]
                 for side, value in enumerate(total.operands):
                     if chosen.get(total) != side and (number := self.same(value)) not in self.rounded:
                         self.rounded.add(number)

@@ -18,7 +18,7 @@ _COPIES = ("select", "shuffle")
 
 
 def choose_precision(function: Function) -> None:
-    """It also expands each `deferred` call, and leaves casts for dead-code removal."""
+    """Give each adaptive float its type, and expand each `deferred` call. Casts are left for dead-code removal."""
     ops = list(function.body.walk())
     if any("adaptive" in op.attrs or (_is_rounding(op) and op.operands[0].op) for op in ops):
         _Rewriter(_unseen(ops, live_values(function.body))).region(function.body)

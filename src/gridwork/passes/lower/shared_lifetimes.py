@@ -40,26 +40,28 @@ def find_lifetimes(function: Function) -> Lifetime:
 
 def _move_into_calls(function: Function, ops: list[Op], ends: list[Op], kernel: Lifetime) -> None:
     uniformity, sources = Uniformity(function), pointer_sources(function)
-    places = {op: place for place, op in enumerate(ops)}
+    positions = {op: index for index, op in enumerate(ops)}
     last_use: dict[Value, int] = {}
     for op in ops:
         pointers = reachable([value for value in op.operands if value.type is SHARED], sources)
         # What inline assembly is given, it may keep.
         last_use.update(
             {
-                value: len(ops) if op.name == "address" else places[op]
+                value: len(ops) if op.name == "address" else positions[op]
                 for value in pointers
                 if last_use.get(value) != len(ops)
             }
         )
     for end in ends:  # A call ends after those inside it.
         inside = [
-            op for op in kernel.allocations if op.attrs["number"] > end.attrs["since"] and places[op] < places[end]
+            op
+            for op in kernel.allocations
+            if op.attrs["number"] > end.attrs["since"] and positions[op] < positions[end]
         ]
-        call = Lifetime(end, [op for op in inside if last_use.get(op.result, 0) < places[end] and _is_large(op)])
+        call = Lifetime(end, [op for op in inside if last_use.get(op.result, 0) < positions[end] and _is_large(op)])
         if not call.allocations or uniformity.of_control(end) > BLOCK:
             continue
-        during = ops[places[call.allocations[0]] : places[end]]
+        during = ops[positions[call.allocations[0]] : positions[end]]
         if any(op.name == "barrier" and op.attrs["scope"] == "block" for op in during):
             call.calls = [inner for inner in kernel.calls if inner.allocations[0].attrs["number"] > end.attrs["since"]]
             kernel.allocations = [op for op in kernel.allocations if op not in call.allocations]

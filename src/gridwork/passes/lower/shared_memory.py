@@ -28,7 +28,7 @@ def _align_for_instructions(function: Function) -> None:
     users = [op for op in function.body.walk() if "needs_alignment" in op.attrs]
     sources = pointer_sources(function) if users else {}
     for user in users:
-        pointers = [user.operands[place] for place in user.attrs.get("tiles", (1,))]
+        pointers = [user.operands[index] for index in user.attrs.get("tiles", (1,))]
         for op in (value.op for value in reachable(pointers, sources) if value.op and value.op.name == "shared"):
             op.attrs["align"] = max(op.attrs.get("align", ALIGNMENT), user.attrs["needs_alignment"])
 

@@ -8,7 +8,7 @@ from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 
 def plan_tensor_maps(function: Function) -> tuple[PlacedMap, ...]:
-    """The workspace must have been planned."""
+    """Number the tensor maps, and say how to make each. The workspace must have been planned."""
     numbers: dict[PlacedMap, int] = {}
     slicer = LaunchSlicer(function)
     for op in (op for op in function.body.walk() if "map" in op.attrs):

@@ -11,7 +11,7 @@ from gridwork.core.dtypes import i64
 from gridwork.core.plan import SMALL, Limits
 from gridwork.core.target import MAX_BLOCK
 from gridwork.ir.nodes import Function, Value
-from gridwork.ir.ops import COMPARISONS, carried_values, initial_values, is_guarded
+from gridwork.ir.ops import COMPARISONS, carried_values, initial_values, is_predicated
 
 
 def assume_limits(function: Function, launch: tuple[Any, Any, Any]) -> None:
@@ -23,9 +23,9 @@ def assume_limits(function: Function, launch: tuple[Any, Any, Any]) -> None:
             if extent is not None and launch[2][axis] <= extent:
                 block[axis] = min(block[axis], extent)
     sizes = _sizes(function)
-    places = tuple(place for place, value in enumerate(function.body.params) if value in sizes)
-    limits = Limits(places, (block[0], block[1], block[2]))
-    if limits.admit([launch[0].get(place) for place in range(len(function.body.params))], *launch[1:]):
+    positions = tuple(index for index, value in enumerate(function.body.params) if value in sizes)
+    limits = Limits(positions, (block[0], block[1], block[2]))
+    if limits.admit([launch[0].get(index) for index in range(len(function.body.params))], *launch[1:]):
         function.limits = limits
         for value in sizes:
             value.bounds = (0 if value in function.extents else -SMALL, SMALL)
@@ -38,7 +38,7 @@ def _sizes(function: Function) -> set[Value]:
     for op in function.body.walk():
         if op.name in ("for", "loop"):
             starts.update(zip(carried_values(op), initial_values(op), strict=True))
-        if op.name in (*COMPARISONS, "for") or is_guarded(op):
+        if op.name in (*COMPARISONS, "for") or is_predicated(op):
             pending += op.operands[: 5 if op.name == "cp_async" else 3]
     reached: set[Value] = set()
     while pending:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.ir.ops import can_fail, carried_values, effect_of, guard_of, passed_on
+from gridwork.ir.ops import can_fail, carried_values, effect_of, passed_on, predicate_of
 from gridwork.ir.ops.declaration import Effect
 
 _DROPPED_IF_UNUSED = (Effect.PURE, Effect.READS)
@@ -23,7 +23,7 @@ def live_values(body: Region) -> set[Value]:
             for result in op.results:
                 needs[result] = op.operands
             if can_fail(op):
-                pending.append(guard_of(op))
+                pending.append(predicate_of(op))
         elif op.name in ("leave", "repeat", "for", "loop"):
             for user, used in passed_on(op):
                 needs[user].append(used)
@@ -60,7 +60,7 @@ def _sweep(region: Region, live: set[Value]) -> None:
         elif live.isdisjoint(op.results) and effect_of(op) in _DROPPED_IF_UNUSED:
             if not can_fail(op):
                 continue
-            location, op = op.location, Op("require", [guard_of(op)], site=op.attrs["site"])
+            location, op = op.location, Op("require", [predicate_of(op)], site=op.attrs["site"])
             op.location = location
         kept.append(op)
     region.ops = kept

@@ -12,7 +12,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_, i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
-from gridwork.ir.ops import guard_of, is_collective, is_guarded, is_pure
+from gridwork.ir.ops import is_collective, is_predicated, is_pure, predicate_of
 
 _LARGEST_LOOP = 600  # Operations. Beyond this, a second copy costs more compile time than the checks cost to run.
 _SMALL = 2**31  # A trip count and a slope below this cannot make an index wrap between the two ends.
@@ -52,7 +52,7 @@ class _Hoister:
             return False
         for op in filter(is_pure, self.ops):
             self._classify(op)
-        checks = dict.fromkeys(part for op in self.ops if is_guarded(op) for part in _conjuncts(guard_of(op)))
+        checks = dict.fromkeys(part for op in self.ops if is_predicated(op) for part in _conjuncts(predicate_of(op)))
         hoisted = [check for check in checks if self.degree(check) == 0 or self._is_linear_check(check)]
         if not hoisted:
             return False
@@ -120,9 +120,9 @@ class _Hoister:
     def _emit_both(self, passes: Value, hoisted: list[Value]) -> None:
         loop, mapping = self.loop, dict[Any, Any]()
         fast = clone(loop, mapping)
-        settled = {mapping.get(check, check) for check in hoisted}
+        proved = {mapping.get(check, check) for check in hoisted}
         for op in fast.body.walk():
-            op.operands = [constant(True, bool_) if operand in settled else operand for operand in op.operands]
+            op.operands = [constant(True, bool_) if operand in proved else operand for operand in op.operands]
         loop.attrs["unroll"] = 1
 
         block, choice = Op("block", regions=1), Op("if", [passes], regions=2, shortcut=True)
@@ -136,9 +136,9 @@ class _Hoister:
         self.builder.append(block)
 
 
-def _conjuncts(guard: Value) -> Iterator[Value]:
-    if guard.op and guard.op.name == "and":
-        for operand in guard.op.operands:
+def _conjuncts(predicate: Value) -> Iterator[Value]:
+    if predicate.op and predicate.op.name == "and":
+        for operand in predicate.op.operands:
             yield from _conjuncts(operand)
-    elif guard.constant is None:
-        yield guard
+    elif predicate.constant is None:
+        yield predicate

@@ -12,7 +12,7 @@ _SAME_IN_32_BITS |= {"min", "max", "select", "cast"}
 
 
 def narrow_integers(function: Function) -> None:
-    """It relies on the bounds that `simplify` left, and leaves casts for dead-code removal."""
+    """Narrow what fits the bounds that `simplify` left. Casts are left for dead-code removal."""
     _Narrower().region(function.body, function.body.params)
 
 

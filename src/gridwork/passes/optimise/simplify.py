@@ -11,10 +11,10 @@ from gridwork.ir.ops import (
     COMPARISONS,
     can_fail,
     carried_values,
-    guard_of,
     initial_values,
-    is_guarded,
+    is_predicated,
     is_pure,
+    predicate_of,
 )
 from gridwork.ir.ops.declaration import TRAITS, Memory
 from gridwork.passes.analyses.ranges import Interval, Ranges
@@ -71,7 +71,7 @@ class _Simplifier:
                 self.renamed[op.result] = constant(False, bool_)
             elif op.name == "load" and self.is_repeated(op):
                 continue
-            elif not is_guarded(op) or self.keep_guarded(op):
+            elif not is_predicated(op) or self.keep_predicated(op):
                 self.writes += _may_write(op)
                 into.ops.append(op)
                 if op.name == "leave":
@@ -111,9 +111,9 @@ class _Simplifier:
                 carried.bounds = max(low, old[0]), min(high, old[1])
                 self.learned_late = self.learned_late or carried.bounds != old
 
-    def keep_guarded(self, op: Op) -> bool:
+    def keep_predicated(self, op: Op) -> bool:
         if can_fail(op):
-            key = ("noted", identity(guard_of(op)))
+            key = ("noted", identity(predicate_of(op)))
             if key in self.scoped:
                 op.attrs["site"] = 0
             self.scoped.put(key, True)

@@ -24,7 +24,7 @@ _MOST_LOOPS = 48  # LLVM's time grows with the square of their number, and unrol
 
 
 def unroll_for_registers(function: Function) -> bool:
-    """A local array can live in registers only if every index into it is a constant."""
+    """Unroll loops that index local arrays, which can be registers only if every index is a constant."""
     in_memory = _indexed_by_data(function)
 
     def choose(loop: Op, ops: list[Op]) -> int | None:
@@ -102,8 +102,8 @@ def _visit(region: Region, choose: Callable[[Op, list[Op]], int | None]) -> bool
 
 
 def _copy_body(loop: Op, builder: Builder, counter: Value, carried: list[Value], times: int) -> list[Value]:
-    for place in range(times):
-        index = builder.pure("add", counter, builder.pure("mul", loop.operands[2], constant(place, i64)))
+    for position in range(times):
+        index = builder.pure("add", counter, builder.pure("mul", loop.operands[2], constant(position, i64)))
         mapping: dict[Any, Any] = dict(zip(loop.body.params, [index, *carried], strict=True))
         for op in loop.body.ops[:-1]:
             builder.append(clone(op, mapping))

@@ -53,9 +53,9 @@ def spinning_loops(function: Function) -> dict[Op, bool]:
     """The loops that may be waiting for another thread, and for each whether that may be in another block."""
     used = {operand for op in function.body.walk() for operand in op.operands}
     # A thread that has borrowed its warp's lanes cannot be suspended.
-    borrowing = {inner for op in function.body.walk() if "lanes" in op.attrs for inner in op.body.walk()}
+    single_threaded = {inner for op in function.body.walk() if "lanes" in op.attrs for inner in op.body.walk()}
     found = {}
-    for loop in (op for op in function.body.walk() if op.name == "loop" and op not in borrowing):
+    for loop in (op for op in function.body.walk() if op.name == "loop" and op not in single_threaded):
         if spaces := {op.operands[1].type for op in loop.body.walk() if op.name == "atomic" and op.result in used}:
             found[loop] = GLOBAL in spaces
     return found

@@ -13,7 +13,7 @@ _DEEPEST_SEARCH = 6  # How far back through a value's operands to look.
 
 
 class WarpUniformity(Uniformity):
-    """Also knows the block's shape, and so which uses of the indices are the same across neighbouring lanes.
+    """Uniformity that knows the block's shape, and so which uses of the indices neighbouring lanes agree on.
 
     If the shape is not fixed, `x_factor` is a power of two that divides `block_dim.x`.
     """
@@ -89,7 +89,7 @@ class WarpUniformity(Uniformity):
         return min(math.prod(factors), WARP_SIZE) if op.name == "mul" else min(factors)
 
 
-def fold_roll_calls(function: Function) -> bool:
+def fold_active_masks(function: Function) -> bool:
     """Answer each `ballot(True)` at which no lane can be missing. Give whether there was any.
 
     It is for a target that emulates warps, where each ballot costs a barrier.
@@ -105,7 +105,7 @@ def fold_roll_calls(function: Function) -> bool:
 
 
 def _find_whole(region: Region, uniformity: Uniformity, whole: set[Op]) -> bool:
-    """Stops, and gives False, where part of a warp may have ended."""
+    """Add to `whole` the operations that whole warps run. Stop, and give False, where part of one may have ended."""
     for op in region.ops:
         ahead = op.body.walk() if op.name in ("for", "loop") else [op]
         if any(inner.name == "exit" and uniformity.of_control(inner) > WARP for inner in ahead):

@@ -56,7 +56,7 @@ def _describe(arch: str | None) -> Target:
 
 @functools.cache
 def _has_gather(machine: Any) -> bool:
-    """Where LLVM thinks the instruction slow it writes a branch for each lane, which takes minutes in a long kernel."""
+    """Whether LLVM uses the gather instruction. Its branch for each lane takes minutes to compile in a long kernel."""
     return "vgather" in machine.emit_assembly(toolchain.optimise(_GATHER, machine, speed_level=1))
 
 
@@ -79,7 +79,7 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
 
 
 def linkable_object(functions: dict[str, Function], target: Target) -> bytes:
-    """For a C linker. Each function's `run` has the name that it is listed under, and nothing else is exported."""
+    """An object file for a C linker. It exports only each function's `run`, by the name that it is listed under."""
     llvm = toolchain.binding()
     context, whole = llvm.create_context(), None
     for name, function in functions.items():

@@ -44,7 +44,7 @@ def emit_warp(function: Function, features: set[str]) -> Warp:
 class _Emitter:
     def __init__(self, warp: Warp) -> None:
         self.warp, self.code, self.frame, self.lanes = warp, warp.code, warp.frame, warp.lanes
-        self.waiting_places = ["finish"]
+        self.skip_labels = ["finish"]
         self.joins: dict[Op, _Join] = {}
         self.heads: dict[Op, _Join] = {}
         self.variables: dict[Value, list[Variable]] = {}
@@ -76,23 +76,23 @@ class _Emitter:
     def region(self, region: Region) -> bool:
         """Give whether control falls out of its end."""
         for op in access_groups.group(region.ops, self.lanes):
-            if isinstance(op, access_groups.Stretch):
-                self._stretch(op)
+            if isinstance(op, access_groups.AccessGroup):
+                self._access_group(op)
             elif method := getattr(self, f"on_{op.name}", None):
                 method(op)
             else:
                 operations.emit(self.warp, op)
         return not region.terminated
 
-    def _stretch(self, stretch: access_groups.Stretch) -> None:
+    def _access_group(self, accesses: access_groups.AccessGroup) -> None:
         """Emit it twice: with no masks, for a whole warp that is in bounds, and with them for the rest."""
         code, warp, entered = self.code, self.warp, self.warp.kept_active()
-        for op in stretch.early:
+        for op in accesses.early:
             operations.emit(warp, op)
         is_whole = masks.is_full(code, warp.active)
-        for guard in dict.fromkeys(stretch.guards):
-            is_whole = masks.both(code, is_whole, warp.mask(guard).surely(True))
-        results = [value for value in stretch.results(warp.used) if not self.lanes.of(value).fixed]
+        for predicate in dict.fromkeys(accesses.predicates):
+            is_whole = masks.both(code, is_whole, warp.mask(predicate).surely(True))
+        results = [value for value in accesses.results(warp.used) if not self.lanes.of(value).fixed]
         self._declare(results)
 
         def emit(ops: Any, is_rare: bool) -> None:
@@ -103,7 +103,7 @@ class _Emitter:
                 self._send(value, value)
             warp.active, warp.is_rare = entered, False
 
-        code.either(is_whole, lambda: emit(stretch.unguarded(), False), lambda: emit(stretch.ops, True), LIKELY)
+        code.either(is_whole, lambda: emit(accesses.unpredicated(), False), lambda: emit(accesses.ops, True), LIKELY)
         self._receive(results)
         for value in results:
             warp.lazy.pop(value, None)
@@ -148,14 +148,14 @@ class _Emitter:
             self.warp.active = entered
 
     def _go_on(self, bits: Operand) -> None:
-        self.code.jump_unless(masks.is_any(self.code, bits), self.waiting_places[-1])
+        self.code.jump_unless(masks.is_any(self.code, bits), self.skip_labels[-1])
         self.warp.active = bits
 
     @contextmanager
     def _lanes_wait_at(self, label: str, may_wait: bool = True) -> Iterator[None]:
-        self.waiting_places.append(label if may_wait else self.waiting_places[-1])
+        self.skip_labels.append(label if may_wait else self.skip_labels[-1])
         yield
-        self.waiting_places.pop()
+        self.skip_labels.pop()
 
     def _declare(self, receivers: list[Value]) -> None:
         for value in receivers:
@@ -179,12 +179,12 @@ class _Emitter:
         code, warp = self.code, self.warp
         bits, active = warp.bits(op.operands[0]), warp.active
         arms = [masks.both(code, active, bits), masks.without(code, active, bits)]
-        for place, region in enumerate(op.regions):
+        for index, region in enumerate(op.regions):
             # A bare `break` or `return` is cheaper to do in no lanes than to branch around.
-            bare = ("leave",) if warp.borrower else ("leave", "exit")
-            if len(region.ops) == 1 and region.ops[0].name in bare and not op.regions[1 - place].ops:
-                self._park(region.ops[0], arms[place])
-                self._go_on(arms[1 - place])
+            bare = ("leave",) if warp.single_thread else ("leave", "exit")
+            if len(region.ops) == 1 and region.ops[0].name in bare and not op.regions[1 - index].ops:
+                self._park(region.ops[0], arms[index])
+                self._go_on(arms[1 - index])
                 return
         kept, join = [self.frame.keep(arm) for arm in arms], self._new_join(op)
         with self._joining(join):
@@ -225,16 +225,16 @@ class _Emitter:
     def _park(self, jump: Op, bits: Operand) -> None:
         if jump.name == "leave":
             block = jump.target
-            for place, (source, result) in enumerate(zip(jump.operands, block.results, strict=True)):
-                self._send(source, result, bits if self.lanes.is_blended(block, place) else ALL)
+            for index, (source, result) in enumerate(zip(jump.operands, block.results, strict=True)):
+                self._send(source, result, bits if self.lanes.is_blended(block, index) else ALL)
             self._arrive(self.joins[block], bits)
 
     def on_leave(self, op: Op) -> None:
         self._park(op, self.warp.active)
-        self.code.jump(self.waiting_places[-1] if op.target in self.lanes.divergent else self.joins[op.target].label)
+        self.code.jump(self.skip_labels[-1] if op.target in self.lanes.divergent else self.joins[op.target].label)
 
     def on_exit(self, op: Op) -> None:
-        self.code.jump(self.warp.borrower.ended if self.warp.borrower else self.waiting_places[-1])
+        self.code.jump(self.warp.single_thread.ended if self.warp.single_thread else self.skip_labels[-1])
 
     def on_unreachable(self, op: Op) -> None:
         self.code.do("unreachable")
@@ -266,12 +266,12 @@ class _Emitter:
         def emit_body() -> None:
             body, inner = Region(), _Emitter(self.warp)
             body.ops = [step for step in op.body.ops if step.name != "repeat"]
-            inner.waiting_places = [end := self.code.fresh("end")]
+            inner.skip_labels = [end := self.code.fresh("end")]
             if inner.region(body):
                 self.code.jump(end)
             self.code.begin(end)
 
-        running = single_thread_simd.lend_lanes(self.warp, op, emit_body)
+        running = single_thread_simd.run_each_thread(self.warp, op, emit_body)
         if op in self.lanes.shrinking:
             self._go_on(running)
 
@@ -334,7 +334,7 @@ def _is_short(loop: Op) -> bool:
 
 
 def _most_iterations(loop: Op) -> float:
-    """Of this loop's body and the bodies nested in it."""
+    """A bound on how often this loop's body, or one nested in it, runs."""
     if loop.name != "for" or not (counted := loop.body.params[0].bounds):
         return math.inf
     inner = (_most_iterations(op) for op in _outermost_loops(loop.body))

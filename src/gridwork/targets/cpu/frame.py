@@ -20,7 +20,7 @@ def size_of(type: str) -> int:
     return _SIZES.get(type, 8)
 
 
-class Frame:
+class CoroutineFrame:
     def __init__(self, code: Code) -> None:
         self.code = code
         self.epoch = 0
@@ -58,7 +58,7 @@ class Frame:
 class Kept:
     __slots__ = ("epoch", "frame", "line", "operand", "slot")
 
-    def __init__(self, frame: Frame, operand: Operand) -> None:
+    def __init__(self, frame: CoroutineFrame, operand: Operand) -> None:
         self.frame, self.operand = frame, operand
         self.epoch = frame.epoch if operand.name.startswith("%v") else None  # Constants and arguments always hold.
         self.line = len(frame.code.lines) - 1
@@ -75,7 +75,7 @@ class Kept:
 
 
 class Variable:
-    def __init__(self, frame: Frame, type: str) -> None:
+    def __init__(self, frame: CoroutineFrame, type: str) -> None:
         self.frame, self.type = frame, type
         self.slot = Operand("ptr", frame.code.fresh("%slot"))
         self.alignment = min(size_of(type), 64)

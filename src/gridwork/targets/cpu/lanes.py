@@ -27,7 +27,10 @@ _MOST_SCALED = 3
 
 
 class Spread(NamedTuple):
-    """Lane l holds `base + offsets[l] + sum(factor[k] * scaled[k][l])`, where the base and factors are scalars."""
+    """How a value varies over the lanes.
+
+    Lane l holds `base + offsets[l] + sum(factor[k] * scaled[k][l])`, where the base and factors are scalars.
+    """
 
     offsets: Pattern | None  # None if there is no such rule.
     scaled: tuple[Pattern, ...] = ()
@@ -94,7 +97,7 @@ def outside_values(loop: Op) -> list[Value]:
     return list(dict.fromkeys(used))
 
 
-class Lanes:
+class LaneAnalysis:
     def __init__(self, function: Function) -> None:
         self.block = function.block
         self.spreads: dict[Value, Spread] = dict.fromkeys(function.body.params, UNIFORM)
@@ -103,24 +106,24 @@ class Lanes:
         self._leaves: dict[Op, list[Op]] = defaultdict(list)
         self._left_from_loop: set[Op] = set()
         self._find_leaves(function.body, [])
-        self.is_borrowed = False  # Whether all the lanes are one thread's. See `borrowing.py`.
-        self._settle(function.body)
+        self.is_single_thread = False  # Whether all the lanes are one thread's. See `single_thread_simd.py`.
+        self._solve(function.body)
 
-    def _settle(self, region: Region) -> None:
+    def _solve(self, region: Region) -> None:
         self._changed = True
         while self._changed:
             self._changed = False
             self._visit(region, [])
 
-    def inside(self, loop: Op) -> Lanes:
+    def inside(self, loop: Op) -> LaneAnalysis:
         """The same analysis for the body of a loop over lanes."""
         inner = copy.copy(self)
-        inner.is_borrowed, inner.divergent, inner.shrinking = True, set(), set()
+        inner.is_single_thread, inner.divergent, inner.shrinking = True, set(), set()
         inner.spreads = {
             value: self.of(value) if self.of(value).is_uniform else UNIFORM for value in outside_values(loop)
         }
         inner.spreads[loop.body.params[0]] = _fixed(IOTA, i64)
-        inner._settle(loop.body)
+        inner._solve(loop.body)
         return inner
 
     def of(self, value: Value) -> Spread:
@@ -135,11 +138,11 @@ class Lanes:
             for inner in op.regions:
                 self._find_leaves(inner, [*enclosing, op])
 
-    def is_blended(self, block: Op, place: int) -> bool:
+    def is_blended(self, block: Op, index: int) -> bool:
         """Whether a result of a block is put together from lanes that arrive with different values."""
         if block not in self.divergent:
             return False
-        return block in self._left_from_loop or len({leave.operands[place] for leave in self._leaves[block]}) > 1
+        return block in self._left_from_loop or len({leave.operands[index] for leave in self._leaves[block]}) > 1
 
     def _widen(self, value: Value, spread: Spread, is_read_earlier: bool = False) -> None:
         old = self.spreads.get(value)
@@ -152,7 +155,7 @@ class Lanes:
 
     def _visit(self, region: Region, enclosing: list[Op]) -> None:
         for op in region.ops:
-            if op.name == "leave" or (op.name == "exit" and not self.is_borrowed):
+            if op.name == "leave" or (op.name == "exit" and not self.is_single_thread):
                 self._visit_jump(op, enclosing)
             elif "lanes" in op.attrs:
                 if any(inner.name == "exit" for inner in op.body.walk()):
@@ -176,8 +179,8 @@ class Lanes:
         if op.name == "leave":
             if splits:
                 self._mark_divergent(op.target)
-            for place, (value, result) in enumerate(zip(op.operands, op.target.results, strict=True)):
-                self._widen(result, VARYING if self.is_blended(op.target, place) else self.of(value))
+            for index, (value, result) in enumerate(zip(op.operands, op.target.results, strict=True)):
+                self._widen(result, VARYING if self.is_blended(op.target, index) else self.of(value))
 
     def _visit_nested(self, op: Op, enclosing: list[Op]) -> None:
         deciders = [self.of(value) for value in op.operands[: {"if": 1, "for": 3}.get(op.name, 0)]]
@@ -199,7 +202,7 @@ class Lanes:
 
     def _result(self, op: Op) -> Spread:
         if op.name in ("thread_idx", "thread_rank"):
-            if self.is_borrowed:
+            if self.is_single_thread:
                 return UNIFORM
             if self.block is None and op.name == "thread_idx":
                 return VARYING

@@ -82,7 +82,7 @@ class Everywhere(Mask):
 
 
 class Comparison(Mask):
-    """Of two `i64`s, each a scalar plus constant offsets."""
+    """A comparison of two `i64`s, each a scalar plus constant offsets."""
 
     is_lazy = True
 
@@ -96,7 +96,7 @@ class Comparison(Mask):
         self.is_scalar = is_usual and set(offsets) == {IOTA, FLAT}
 
     def _count_lanes(self) -> Operand:
-        """With consecutive numbers on one side and one limit on the other, the answer is a run of lanes."""
+        """The mask where consecutive numbers are compared with one limit, which is a run of lanes."""
         code, name = self.warp.code, self.op.name
         base, limit = (self.warp.scalar(self.op.operands[side]) for side in (self.rising, 1 - self.rising))
 

@@ -28,7 +28,7 @@ def _shared(warp: Warp, op: Op) -> None:
 
 
 def _local(warp: Warp, op: Op) -> None:
-    """Element i of lane l is at `i * 32 + l`."""
+    """Allocate a thread's own memory. Element i of lane l is at `i * 32 + l`."""
     size = op.attrs["size"]
     on_stack = size <= _LARGEST_ON_STACK and not warp.suspends
     bytes_needed = max(size, 8) * WARP_SIZE
@@ -43,8 +43,8 @@ def _scratch(warp: Warp, op: Op) -> None:
     warp.work_bytes = max(warp.work_bytes, warp.work_used)
 
 
-def _is_borrowers(warp: Warp, pointer: Value) -> bool:
-    return warp.borrower is not None and pointer in warp.borrower.locals
+def _is_single_threads(warp: Warp, pointer: Value) -> bool:
+    return warp.single_thread is not None and pointer in warp.single_thread.locals
 
 
 def _table(warp: Warp, op: Op) -> None:
@@ -52,19 +52,19 @@ def _table(warp: Warp, op: Op) -> None:
 
 
 def _note_fault(warp: Warp, op: Op, failed: Operand) -> None:
-    """The slot is volatile only because LLVM would otherwise spend quadratic time following its value."""
+    """Keep the warp's first fault. The slot is volatile, or LLVM would spend quadratic time following its value."""
     code = warp.code
     noted = code.emit("i64", f"load volatile i64, {warp.fault}")
-    culprits = warp.borrower.bit if warp.borrower else failed
+    culprits = warp.single_thread.bit if warp.single_thread else failed
     fault = code.binary("or", code.convert("zext", culprits, "i64"), word(op.attrs["site"] << 32))
     is_first = code.binary("and", code.compare("icmp eq", noted, word(0)), masks.is_any(code, failed))
     code.do(f"store volatile {code.select(is_first, fault, noted)}, {warp.fault}")
 
 
 def _allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
-    """The running lanes whose guard holds. The others note their fault. Code that `is_rare` is kept short."""
-    code, active, guard = warp.code, warp.active, warp.mask(op.operands[0])
-    passed = guard.bits() if is_rare and guard.is_scalar else masks.quick_bits(code, guard)
+    """The running lanes whose predicate holds. The others note their fault. Code that `is_rare` is kept short."""
+    code, active, predicate = warp.code, warp.active, warp.mask(op.operands[0])
+    passed = predicate.bits() if is_rare and predicate.is_scalar else masks.quick_bits(code, predicate)
     if can_fail(op):
         failed = masks.without(code, active, passed)
         with nullcontext() if is_rare else code.only_if(masks.is_any(code, failed), UNLIKELY):
@@ -73,17 +73,17 @@ def _allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
 
 
 def _scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand], Any]) -> Any:
-    guard, pointer, index = map(warp.scalar, op.operands[:3])
+    predicate, pointer, index = map(warp.scalar, op.operands[:3])
 
     def refuse() -> Operand | None:
         if can_fail(op):
             _note_fault(warp, op, warp.active)
         return Operand(element, "zeroinitializer") if op.results else None
 
-    return warp.code.either(guard, lambda: access(warp.code.element(pointer, element, index)), refuse, LIKELY)
+    return warp.code.either(predicate, lambda: access(warp.code.element(pointer, element, index)), refuse, LIKELY)
 
 
-def _is_one_place(warp: Warp, op: Op) -> bool:
+def _is_one_address(warp: Warp, op: Op) -> bool:
     return op.operands[1].type is not LOCAL and all(warp.lanes.of(value).is_uniform for value in op.operands[:3])
 
 
@@ -94,7 +94,7 @@ def _runs(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[lis
     if not warp.lanes.of(pointer).is_uniform or spread.offsets is None:
         return None
     if pointer.type is LOCAL:
-        if not spread.is_uniform or _is_borrowers(warp, pointer):
+        if not spread.is_uniform or _is_single_threads(warp, pointer):
             return None
         return [code.element(warp.scalar(pointer), vector_of(element), warp.scalar(index))], 1
     for length in (32, 16, 8, 4):
@@ -116,8 +116,8 @@ def _addresses(warp: Warp, op: Op, element: str) -> Operand:
             "mul", code.convert("trunc", warp.vector(index), vector_of("i32")), warp.splat(Operand("i32", "32"))
         )
         columns = constant_vector("i32", IOTA)
-        if warp.borrower and pointer in warp.borrower.locals:
-            columns = warp.splat(code.convert("trunc", warp.borrower.lane, "i32"))
+        if warp.single_thread and pointer in warp.single_thread.locals:
+            columns = warp.splat(code.convert("trunc", warp.single_thread.lane, "i32"))
         return code.element(base, element, code.binary("add", rows, columns))
     if pointer.type is SHARED and warp.lanes.of(index).is_varying:
         return code.element(base, element, code.convert("trunc", warp.vector(index), vector_of("i32")))
@@ -151,19 +151,19 @@ def _join(warp: Warp, runs: list[Operand], step: int) -> Operand:
 
 def _whole_or_masked(warp: Warp, op: Op, whole: Callable[[], Any], masked: Callable[[Operand], Any], step: int) -> Any:
     """Take the unmasked way when every lane runs and is in bounds."""
-    code, guard = warp.code, warp.mask(op.operands[0])
+    code, predicate = warp.code, warp.mask(op.operands[0])
     is_local = op.operands[1].type is LOCAL
     if op.operands[0].constant is True and warp.active != ALL and is_local:
         return masked(warp.active)  # A mask costs less than a branch here.
     if warp.is_rare:
         return masked(_allowed_lanes(warp, op, is_rare=True))
-    is_whole = masks.both(code, masks.is_full(code, warp.active), guard.surely(True))
+    is_whole = masks.both(code, masks.is_full(code, warp.active), predicate.surely(True))
     return code.either(is_whole, whole, lambda: masked(_allowed_lanes(warp, op, is_rare=True)), LIKELY)
 
 
 def _load(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
-    if _is_one_place(warp, op):
+    if _is_one_address(warp, op):
         warp.define(op.result, _scalar_access(warp, op, element, lambda address: code.load(element, address)))
         return
     found = _runs(warp, op, element, steps=(1, 0, -1))
@@ -184,7 +184,7 @@ def _load(warp: Warp, op: Op) -> None:
         if op.operands[1].type is LOCAL and op.operands[0].constant is True:
             return whole()
         if not step:
-            return _join(warp, [broadcast(place, bits) for place in range(len(addresses))], step)
+            return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
         if not _has_masked_moves(warp, element):
             return gather(warp, element, _addresses(warp, op, element), bits)
         pairs = zip(addresses, _split(warp, warp.flags(bits), len(addresses), step), strict=True)
@@ -195,11 +195,11 @@ def _load(warp: Warp, op: Op) -> None:
             step,
         )
 
-    def broadcast(place: int, bits: Operand) -> Operand:
-        run = Operand("i32", str(((1 << length) - 1 << place * length) - (2**32 if place == len(addresses) - 1 else 0)))
+    def broadcast(index: int, bits: Operand) -> Operand:
+        run = Operand("i32", str(((1 << length) - 1 << index * length) - (2**32 if index == len(addresses) - 1 else 0)))
         is_wanted = masks.is_any(code, code.binary("and", bits, run))
-        value = code.either(is_wanted, lambda: read(addresses[place]), lambda: Operand(type, "zeroinitializer"))
-        flags = _split(warp, warp.flags(bits), len(addresses), step)[place]
+        value = code.either(is_wanted, lambda: read(addresses[index]), lambda: Operand(type, "zeroinitializer"))
+        flags = _split(warp, warp.flags(bits), len(addresses), step)[index]
         return code.select(flags, value, Operand(type, "zeroinitializer"))
 
     warp.define(op.result, _whole_or_masked(warp, op, whole, masked, step))
@@ -232,7 +232,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
 
 
 def prefetch_ahead(warp: Warp, loop: Op) -> None:
-    """In a grid-stride loop each step is too long for the processor to foresee."""
+    """Prefetch in a grid-stride loop, whose steps are too long for the processor to foresee."""
     counter, step = loop.body.params[0], loop.operands[2]
     if warp.lanes.of(counter).offsets != IOTA or not warp.lanes.of(step).is_uniform or 0 < (step.constant or 0) <= 256:
         return
@@ -250,7 +250,7 @@ def prefetch_ahead(warp: Warp, loop: Op) -> None:
 def _store(warp: Warp, op: Op) -> None:
     code, value = warp.code, op.operands[3]
     element = scalar_type(value.type)
-    if _is_one_place(warp, op):
+    if _is_one_address(warp, op):
         last = code.binary("sub", Operand("i32", "31"), code.call("i32", "llvm.ctlz", warp.active, "i1 true"))
         stored = warp.reader(value)(code.convert("zext", last, "i64"))
         _scalar_access(warp, op, element, lambda address: code.store(stored, address))
@@ -282,7 +282,7 @@ def _store(warp: Warp, op: Op) -> None:
 
 
 def _has_masked_moves(warp: Warp, element: str) -> bool:
-    """Without them LLVM writes out a branch for each lane, which is slow to compile and no faster than a loop."""
+    """Whether the processor has masked moves. LLVM's branch for each lane is slow to compile, and no faster."""
     return "+avx512f" in warp.features or ("+avx2" in warp.features and size_of(element) >= 4)
 
 
@@ -329,16 +329,16 @@ def _scatter(warp: Warp, element: str, addresses: Operand, vector: Operand, bits
         targets = f"{addresses.type} align {size} {addresses.name}"
         code.do(f"call void @llvm.masked.scatter({vector}, {targets}, {warp.flags(bits)})")
         return
-    places, values = warp.to_array(addresses), warp.to_array(vector)
+    pointers, values = warp.to_array(addresses), warp.to_array(vector)
     with warp.each_lane(bits) as lane:
         value = code.load(element, code.element(values, element, lane))
-        code.store(value, code.load("ptr", code.element(places, "ptr", lane)))
+        code.store(value, code.load("ptr", code.element(pointers, "ptr", lane)))
 
 
 def _atomic(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
     is_read = op.result in warp.used
-    if _is_one_place(warp, op) and op.attrs["kind"] == "add" and not is_read:
+    if _is_one_address(warp, op) and op.attrs["kind"] == "add" and not is_read:
         # One update serves the whole warp.
         nothing = warp.vectors.constant(-0.0 if op.result.type.is_float else 0, op.result.type)
         terms = warp.blend(warp.active, warp.vector(op.operands[3]), nothing)

@@ -87,13 +87,13 @@ def _block_extent(warp: Warp, axis: int) -> Operand:
 
 
 def block_threads(code: Code) -> Operand:
-    """For code that serves any block."""
+    """The block's size, read from the job, for code that serves any block."""
     x, y, z = (job_word(code, plan.JOB_BLOCK + axis, "i64") for axis in range(3))
     return code.binary("mul", code.binary("mul", x, y), z)
 
 
 def _coordinate(warp: Warp, rank: Operand, axis: int | None, constant: Callable[[int], Operand]) -> Operand:
-    """As `lanes.thread_coordinate`."""
+    """Emit what `lanes.thread_coordinate` computes."""
     if axis is None:
         return rank
     if warp.function.block is None:
@@ -127,8 +127,8 @@ def _first_rank(warp: Warp) -> Operand:
 
 
 def _rank(warp: Warp, lane: Operand) -> Operand:
-    """Of the thread that `lane` is working for."""
-    return warp.code.binary("add", _first_rank(warp), warp.borrower.lane if warp.borrower else lane)
+    """The rank of the thread that `lane` is working for."""
+    return warp.code.binary("add", _first_rank(warp), warp.single_thread.lane if warp.single_thread else lane)
 
 
 def _thread_index(warp: Warp, op: Op) -> None:

@@ -99,12 +99,12 @@ class _Worker(NamedTuple):
         return self.code.call("i32", "warp", _JOB, self.stop_flag, _WORK, shared, frame, *index, number)
 
     def reset(self, scratch: Operand) -> None:
-        for place in range(self.warp.count if self.warp.suspends else 0):
-            self.code.store(word(0), self.code.element(scratch, "i8", word(place * self.frame_bytes + RESUME_AT)))
+        for index in range(self.warp.count if self.warp.suspends else 0):
+            self.code.store(word(0), self.code.element(scratch, "i8", word(index * self.frame_bytes + RESUME_AT)))
 
 
-def _job_word(code: Code, place: int) -> Operand:
-    return code.element(_JOB, "i64", word(place))
+def _job_word(code: Code, index: int) -> Operand:
+    return code.element(_JOB, "i64", word(index))
 
 
 def _run_in_order(worker: _Worker, first: Operand, count: Operand) -> None:
@@ -119,8 +119,8 @@ def _run_in_order(worker: _Worker, first: Operand, count: Operand) -> None:
     if _goes_by_rows(worker.warp):
         in_row = code.call("i64", "llvm.umin", code.binary("sub", grid[0], index[0]), word(_LONGEST_ROW))
         carry = done = code.call("i64", "llvm.umin", code.load("i64", left), in_row)
-        with code.counting(word(worker.warp.count)) as number, code.counting(done) as place:
-            worker.run_warp(_SCRATCH, _SCRATCH, [code.binary("add nuw", index[0], place), *index[1:]], number)
+        with code.counting(word(worker.warp.count)) as number, code.counting(done) as at:
+            worker.run_warp(_SCRATCH, _SCRATCH, [code.binary("add nuw", index[0], at), *index[1:]], number)
     else:
         worker.reset(_SCRATCH)
         _run_block(worker, _SCRATCH, index, Operand("i32", "0"))
@@ -140,22 +140,22 @@ def _run_in_turns(worker: _Worker, first: Operand, count: Operand) -> None:
     block_bytes = code.load("i64", _job_word(code, plan.JOB_BLOCK_BYTES))
     left, passes = code.alloca("i64"), code.alloca("i64")
 
-    def memory_of(place: Operand) -> tuple[Operand, Operand]:
-        scratch = code.element(_SCRATCH, "i8", code.binary("mul", place, block_bytes))
+    def memory_of(index: Operand) -> tuple[Operand, Operand]:
+        scratch = code.element(_SCRATCH, "i8", code.binary("mul", index, block_bytes))
         return scratch, code.element(scratch, "i8", word(worker.scratch_bytes - _STATE_BYTES))
 
-    with code.counting(count) as place:
-        scratch, state = memory_of(place)
+    with code.counting(count) as index:
+        scratch, state = memory_of(index)
         worker.reset(scratch)
         code.store(zero, state)
     code.store(count, left)
     code.store(word(0), passes)
     code.jump("pass")
     code.begin("pass")
-    with code.counting(count) as place:
-        scratch, state = memory_of(place)
+    with code.counting(count) as index:
+        scratch, state = memory_of(index)
         with code.only_if(code.compare("icmp ne", last := code.load("i32", state), _FINISHED)):
-            outcome = _run_block(worker, scratch, worker.index_of(code.binary("add", first, place)), last)
+            outcome = _run_block(worker, scratch, worker.index_of(code.binary("add", first, index)), last)
             has_finished = code.compare("icmp eq", outcome, Operand("i32", str(DONE)))
             code.store(code.select(has_finished, _FINISHED, outcome), state)
             code.store(code.binary("sub", code.load("i64", left), code.convert("zext", has_finished, "i64")), left)

@@ -12,7 +12,7 @@ from gridwork.core.dtypes import DType, bool_
 from gridwork.ir.nodes import LOCAL, Op, Value
 from gridwork.ir.ops import is_pure
 from gridwork.ir.ops.declaration import TRAITS
-from gridwork.targets.cpu.lanes import UNIFORM, Lanes, Spread, outside_values
+from gridwork.targets.cpu.lanes import UNIFORM, LaneAnalysis, Spread, outside_values
 from gridwork.targets.cpu.warp import Warp, element_type, vector_of
 from gridwork.targets.llvm.text import Operand
 
@@ -20,7 +20,7 @@ _INSTRUCTIONS_PER_GATHER = 4  # About what one lane's share of a gather costs be
 _SCALAR_OPERATIONS = ("load", "store", "require", "if", "block", "for", "leave", "repeat", "unreachable")
 
 
-def is_better_serial(loop: Op, lanes: Lanes) -> bool:
+def is_better_serial(loop: Op, lanes: LaneAnalysis) -> bool:
     if not lanes.of(loop.body.params[0]).is_varying:
         return False
     ops = list(loop.body.walk())
@@ -38,8 +38,8 @@ def is_better_serial(loop: Op, lanes: Lanes) -> bool:
     return gathers * _INSTRUCTIONS_PER_GATHER > sum(TRAITS[op.name].cost for op in ops if is_pure(op))
 
 
-class _OneLane(Lanes):
-    def __init__(self, whole: Lanes, scalars: set[Value]) -> None:
+class _OneLane(LaneAnalysis):
+    def __init__(self, whole: LaneAnalysis, scalars: set[Value]) -> None:
         self.whole, self.scalars = whole, scalars
         self.divergent, self.shrinking = set(), set()
 
@@ -48,7 +48,7 @@ class _OneLane(Lanes):
 
 
 def run_serially(warp: Warp, loop: Op, emit_loop: Callable[[], None]) -> None:
-    """`emit_loop` is called while every value seems uniform, and one lane is running."""
+    """Run a loop one lane at a time. `emit_loop` is called while every value seems uniform."""
     code, whole, entered = warp.code, warp.lanes, warp.kept_active()
     ops = [loop, *loop.body.walk()]
     inside = {value for op in ops for value in (*op.results, *(param for part in op.regions for param in part.params))}

@@ -10,11 +10,11 @@ from gridwork.passes.analyses.pointers import pointer_sources, reachable
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.lanes import outside_values
 from gridwork.targets.cpu.masks import ALL
-from gridwork.targets.cpu.warp import Borrower, Warp
+from gridwork.targets.cpu.warp import SingleThread, Warp
 from gridwork.targets.llvm.text import Operand
 
 
-def lend_lanes(warp: Warp, loop: Op, emit_body: Callable[[], None]) -> Operand:
+def run_each_thread(warp: Warp, loop: Op, emit_body: Callable[[], None]) -> Operand:
     """Give the threads that are still running afterwards. One ends if any of its lanes does."""
     code, whole, entered = warp.code, warp.lanes, warp.kept_active()
     outside = outside_values(loop)
@@ -25,7 +25,7 @@ def lend_lanes(warp: Warp, loop: Op, emit_body: Callable[[], None]) -> Operand:
     with warp.each_lane(warp.active) as lane:
         bit = code.binary("shl", Operand("i32", "1"), code.convert("trunc", lane, "i32"))
         ended, done = code.fresh("ended"), code.fresh("done")
-        warp.borrower = Borrower(lane, bit, ended, _own_locals(warp, loop, outside))
+        warp.single_thread = SingleThread(lane, bit, ended, _own_locals(warp, loop, outside))
         warp.lanes, warp.active, warp.work_used = whole.inside(loop), ALL, 0
         for value, read in readers.items():
             warp.define(value, read(lane))
@@ -35,7 +35,7 @@ def lend_lanes(warp: Warp, loop: Op, emit_body: Callable[[], None]) -> Operand:
         code.store(masks.without(code, code.load("i32", running), bit), running)
         code.jump(done)
         code.begin(done)
-    warp.lanes, warp.active, warp.borrower = whole, entered, None
+    warp.lanes, warp.active, warp.single_thread = whole, entered, None
     for value in outside:
         del warp.held[value]
     warp.held.update(held)

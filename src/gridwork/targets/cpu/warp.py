@@ -13,8 +13,8 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, PointerType, Value
 from gridwork.passes.optimise.waiting import spinning_loops
 from gridwork.targets.cpu import masks
-from gridwork.targets.cpu.frame import FAULT_AT, Frame, Kept
-from gridwork.targets.cpu.lanes import FLAT, LARGEST_BLOCK, Lanes, Spread
+from gridwork.targets.cpu.frame import FAULT_AT, CoroutineFrame, Kept
+from gridwork.targets.cpu.lanes import FLAT, LARGEST_BLOCK, LaneAnalysis, Spread
 from gridwork.targets.cpu.masks import ALL, FLAGS, NONE, Mask
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import Code, Operand, literal, scalar_type, word
@@ -33,7 +33,7 @@ def constant_vector(element: str, items: Any) -> Operand:
     return Operand(vector_of(element, len(texts)), f"<{', '.join(texts)}>")
 
 
-class Borrower(NamedTuple):
+class SingleThread(NamedTuple):
     """The thread that all the lanes are working for."""
 
     lane: Operand
@@ -43,7 +43,7 @@ class Borrower(NamedTuple):
 
 
 class Warp:
-    """A value is held as its parts: a scalar, a vector, a mask's bits, or the base and factors of a `Spread`."""
+    """One warp's code and values. Each value is held as a scalar, a vector, a mask's bits, or a `Spread`'s parts."""
 
     def __init__(self, function: Function, features: set[str]) -> None:
         self.function = function
@@ -51,8 +51,8 @@ class Warp:
         self.count = -(-math.prod(self.block) // WARP_SIZE)
         self.features = features
         self.code = Code()
-        self.frame = Frame(self.code)
-        self.lanes = Lanes(function)
+        self.frame = CoroutineFrame(self.code)
+        self.lanes = LaneAnalysis(function)
         self.scalars = Arithmetic(self.code)
         self.vectors = Arithmetic(self.code, WARP_SIZE)
         self.held: dict[Value, list[Kept]] = {}
@@ -67,7 +67,7 @@ class Warp:
         self.suspends = False
         self.spinning = spinning_loops(function)
         self.takes_turns = any(self.spinning.values())  # Whether its block gives way to others while it spins.
-        self.borrower: Borrower | None = None
+        self.single_thread: SingleThread | None = None
         self.work_used = self.work_bytes = 0  # Of the worker's memory at `%work`: now, and at most.
 
     @property

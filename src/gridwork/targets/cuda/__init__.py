@@ -49,7 +49,7 @@ def listing(function: Function, target: Target, options: Options, binary: Binary
 
 
 def packaged_archs() -> list[str | None]:
-    """No GPU is the default, so `describe` will ask for one."""
+    """No architecture, for which `describe` will ask: no GPU is the default."""
     return [None]
 
 

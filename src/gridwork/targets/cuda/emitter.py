@@ -18,7 +18,7 @@ from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_
 
 _STATUS, _NUMBER = Operand("ptr addrspace(1)", "%status"), Operand("i64", "%number")
 _NO_FAULT = Operand("i32", "0")
-# Keeps the kernel open until `runtime/cuda_watcher.py` has seen the record, and says so if it gives up.
+# Keeps the kernel open until `runtime/cuda/watcher.py` has seen the record, and says so if it gives up.
 _HOLD = f"""{{
 .reg .pred held, waits; .reg .u32 word, start, now;
 fence.sc.sys;
@@ -107,10 +107,10 @@ class Emitter:
 
     # Faults.
 
-    def note_fault(self, guard: Operand, site: int) -> None:
+    def note_fault(self, predicate: Operand, site: int) -> None:
         code = self.code
         noted = code.load("i32", self.fault)
-        keep = code.binary("or", guard, code.compare("icmp ne", noted, _NO_FAULT))
+        keep = code.binary("or", predicate, code.compare("icmp ne", noted, _NO_FAULT))
         code.store(code.select(keep, noted, Operand("i32", str(site))), self.fault)
 
     def has_faulted(self) -> Operand:

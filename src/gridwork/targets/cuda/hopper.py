@@ -23,8 +23,8 @@ def _i32(number: int) -> Operand:
     return Operand("i32", str(number))
 
 
-def _address(emitter: Emitter, op: Op, place: int, unit: int) -> Operand:
-    register, offset = shared_address(emitter, op, place, unit)
+def _address(emitter: Emitter, op: Op, position: int, unit: int) -> Operand:
+    register, offset = shared_address(emitter, op, position, unit)
     return emitter.code.binary("add", register, _i32(offset))
 
 
@@ -51,8 +51,8 @@ def _cluster_barrier(emitter: Emitter, op: Op) -> None:
     assembly(emitter.code, [], text, convergent=True)
 
 
-@rule("head_count")
-def _head_count(emitter: Emitter, op: Op) -> Operand:
+@rule("barrier_count")
+def _barrier_count(emitter: Emitter, op: Op) -> Operand:
     return assembly(emitter.code, "i32", "barrier.red.popc.u32 $0, 0, $1;", TRUE, convergent=True)
 
 
@@ -72,8 +72,8 @@ def _setmaxnreg(emitter: Emitter, op: Op) -> None:
     assembly(emitter.code, [], text, convergent=True)
 
 
-@rule("follow_last_launch")
-def _follow_last_launch(emitter: Emitter, op: Op) -> None:
+@rule("grid_dependency_sync")
+def _grid_dependency_sync(emitter: Emitter, op: Op) -> None:
     assembly(emitter.code, [], "griddepcontrol.launch_dependents; griddepcontrol.wait;")
 
 
@@ -83,29 +83,29 @@ def _follow_last_launch(emitter: Emitter, op: Op) -> None:
 @rule("mbarrier_init")
 def _initialise(emitter: Emitter, op: Op, pointer: Operand) -> None:
     lines = [
-        f"mbarrier.init.shared::cta.b64 [$0+{place * _BARRIER_BYTES}], {count};"
-        for place, count in enumerate(op.attrs["arrivals"])
+        f"mbarrier.init.shared::cta.b64 [$0+{position * _BARRIER_BYTES}], {count};"
+        for position, count in enumerate(op.attrs["arrivals"])
     ]
     fence = "fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;"
     assembly(emitter.code, [], " ".join([*lines, fence]), emitter.code.convert("ptrtoint", pointer, "i32"))
 
 
 @rule("mbarrier_arrive")
-def _arrive(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
+def _arrive(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     code, (_, _, count, *block) = emitter.code, operands
     address, expects = _address(emitter, op, 1, _BARRIER_BYTES), op.operands[3].constant != 0
     space = "cluster" if block else "cta"
     text = f"mbarrier.arrive{'.expect_tx' * expects}.shared::{space}.b64 _, [$0]{', $1' * expects};"
-    with code.only_if(guard):
+    with code.only_if(predicate):
         assembly(code, [], text, _in_block(code, address, *block) if block else address, *[count] * expects)
 
 
 @rule("mbarrier_wait")
-def _wait(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
+def _wait(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     test = "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;"
     text = f"{{ .reg .pred done; again${{:uid}}: {test} @!done bra again${{:uid}}; }}"
     address = _address(emitter, op, 1, _BARRIER_BYTES)
-    with emitter.code.only_if(guard):
+    with emitter.code.only_if(predicate):
         assembly(emitter.code, [], text, address, operands[-1])
 
 
@@ -114,26 +114,26 @@ def _wait(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
 
 def _box(op: Op, first: int, corner: list[Operand]) -> tuple[str, list[Operand]]:
     """The map and the corner, innermost axis first, as operands from number `first`."""
-    places = ", ".join(f"${first + 1 + axis}" for axis in range(len(corner)))
-    return f"[${first}, {{{places}}}]", [Operand("ptr", f"%map{op.attrs['number']}"), *corner[::-1]]
+    registers = ", ".join(f"${first + 1 + axis}" for axis in range(len(corner)))
+    return f"[${first}, {{{registers}}}]", [Operand("ptr", f"%map{op.attrs['number']}"), *corner[::-1]]
 
 
 @rule("tma_load")
-def _load(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
+def _load(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     code, (blocks, *corner), is_multicast = emitter.code, operands[5:], op.attrs["multicast"]
     tile = _address(emitter, op, 1, op.attrs["unit"])
     barrier = _address(emitter, op, 4, _BARRIER_BYTES)
     box, more = _box(op, 3, corner)
     form = f"{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes{'.multicast::cluster' * is_multicast}"
-    with code.only_if(guard):
+    with code.only_if(predicate):
         text = f"cp.async.bulk.tensor.{form} [$0], {box}, [$1]{', $2' * is_multicast};"
         assembly(code, [], text, tile, barrier, blocks, *more)
-    if guard == TRUE:
+    if predicate == TRUE:
         return
     # The fault is reported, and nothing is left waiting for these bytes.
     size = math.prod(op.attrs["map"].box) * op.attrs["map"].dtype.itemsize
     text = f"mbarrier.complete_tx.relaxed.cluster.shared::cluster.b64 [$0], {size};"
-    with code.only_if(code.binary("xor", guard, TRUE)):
+    with code.only_if(code.binary("xor", predicate, TRUE)):
         if not is_multicast:
             assembly(code, [], text, barrier)
         for rank in range((emitter.options.cluster or 1) * is_multicast):
@@ -142,11 +142,11 @@ def _load(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
 
 
 @rule("tma_store")
-def _store(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
+def _store(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     corner, tile = list(operands[3:]), _address(emitter, op, 1, op.attrs["unit"])
     box, more = _box(op, 1, corner)
     text = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group {box}, [$0];"
-    with emitter.code.only_if(guard):
+    with emitter.code.only_if(predicate):
         assembly(emitter.code, [], text, tile, *more)
 
 
@@ -173,9 +173,12 @@ def _fence_async(emitter: Emitter, op: Op) -> None:
 # Multiplication.
 
 
-def _descriptor(emitter: Emitter, op: Op, place: int, form: SwizzledTile) -> Operand:
-    """Fields count 16 bytes: the address, from bit 16 the step to the next panel, and from 32 to the next 8 lines."""
-    code, (register, offset) = emitter.code, shared_address(emitter, op, place, 1)
+def _descriptor(emitter: Emitter, op: Op, position: int, form: SwizzledTile) -> Operand:
+    """A `wgmma` matrix descriptor.
+
+    Fields count 16 bytes: the address, from bit 16 the step to the next panel, and from 32 to the next 8 lines.
+    """
+    code, (register, offset) = emitter.code, shared_address(emitter, op, position, 1)
     if offset % 16:
         register, offset = code.binary("add", register, _i32(offset)), 0
     start = code.binary("lshr", code.binary("and", register, _i32(0x3FFFF)), _i32(4))

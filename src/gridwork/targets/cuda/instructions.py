@@ -62,7 +62,7 @@ def assembly(
     value = code.emit(returned, f"{call} {attributes}")
     if len(types) == 1:
         return value if isinstance(result, str) else [value]
-    return [code.emit(type, f"extractvalue {value}, {place}") for place, type in enumerate(types)]
+    return [code.emit(type, f"extractvalue {value}, {index}") for index, type in enumerate(types)]
 
 
 @rule("asm")
@@ -153,7 +153,10 @@ def _local(emitter: Emitter, op: Op) -> Operand:
 
 @rule("table")
 def _table(emitter: Emitter, op: Op) -> Operand:
-    """The constant bank is quickest where a warp reads one place. LLVM sees through the generic pointer."""
+    """A pointer to read-only data.
+
+    The constant bank is quickest where a warp reads one address, and LLVM sees through the generic pointer.
+    """
     code, data = emitter.code, op.attrs["data"] or b"\0"
     padded = len(data) + -len(data) % 64
     if data not in code.globals and op.attrs.get("in_bank") and emitter.bank_used + padded <= _BANK_BYTES:
@@ -164,16 +167,16 @@ def _table(emitter: Emitter, op: Op) -> Operand:
     return code.convert("addrspacecast", Operand(f"ptr addrspace({space})", name), "ptr")
 
 
-def _guarded(emitter: Emitter, op: Op, guard: Operand, access: Callable[[], Any]) -> Any:
+def _predicated(emitter: Emitter, op: Op, predicate: Operand, access: Callable[[], Any]) -> Any:
     if can_fail(op):
-        emitter.note_fault(guard, op.attrs["site"])
+        emitter.note_fault(predicate, op.attrs["site"])
     nothing = Operand(scalar_type(op.result.type), "zeroinitializer") if op.results else None
-    return emitter.code.either(guard, access, lambda: nothing)
+    return emitter.code.either(predicate, access, lambda: nothing)
 
 
 @rule("require")
-def _require(emitter: Emitter, op: Op, guard: Operand) -> None:
-    emitter.note_fault(guard, op.attrs["site"])
+def _require(emitter: Emitter, op: Op, predicate: Operand) -> None:
+    emitter.note_fault(predicate, op.attrs["site"])
 
 
 def _element(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Operand) -> Operand:
@@ -184,16 +187,16 @@ def _element(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Opera
 
 
 @rule("load")
-def _load(emitter: Emitter, op: Op, guard: Operand, pointer: Operand, index: Operand) -> Operand:
+def _load(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand) -> Operand:
     type = scalar_type(op.result.type)
     address = _element(emitter, op, pointer, type, index)
-    return _guarded(emitter, op, guard, lambda: emitter.code.load(type, address, op.attrs.get("align")))
+    return _predicated(emitter, op, predicate, lambda: emitter.code.load(type, address, op.attrs.get("align")))
 
 
 @rule("store")
-def _store(emitter: Emitter, op: Op, guard: Operand, pointer: Operand, index: Operand, value: Operand) -> None:
+def _store(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, value: Operand) -> None:
     address = _element(emitter, op, pointer, value.type, index)
-    _guarded(emitter, op, guard, lambda: emitter.code.store(value, address, op.attrs.get("align")))
+    _predicated(emitter, op, predicate, lambda: emitter.code.store(value, address, op.attrs.get("align")))
 
 
 @rule("keep_apart")
@@ -209,7 +212,9 @@ def _pin(emitter: Emitter, op: Op, value: Operand) -> Operand:
 
 
 @rule("atomic")
-def _atomic(emitter: Emitter, op: Op, guard: Operand, pointer: Operand, index: Operand, *values: Operand) -> Operand:
+def _atomic(
+    emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, *values: Operand
+) -> Operand:
     code, dtype, kind = emitter.code, op.result.type, op.attrs["kind"]
     type, bits = scalar_type(dtype), f"b{dtype.bits}"
     is_shared = op.operands[1].type is SHARED
@@ -232,10 +237,10 @@ def _atomic(emitter: Emitter, op: Op, guard: Operand, pointer: Operand, index: O
             "exchange": f"exch.{bits}",
             "compare_exchange": f"cas.{bits}",
         }.get(kind, f"{kind}.{bits}")
-        inputs = ", ".join(f"${place + 2}" for place in range(len(values)))
+        inputs = ", ".join(f"${position + 2}" for position in range(len(values)))
         return assembly(code, type, f"atom.{where}.{instruction} $0, [$1], {inputs};", address, *values)
 
-    return _guarded(emitter, op, guard, access)
+    return _predicated(emitter, op, predicate, access)
 
 
 @rule("fence")
@@ -269,7 +274,7 @@ def _barrier(emitter: Emitter, op: Op) -> None:
 
 
 def ballot(code: Code, flag: Operand, members: Operand = _ALL_LANES) -> Operand:
-    """Lanes that have exited, or never existed, are not waited for, and give 0."""
+    """A warp's vote. Lanes that have exited, or never existed, are not waited for, and give 0."""
     return code.call("i32", "llvm.nvvm.vote.ballot.sync", members, flag)
 
 

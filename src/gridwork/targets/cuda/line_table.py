@@ -44,10 +44,10 @@ class LineTable:
             if (path := location.file) not in scopes:
                 file = self._file(location)
                 scopes[path] = code.node(f"!DILexicalBlockFile(scope: {function}, file: {file}, discriminator: 0)")
-            if (place := (path, location.line)) not in suffixes:
-                suffixes[place] = ", !dbg " + code.node(f"!DILocation(line: {location.line}, scope: {scopes[path]})")
+            if (position := (path, location.line)) not in suffixes:
+                suffixes[position] = ", !dbg " + code.node(f"!DILocation(line: {location.line}, scope: {scopes[path]})")
             code.lines[start:end] = [
-                line if line[-1] == ":" else line + suffixes[place] for line in code.lines[start:end]
+                line if line[-1] == ":" else line + suffixes[position] for line in code.lines[start:end]
             ]
         return f" !dbg {function}"
 

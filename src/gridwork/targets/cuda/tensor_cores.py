@@ -36,7 +36,7 @@ def ptx_version(op: Op) -> int:
 
 def register_lists(*counts: int) -> list[str]:
     """Consecutive operands of inline assembly, in braces."""
-    starts = [sum(counts[:place]) for place in range(len(counts))]
+    starts = [sum(counts[:position]) for position in range(len(counts))]
     return [
         "{" + ", ".join(f"${start + k}" for k in range(count)) + "}"
         for start, count in zip(starts, counts, strict=True)
@@ -68,9 +68,9 @@ def _split(emitter: Emitter, index: Value, depth: int = _DEEPEST_SUM) -> tuple[O
     return code.convert("trunc", emitter.operand(index), "i32"), 0
 
 
-def shared_address(emitter: Emitter, op: Op, place: int, unit: int) -> tuple[Operand, int]:
-    """For the pointer at `place` and the index after it: a register that unrolled accesses share, and an offset."""
-    pointer, index = op.operands[place : place + 2]
+def shared_address(emitter: Emitter, op: Op, position: int, unit: int) -> tuple[Operand, int]:
+    """For the pointer at `position` and the index after it: a register that unrolled accesses share, and an offset."""
+    pointer, index = op.operands[position : position + 2]
     code, (register, offset) = emitter.code, _split(emitter, index)
     if not 0 <= offset * unit < _LARGEST_OFFSET:
         register, offset = code.binary("add", register, Operand("i32", str(i32.wrap(offset)))), 0
@@ -79,24 +79,24 @@ def shared_address(emitter: Emitter, op: Op, place: int, unit: int) -> tuple[Ope
 
 
 @rule("ldmatrix")
-def _ldmatrix(emitter: Emitter, op: Op, guard: Operand, *_: Operand) -> Any:
+def _ldmatrix(emitter: Emitter, op: Op, predicate: Operand, *_: Operand) -> Any:
     code, count = emitter.code, len(op.results)
     address, offset = shared_address(emitter, op, 1, op.attrs["unit"])
     form = f"x{count}{'.trans' * op.attrs['transpose']}"
     text = f"ldmatrix.sync.aligned.m8n8.{form}.shared.b16 {register_lists(count)[0]}, [${count}+{offset}];"
-    if guard == TRUE:
+    if predicate == TRUE:
         return assembly(code, ["i32"] * count, text, address, convergent=True)
     slots = [code.alloca("i32") for _ in range(count)]
     for slot in slots:
         code.store(Operand("i32", "0"), slot)
-    with code.only_if(code.call("i1", "llvm.nvvm.vote.all.sync", "i32 -1", guard)):
+    with code.only_if(code.call("i1", "llvm.nvvm.vote.all.sync", "i32 -1", predicate)):
         for register, slot in zip(assembly(code, ["i32"] * count, text, address, convergent=True), slots, strict=True):
             code.store(register, slot)
     return [code.load("i32", slot) for slot in slots]
 
 
 @rule("cp_async")
-def _cp_async(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> None:
+def _cp_async(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     code, size, (source, index, count) = emitter.code, op.attrs["size"], operands[2:]
     address, offset = shared_address(emitter, op, 1, op.attrs["unit"])
     arguments = [address, code.element(source, f"[{op.attrs['source_unit']} x i8]", index)]
@@ -105,7 +105,7 @@ def _cp_async(emitter: Emitter, op: Op, guard: Operand, *operands: Operand) -> N
     if op.operands[-1].constant != size:
         text += ", $2"
         arguments.append(code.convert("trunc", count, "i32"))
-    with code.only_if(guard):
+    with code.only_if(predicate):
         assembly(code, [], f"{text};", *arguments)
 
 

@@ -15,6 +15,6 @@ if TYPE_CHECKING:
 @rule("sample")
 def _sample(emitter: Emitter, op: Op, handle: Operand, *coordinates: Operand) -> Any:
     # The instruction always gives four channels, and in three dimensions it takes a fourth coordinate and ignores it.
-    places = ", ".join(f"${5 + min(axis, 2)}" for axis in range({1: 1, 2: 2, 3: 4}[len(coordinates)]))
-    text = f"tex.{len(coordinates)}d.v4.f32.f32 {{$0, $1, $2, $3}}, [$4, {{{places}}}];"
+    registers = ", ".join(f"${5 + min(axis, 2)}" for axis in range({1: 1, 2: 2, 3: 4}[len(coordinates)]))
+    text = f"tex.{len(coordinates)}d.v4.f32.f32 {{$0, $1, $2, $3}}, [$4, {{{registers}}}];"
     return assembly(emitter.code, ["float"] * 4, text, handle, *coordinates, pure=True)

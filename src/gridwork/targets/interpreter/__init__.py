@@ -12,16 +12,16 @@ from gridwork.targets import cuda
 
 
 def describe(arch: str | None) -> Target:
-    """With a GPU's architecture, kernels are told that they are compiled for that GPU."""
+    """The checker's target. With a GPU's architecture, kernels are told that they are compiled for that GPU."""
     if arch in (None, "generic"):
         return Target("check", "generic", interpreted=True)
     return Target("check", cuda.describe(arch).arch, interpreted=True, poses_as="cuda")
 
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
-    from gridwork.targets.interpreter import launch, program  # Most programs never need them.
+    from gridwork.targets.interpreter import cfg, launch  # Most programs never need them.
 
-    return Binary(b"", interpret=functools.partial(launch.run, program.Program(function)))
+    return Binary(b"", interpret=functools.partial(launch.run, cfg.ControlFlowGraph(function)))
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:

@@ -17,7 +17,7 @@ from gridwork.ir.nodes import Op, PointerType
 
 
 def numpy_type(type: Any) -> Any:
-    """A pointer is the number of the buffer that it points to."""
+    """The NumPy type for an IR type. A pointer is the number of the buffer that it points to."""
     return np.int64 if isinstance(type, PointerType) else type.dtype.type
 
 

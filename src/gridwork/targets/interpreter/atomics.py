@@ -18,27 +18,27 @@ _UFUNCS = {
 _LONG_QUEUE = 24
 
 
-def update(kind: str, memory: np.ndarray, places: np.ndarray, values: list[np.ndarray], wants_old: bool) -> Any:
-    """Apply the atomic to `memory[places]`. Give what each lane found there, if that is wanted."""
+def update(kind: str, memory: np.ndarray, offsets: np.ndarray, values: list[np.ndarray], wants_old: bool) -> Any:
+    """Apply the atomic to `memory[offsets]`. Give what each lane found there, if that is wanted."""
     if kind == "load":
-        return memory[places]
+        return memory[offsets]
     if not wants_old and kind in _UFUNCS:
-        _UFUNCS[kind].at(memory, places, values[0])
+        _UFUNCS[kind].at(memory, offsets, values[0])
         return memory.dtype.type(0)
-    old = np.empty(len(places), memory.dtype)
-    queued = np.argsort(places, kind="stable")
-    starts = np.flatnonzero(np.diff(places[queued], prepend=-1))
-    lengths = np.diff(starts, append=len(places))
+    old = np.empty(len(offsets), memory.dtype)
+    queued = np.argsort(offsets, kind="stable")
+    starts = np.flatnonzero(np.diff(offsets[queued], prepend=-1))
+    lengths = np.diff(starts, append=len(offsets))
     is_long = lengths > _LONG_QUEUE
     for start, length in zip(starts[is_long], lengths[is_long], strict=True):
         lanes = queued[start : start + length]
-        history = _in_turn(kind, memory[places[lanes[0]]], [column[lanes] for column in values])
-        old[lanes], memory[places[lanes[0]]] = history[:-1], history[-1]
+        history = _in_turn(kind, memory[offsets[lanes[0]]], [column[lanes] for column in values])
+        old[lanes], memory[offsets[lanes[0]]] = history[:-1], history[-1]
     starts, lengths = starts[~is_long], lengths[~is_long]
     for turn in range(lengths.max(initial=0)):
         lanes = queued[starts[lengths > turn] + turn]
-        old[lanes] = found = memory[places[lanes]]
-        memory[places[lanes]] = _combine(kind, found, [column[lanes] for column in values])
+        old[lanes] = found = memory[offsets[lanes]]
+        memory[offsets[lanes]] = _combine(kind, found, [column[lanes] for column in values])
     return old
 
 

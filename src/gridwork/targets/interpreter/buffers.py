@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gridwork.ir.nodes import GLOBAL, Op, TensorNote, Value
+from gridwork.targets.interpreter.cfg import ControlFlowGraph, element_type
 from gridwork.targets.interpreter.lanes import Batch, Triple
-from gridwork.targets.interpreter.program import Program, element_type
 from gridwork.targets.interpreter.shadow import Shadow
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _WIDEST_ACCESS = 8
 _ALLOCATION_BITS = 48  # Allocations have made-up addresses, apart from each other and above any argument's.
 
 
-class Storage:
+class Backing:
     """Bytes, and what is known of them. Arguments that overlap share one, so races are found whatever the names."""
 
     def __init__(self, data: np.ndarray, initialised: np.ndarray | None, shadow: Shadow | None) -> None:
@@ -81,8 +81,8 @@ class Buffer:
     size: int  # In bytes, from `lowest`.
     lowest: int = 0  # Below 0 if a stride is negative.
     address: int = 0
-    offset: int = 0  # Of the pointer, in `storage`.
-    storage: Any = None
+    offset: int = 0  # Of the pointer, in `backing`.
+    backing: Any = None
     _windows: dict[Op, Window] = field(default_factory=dict)
 
     @property
@@ -95,31 +95,31 @@ class Buffer:
 
     @property
     def pitch(self) -> int:
-        """From one copy to the next."""
+        """The bytes from one copy to the next."""
         return -(-self.size // _ALIGNMENT) * _ALIGNMENT
 
-    def renew(self, program: Program, batch: Batch) -> None:
+    def renew(self, cfg: ControlFlowGraph, batch: Batch) -> None:
         if self.space in ("shared", "local"):
             size = self.pitch * (batch.blocks if self.space == "shared" else batch.size)
-            shadow = Shadow(size, _granule(program, [self]), is_shared=True) if self.space == "shared" else None
-            self.storage = Storage(np.zeros(size, np.uint8), np.zeros(size, np.uint8), shadow)
+            shadow = Shadow(size, _granule(cfg, [self]), is_shared=True) if self.space == "shared" else None
+            self.backing = Backing(np.zeros(size, np.uint8), np.zeros(size, np.uint8), shadow)
             self._windows = {}
 
     def window(self, access: Op) -> Window:
         if access not in self._windows:
-            storage, dtype = self.storage, element_type(access).dtype
+            backing, dtype = self.backing, element_type(access).dtype
             first, skip = divmod(self.offset, size := dtype.itemsize)
-            part = slice(skip, skip + max(len(storage.data) - skip, 0) // size * size)
-            words = storage.data[part].view(f"u{size}")
-            flags = None if storage.initialised is None else storage.initialised[part].view(words.dtype)
+            part = slice(skip, skip + max(len(backing.data) - skip, 0) // size * size)
+            words = backing.data[part].view(f"u{size}")
+            flags = None if backing.initialised is None else backing.initialised[part].view(words.dtype)
             bounds = -(-self.lowest // size), (self.lowest + self.size) // size
-            is_unwatched = flags is None and storage.shadow is None
+            is_unwatched = flags is None and backing.shadow is None
             self._windows[access] = Window(words.view(dtype), words, flags, skip, first, *bounds, is_unwatched)
         return self._windows[access]
 
 
-def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, block: Triple) -> list[Buffer]:
-    function = program.function
+def make(cfg: ControlFlowGraph, host: Host, values: Sequence[Any], grid: Triple, block: Triple) -> list[Buffer]:
+    function = cfg.function
 
     def view_of(note: TensorNote) -> View:
         layout = note.shape, note.strides, [note.start]
@@ -134,10 +134,10 @@ def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, bloc
         return Buffer(pointer, name, whole, views, size)
 
     arguments, written = [], set()
-    for place, pointer in enumerate(function.body.params):
+    for index, pointer in enumerate(function.body.params):
         if pointer.type is GLOBAL:
             arguments.append(buffer := describe(pointer))
-            buffer.address = values[place]
+            buffer.address = values[index]
             if 0 not in buffer.whole.shape:
                 reaches = [
                     (n - 1) * step * buffer.itemsize
@@ -145,26 +145,26 @@ def make(program: Program, host: Host, values: Sequence[Any], grid: Triple, bloc
                 ]
                 buffer.lowest = sum(min(reach, 0) for reach in reaches)
                 buffer.size = sum(map(abs, reaches)) + buffer.itemsize
-            if place in host.plan.written:
+            if index in host.plan.written:
                 written.add(buffer)
     for overlapping in _overlapping(arguments):
-        _attach(program, host, overlapping, is_written=not written.isdisjoint(overlapping))
+        _attach(cfg, host, overlapping, is_written=not written.isdisjoint(overlapping))
 
     allocations = []
-    for op in program.allocations:
+    for op in cfg.allocations:
         if op.name in ("shared", "workspace"):
-            extents = (program.slicer.expression(extent) for extent in op.operands)
+            extents = (cfg.slicer.expression(extent) for extent in op.operands)
             size = op.attrs["itemsize"] * math.prod(part.evaluate(values, grid, block) for part in extents if part)
         else:
             size = op.attrs["size"] if op.name == "local" else len(op.attrs["data"])
         allocations.append(buffer := describe(op.result, size))
         buffer.address = len(allocations) << _ALLOCATION_BITS
         if op.name == "table":
-            buffer.storage = Storage(np.frombuffer(op.attrs["data"], np.uint8), None, None)
+            buffer.backing = Backing(np.frombuffer(op.attrs["data"], np.uint8), None, None)
         elif op.name == "workspace":
             initialised = None if op.attrs["zeroed"] else np.zeros(size, np.uint8)
-            shadow = Shadow(size, _granule(program, [buffer]), is_shared=False)
-            buffer.storage = Storage(np.zeros(size, np.uint8), initialised, shadow)
+            shadow = Shadow(size, _granule(cfg, [buffer]), is_shared=False)
+            buffer.backing = Backing(np.zeros(size, np.uint8), initialised, shadow)
     return arguments + allocations
 
 
@@ -180,16 +180,16 @@ def _overlapping(arguments: list[Buffer]) -> list[list[Buffer]]:
     return groups
 
 
-def _attach(program: Program, host: Host, arguments: list[Buffer], is_written: bool) -> None:
+def _attach(cfg: ControlFlowGraph, host: Host, arguments: list[Buffer], is_written: bool) -> None:
     start = min(buffer.address + buffer.lowest for buffer in arguments)
     size = max(buffer.address + buffer.lowest + buffer.size for buffer in arguments) - start
     for buffer in arguments:
         buffer.offset = buffer.address - start
     data = _bytes_at(start, size) if size else np.empty(0, np.uint8)
-    shadow = Shadow(size, _granule(program, arguments), is_shared=False) if is_written else None
-    storage = Storage(data, host.initialised(start, size), shadow)
+    shadow = Shadow(size, _granule(cfg, arguments), is_shared=False) if is_written else None
+    backing = Backing(data, host.initialised(start, size), shadow)
     for buffer in arguments:
-        buffer.storage = storage
+        buffer.backing = backing
 
 
 def _bytes_at(address: int, size: int) -> np.ndarray:
@@ -197,7 +197,7 @@ def _bytes_at(address: int, size: int) -> np.ndarray:
     return np.asarray(types.SimpleNamespace(__array_interface__=interface))
 
 
-def _granule(program: Program, sharing: list[Buffer]) -> int:
+def _granule(cfg: ControlFlowGraph, sharing: list[Buffer]) -> int:
     """The most bytes that every access covers either wholly or not at all."""
-    sizes = [size for buffer in sharing for size in program.access_sizes.get(buffer.pointer, ())]
+    sizes = [size for buffer in sharing for size in cfg.access_sizes.get(buffer.pointer, ())]
     return math.gcd(_WIDEST_ACCESS, *sizes, *(buffer.offset for buffer in sharing))

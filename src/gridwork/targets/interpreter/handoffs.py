@@ -75,14 +75,14 @@ class Handoffs:
         times = self._times(group).T.tolist() if releases else []
         joiner, levels = _Joiner(), _LEVELS[scope]
         rows = zip(group.lanes.tolist(), group["thread"].tolist(), group["block"].tolist(), elements, strict=True)
-        for place, (lane, thread, block, element) in enumerate(rows):
+        for index, (lane, thread, block, element) in enumerate(rows):
             keys = (element, block), element
             for level in levels if reads else ():
                 if (found := self.published[level].get(keys[level])) is not None:
                     row = self.known if acquires else self.seen[level]
                     row[lane] = joiner(row[lane], found)
-            for level in levels if gives[place] else ():
-                moments = times[place] if releases else self.fence_times[level, :, lane].tolist()
+            for level in levels if gives[index] else ():
+                moments = times[index] if releases else self.fence_times[level, :, lane].tolist()
                 if any(moments):
                     knowledge = self.known[lane] if releases else self.fenced[level, lane]
                     earlier = join(self.published[level].get(keys[level]), knowledge)

@@ -9,11 +9,11 @@ import numpy as np
 
 from gridwork.ir.nodes import Op
 from gridwork.targets.interpreter import reports
+from gridwork.targets.interpreter.cfg import as_lanes
 from gridwork.targets.interpreter.lanes import Group
-from gridwork.targets.interpreter.program import as_lanes
 
 if TYPE_CHECKING:
-    from gridwork.targets.interpreter.operations import Machine
+    from gridwork.targets.interpreter.operations import Executor
 
 
 @dataclass(eq=False)
@@ -27,83 +27,83 @@ class Counter:
 
 
 class Barriers(dict[Any, Counter]):
-    """By (block, memory, index), or for a meeting by (block, number)."""
+    """The state of each barrier, by (block, memory, index), or for a named one by (block, number)."""
 
 
 def _rows(group: Group, *values: Any) -> list[tuple[Any, ...]]:
     return list(zip(*(as_lanes(value, group.size).tolist() for value in values), strict=True))
 
 
-def first_of_cluster(machine: Machine, blocks: Any) -> Any:
-    return blocks - blocks % machine.launch.host.plan.cluster
+def first_of_cluster(executor: Executor, blocks: Any) -> Any:
+    return blocks - blocks % executor.launch.host.plan.cluster
 
 
-def signal(machine: Machine, op: Op, group: Group, counters: list[Counter], changes: list[tuple[int, int]]) -> None:
+def signal(executor: Executor, op: Op, group: Group, counters: list[Counter], changes: list[tuple[int, int]]) -> None:
     """Each lane adds (arrivals, owed bytes) to its counter, and releases what it has done."""
-    assert machine.order.handoffs is not None
-    machine.order.handoffs.atomic(group, counters, np.ones(group.size, bool), False, "release", "grid")
-    machine.launch.memory_version += 1
-    for place, (counter, (arrivals, owed_bytes)) in enumerate(zip(counters, changes, strict=True)):
+    assert executor.order.handoffs is not None
+    executor.order.handoffs.atomic(group, counters, np.ones(group.size, bool), False, "release", "grid")
+    executor.launch.memory_version += 1
+    for index, (counter, (arrivals, owed_bytes)) in enumerate(zip(counters, changes, strict=True)):
         counter.arrived, counter.owed_bytes = counter.arrived + arrivals, counter.owed_bytes + owed_bytes
         if counter.arrived > counter.arrivals:
-            act = op, group["thread"][place]
-            machine.launch.stop(reports.too_many_arrivals(machine.batch, act, counter.arrivals))
+            act = op, group["thread"][index]
+            executor.launch.stop(reports.too_many_arrivals(executor.batch, act, counter.arrivals))
         if counter.arrived >= counter.arrivals and not counter.owed_bytes:
             counter.arrived, counter.phase = 0, counter.phase + 1
 
 
-def _acquire(machine: Machine, group: Group, counters: list[Counter], passes: list[bool]) -> np.ndarray:
+def _acquire(executor: Executor, group: Group, counters: list[Counter], passes: list[bool]) -> np.ndarray:
     flags, passed = np.array(passes), [counter for counter, flag in zip(counters, passes, strict=True) if flag]
     if passed:
-        assert machine.order.handoffs is not None
-        machine.order.handoffs.atomic(group.only(flags), passed, np.zeros(len(passed), bool), True, "acquire", "grid")
+        assert executor.order.handoffs is not None
+        executor.order.handoffs.atomic(group.only(flags), passed, np.zeros(len(passed), bool), True, "acquire", "grid")
     for counter in set(passed):
         while counter.copies and counter.copies[0][0] < counter.phase:
-            _, marks, places = counter.copies.pop(0)
-            marks[places] = 0
+            _, marks, offsets = counter.copies.pop(0)
+            marks[offsets] = 0
     return flags
 
 
-def mbarrier_init(machine: Machine, op: Op, group: Group, pointer: Any) -> None:
+def mbarrier_init(executor: Executor, op: Op, group: Group, pointer: Any) -> None:
     for block, memory in _rows(group, group["block"], pointer):
         for index, arrivals in enumerate(op.attrs["arrivals"]):
-            machine.barriers[block, memory, index] = Counter(arrivals)
+            executor.barriers[block, memory, index] = Counter(arrivals)
 
 
-def mbarrier_arrive(machine: Machine, op: Op, group: Group, guard: Any, *operands: Any) -> None:
+def mbarrier_arrive(executor: Executor, op: Op, group: Group, predicate: Any, *operands: Any) -> None:
     pointer, index, count, *rank = operands
-    blocks = first_of_cluster(machine, group["block"]) + rank[0] if rank else group["block"]
-    rows = [row[1:] for row in _rows(group, guard, blocks, pointer, index, count) if row[0]]
+    blocks = first_of_cluster(executor, group["block"]) + rank[0] if rank else group["block"]
+    rows = [row[1:] for row in _rows(group, predicate, blocks, pointer, index, count) if row[0]]
     if rows:
-        counters = [machine.barriers[row[:3]] for row in rows]
-        signal(machine, op, group.only(as_lanes(guard, group.size)), counters, [(1, row[3]) for row in rows])
+        counters = [executor.barriers[row[:3]] for row in rows]
+        signal(executor, op, group.only(as_lanes(predicate, group.size)), counters, [(1, row[3]) for row in rows])
 
 
-def mbarrier_test(machine: Machine, op: Op, group: Group, pointer: Any, index: Any, parity: Any) -> Any:
+def mbarrier_test(executor: Executor, op: Op, group: Group, pointer: Any, index: Any, parity: Any) -> Any:
     rows = _rows(group, group["block"], pointer, index, parity)
-    counters = [machine.barriers[row[:3]] for row in rows]
+    counters = [executor.barriers[row[:3]] for row in rows]
     passes = [counter.phase % 2 != row[3] for counter, row in zip(counters, rows, strict=True)]
-    return _acquire(machine, group, counters, passes)
+    return _acquire(executor, group, counters, passes)
 
 
-def _meetings(machine: Machine, op: Op, group: Group, number: Any) -> list[Counter]:
-    blocks = first_of_cluster(machine, group["block"]) if op.attrs["in_cluster"] else group["block"]
-    return [machine.barriers.setdefault(key, Counter(0)) for key in _rows(group, blocks, number)]
+def _meetings(executor: Executor, op: Op, group: Group, number: Any) -> list[Counter]:
+    blocks = first_of_cluster(executor, group["block"]) if op.attrs["in_cluster"] else group["block"]
+    return [executor.barriers.setdefault(key, Counter(0)) for key in _rows(group, blocks, number)]
 
 
-def meet(machine: Machine, op: Op, group: Group, number: Any, count: Any) -> Any:
+def barrier_arrive(executor: Executor, op: Op, group: Group, number: Any, count: Any) -> Any:
     tickets = []
-    for place, counter in enumerate(_meetings(machine, op, group, number)):
+    for index, counter in enumerate(_meetings(executor, op, group, number)):
         tickets.append(counter.phase)
         counter.arrivals = op.attrs["total"]
-        signal(machine, op, group.only(np.array([place])), [counter], [(int(count), 0)])
+        signal(executor, op, group.only(np.array([index])), [counter], [(int(count), 0)])
     return np.array(tickets)
 
 
-def has_met(machine: Machine, op: Op, group: Group, number: Any, ticket: Any) -> Any:
-    counters = _meetings(machine, op, group, number)
+def barrier_test(executor: Executor, op: Op, group: Group, number: Any, ticket: Any) -> Any:
+    counters = _meetings(executor, op, group, number)
     passes = [counter.phase > row[0] for counter, row in zip(counters, _rows(group, ticket), strict=True)]
-    return _acquire(machine, group, counters, passes)
+    return _acquire(executor, group, counters, passes)
 
 
-RULES = {rule.__name__: rule for rule in (mbarrier_init, mbarrier_arrive, mbarrier_test, meet, has_met)}
+RULES = {rule.__name__: rule for rule in (mbarrier_init, mbarrier_arrive, mbarrier_test, barrier_arrive, barrier_test)}

@@ -17,8 +17,8 @@ from gridwork.ir.nodes import Op, PointerType, Value
 from gridwork.targets.interpreter import mbarriers, reports, tensor_cores, tma, wgmma
 from gridwork.targets.interpreter.accesses import access
 from gridwork.targets.interpreter.arithmetic import all_within, in_range
+from gridwork.targets.interpreter.cfg import as_lanes
 from gridwork.targets.interpreter.lanes import RANK_BITS, Batch, Group, Register, coordinates
-from gridwork.targets.interpreter.program import as_lanes
 from gridwork.targets.rules import Rules
 
 if TYPE_CHECKING:
@@ -29,9 +29,9 @@ RULES.update(tensor_cores.RULES | mbarriers.RULES | tma.RULES | wgmma.RULES)
 rule = RULES.rule
 
 
-class Machine:
+class Executor:
     def __init__(self, launch: Launch, batch: Batch) -> None:
-        self.launch, self.batch, self.program, self.order = launch, batch, launch.program, launch.order
+        self.launch, self.batch, self.cfg, self.order = launch, batch, launch.cfg, launch.order
         self.registers: dict[Value, Register] = defaultdict(Register)
         self.faulted: np.ndarray | None = None
         # For each check of indices that has failed: when it last did in each lane, then the indices and extents.
@@ -41,7 +41,7 @@ class Machine:
         self.barriers, self.bulk = mbarriers.Barriers(), tma.Bulk()
         self.order.begin(batch)
         for buffer in launch.buffers:
-            buffer.renew(self.program, batch)
+            buffer.renew(self.cfg, batch)
 
     def fault(self, group: Group, error: Error | None, uninitialised: Any = None) -> None:
         if self.faulted is None:
@@ -50,13 +50,13 @@ class Machine:
         if error:
             self.launch.note(error, uninitialised)
 
-    def check_guard(self, op: Op, group: Group, guard: Any) -> None:
-        if guard.all() or not op.attrs["site"]:
+    def check_predicate(self, op: Op, group: Group, predicate: Any) -> None:
+        if predicate.all() or not op.attrs["site"]:
             return
-        failed, launch = group.only(~guard) if guard.ndim else group, self.launch
+        failed, launch = group.only(~predicate) if predicate.ndim else group, self.launch
         error = None
         if launch.error is None:
-            types = [parameter.type for parameter in self.program.function.body.params]
+            types = [parameter.type for parameter in self.cfg.function.body.params]
             parameters = [
                 to_bits(number, u64 if isinstance(type, PointerType) else type)
                 for number, type in zip(launch.arguments, types, strict=True)
@@ -65,9 +65,9 @@ class Machine:
             error = launch.host.fault(record, self._blame(op.operands[0], failed.lanes[0]))
         self.fault(failed, error)
 
-    def _blame(self, guard: Value, lane: int) -> str:
-        """Of the checks that the guard is made from, the one that failed last in this lane has the bad index."""
-        sources = self.program.behind([guard], lambda value: value.type is bool_)
+    def _blame(self, predicate: Value, lane: int) -> str:
+        """Describe the bad index: that of the last check in the predicate to have failed in this lane."""
+        sources = self.cfg.behind([predicate], lambda value: value.type is bool_)
         checks = [(self.bad_indices[value.op][:, lane], value.op) for value in sources if value.op in self.bad_indices]
         found, op = max(checks, key=lambda check: check[0][0], default=(np.zeros(1), None))
         return reports.bad_index(op.attrs["axes"], found[1:].tolist()) if op and found[0] else ""
@@ -77,8 +77,8 @@ class Machine:
         columns = [op.attrs["site"], *blocks, *coordinates(ranks, self.batch.block)]
         columns += [value.view(f"u{value.itemsize}") for value in values]
         records = np.empty((group.size, len(columns)), np.uint64)
-        for place, column in enumerate(columns):
-            records[:, place] = column
+        for index, column in enumerate(columns):
+            records[:, index] = column
         return records
 
 
@@ -86,13 +86,13 @@ class Machine:
 
 
 @rule("block_dim", "grid_dim")
-def _launch_size(machine: Machine, op: Op, group: Group) -> Any:
-    return np.int64((machine.batch.block if op.name == "block_dim" else machine.batch.grid)[op.attrs["axis"]])
+def _launch_size(executor: Executor, op: Op, group: Group) -> Any:
+    return np.int64((executor.batch.block if op.name == "block_dim" else executor.batch.grid)[op.attrs["axis"]])
 
 
 @rule("thread_idx", "block_idx")
-def _index(machine: Machine, op: Op, group: Group) -> Any:
-    batch, axis = machine.batch, op.attrs["axis"]
+def _index(executor: Executor, op: Op, group: Group) -> Any:
+    batch, axis = executor.batch, op.attrs["axis"]
     if (op.name, axis) not in group.memo:
         if op.name == "thread_idx":
             table, column = coordinates(np.arange(batch.block_size), batch.block)[axis], "rank"
@@ -103,7 +103,7 @@ def _index(machine: Machine, op: Op, group: Group) -> Any:
 
 
 @rule("thread_rank")
-def _thread_rank(machine: Machine, op: Op, group: Group) -> Any:
+def _thread_rank(executor: Executor, op: Op, group: Group) -> Any:
     return group["rank"]
 
 
@@ -111,49 +111,49 @@ def _thread_rank(machine: Machine, op: Op, group: Group) -> Any:
 
 
 @rule("shared", "workspace", "table")
-def _allocation(machine: Machine, op: Op, group: Group, *extents: Any) -> Any:
-    return machine.launch.numbers[op.result]
+def _allocation(executor: Executor, op: Op, group: Group, *extents: Any) -> Any:
+    return executor.launch.numbers[op.result]
 
 
 @rule("local")
-def _local(machine: Machine, op: Op, group: Group) -> Any:
-    number = machine.launch.numbers[op.result]
-    buffer = machine.launch.buffers[number]
-    buffer.storage.initialised.reshape(machine.batch.size, buffer.pitch)[group.lanes] = 0  # It is new at each call.
+def _local(executor: Executor, op: Op, group: Group) -> Any:
+    number = executor.launch.numbers[op.result]
+    buffer = executor.launch.buffers[number]
+    buffer.backing.initialised.reshape(executor.batch.size, buffer.pitch)[group.lanes] = 0  # It is new at each call.
     return number
 
 
-@rule("keep_apart", "pin", "same_in_warp", "setmaxnreg", "tma_prefetch", "follow_last_launch")
-def _hint(machine: Machine, op: Op, group: Group, value: Any = None) -> Any:
-    """It matters only to an optimiser, or to the hardware."""
+@rule("keep_apart", "pin", "same_in_warp", "setmaxnreg", "tma_prefetch", "grid_dependency_sync")
+def _hint(executor: Executor, op: Op, group: Group, value: Any = None) -> Any:
+    """Pass over what matters only to an optimiser, or to the hardware."""
     return value
 
 
 @rule("address")
-def _address(machine: Machine, op: Op, group: Group, pointer: Any) -> Any:
-    return np.array([buffer.address for buffer in machine.launch.buffers], np.uint64)[pointer]
+def _address(executor: Executor, op: Op, group: Group, pointer: Any) -> Any:
+    return np.array([buffer.address for buffer in executor.launch.buffers], np.uint64)[pointer]
 
 
 @rule("fence")
-def _fence(machine: Machine, op: Op, group: Group) -> None:
-    assert machine.order.handoffs is not None
-    machine.order.handoffs.fence(group, op.attrs["scope"])
+def _fence(executor: Executor, op: Op, group: Group) -> None:
+    assert executor.order.handoffs is not None
+    executor.order.handoffs.fence(group, op.attrs["scope"])
 
 
 @rule("in_bounds")
-def _in_bounds(machine: Machine, op: Op, group: Group, *numbers: Any) -> Any:
-    for place in range(0, len(numbers), 2):
-        if (extent := numbers[place + 1]).ndim or not all_within(numbers[place], 0, extent):
+def _in_bounds(executor: Executor, op: Op, group: Group, *numbers: Any) -> Any:
+    for index in range(0, len(numbers), 2):
+        if (extent := numbers[index + 1]).ndim or not all_within(numbers[index], 0, extent):
             break
     else:
         return np.True_
     valid = functools.reduce(operator.and_, map(in_range, numbers[::2], numbers[1::2]))
     if valid.all():
         return np.True_
-    if op not in machine.bad_indices:
-        machine.bad_indices[op] = np.zeros((1 + len(numbers), machine.batch.size), np.int64)
-    machine.failed_checks += 1
-    for row, number in zip(machine.bad_indices[op], (machine.failed_checks * ~valid, *numbers), strict=True):
+    if op not in executor.bad_indices:
+        executor.bad_indices[op] = np.zeros((1 + len(numbers), executor.batch.size), np.int64)
+    executor.failed_checks += 1
+    for row, number in zip(executor.bad_indices[op], (executor.failed_checks * ~valid, *numbers), strict=True):
         row[group.lanes] = number
     return valid
 
@@ -162,11 +162,11 @@ def _in_bounds(machine: Machine, op: Op, group: Group, *numbers: Any) -> Any:
 
 
 @rule("shuffle")
-def _shuffle(machine: Machine, op: Op, group: Group, value: Any, lane: Any) -> Any:
+def _shuffle(executor: Executor, op: Op, group: Group, value: Any, lane: Any) -> Any:
     if not value.ndim:
         return value
     if "seats" not in group.memo:
-        seats = np.full(machine.batch.blocks * machine.batch.warps_in_block * WARP_SIZE, -1)
+        seats = np.full(executor.batch.blocks * executor.batch.warps_in_block * WARP_SIZE, -1)
         seats[group["warp"] * WARP_SIZE + group["rank"] % WARP_SIZE] = np.arange(group.size)
         group.memo["seats"] = seats
     sources = group.memo["seats"][group["warp"] * WARP_SIZE + (lane & (WARP_SIZE - 1))]
@@ -174,40 +174,40 @@ def _shuffle(machine: Machine, op: Op, group: Group, value: Any, lane: Any) -> A
 
 
 @rule("ballot")
-def _ballot(machine: Machine, op: Op, group: Group, flag: Any) -> Any:
+def _ballot(executor: Executor, op: Op, group: Group, flag: Any) -> Any:
     bits = as_lanes(flag, group.size).astype(np.int64) << (group["rank"] & (WARP_SIZE - 1))
     return np.bincount(group["warp"], weights=bits).astype(np.uint32)[group["warp"]]
 
 
 @rule("elect")
-def _elect(machine: Machine, op: Op, group: Group) -> Any:
-    tensor_cores.is_whole(machine, op, group)
+def _elect(executor: Executor, op: Op, group: Group) -> Any:
+    tensor_cores.is_whole(executor, op, group)
     return group["rank"] % WARP_SIZE == 0
 
 
-@rule("head_count")
-def _head_count(machine: Machine, op: Op, group: Group) -> Any:
-    return machine.batch.running_in("block")[group["block"]].astype(np.uint32)
+@rule("barrier_count")
+def _barrier_count(executor: Executor, op: Op, group: Group) -> Any:
+    return executor.batch.running_in("block")[group["block"]].astype(np.uint32)
 
 
 # Messages.
 
 
 @rule("require")
-def _require(machine: Machine, op: Op, group: Group, guard: Any) -> None:
-    machine.check_guard(op, group, guard)
+def _require(executor: Executor, op: Op, group: Group, predicate: Any) -> None:
+    executor.check_predicate(op, group, predicate)
 
 
 @rule("faulted")
-def _faulted(machine: Machine, op: Op, group: Group) -> Any:
-    return np.False_ if machine.faulted is None else machine.faulted[group.lanes]
+def _faulted(executor: Executor, op: Op, group: Group) -> Any:
+    return np.False_ if executor.faulted is None else executor.faulted[group.lanes]
 
 
 @rule("fail")
-def _fail(machine: Machine, op: Op, group: Group, *values: Any) -> None:
-    machine.fault(group, machine.launch.host.fault(machine.records(op, group, values)[0].tolist(), ""))
+def _fail(executor: Executor, op: Op, group: Group, *values: Any) -> None:
+    executor.fault(group, executor.launch.host.fault(executor.records(op, group, values)[0].tolist(), ""))
 
 
 @rule("print")
-def _print(machine: Machine, op: Op, group: Group, *values: Any) -> None:
-    machine.launch.host.print(machine.records(op, group, values))
+def _print(executor: Executor, op: Op, group: Group, *values: Any) -> None:
+    executor.launch.host.print(executor.records(op, group, values))

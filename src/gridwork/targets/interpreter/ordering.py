@@ -13,26 +13,26 @@ import numpy as np
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import LANE_SCOPES
+from gridwork.targets.interpreter.cfg import ControlFlowGraph
 from gridwork.targets.interpreter.handoffs import Handoffs
 from gridwork.targets.interpreter.lanes import RANK_BITS, WARP_BITS, Batch, Group
-from gridwork.targets.interpreter.program import Program
 
 _FEWEST_TIME_BITS = 16
 _NOWHERE = np.empty(0, np.int64)
 
 
 class Order:
-    def __init__(self, program: Program, blocks: int) -> None:
-        self.site_bits = len(program.accesses).bit_length()
+    def __init__(self, cfg: ControlFlowGraph, blocks: int) -> None:
+        self.site_bits = len(cfg.accesses).bit_length()
         self.time_shift = self.site_bits + RANK_BITS + (blocks - 1).bit_length()
         if self.time_shift > 63 - _FEWEST_TIME_BITS:
             raise LaunchError(f"A launch of {blocks:,} blocks is too large to check. Check a smaller problem.")
         self.thread_mask = (1 << self.time_shift) - (1 << self.site_bits)
         self.now = self.grid_synced = 1
-        self.handoffs = Handoffs(self, blocks) if program.releases else None
-        self.groups = [scope for scope in LANE_SCOPES if scope != "warp" and scope in program.barrier_scopes]
-        finer: list[str] = [scope for scope in ("block", "warp", *self.groups) if scope in program.barrier_scopes]
-        finer += ["thread"] * program.releases
+        self.handoffs = Handoffs(self, blocks) if cfg.releases else None
+        self.groups = [scope for scope in LANE_SCOPES if scope != "warp" and scope in cfg.barrier_scopes]
+        finer: list[str] = [scope for scope in ("block", "warp", *self.groups) if scope in cfg.barrier_scopes]
+        finer += ["thread"] * cfg.releases
         self._scopes = {False: ["grid", *finer], True: list(dict.fromkeys(["block", *finer]))}
 
     def begin(self, batch: Batch) -> None:
@@ -90,23 +90,23 @@ class Order:
 
     def unordered(self, stamps: np.ndarray, group: Group, is_shared: bool) -> np.ndarray:
         """The places of the lanes whose stamp is of an access that may not have happened yet, as they see it."""
-        settled = (self.all_blocks_synced if is_shared else self.grid_synced) << self.time_shift
-        if stamps[stamps.argmax()] < settled:
+        last_sync = (self.all_blocks_synced if is_shared else self.grid_synced) << self.time_shift
+        if stamps[stamps.argmax()] < last_sync:
             return _NOWHERE
         apart = (stamps ^ self._threads(group)) & self.thread_mask
-        places = np.flatnonzero((apart != 0) & (stamps >= settled))
-        if not len(places):
-            return places
-        apart, times = apart[places] >> self.site_bits, stamps[places] >> self.time_shift
-        in_block = np.where(apart >> RANK_BITS, 0, self.synced["block"][group["block"][places]])
-        synced = np.where(apart >> WARP_BITS, in_block, self.synced["warp"][group["warp"][places]])
+        positions = np.flatnonzero((apart != 0) & (stamps >= last_sync))
+        if not len(positions):
+            return positions
+        apart, times = apart[positions] >> self.site_bits, stamps[positions] >> self.time_shift
+        in_block = np.where(apart >> RANK_BITS, 0, self.synced["block"][group["block"][positions]])
+        synced = np.where(apart >> WARP_BITS, in_block, self.synced["warp"][group["warp"][positions]])
         for scope in self.groups:
-            in_group = np.where(apart < LANE_SCOPES[scope], self.synced[scope][group[scope][places]], 0)
+            in_group = np.where(apart < LANE_SCOPES[scope], self.synced[scope][group[scope][positions]], 0)
             synced = np.maximum(synced, in_group)
-        places = places[times >= synced]
-        if self.handoffs and len(places):
-            stamps = stamps[places]
-            places = places[
-                ~self.handoffs.knows(group.lanes[places], self.thread_of(stamps), stamps >> self.time_shift)
+        positions = positions[times >= synced]
+        if self.handoffs and len(positions):
+            stamps = stamps[positions]
+            positions = positions[
+                ~self.handoffs.knows(group.lanes[positions], self.thread_of(stamps), stamps >> self.time_shift)
             ]
-        return places
+        return positions

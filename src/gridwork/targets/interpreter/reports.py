@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from gridwork.core.errors import BarrierError, Error, RaceError, UninitializedError, also_builtin
 from gridwork.ir.nodes import Op
+from gridwork.targets.interpreter.cfg import scope_of
 from gridwork.targets.interpreter.lanes import RANK_BITS, WARP_BITS, Batch, coordinates
-from gridwork.targets.interpreter.program import scope_of
 
 if TYPE_CHECKING:
     from gridwork.targets.interpreter.buffers import Buffer, View
@@ -30,7 +30,7 @@ def _did(batch: Batch, act: Act, deed: str) -> str:
 
 def _line(op: Op, other: Op) -> str:
     """The line of `op` in the innermost function that both are in."""
-    chains = [place.location.chain() if place.location else [] for place in (op, other)]
+    chains = [where.location.chain() if where.location else [] for where in (op, other)]
     parting = next((mine for mine, theirs in zip(*chains, strict=False) if mine != theirs), op.location)
     return f"line {parting.line}" if parting else "its line"
 
@@ -44,9 +44,9 @@ def _memory(buffer: Buffer) -> str:
 
 
 def _element(buffer: Buffer, byte: int, op: Op | None = None) -> str:
-    """By the variable that `op` indexes, if that is a view; and by the whole buffer's name, if it has one."""
-    place = op and op.location
-    written = place.text.encode()[place.start : place.end].decode(errors="ignore") if place else ""
+    """Name an element by the variable that `op` indexes, if that is a view, and by its buffer, if that has a name."""
+    where = op and op.location
+    written = where.text.encode()[where.start : where.end].decode(errors="ignore") if where else ""
     views = [view for view in buffer.views() if view.note.name != buffer.name and view.index_of(byte) is not None]
     used = [view for view in views if written.startswith(f"{view.note.name}[")]
     if buffer.whole.index_of(byte) is None:
@@ -100,7 +100,7 @@ def race(launch: Launch, batch: Batch, buffer: Buffer, byte: int, earlier: Act, 
 
 def _race_fix(launch: Launch, earlier: Act, later: Act, spans_blocks: bool) -> str:
     first, second, apart = earlier[0], later[0], int(earlier[1] ^ later[1])
-    program, lines = launch.program, (_line(first, second), _line(second, first))
+    cfg, lines = launch.cfg, (_line(first, second), _line(second, first))
     if first.name == second.name == "atomic":
         return "An atomic with `scope=gw.block` is atomic only within its block. Leave the scope out."
     if first.name == second.name == "store" and lines[0] == lines[1]:
@@ -109,9 +109,9 @@ def _race_fix(launch: Launch, earlier: Act, later: Act, spans_blocks: bool) -> s
         )
     read, write = (first, second) if first.name == "load" else (second, first)
     if (read.name, write.name) == ("load", "store") and read.operands[1] is write.operands[1]:
-        if lines[0] == lines[1] and program.is_same(read.operands[2], write.operands[2]):
+        if lines[0] == lines[1] and cfg.is_same(read.operands[2], write.operands[2]):
             return "If they update one element, use an atomic such as `gw.atomic.add`. If not, give each its own."
-    polls = bool(program.polling) or any(map(program.observes, program.accesses))
+    polls = bool(cfg.polling) or any(map(cfg.observes, cfg.accesses))
     handoff = (
         ' To hand data over with an atomic flag, write the flag with `order="release"` and read it with '
         '`order="acquire"`, at a scope that holds both threads.'
@@ -125,12 +125,12 @@ def _race_fix(launch: Launch, earlier: Act, later: Act, spans_blocks: bool) -> s
     if lines[0] == lines[1]:
         fix = f"Read into a variable, call {call}, and then write."
         fix = fix if first.name == "load" else f"Call {call} between one turn of the loop and the next."
-    elif program.sites[first] > program.sites[second] and program.share_a_loop(first, second):
+    elif cfg.sites[first] > cfg.sites[second] and cfg.share_a_loop(first, second):
         fix = f"Call {call} after {lines[0]}, before the loop comes round to {lines[1]}."
     else:
-        lines = lines if program.sites[first] < program.sites[second] else lines[::-1]
+        lines = lines if cfg.sites[first] < cfg.sites[second] else lines[::-1]
         fix = f"Call {call} between {lines[0]} and {lines[1]}."
-    if program.shuffles and not apart >> WARP_BITS:
+    if cfg.shuffles and not apart >> WARP_BITS:
         fix += " A shuffle or a ballot does not order memory."
     if spans_blocks:
         fix += " If other blocks use the same elements, write to a separate array instead."

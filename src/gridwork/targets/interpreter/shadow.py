@@ -23,11 +23,11 @@ class Kind(NamedTuple):
 READ, WRITE = Kind(False), Kind(True)
 
 
-class Conflict(Exception):
+class Race(Exception):
     """The access of the lane at `place` in its group races with the one that left `stamp`."""
 
-    def __init__(self, place: Any, stamp: Any) -> None:
-        self.place, self.stamp = int(place), int(stamp)
+    def __init__(self, position: Any, stamp: Any) -> None:
+        self.position, self.stamp = int(position), int(stamp)
 
 
 class Shadow:
@@ -76,14 +76,17 @@ class Shadow:
         self._witness(order, group, site, slots, READ)
 
     def write(self, order: Order, group: Group, site: int, slots: np.ndarray, changed: Any, lost: Any) -> None:
-        """`changed` says where the cell's value is now different, and `lost` where it is not this lane's."""
+        """Check and record a write.
+
+        `changed` says where a cell's value is new, and `lost` where it is not this lane's.
+        """
         previous = self.last_write[slots]
         rivals = self._check(order, group, slots, WRITE, changed, previous)
         stamps = order.stamps(group, site)
         self.last_write[slots] = stamps
         kept = self.last_write[slots]
         if lost.any():
-            raise Conflict(place := lost.argmax(), kept[place])
+            raise Race(position := lost.argmax(), kept[position])
         # Writes of the same value are allowed, but each can still race with what comes later.
         if len(rivals):
             self._keep_overwritten(order, slots[rivals], previous[rivals])
@@ -109,14 +112,14 @@ class Shadow:
         """Raise the first conflict. Give the places of the lanes that repeat another thread's last write."""
 
         def against(stamps: np.ndarray, earlier: Kind) -> np.ndarray:
-            places = racing = order.unordered(stamps, group, self.is_shared)
-            if len(places) and kind == earlier == WRITE:
-                racing = places[changed[places]]
-            elif len(places) and kind.atomic_scope and earlier.atomic_scope:
-                racing = places[(order.thread_of(stamps[places]) ^ group["thread"][places]) >> RANK_BITS != 0]
+            positions = racing = order.unordered(stamps, group, self.is_shared)
+            if len(positions) and kind == earlier == WRITE:
+                racing = positions[changed[positions]]
+            elif len(positions) and kind.atomic_scope and earlier.atomic_scope:
+                racing = positions[(order.thread_of(stamps[positions]) ^ group["thread"][positions]) >> RANK_BITS != 0]
             if len(racing):
-                raise Conflict(racing[0], stamps[racing[0]])
-            return places
+                raise Race(racing[0], stamps[racing[0]])
+            return positions
 
         rivals = against(self.last_write[slots] if previous is None else previous, WRITE)
         for earlier, columns in self.witnesses.items():

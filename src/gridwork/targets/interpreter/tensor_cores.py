@@ -12,22 +12,22 @@ from gridwork.ir.nodes import Op
 from gridwork.targets.interpreter import reports
 from gridwork.targets.interpreter.accesses import access
 from gridwork.targets.interpreter.buffers import Buffer
+from gridwork.targets.interpreter.cfg import as_lanes, element_type
 from gridwork.targets.interpreter.lanes import Group
-from gridwork.targets.interpreter.program import as_lanes, element_type
 
 if TYPE_CHECKING:
-    from gridwork.targets.interpreter.operations import Machine
+    from gridwork.targets.interpreter.operations import Executor
 
 _TF32_BITS = np.uint32(0xFFFFE000)  # The hardware ignores the rest.
 
 
-def is_whole(machine: Machine, op: Op, group: Group) -> bool:
-    """These instructions do not wait for the rest of a warp, so all 32 lanes must be in the group."""
+def is_whole(executor: Executor, op: Op, group: Group) -> bool:
+    """Whether the group has all 32 lanes of its warps, and a fault if not: these instructions do not wait."""
     if "whole warps" not in group.memo:
         is_short = np.bincount(group["warp"])[group["warp"]] != WARP_SIZE
         if is_short.any():
             warp = group["warp"] == group["warp"][is_short.argmax()]
-            machine.launch.stop(reports.partial_warp(machine.batch, op, group["thread"][warp]))
+            executor.launch.stop(reports.partial_warp(executor.batch, op, group["thread"][warp]))
             return False
         group.memo["whole warps"] = True
     return True
@@ -52,10 +52,10 @@ def unpacked(words: np.ndarray, element: str) -> np.ndarray:
     return numbers.astype(np.float64)
 
 
-def mma(machine: Machine, op: Op, group: Group, *registers: Any) -> Any:
-    """Products and their sum are worked out in `f64`, and rounded once. A GPU may differ in the last bits."""
+def mma(executor: Executor, op: Op, group: Group, *registers: Any) -> Any:
+    """Multiply and add in `f64`, and round once. A GPU may differ in the last bits."""
     count, depth, element = len(op.results), op.attrs["depth"], op.attrs["element"]
-    if not is_whole(machine, op, group):
+    if not is_whole(executor, op, group):
         return registers[-count:]
     warps, halves = group.size // WARP_SIZE, count // 2
     a, b = (
@@ -87,21 +87,21 @@ def _indices(first_byte: Any, lanes: int, times: int, itemsize: int) -> np.ndarr
     return (as_lanes(first_byte // itemsize, lanes)[:, None] + np.arange(times)).ravel()
 
 
-def ldmatrix(machine: Machine, op: Op, group: Group, guard: Any, pointer: Any, index: Any) -> Any:
-    count, (read,) = len(op.results), machine.program.parts[op]
-    if not is_whole(machine, op, group):
+def ldmatrix(executor: Executor, op: Op, group: Group, predicate: Any, pointer: Any, index: Any) -> Any:
+    count, (read,) = len(op.results), executor.cfg.parts[op]
+    if not is_whole(executor, op, group):
         return _result([np.uint32(0)] * count)
-    if not guard.all():
-        guard = np.repeat(as_lanes(guard, group.size).reshape(-1, WARP_SIZE).all(axis=1), WARP_SIZE)
-    operands, rows = (guard, pointer, index), group
+    if not predicate.all():
+        predicate = np.repeat(as_lanes(predicate, group.size).reshape(-1, WARP_SIZE).all(axis=1), WARP_SIZE)
+    operands, rows = (predicate, pointer, index), group
     if 8 * count < WARP_SIZE:
         if ("rows", count) not in group.memo:
             is_used = group["rank"] % WARP_SIZE < 8 * count
             group.memo["rows", count] = is_used, group.only(is_used)
         is_used, rows = group.memo["rows", count]
-        guard, pointer, index = (value[is_used] if value.ndim else value for value in operands)
+        predicate, pointer, index = (value[is_used] if value.ndim else value for value in operands)
     indices = _indices(index * op.attrs["unit"], rows.size, 4, 4)
-    words = access(machine, read, each_repeated(rows, 4), _repeated(guard, 4), _repeated(pointer, 4), indices)
+    words = access(executor, read, each_repeated(rows, 4), _repeated(predicate, 4), _repeated(pointer, 4), indices)
     if op.attrs["transpose"]:
         words = words.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy().view(np.uint32)
     return _result(words.reshape(-1, count, WARP_SIZE).transpose(1, 0, 2).reshape(count, -1))
@@ -114,7 +114,7 @@ class _Copy(NamedTuple):
     group: Group
     turn: np.ndarray  # How many groups the lane had committed before it.
     destination: Buffer
-    places: np.ndarray  # Of words, in the destination's storage.
+    offsets: np.ndarray  # Of words, in the destination's storage.
     source: Any
     first_byte: np.ndarray
     valid: np.ndarray
@@ -137,77 +137,77 @@ class Copies:
         self.unfinished: list[_Copy] = []
 
 
-def _read_source(machine: Machine, op: Op, group: Group, pointer: Any, first_byte: Any, count: Any) -> np.ndarray:
+def _read_source(executor: Executor, op: Op, group: Group, pointer: Any, first_byte: Any, count: Any) -> np.ndarray:
     """Each lane's row of words."""
-    read, size = machine.program.parts[op][0], op.attrs["size"]
+    read, size = executor.cfg.parts[op][0], op.attrs["size"]
     itemsize = element_type(read).itemsize
     times, is_cut = size // itemsize, (count != size).any()
     wanted = (np.arange(0, size, itemsize) < count[:, None]).ravel() if is_cut else np.True_
     indices = _indices(first_byte, group.size, times, itemsize)
-    data = access(machine, read, each_repeated(group, times), wanted, pointer, indices).view(np.uint8)
+    data = access(executor, read, each_repeated(group, times), wanted, pointer, indices).view(np.uint8)
     data = data.reshape(group.size, size)
     return (data * (np.arange(size) < count[:, None]) if is_cut else data).view(np.uint32)
 
 
-def cp_async(machine: Machine, op: Op, group: Group, *operands: Any) -> None:
-    guard, pointer, index, source, source_index, count = operands
-    if not guard.all() or pointer.ndim or source.ndim:
-        keys = as_lanes(np.where(guard, pointer * len(machine.launch.buffers) + source, -1)[()], group.size)
+def cp_async(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
+    predicate, pointer, index, source, source_index, count = operands
+    if not predicate.all() or pointer.ndim or source.ndim:
+        keys = as_lanes(np.where(predicate, pointer * len(executor.launch.buffers) + source, -1)[()], group.size)
         for key in np.unique(keys[keys >= 0]):
-            which, (pointer, source) = keys == key, divmod(key, len(machine.launch.buffers))
+            which, (pointer, source) = keys == key, divmod(key, len(executor.launch.buffers))
             numbers = [value[which] if value.ndim else value for value in (index, source_index, count)]
-            cp_async(machine, op, group.only(which), np.True_, pointer, numbers[0], source, *numbers[1:])
+            cp_async(executor, op, group.only(which), np.True_, pointer, numbers[0], source, *numbers[1:])
         return
-    write, times, buffer = machine.program.parts[op][1], op.attrs["size"] // 4, machine.launch.buffers[pointer]
+    write, times, buffer = executor.cfg.parts[op][1], op.attrs["size"] // 4, executor.launch.buffers[pointer]
     first_byte, count = as_lanes(source_index * op.attrs["source_unit"], group.size), as_lanes(count, group.size)
-    words = _read_source(machine, op, group, source, first_byte, count)
+    words = _read_source(executor, op, group, source, first_byte, count)
     indices, lanes = _indices(index * op.attrs["unit"], group.size, times, 4), each_repeated(group, times)
-    access(machine, write, lanes, np.True_, pointer, indices, words.ravel())
-    if machine.launch.error:
+    access(executor, write, lanes, np.True_, pointer, indices, words.ravel())
+    if executor.launch.error:
         return  # Some of it may be outside the memory, and only the first error is reported.
-    storage, places = buffer.storage, lanes["block"] * (buffer.pitch // 4) + indices
-    if storage.arriving is None:
-        storage.arriving = np.zeros(len(storage.data) // 4, np.int64)
-    storage.arriving[places] = machine.order.stamps(lanes, machine.program.sites[write])
-    turn = machine.copies.committed[group.lanes]
-    copy = _Copy(op, group, turn, buffer, places.reshape(-1, times), source, first_byte, count, words)
-    machine.copies.unfinished.append(copy)
+    backing, offsets = buffer.backing, lanes["block"] * (buffer.pitch // 4) + indices
+    if backing.arriving is None:
+        backing.arriving = np.zeros(len(backing.data) // 4, np.int64)
+    backing.arriving[offsets] = executor.order.stamps(lanes, executor.cfg.sites[write])
+    turn = executor.copies.committed[group.lanes]
+    copy = _Copy(op, group, turn, buffer, offsets.reshape(-1, times), source, first_byte, count, words)
+    executor.copies.unfinished.append(copy)
 
 
-def cp_async_commit(machine: Machine, op: Op, group: Group) -> None:
-    machine.copies.committed[group.lanes] += 1
+def cp_async_commit(executor: Executor, op: Op, group: Group) -> None:
+    executor.copies.committed[group.lanes] += 1
 
 
-def cp_async_wait(machine: Machine, op: Op, group: Group) -> None:
-    copies, finished_before = machine.copies, np.zeros(machine.batch.size, np.int64)
+def cp_async_wait(executor: Executor, op: Op, group: Group) -> None:
+    copies, finished_before = executor.copies, np.zeros(executor.batch.size, np.int64)
     finished_before[group.lanes] = copies.committed[group.lanes] - op.attrs["pending"]
     waiting, copies.unfinished = copies.unfinished, []
     for copy in waiting:
         is_done = copy.turn < finished_before[copy.group.lanes]
         if is_done.all():
-            _finish(machine, op, copy)
+            _finish(executor, op, copy)
         elif is_done.any():
-            _finish(machine, op, copy.only(is_done))
+            _finish(executor, op, copy.only(is_done))
             copies.unfinished.append(copy.only(~is_done))
         else:
             copies.unfinished.append(copy)
 
 
-def _finish(machine: Machine, wait: Op, copy: _Copy) -> None:
-    source = machine.launch.buffers[copy.source]
-    if source.storage.shadow:
-        now = _read_source(machine, copy.op, copy.group, copy.source, copy.first_byte, copy.valid)
+def _finish(executor: Executor, wait: Op, copy: _Copy) -> None:
+    source = executor.launch.buffers[copy.source]
+    if source.backing.shadow:
+        now = _read_source(executor, copy.op, copy.group, copy.source, copy.first_byte, copy.valid)
         if (changed := np.argwhere(now.view(np.uint8) != copy.words.view(np.uint8))).size:
             lane, byte = changed[0]
             act = copy.op, copy.group["thread"][lane]
-            machine.launch.stop(reports.source_changed(machine.batch, source, copy.first_byte[lane] + byte, act))
-    storage, places = copy.destination.storage, copy.places.ravel()
-    storage.arriving[places] = 0
-    lanes, shadow = each_repeated(copy.group, copy.places.shape[1]), storage.shadow
-    stamps = machine.order.stamps(lanes, machine.program.sites[machine.program.parts[wait][0]])
+            executor.launch.stop(reports.source_changed(executor.batch, source, copy.first_byte[lane] + byte, act))
+    backing, offsets = copy.destination.backing, copy.offsets.ravel()
+    backing.arriving[offsets] = 0
+    lanes, shadow = each_repeated(copy.group, copy.offsets.shape[1]), backing.shadow
+    stamps = executor.order.stamps(lanes, executor.cfg.sites[executor.cfg.parts[wait][0]])
     cells = 4 // shadow.granule
     for part in range(cells):
-        shadow.last_write[shadow.slots(places * cells + part)] = stamps
+        shadow.last_write[shadow.slots(offsets * cells + part)] = stamps
 
 
 RULES = {rule.__name__: rule for rule in (mma, ldmatrix, cp_async, cp_async_commit, cp_async_wait)}

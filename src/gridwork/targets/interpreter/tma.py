@@ -16,12 +16,12 @@ from gridwork.ir.nodes import Op
 from gridwork.targets.interpreter import mbarriers, reports
 from gridwork.targets.interpreter.accesses import access, store_in_block
 from gridwork.targets.interpreter.arithmetic import all_within
+from gridwork.targets.interpreter.cfg import as_lanes, element_type
 from gridwork.targets.interpreter.lanes import Group
-from gridwork.targets.interpreter.program import as_lanes, element_type
 from gridwork.targets.interpreter.tensor_cores import each_repeated
 
 if TYPE_CHECKING:
-    from gridwork.targets.interpreter.operations import Machine
+    from gridwork.targets.interpreter.operations import Executor
 
 Replay = Callable[[], Any]
 
@@ -48,37 +48,39 @@ class Bulk:
 
 
 def swizzled(byte: np.ndarray, swizzle: int) -> np.ndarray:
-    """Runs of 16 bytes change places, by the bits of the address from 128 up."""
+    """A swizzled address: runs of 16 bytes change places, by the address's bits from 128 up."""
     return byte ^ (byte >> 3 & max(swizzle - 16, 0))
 
 
-def each_lane(group: Group, places: Any, *operands: Any) -> Any:
+def each_lane(group: Group, positions: Any, *operands: Any) -> Any:
     """A group of one for each of those places, with its operands."""
     columns = [as_lanes(value, group.size) for value in operands]
-    return ((group.only(np.array([place])), *(column[place] for column in columns)) for place in places)
+    return ((group.only(np.array([index])), *(column[index] for column in columns)) for index in positions)
 
 
-def read(machine: Machine, part: Op, lane: Group, pointer: Any, indices: np.ndarray) -> np.ndarray:
+def read(executor: Executor, part: Op, lane: Group, pointer: Any, indices: np.ndarray) -> np.ndarray:
     """One lane's load of many elements, by a unit that sees ordinary writes only after a fence."""
-    buffer, order = machine.launch.buffers[pointer], machine.order
-    found = access(machine, part, each_repeated(lane, len(indices)), np.True_, pointer, indices)
-    shadow, size, window = buffer.storage.shadow, element_type(part).itemsize, buffer.window(part)
+    buffer, order = executor.launch.buffers[pointer], executor.order
+    found = access(executor, part, each_repeated(lane, len(indices)), np.True_, pointer, indices)
+    shadow, size, window = buffer.backing.shadow, element_type(part).itemsize, buffer.window(part)
     if shadow and all_within(indices, window.low, window.high):
         start = lane["block"][0] * buffer.pitch if buffer.space == "shared" else buffer.offset
         stamps = shadow.last_write[shadow.slots((start + indices * size) // shadow.granule)]
-        is_ordinary = np.array([False, *("is_async" not in op.attrs for op in machine.program.accesses)])
-        is_late = is_ordinary[order.site_of(stamps)] & (stamps >> order.time_shift >= machine.bulk.fenced[buffer.space])
+        is_ordinary = np.array([False, *("is_async" not in op.attrs for op in executor.cfg.accesses)])
+        is_late = is_ordinary[order.site_of(stamps)] & (
+            stamps >> order.time_shift >= executor.bulk.fenced[buffer.space]
+        )
         if is_late.any():
-            stamp = int(stamps[place := is_late.argmax()])
-            write = machine.program.accesses[order.site_of(stamp) - 1], order.thread_of(stamp)
+            stamp = int(stamps[index := is_late.argmax()])
+            write = executor.cfg.accesses[order.site_of(stamp) - 1], order.thread_of(stamp)
             acts = write, (part, lane.first_thread)
-            machine.launch.stop(reports.unfenced(machine.batch, buffer, int(indices[place]) * size, *acts))
+            executor.launch.stop(reports.unfenced(executor.batch, buffer, int(indices[index]) * size, *acts))
     return found
 
 
-def _box(machine: Machine, op: Op, byte: Any, corner: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+def _box(executor: Executor, op: Op, byte: Any, corner: Any) -> tuple[Any, np.ndarray, np.ndarray]:
     """Which of the box's elements are inside the tensor, and their indices there; and its words in shared memory."""
-    item, launch = op.attrs["map"], machine.launch
+    item, launch = op.attrs["map"], executor.launch
     offset, *layout = (
         part.evaluate(launch.arguments, launch.grid, launch.block) for part in (item.offset, *item.shape, *item.strides)
     )
@@ -89,56 +91,56 @@ def _box(machine: Machine, op: Op, byte: Any, corner: Any) -> tuple[Any, np.ndar
     return inside, offset + points[inside] @ strides, words
 
 
-def tma_load(machine: Machine, op: Op, group: Group, *operands: Any) -> None:
-    (source, target), item = machine.program.parts[op], op.attrs["map"]
-    for lane, guard, pointer, index, tensor, *rest in each_lane(group, range(group.size), *operands):
-        (barrier, place, mask, *corner), blocks = rest, [int(lane["block"][0])]
+def tma_load(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
+    (source, target), item = executor.cfg.parts[op], op.attrs["map"]
+    for lane, predicate, pointer, index, tensor, *rest in each_lane(group, range(group.size), *operands):
+        (barrier, position, mask, *corner), blocks = rest, [int(lane["block"][0])]
         if op.attrs["multicast"]:
-            first = mbarriers.first_of_cluster(machine, blocks[0])
-            blocks = [first + rank for rank in range(machine.launch.host.plan.cluster) if mask >> rank & 1]
-        counters = [machine.barriers[block, int(barrier), int(place)] for block in blocks]
-        inside, indices, words = _box(machine, op, index * op.attrs["unit"], corner)
-        data, buffer = np.zeros(len(inside), element_type(source).dtype), machine.launch.buffers[pointer]
-        if guard and len(indices):
-            data[inside] = read(machine, source, lane, tensor, indices)
+            first = mbarriers.first_of_cluster(executor, blocks[0])
+            blocks = [first + rank for rank in range(executor.launch.host.plan.cluster) if mask >> rank & 1]
+        counters = [executor.barriers[block, int(barrier), int(position)] for block in blocks]
+        inside, indices, words = _box(executor, op, index * op.attrs["unit"], corner)
+        data, buffer = np.zeros(len(inside), element_type(source).dtype), executor.launch.buffers[pointer]
+        if predicate and len(indices):
+            data[inside] = read(executor, source, lane, tensor, indices)
         if item.rounds_to_tf32:
             data = np.where(data & 0x7F800000 == 0x7F800000, data, data + 0x1000 & 0xFFFFE000)
-        lanes, storage = each_repeated(lane, len(words)), buffer.storage
-        if storage.arriving is None:
-            storage.arriving = np.zeros(len(storage.data) // 4, np.int64)
+        lanes, backing = each_repeated(lane, len(words)), buffer.backing
+        if backing.arriving is None:
+            backing.arriving = np.zeros(len(backing.data) // 4, np.int64)
         for block, counter in zip(blocks, counters, strict=True):
-            if guard and 0 <= words.min() <= words.max() < buffer.size // 4:
-                store_in_block(machine, target, lanes, block, pointer, words, data.view(np.uint32))
-                places = block * (buffer.pitch // 4) + words
-                storage.arriving[places] = machine.order.stamps(lanes, machine.program.sites[target])
-                counter.copies.append((counter.phase, storage.arriving, places))
-            mbarriers.signal(machine, op, lane, [counter], [(0, -data.nbytes)])
+            if predicate and 0 <= words.min() <= words.max() < buffer.size // 4:
+                store_in_block(executor, target, lanes, block, pointer, words, data.view(np.uint32))
+                positions = block * (buffer.pitch // 4) + words
+                backing.arriving[positions] = executor.order.stamps(lanes, executor.cfg.sites[target])
+                counter.copies.append((counter.phase, backing.arriving, positions))
+            mbarriers.signal(executor, op, lane, [counter], [(0, -data.nbytes)])
 
 
-def tma_store(machine: Machine, op: Op, group: Group, *operands: Any) -> None:
-    source, target = machine.program.parts[op]
-    for lane, guard, pointer, index, tensor, *corner in each_lane(group, range(group.size), *operands):
-        inside, indices, words = _box(machine, op, index * op.attrs["unit"], corner)
-        if guard and len(indices):
-            fetch = functools.partial(read, machine, source, lane, pointer, words)
-            data = machine.bulk.begin("tma reads", lane, fetch).view(element_type(target).dtype)[inside]
-            write = functools.partial(access, machine, target, each_repeated(lane, len(data)), np.True_, tensor)
-            machine.bulk.begin("tma writes", lane, functools.partial(write, indices, data))
+def tma_store(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
+    source, target = executor.cfg.parts[op]
+    for lane, predicate, pointer, index, tensor, *corner in each_lane(group, range(group.size), *operands):
+        inside, indices, words = _box(executor, op, index * op.attrs["unit"], corner)
+        if predicate and len(indices):
+            fetch = functools.partial(read, executor, source, lane, pointer, words)
+            data = executor.bulk.begin("tma reads", lane, fetch).view(element_type(target).dtype)[inside]
+            write = functools.partial(access, executor, target, each_repeated(lane, len(data)), np.True_, tensor)
+            executor.bulk.begin("tma writes", lane, functools.partial(write, indices, data))
 
 
-def tma_commit(machine: Machine, op: Op, group: Group) -> None:
+def tma_commit(executor: Executor, op: Op, group: Group) -> None:
     for kind in ("tma reads", "tma writes"):
-        machine.bulk.commit(kind, group.lanes)
+        executor.bulk.commit(kind, group.lanes)
 
 
-def tma_wait(machine: Machine, op: Op, group: Group) -> None:
+def tma_wait(executor: Executor, op: Op, group: Group) -> None:
     for kind in ("tma reads",) if op.attrs["reads_only"] else ("tma reads", "tma writes"):
-        machine.bulk.finish(kind, group.lanes, op.attrs["pending"])
+        executor.bulk.finish(kind, group.lanes, op.attrs["pending"])
 
 
-def fence_async(machine: Machine, op: Op, group: Group) -> None:
+def fence_async(executor: Executor, op: Op, group: Group) -> None:
     spaces = ("shared",) if op.attrs["shared_only"] else ("shared", "global")
-    machine.bulk.fenced.update(dict.fromkeys(spaces, machine.order.tick()))
+    executor.bulk.fenced.update(dict.fromkeys(spaces, executor.order.tick()))
 
 
 RULES = {rule.__name__: rule for rule in (tma_load, tma_store, tma_commit, tma_wait, fence_async)}

@@ -1,4 +1,4 @@
-"""Turns a stretch into one Python function, which runs it in half the time that a loop over its steps takes."""
+"""Turns a basic block into one Python function, which runs it in half the time that a loop over its steps takes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Any
 
 from gridwork.ir.nodes import Value
 from gridwork.targets.interpreter import arithmetic
+from gridwork.targets.interpreter.cfg import BasicBlock, Step
 from gridwork.targets.interpreter.operations import RULES
-from gridwork.targets.interpreter.program import Step, Stretch
 
 
-def translate(stretch: Stretch) -> Callable[..., Any]:
-    """A function of a machine and a group, which gives the condition that the stretch ends by testing."""
+def translate(basic_block: BasicBlock) -> Callable[..., Any]:
+    """A function of an executor and a group, which gives the condition that the basic block ends by testing."""
     objects: dict[str, Any] = {}  # Only numbered names go into the text.
 
     def refer(item: Any) -> str:
@@ -30,18 +30,18 @@ def translate(stretch: Stretch) -> Callable[..., Any]:
             return f" {arithmetic.OPERATORS[step.op.name]} ".join(operands)
         if function := arithmetic.function_for(step.op):
             return f"{refer(function)}({', '.join(operands)})"
-        return f"{refer(RULES[step.op.name])}(machine, {refer(step.op)}, group, {', '.join(operands)})"
+        return f"{refer(RULES[step.op.name])}(executor, {refer(step.op)}, group, {', '.join(operands)})"
 
-    lines = ["def run(machine, group):", "registers, batch = machine.registers, machine.batch"]
-    for value in stretch.inputs:
+    lines = ["def run(executor, group):", "registers, batch = executor.registers, executor.batch"]
+    for value in basic_block.inputs:
         key = refer(value)
-        source = f"registers[{key}].read(group, batch)" if value.op else f"machine.launch.parameters[{key}]"
+        source = f"registers[{key}].read(group, batch)" if value.op else f"executor.launch.parameters[{key}]"
         lines.append(f"{name(value)} = {source}")
-    for step in stretch.steps:
+    for step in basic_block.steps:
         results = ", ".join(map(name, step.op.results))
         lines.append(f"{results} = {expression(step)}" if results else expression(step))
         lines += [f"del {name(value)}" for value in step.last_uses]
-    lines += [f"registers[{refer(key)}].write(group, {name(value)}, batch)" for key, value in stretch.outputs]
-    lines.append(f"return {stretch.condition and name(stretch.condition)}")
-    exec(compile("\n    ".join(lines), "<gridwork stretch>", "exec"), objects)
+    lines += [f"registers[{refer(key)}].write(group, {name(value)}, batch)" for key, value in basic_block.outputs]
+    lines.append(f"return {basic_block.condition and name(basic_block.condition)}")
+    exec(compile("\n    ".join(lines), "<gridwork basic block>", "exec"), objects)
     return objects["run"]

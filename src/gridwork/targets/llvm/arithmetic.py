@@ -141,9 +141,11 @@ def _lane_by_lane(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
     if name not in code.globals:
         inner = Code()
         with inner.counting(word(math.lanes), may_unroll=True) as lane:
-            places = [inner.element(Operand("ptr", side), "i64", lane) for side in ("%a", "%b")]
-            x, y = (inner.load("i64", place) for place in places)
-            inner.store(_floor_divide(Arithmetic(inner), Op("floordiv", op.operands, [dtype]), x, y, False), places[0])
+            addresses = [inner.element(Operand("ptr", side), "i64", lane) for side in ("%a", "%b")]
+            x, y = (inner.load("i64", address) for address in addresses)
+            inner.store(
+                _floor_divide(Arithmetic(inner), Op("floordiv", op.operands, [dtype]), x, y, False), addresses[0]
+            )
         inner.do("ret void")
         code.globals[name] = inner.function(f"internal void @{name}(ptr %a, ptr %b) noinline nounwind optsize")
     slots = [code.scratch(a.type, number) for number in range(2)]
@@ -183,7 +185,7 @@ def _cast(math: Arithmetic, op: Op, x: Operand) -> Operand:
 
 
 def _saturate(math: Arithmetic, x: Operand, source: DType, target: DType) -> Operand:
-    """LLVM's own saturating conversion takes vectors apart lane by lane."""
+    """Convert a float to an integer, saturating. LLVM's own way takes vectors apart lane by lane."""
     code = math.code
     converted = code.convert(f"fpto{_sign(target)}i", x, math.type(target))
     for predicate, edge, answer in (

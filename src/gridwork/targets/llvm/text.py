@@ -72,7 +72,7 @@ class Code:
         return self.emit(a.type, f"{instruction} {a}, {b.name}")
 
     def compare(self, predicate: str, a: Operand, b: Operand) -> Operand:
-        """`predicate` is such as "icmp eq"."""
+        """Compare two operands. `predicate` is such as "icmp eq"."""
         result = a.type.rpartition(" ")[0] + " i1>" if a.type.startswith("<") else "i1"
         return self.emit(result, f"{predicate} {a}, {b.name}")
 
@@ -141,9 +141,9 @@ class Code:
         self.store(word(0), counter)
         self.jump(head)
         self.begin(head)
-        place = self.load("i64", counter)
-        yield place
-        following = self.binary("add nuw nsw", place, word(1))
+        index = self.load("i64", counter)
+        yield index
+        following = self.binary("add nuw nsw", index, word(1))
         self.store(following, counter)
         self.branch(self.compare("icmp ult", following, count), head, end, self.unroll_hint(None if may_unroll else 1))
         self.begin(end)

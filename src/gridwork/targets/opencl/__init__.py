@@ -19,7 +19,7 @@ _MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barri
 
 
 def describe(arch: str | None) -> Target:
-    """An architecture is the kind of processor and the size of its local memory."""
+    """The target for an architecture, which is the kind of processor and the size of its local memory."""
     if not (parts := re.fullmatch(r"[cg]pu_([1-9][0-9]{0,5})k", arch or _LEAST_ARCH)):
         raise LaunchError(f'An OpenCL target is "opencl", or one such as "opencl:gpu_48k", but this names {arch!r}.')
     intrinsics = frozenset({*arithmetic.INTRINSICS, *memory.INTRINSICS})
@@ -41,7 +41,7 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     on_cpu = target.loops_over_threads
     exchanges = sum(op.name in WARP_EXCHANGES for op in function.body.walk())
     if coroutines.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
-        emitter: Emitter = coroutines.Turns(function, on_cpu)
+        emitter: Emitter = coroutines.Coroutines(function, on_cpu)
     else:
         emitter = lockstep.Lockstep(function, on_cpu)
     return Binary(emitter.image().pack())

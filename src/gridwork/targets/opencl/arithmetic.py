@@ -36,7 +36,7 @@ INTRINSICS = (*_BUILT_IN, "f16_to_f32", "f32_to_f16")
 
 
 def _unsigned(dtype: DType) -> str:
-    """Arithmetic in this type wraps. A narrower one would be promoted to `int`, which may not."""
+    """The C type in which arithmetic wraps. A narrower one would be promoted to `int`, which may not."""
     return "ulong" if dtype.bits == 64 else "uint"
 
 
@@ -91,7 +91,7 @@ def _select(emitter: Emitter, op: Op, condition: str, a: str, b: str) -> str:
 
 @rule("shl", "shr")
 def _shift(emitter: Emitter, op: Op, a: str, count: str) -> str:
-    """OpenCL takes a count modulo the width."""
+    """Shift by any count. OpenCL's own takes it modulo the width."""
     dtype, fixed = op.result.type, op.operands[1].constant
     shifted = _wrapped(f"({_unsigned(dtype)}){a} << {count}", dtype) if op.name == "shl" else f"{a} >> {count}"
     if fixed is not None and 0 <= fixed < dtype.bits:

@@ -57,7 +57,7 @@ suspend:
 
 
 def are_needed(function: Function) -> bool:
-    """A thread may spin on another, or wait at a barrier for one that has work to do further on before it ends."""
+    """Whether a thread may spin on another, or wait at a barrier for one that has work to do further on."""
     if spinning_loops(function):
         return True
     barriers = [op for op in function.body.walk() if op.name == "barrier"]
@@ -67,7 +67,7 @@ def are_needed(function: Function) -> bool:
     return any(uniformity.of_control(op) > (WARP if op.attrs["scope"] in LANE_SCOPES else BLOCK) for op in barriers)
 
 
-class Turns(Emitter):
+class Coroutines(Emitter):
     def __init__(self, function: Function, on_cpu: bool) -> None:
         super().__init__(function)
         self.spinning = spinning_loops(function)
@@ -76,7 +76,7 @@ class Turns(Emitter):
         self.watched = {op.result for loop in self.spinning for op in loop.body.walk() if op.name == "atomic"}
         # A CPU takes longer over a round the more threads there are.
         self.patience = _PATIENCE * (WARP_SIZE if on_cpu else self.slots) // self.slots
-        self.places = 0
+        self.resume_points = 0
         self.fields: list[str] = []
         self.indices: dict[str, str] = {}
         self.in_coroutine = False
@@ -119,14 +119,14 @@ class Turns(Emitter):
             _COROUTINE.format(
                 fields="".join(f"    {field};\n" for field in fields),
                 parameters="".join(f", {parameter}" for parameter in passed.values()),
-                cases="".join(f"    case {place}: goto place{place};\n" for place in range(1, self.places + 1)),
+                cases="".join(f"    case {point}: goto place{point};\n" for point in range(1, self.resume_points + 1)),
                 body="\n".join(lines),
             )
         )
         return f"gw_run({', '.join(['self', 'rank', *passed])})"
 
     def index(self, query: str, axis: int) -> str:
-        """Some drivers inline any function that asks."""
+        """An index or a size of the launch, read outside the coroutine: some drivers inline any function that asks."""
         if not self.in_coroutine:
             return super().index(query, axis)
         self.indices[f"{query}{axis}"] = super().index(query, axis)
@@ -150,7 +150,7 @@ class Turns(Emitter):
                 self.code.add(f"self->news = self->news * {_MIXER} + {self.word(value)};")
 
     def _give_up_if_idle(self, loop: Op) -> None:
-        """A spin is idle while its atomics and its variables stay as they were, which a hash of them shows."""
+        """Report a spin as stuck if its atomics and variables stay as they were, which a hash of them shows."""
         code = self.code
         self._note_news(carried_values(loop))
         code.add("self->idle = self->news == self->last_news ? self->idle + 1 : 0;")
@@ -165,13 +165,13 @@ class Turns(Emitter):
 
     def resumable(self, ops: list[Op]) -> None:
         for waits, group in itertools.groupby(ops, self.waiting.__contains__):
-            stretch = list(group)
+            run = list(group)
             if not waits:
-                self._keep(self.outliving(stretch))
+                self._keep(self.outliving(run))
                 with self.code.braces():
-                    self.plain(stretch)
+                    self.plain(run)
                 continue
-            for op in stretch:
+            for op in run:
                 self.mark(op)
                 self._keep(op.results)
                 if op.name in ("for", "loop"):
@@ -188,15 +188,15 @@ class Turns(Emitter):
             self.names[value] = self.lasting(name, self.typed(value, name))
             self.private_bytes += 8
 
-    def _new_place(self) -> int:
-        self.places += 1
-        return self.places
+    def _new_resume_point(self) -> int:
+        self.resume_points += 1
+        return self.resume_points
 
     def _loop(self, op: Op) -> None:
-        """It repeats through the switch, since OpenCL need not allow a loop with two ways in."""
+        """Emit a loop that repeats through the switch, since OpenCL need not allow one with two ways in."""
         self._keep(op.body.params)
         self.enter_loop(op)
-        self.heads[op] = self._new_place()
+        self.heads[op] = self._new_resume_point()
         self.code.add(f"place{self.heads[op]}:")
         with self.code.braces(f"if ({self.goes_on(op)})"):
             self.resumable(op.body.ops)
@@ -214,9 +214,9 @@ class Turns(Emitter):
         self.code.add("state = ENDED; goto suspend;")
 
     def _wait(self, state: object) -> None:
-        place = self._new_place()
-        self.code.add(f"place = {place}; state = {state}; goto suspend;")
-        self.code.add(f"place{place}:;")
+        point = self._new_resume_point()
+        self.code.add(f"place = {point}; state = {state}; goto suspend;")
+        self.code.add(f"place{point}:;")
 
     def _collective(self, op: Op) -> None:
         lanes = LANE_SCOPES.get(op.attrs["scope"], "AT_BARRIER")

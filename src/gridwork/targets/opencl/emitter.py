@@ -1,4 +1,4 @@
-"""One thread's code, but for its collectives, which `lockstep.py` and `turns.py` add in their own ways.
+"""One thread's code, but for its collectives, which `lockstep.py` and `coroutines.py` add in their own ways.
 
 Of the user's text, only the kernel's name gets into the C, and only as letters and digits after a prefix.
 """
@@ -148,12 +148,12 @@ class Emitter:
                 self.top.add(f"long {name} = {number};")
 
     def _round_on_host(self) -> list[int]:
-        """So that a Python float needs no `f64` on the device."""
+        """Make `f32`s of the parameters that are used only so, and list them: a Python float then needs no `f64`."""
         params, twins = self.function.body.params, {value: Value(f32) for value in only_rounded(self.function)}
         self.function.body.params = [twins.get(value, value) for value in params]
         for op in self.function.body.walk():
             op.operands = [twins.get(value, value) for value in op.operands]
-        return [place for place, value in enumerate(params) if value in twins]
+        return [index for index, value in enumerate(params) if value in twins]
 
     def _place_shared_memory(self) -> None:
         """An array of a fixed size tells the compiler each address."""
@@ -224,7 +224,7 @@ class Emitter:
         return text.literal(value.constant, value.type)
 
     def word(self, value: Value) -> str:
-        """Its bits, as an unsigned number."""
+        """A value's bits, as an unsigned number."""
         operand = self.operand(value)
         return operand if value.type is bool_ else f"as_{c_type(value.type.unsigned)}({operand})"
 
@@ -257,7 +257,7 @@ class Emitter:
             self.code.add(f"{self.typed(value, self.names[value])} = {expression};")
 
     def assign(self, receivers: list[Value], sources: list[Value]) -> None:
-        """All at once, since one that is received may also be a source."""
+        """Assign all at once, since a receiver may also be a source."""
         pairs = [(self.names[a], self.operand(b), a) for a, b in zip(receivers, sources, strict=True)]
         pairs, spoiled = [pair for pair in pairs if pair[0] != pair[1]], {pair[0] for pair in pairs}
         copies = {}
@@ -276,7 +276,7 @@ class Emitter:
     # Control flow.
 
     def plain(self, ops: list[Op]) -> None:
-        """Operations among which no thread waits for another."""
+        """Emit operations among which no thread waits for another."""
         for op in ops:
             self.mark(op)
             if op.regions:

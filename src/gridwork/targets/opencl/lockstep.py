@@ -28,8 +28,8 @@ class Lockstep(Emitter):
         self.all_here = True  # Whether no thread is skipping.
         self.some_ended = False
         self.masked: dict[Op, int] = {}  # The blocks that threads leave by skipping, and their numbers.
-        self.places = itertools.count(1)
-        self.stretch_end: str | None = None
+        self.labels = itertools.count(1)
+        self.run_end: str | None = None
 
     def body(self) -> None:
         if not self.collective:
@@ -52,7 +52,7 @@ class Lockstep(Emitter):
     def together(self, ops: list[Op]) -> None:
         for holds_collective, group in itertools.groupby(ops, self.collective.__contains__):
             if not holds_collective:
-                self._stretch(list(group))
+                self._straight_run(list(group))
                 continue
             for op in group:
                 self.mark(op)
@@ -90,35 +90,35 @@ class Lockstep(Emitter):
     def _skips(self, jump: Op) -> bool:
         return self.some_ended if jump.name == "exit" else jump.target in self.masked
 
-    def _stretch(self, ops: list[Op]) -> None:
+    def _straight_run(self, ops: list[Op]) -> None:
         self._note_exits(ops)
         skips = any(map(self._skips, self._ways_out(ops)))
         if self.all_here and not skips:
             return self.plain(ops)
         self.declare(self.outliving(ops))
-        self.stretch_end = self.fresh("next")
+        self.run_end = self.fresh("next")
         with self.code.braces("" if self.all_here else "if (!skip)"):
             self.plain(ops)
         if skips:
-            self.code.add(f"{self.stretch_end}:;")
+            self.code.add(f"{self.run_end}:;")
         self.all_here = False
 
     def on_leave(self, op: Op) -> None:
         if not self._skips(op):
             return super().on_leave(op)
         self.assign(op.target.results, op.operands)
-        self.code.add(f"skip = {self.masked[op.target]}; goto {self.stretch_end};")
+        self.code.add(f"skip = {self.masked[op.target]}; goto {self.run_end};")
 
     def on_exit(self, op: Op) -> None:
-        self.code.add(f"skip = {_FOR_GOOD}; goto {self.stretch_end};" if self.some_ended else "goto finish;")
+        self.code.add(f"skip = {_FOR_GOOD}; goto {self.run_end};" if self.some_ended else "goto finish;")
 
     def on_unreachable(self, op: Op) -> None:
-        """A jump here would look to the driver like a way round the barriers."""
+        """Emit nothing among collectives, where a jump would look to the driver like a way round the barriers."""
         if not self.collective:
             super().on_unreachable(op)
 
     def _masked(self, op: Op) -> None:
-        code, end, were_all_here = self.code, next(self.places), self.all_here
+        code, end, were_all_here = self.code, next(self.labels), self.all_here
         self._note_exits([op])
         stays = not any(jump.target is not op and self._skips(jump) for jump in self._ways_out([op]))
         if op.name == "block":
@@ -143,7 +143,7 @@ class Lockstep(Emitter):
 
     def _masked_arms(self, op: Op, end: int) -> None:
         code, (then, otherwise) = self.code, op.regions
-        second = next(self.places) if otherwise.ops else end
+        second = next(self.labels) if otherwise.ops else end
         self.all_here = False
         code.add(f"if (!skip && !{self.operand(op.operands[0])}) skip = {second};")
         with code.braces():

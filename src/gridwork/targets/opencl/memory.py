@@ -55,27 +55,27 @@ def _as_vector(emitter: Emitter, run: list[Op], dtype: DType) -> tuple[str, str]
     return vector, f"*({emitter.space(run[0].operands[1].type)} {vector}_any *)({_element(emitter, run[0], dtype)})"
 
 
-def _note_fault(emitter: Emitter, op: Op, guard: str) -> None:
+def _note_fault(emitter: Emitter, op: Op, predicate: str) -> None:
     if can_fail(op):
-        emitter.code.add(f"if (!{guard} && !fault) fault = {op.attrs['site']};")
+        emitter.code.add(f"if (!{predicate} && !fault) fault = {op.attrs['site']};")
 
 
-def _only_if(guard: str, statement: str) -> str:
-    return statement if guard == "true" else f"if ({guard}) {statement}"
+def _only_if(predicate: str, statement: str) -> str:
+    return statement if predicate == "true" else f"if ({predicate}) {statement}"
 
 
-def _or_zero(guard: str, expression: str) -> str:
-    return expression if guard == "true" else f"{guard} ? {expression} : 0"
+def _or_zero(predicate: str, expression: str) -> str:
+    return expression if predicate == "true" else f"{predicate} ? {expression} : 0"
 
 
 @rule("require")
-def _require(emitter: Emitter, op: Op, guard: str) -> None:
-    _note_fault(emitter, op, guard)
+def _require(emitter: Emitter, op: Op, predicate: str) -> None:
+    _note_fault(emitter, op, predicate)
 
 
 @rule("load")
-def _load(emitter: Emitter, op: Op, guard: str, pointer: str, index: str) -> str:
-    _note_fault(emitter, op, guard)
+def _load(emitter: Emitter, op: Op, predicate: str, pointer: str, index: str) -> str:
+    _note_fault(emitter, op, predicate)
     if run := emitter.runs.get(op):
         if op is run[0]:
             vector, memory = _as_vector(emitter, run, op.result.type)
@@ -83,27 +83,27 @@ def _load(emitter: Emitter, op: Op, guard: str, pointer: str, index: str) -> str
             emitter.code.add(f"{vector} {emitter.names[op]} = {memory};")
         return f"{emitter.names[run[0]]}.s{op.attrs['beyond']:x}"
     qualifier = "const " * (emitter.space(op.operands[1].type) != "constant")
-    return _or_zero(guard, f"*({_element(emitter, op, op.result.type, qualifier)})")
+    return _or_zero(predicate, f"*({_element(emitter, op, op.result.type, qualifier)})")
 
 
 @rule("store")
-def _store(emitter: Emitter, op: Op, guard: str, pointer: str, index: str, value: str) -> None:
-    _note_fault(emitter, op, guard)
+def _store(emitter: Emitter, op: Op, predicate: str, pointer: str, index: str, value: str) -> None:
+    _note_fault(emitter, op, predicate)
     dtype, run = op.operands[3].type, emitter.runs.get(op)
     if not run:
-        emitter.code.add(_only_if(guard, f"*({_element(emitter, op, dtype)}) = {value};"))
+        emitter.code.add(_only_if(predicate, f"*({_element(emitter, op, dtype)}) = {value};"))
     elif op is run[-1]:
         vector, memory = _as_vector(emitter, run, dtype)
         emitter.code.add(f"{memory} = ({vector})({', '.join(emitter.operand(part.operands[3]) for part in run)});")
 
 
 @rule("atomic")
-def _atomic(emitter: Emitter, op: Op, guard: str, pointer: str, index: str, *values: str) -> None:
-    _note_fault(emitter, op, guard)
+def _atomic(emitter: Emitter, op: Op, predicate: str, pointer: str, index: str, *values: str) -> None:
+    _note_fault(emitter, op, predicate)
     order, scope = op.attrs["order"], "block" if op.operands[1].type is SHARED else op.attrs["scope"]
     if order in ("release", "acq_rel"):
         _add_fence(emitter, scope)
-    emitter.define(op.result, _or_zero(guard, _atomic_call(emitter, op, values)))
+    emitter.define(op.result, _or_zero(predicate, _atomic_call(emitter, op, values)))
     if order in ("acquire", "acq_rel"):
         _add_fence(emitter, scope)
 
@@ -111,9 +111,9 @@ def _atomic(emitter: Emitter, op: Op, guard: str, pointer: str, index: str, *val
 def _atomic_call(emitter: Emitter, op: Op, values: tuple[str, ...]) -> str:
     dtype, kind, space = op.result.type, op.attrs["kind"], emitter.space(op.operands[1].type)
     prefix = "atom" if dtype.bits == 64 else "atomic"
-    place = _element(emitter, op, dtype.unsigned if dtype.is_float else dtype, "volatile ")
+    position = _element(emitter, op, dtype.unsigned if dtype.is_float else dtype, "volatile ")
     if kind == "load":
-        return f"*({place})" if dtype.bits == 32 else f"atom_add({place}, ({c_type(dtype)})0)"
+        return f"*({position})" if dtype.bits == 32 else f"atom_add({position}, ({c_type(dtype)})0)"
     if kind.startswith("add_"):
         narrow = kind.removeprefix("add_")
         emitter.need(*_NARROW_FLOATS[narrow], helpers.ADD_NARROW.format(space=space, T=narrow))
@@ -124,7 +124,7 @@ def _atomic_call(emitter: Emitter, op: Op, values: tuple[str, ...]) -> str:
         name = f"gw_add_{space}_{c_type(dtype)}"
     else:
         name = f"{prefix}_" + {"store": "xchg", "exchange": "xchg", "compare_exchange": "cmpxchg"}.get(kind, kind)
-    return f"{name}({', '.join((place, *values))})"
+    return f"{name}({', '.join((position, *values))})"
 
 
 def _add_fence(emitter: Emitter, scope: str) -> None:
@@ -140,7 +140,7 @@ def _fence(emitter: Emitter, op: Op) -> None:
 
 @rule("keep_apart", "resident")
 def _nothing(emitter: Emitter, op: Op) -> None:
-    """The first is a hint for another compiler, and the runtime refuses a kernel with the second."""
+    """Emit nothing. The first is a hint for another compiler, and the runtime refuses a kernel with the second."""
 
 
 @rule("faulted")
@@ -172,5 +172,5 @@ def _write_record(emitter: Emitter, room: str, site: str, words: list[str]) -> N
     indices = [emitter.index(query, axis) for query in ("group_id", "local_id") for axis in range(3)]
     emitter.code.add(f"global ulong *record = {room};")
     with emitter.code.braces("if (record)"):
-        for place, word in enumerate([emitter.hidden("number"), site, *indices, *words]):
-            emitter.code.add(f"record[{place}] = {word};")
+        for position, word in enumerate([emitter.hidden("number"), site, *indices, *words]):
+            emitter.code.add(f"record[{position}] = {word};")

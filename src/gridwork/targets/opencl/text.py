@@ -22,7 +22,7 @@ def c_type(dtype: DType) -> str:
 
 
 def stored_type(dtype: DType) -> str:
-    """OpenCL gives `bool` no size."""
+    """The C type of an element in memory. OpenCL gives `bool` no size."""
     return "uchar" if dtype is bool_ else c_type(dtype)
 
 

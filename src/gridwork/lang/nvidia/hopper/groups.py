@@ -47,44 +47,46 @@ def _named_barrier(name: str, number: Any, threads: Any, waits: bool) -> None:
     number = select(is_right, number, 1)
     freshness.note_store()
     if active().target.interpreted:
-        call(_meet_as_warp, number, threads, waits)
+        call(_emulate_for_warp, number, threads, waits)
     else:
         active().emit("named_barrier", [value_of(number, u32)], threads=threads, waits=waits)
 
 
-def _meet_as_warp(number: Any, threads: int, waits: bool) -> None:
+def _emulate_for_warp(number: Any, threads: int, waits: bool) -> None:
     synchronise("warp")
     if thread_rank() % WARP_SIZE == 0:
-        ticket = _meet(number, WARP_SIZE, threads)
-        while waits and not _has_met(number, ticket):
+        ticket = _arrive(number, WARP_SIZE, threads)
+        while waits and not _have_all_arrived(number, ticket):
             pass
     synchronise("warp")
 
 
-def _meet_as_block(blocks: int) -> None:
+def _emulate_for_block(blocks: int) -> None:
     synchronise("block")
     if thread_rank() == 0:
-        ticket = _meet(_FOR_THE_CLUSTER, 1, blocks)
-        while not _has_met(_FOR_THE_CLUSTER, ticket):
+        ticket = _arrive(_FOR_THE_CLUSTER, 1, blocks)
+        while not _have_all_arrived(_FOR_THE_CLUSTER, ticket):
             pass
     synchronise("block")
 
 
-def meet_as_warpgroup() -> None:
-    """For the interpreter, whose warps otherwise go their own ways."""
-    _meet_as_warp(_NAMED_BARRIERS + thread_rank() // WARPGROUP_SIZE, WARPGROUP_SIZE, True)
+def emulate_warpgroup_barrier() -> None:
+    """Wait for the warpgroup in the interpreter, whose warps otherwise go their own ways."""
+    _emulate_for_warp(_NAMED_BARRIERS + thread_rank() // WARPGROUP_SIZE, WARPGROUP_SIZE, True)
 
 
 @in_cpython
-def _meet(number: Any, count: int, total: int) -> Any:
+def _arrive(number: Any, count: int, total: int) -> Any:
     operands = [value_of(number, i64), value_of(count, i64)]
-    return scalar(active().emit("meet", operands, [i64], total=total, in_cluster=number is _FOR_THE_CLUSTER).result)
+    return scalar(
+        active().emit("barrier_arrive", operands, [i64], total=total, in_cluster=number is _FOR_THE_CLUSTER).result
+    )
 
 
 @in_cpython
-def _has_met(number: Any, ticket: Any) -> Any:
+def _have_all_arrived(number: Any, ticket: Any) -> Any:
     operands = [value_of(number, i64), value_of(ticket, i64)]
-    return scalar(active().emit("has_met", operands, [bool_], in_cluster=number is _FOR_THE_CLUSTER).result)
+    return scalar(active().emit("barrier_test", operands, [bool_], in_cluster=number is _FOR_THE_CLUSTER).result)
 
 
 @in_cpython
@@ -93,7 +95,7 @@ def cluster_size() -> int:
 
 
 def cluster_rank() -> Any:
-    """This block's place in its cluster."""
+    """This block's rank in its cluster."""
     return block_idx.x % cluster_size()
 
 
@@ -105,12 +107,12 @@ def cluster_sync() -> None:
 
 @in_cpython
 def cluster_rendezvous(fences: bool = False) -> None:
-    """A fence for the whole cluster is slow, and barriers in memory do not need it."""
+    """Wait for the cluster's blocks. A fence for all of them is slow, and barriers in memory do not need it."""
     freshness.note_store()
     if cluster_size() == 1:
         synchronise("block")
     elif active().target.interpreted:
-        call(_meet_as_block, cluster_size())
+        call(_emulate_for_block, cluster_size())
     else:
         if not fences:
             synchronise("block")
@@ -135,21 +137,21 @@ def setmaxnreg(count: int, grows: bool) -> None:
 
 
 @in_cpython
-def head_count() -> Any:
+def barrier_count() -> Any:
     """Wait for the block, and give how many of its threads have not ended."""
     if active().target.interpreted:
         synchronise("block")
-    return scalar(active().emit("head_count", types=[u32]).result)
+    return scalar(active().emit("barrier_count", types=[u32]).result)
 
 
 @in_cpython
 def warp_number() -> Any:
-    """In the block. What is worked out from it can stay in the registers that a whole warp shares."""
+    """The warp's number in its block. What is worked out from it can stay in uniform registers."""
     number = active().emit("same_in_warp", [value_of(thread_rank() // WARP_SIZE, u32)], [u32]).result
     return scalar(value_of(scalar(number), i64)) % (MAX_THREADS_PER_BLOCK // WARP_SIZE)
 
 
 @in_cpython
-def follow_last_launch() -> None:
+def grid_dependency_sync() -> None:
     """Let a kernel set itself up while the last one finishes. Every thread calls this before it uses global memory."""
-    active().emit("follow_last_launch")
+    active().emit("grid_dependency_sync")

@@ -27,7 +27,7 @@ _MOST_BARRIERS = 256
 
 
 class Mbarrier:
-    """A phase ends once all of its arrivals have come, and all the bytes that they expect. Then the next begins."""
+    """A barrier in shared memory. A phase ends once all of its arrivals, and the bytes that they expect, have come."""
 
     __module__ = "gridwork.cuda"
 
@@ -64,17 +64,17 @@ class Mbarrier:
             active().emit("mbarrier_wait", operands)
 
     def _operands(self, is_right: Any = True) -> list[Value]:
-        """A guard, a pointer and an index."""
+        """A predicate, a pointer and an index."""
         words = self._words
         if words.ndim:
             raise TypeError("These are several barriers. Index one of them.")
         report_if_invalid(words._storage)
-        guard = known(words._storage.valid & is_right)
-        return [value_of(guard, bool_), words._storage.address.value, value_of(words._offset, i64)]
+        predicate = known(words._storage.valid & is_right)
+        return [value_of(predicate, bool_), words._storage.address.value, value_of(words._offset, i64)]
 
 
-def _spin(guard: Any, parity: Any, barrier: Mbarrier) -> None:
-    while guard and not _test(barrier, parity):
+def _spin(predicate: Any, parity: Any, barrier: Mbarrier) -> None:
+    while predicate and not _test(barrier, parity):
         pass
 
 

@@ -129,10 +129,10 @@ def _box_operands(name: str, map: Any, corner: Any, tile: Any) -> tuple[Any, lis
     memory = memory.require(is_aligned, "A box must start at a multiple of 16 bytes along the last axis.")
     if name == "tma_store":
         memory = memory.require(every(index >= 0 for index in indices), "A store's corner cannot be negative.")
-    *place, unit = address_operands(first)
+    *address, unit = address_operands(first)
     attrs = {"map": map._description, "unit": unit, "needs_alignment": alignment}
     freshness.note_store()
-    return memory, [*place, memory.address.value], [_coordinate(index) for index in given], attrs
+    return memory, [*address, memory.address.value], [_coordinate(index) for index in given], attrs
 
 
 def _coordinate(index: Any) -> Value:
@@ -148,24 +148,24 @@ def tma_load(dst: Any, map: Any, corner: Any, barrier: Any, multicast: Any = Non
 
     The barrier gets `map.box_bytes`. `multicast` has a bit for each block of the cluster that is to get both.
     """
-    memory, places, indices, attrs = _box_operands("tma_load", map, corner, dst)
+    memory, addresses, indices, attrs = _box_operands("tma_load", map, corner, dst)
     has_barrier, *signal = expect_barrier(barrier, "The barrier of `gw.cuda.tma_load`")._operands()
     blocks, size = 1, cluster_size()
     if multicast is not None:
         blocks = as_index(multicast, "`multicast`")
         is_right = (blocks > 0) & (blocks < 1 << size)
         memory = memory.require(is_right, f"`multicast` must name some of the cluster's {size} blocks, and no others.")
-    guard = active().builder.pure("and", value_of(known(memory.valid), bool_), has_barrier)
+    predicate = active().builder.pure("and", value_of(known(memory.valid), bool_), has_barrier)
     signal[1] = active().builder.pure("select", has_barrier, signal[1], value_of(0, i64))
-    operands = [guard, *places, *signal, value_of(blocks, u16), *indices]
+    operands = [predicate, *addresses, *signal, value_of(blocks, u16), *indices]
     active().emit("tma_load", operands, multicast=multicast is not None and size > 1, **attrs)
 
 
 @in_cpython
 def tma_store(map: Any, corner: Any, src: Any) -> None:
     """Start to copy a box from shared memory to `corner`. What lies past the tensor's edges is dropped."""
-    memory, places, indices, attrs = _box_operands("tma_store", map, corner, src)
-    active().emit("tma_store", [value_of(known(memory.valid), bool_), *places, *indices], **attrs)
+    memory, addresses, indices, attrs = _box_operands("tma_store", map, corner, src)
+    active().emit("tma_store", [value_of(known(memory.valid), bool_), *addresses, *indices], **attrs)
 
 
 @in_cpython

@@ -14,7 +14,7 @@ from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, describe, scalar
 from gridwork.ir.nodes import SHARED, Value
 from gridwork.lang.numbers.conversion import value_of
-from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, meet_as_warpgroup
+from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, emulate_warpgroup_barrier
 from gridwork.lang.nvidia.hopper.tma import GRAIN, SWIZZLES, alignment_for
 from gridwork.lang.nvidia.instruction_operands import checked_start, need_hopper, one_of, pointer_to, registers
 from gridwork.lang.python.operators import truth
@@ -26,7 +26,7 @@ _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "tf32": 4, "f8e4m3": 1, "f8e5m2": 1, "i8"
 _TRANSPOSED_LINES = 16
 
 
-class Operand(NamedTuple):
+class MatrixDescriptor(NamedTuple):
     start: Any
     swizzle: int
     transposed: bool
@@ -34,7 +34,7 @@ class Operand(NamedTuple):
 
 
 @in_cpython
-def wgmma_operand(start: Any, swizzle: int = 128, transposed: bool = False, panel_bytes: int = 0) -> Operand:
+def wgmma_operand(start: Any, swizzle: int = 128, transposed: bool = False, panel_bytes: int = 0) -> MatrixDescriptor:
     """A matrix in shared memory from the first element of `start`, in lines of `swizzle` bytes as TMA leaves them.
 
     A line runs along K. If `transposed`, it runs across, and the next panel of lines is `panel_bytes` further on.
@@ -43,11 +43,13 @@ def wgmma_operand(start: Any, swizzle: int = 128, transposed: bool = False, pane
     steps = range(0, 1 << 18, alignment_for(swizzle))
     panel_bytes = one_of("`panel_bytes`", panel_bytes, steps, f"a multiple of {steps.step}, under 2**18")
     transposed = bool(one_of("`transposed`", transposed, (False, True), "True or False"))
-    return Operand(pointer_to("The start of `gw.cuda.wgmma_operand`", start, SHARED), swizzle, transposed, panel_bytes)
+    return MatrixDescriptor(
+        pointer_to("The start of `gw.cuda.wgmma_operand`", start, SHARED), swizzle, transposed, panel_bytes
+    )
 
 
 def _tile(name: str, operand: Any, rows: int, size: int) -> tuple[list[Value], SwizzledTile]:
-    if not isinstance(operand, Operand):
+    if not isinstance(operand, MatrixDescriptor):
         raise TypeError(f"`{name}` in `gw.cuda.wgmma` comes from `gw.cuda.wgmma_operand`, not {describe(operand)}.")
     start, line, transposed, panel_bytes = operand
     span = (rows - 1) * line + DEPTH_BYTES
@@ -81,7 +83,7 @@ def wgmma(a: Any, b: Any, c: Any, dtype: Any, accumulate: Any = True) -> tuple[A
     if len(sums) % step or not 0 < len(sums) <= 128:
         raise ValueError(f"The length of `c` in `gw.cuda.wgmma` is a multiple of {step} up to 128, not {len(sums)}.")
     right, form_of_b = _tile("b", b, 2 * len(sums), size)
-    if isinstance(a, tuple | list) and not isinstance(a, Operand) and len(a) == 4:
+    if isinstance(a, tuple | list) and not isinstance(a, MatrixDescriptor) and len(a) == 4:
         left, form_of_a = registers("wgmma", "a", a, u32), None
     else:
         left, form_of_a = _tile("a", a, ROWS, size)
@@ -120,5 +122,5 @@ def wgmma_wait(sums: Any = (), pending: int = 0) -> tuple[Any, ...]:
     freshness.note_store()
     finished = _through("wgmma_wait", sums, pending=one_of("`pending`", pending, range(8), "0 to 7"))
     if active().target.interpreted:
-        call(meet_as_warpgroup)
+        call(emulate_warpgroup_barrier)
     return finished

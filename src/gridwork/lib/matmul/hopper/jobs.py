@@ -8,18 +8,18 @@ from gridwork.core.dtypes import u32
 from gridwork.core.layout.symbolic import ceildiv, maximum, minimum, select
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import cast
-from gridwork.lib.matmul.hopper.plans import LEAST_SPLIT_DEPTH, Plan
+from gridwork.lib.matmul.hopper.plans import LEAST_SPLIT_DEPTH, WgmmaPlan
 from gridwork.lib.matmul.problem import Problem
 
 _BAND_HEIGHT = 2048  # Blocks that run at the same time go down this many rows before across, to share the L2 cache.
 
 
-class Tile(NamedTuple):
+class TileIndex(NamedTuple):
     batch: Any
     row: Any  # Counted in tiles.
     col: Any
 
-    def corner(self, plan: Plan) -> tuple[Any, Any]:
+    def corner(self, plan: WgmmaPlan) -> tuple[Any, Any]:
         return int(self.row) * plan.tile[0], int(self.col) * plan.tile[1]
 
 
@@ -45,16 +45,16 @@ class Jobs(NamedTuple):
 
     @in_cpython
     def span(self, job: Any) -> tuple[Any, Any]:
-        """Its steps along K."""
+        """The start and the stop of a job's steps along K."""
         start = cast(u32, job) % _positive(self.splits) * self.share
         return start, minimum(start + self.share, self.steps)
 
     @in_cpython
-    def tile_of(self, job: Any) -> Tile:
+    def tile_of(self, job: Any) -> TileIndex:
         return self.tile(cast(u32, job) // _positive(self.splits))
 
     @in_cpython
-    def tile(self, number: Any) -> Tile:
+    def tile(self, number: Any) -> TileIndex:
         batch, number = cast(u32, 0), cast(u32, number)
         if self.is_batched:
             batch, number = _divided(number, self.down * self.across)
@@ -62,7 +62,7 @@ class Jobs(NamedTuple):
         col, row = _divided(within, minimum(self.down - band * self.band, self.band))
         # Every other band goes backwards, and so starts with the columns that are still in the cache.
         col = select(band % 2 == 0, col, self.across - 1 - col)
-        return Tile(batch, (band * self.band + row) * self.cluster + self.rank, col)
+        return TileIndex(batch, (band * self.band + row) * self.cluster + self.rank, col)
 
 
 def _positive(divisor: Any) -> Any:
@@ -75,16 +75,16 @@ def _divided(number: Any, divisor: Any) -> tuple[Any, Any]:
 
 
 @in_cpython
-def jobs_for(problem: Problem, plan: Plan, place: Any, blocks: Any) -> Jobs:
+def jobs_for(problem: Problem, plan: WgmmaPlan, block: Any, blocks: Any) -> Jobs:
     sizes = plan.tile[0] * plan.cluster, plan.tile[1], plan.depth
     down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip(problem.shape, sizes, strict=True))
     tiles = down * across * cast(u32, problem.batch[0] if problem.batch else 1)
-    place, stride = cast(u32, place), _positive(cast(u32, blocks) // plan.cluster)
+    block, stride = cast(u32, block), _positive(cast(u32, blocks) // plan.cluster)
     splits, share = 1, steps
     if plan.splits_k:
         wanted = minimum(stride // _positive(tiles), steps // (LEAST_SPLIT_DEPTH // plan.depth))
         share = ceildiv(steps, wanted)
         splits = _positive(ceildiv(steps, share))
-    first = place // plan.cluster
-    order = down, across, _BAND_HEIGHT // sizes[0], plan.cluster, place % plan.cluster, problem.batch is not None
+    first = block // plan.cluster
+    order = down, across, _BAND_HEIGHT // sizes[0], plan.cluster, block % plan.cluster, problem.batch is not None
     return Jobs(first, stride, tiles, splits, steps, share, *order)

@@ -42,12 +42,12 @@ _LEAST_EXTENT, _LEAST_LARGE_OUTPUT = 64, 1024 * 1024
 _calls_with_maps = SessionVar[set[Any]](set)
 
 
-class Way(NamedTuple):
+class LoadPath(NamedTuple):
     by_tma: bool
     repacks: tuple[bool, bool] = (False, False)  # Whether `a`, and `b`, are first copied to suit it.
 
 
-class Plan(NamedTuple):
+class WgmmaPlan(NamedTuple):
     element: Any  # As `wgmma` names it.
     threads: int
     groups: tuple[int, int]  # Warpgroups down and across the tile.
@@ -67,11 +67,11 @@ class Plan(NamedTuple):
 
     @property
     def warps(self) -> int:
-        """Those that multiply."""
+        """How many warps multiply."""
         return self.groups[0] * self.groups[1] * WARPGROUP_SIZE // WARP_SIZE
 
     @property
-    def has_producer(self) -> bool:
+    def has_producer_warp(self) -> bool:
         """Whether there is a spare warp to start the loads."""
         return self.threads >= (self.warps + 1) * WARP_SIZE
 
@@ -82,7 +82,7 @@ class Plan(NamedTuple):
 
     @property
     def staged_rows(self) -> tuple[int, int]:
-        """Of `a` and of `b.T`. With `few_rows`, `wgmma` reads on into `b`, and those sums are never stored."""
+        """A stage's rows of `a` and `b.T`. With `few_rows`, `wgmma` reads on into `b`, and those sums are dropped."""
         return self.few_rows or self.tile[0], self.tile[1]
 
     @property
@@ -90,13 +90,13 @@ class Plan(NamedTuple):
         return sum(self.staged_rows) * LINE
 
     @property
-    def results_start(self) -> int:
-        """TMA fills the stages for the next tile while results leave. Otherwise they can share."""
+    def epilogue_start(self) -> int:
+        """The epilogue's offset in shared memory. It reuses the stages, unless TMA is already refilling them."""
         return self.stages * self.stage_bytes * self.loads_by_tma
 
     @property
     def shared_bytes(self) -> int:
-        return max(self.stages * self.stage_bytes, self.results_start + self.warps * PANELS * PANEL_BYTES)
+        return max(self.stages * self.stage_bytes, self.epilogue_start + self.warps * PANELS * PANEL_BYTES)
 
 
 @in_cpython
@@ -109,7 +109,7 @@ def stacked(problem: Problem, which: int) -> Tensor:
 
 
 def _at_launch(condition: Any) -> bool | None:
-    """The kernel is compiled again if this changes. None if the launch cannot tell."""
+    """The value of `condition` in this launch, under a guard. None if the launch cannot tell."""
     try:
         return bool(static(condition))
     except ValueError:
@@ -131,7 +131,7 @@ def _identity(matrix: Tensor) -> Any:
 
 
 def _has_room_for_maps(problem: Problem) -> bool:
-    """Maps are parameters. Each call may need three for each of two plans."""
+    """Whether this call's tensor maps fit among the parameters. It may need three for each of two plans."""
     session = active()
     calls = _calls_with_maps.get()
     # A loop's body may be evaluated again, which needs no more maps. Unrolled, it may be given other views.
@@ -144,36 +144,36 @@ def _has_room_for_maps(problem: Problem) -> bool:
 
 
 def _runs_along_k(operand: Tensor) -> bool:
-    """`wgmma` itself transposes only 16-bit elements."""
+    """Whether `wgmma` can read the operand as it lies. It transposes only 16-bit elements."""
     return operand.dtype.itemsize == 2 or is_k_major(operand)
 
 
-def _way_in(problem: Problem, is_whole_grid: bool) -> Way | None:
+def _load_path(problem: Problem, is_whole_grid: bool) -> LoadPath | None:
     operands = problem.a, problem.b.T
     needs_turning = not _runs_along_k(operands[0]), not _runs_along_k(operands[1])
     if all(map(is_known_at_launch, operands)) and _has_room_for_maps(problem):
         is_aligned = _at_launch(every(can_map(stacked(problem, side)) for side in (0, 1)))
         copies = needs_turning if is_aligned else (True, True)
         if not any(copies):
-            return Way(True)
+            return LoadPath(True)
         size = sum(operand.size for operand in operands) * problem.a.dtype.itemsize
         if is_whole_grid and _at_launch((size <= _MOST_REPACKED_BYTES) & every(x <= i32.max for x in problem.shape)):
-            return Way(True, copies)
+            return LoadPath(True, copies)
         if is_aligned is False:
             return None
     # Only TMA rounds to `tf32` on the way. Doing that, or transposing, in registers is slower than `mma.sync`.
-    return None if any(needs_turning) or problem.a.dtype is f32 else Way(False)
+    return None if any(needs_turning) or problem.a.dtype is f32 else LoadPath(False)
 
 
 @in_cpython
-def way_in(problem: Problem, threads: int, is_whole_grid: bool) -> Way | None:
+def load_path(problem: Problem, threads: int, is_whole_grid: bool) -> LoadPath | None:
     """How the operands would reach `wgmma`. None if this problem is better left to `mma.sync`."""
     if active().target.capability != 90 or is_disabled(STRATEGY) or threads < WARPGROUP_SIZE or not _element(problem):
         return None
     has_lines = all(is_global(x) and any(surely(stride == 1) for stride in x.strides) for x in problem[:2])
     if min(map(upper_bound, problem.shape)) < _LEAST_EXTENT or not has_lines:
         return None
-    return _way_in(problem, is_whole_grid)
+    return _load_path(problem, is_whole_grid)
 
 
 def _can_store_by_tma(problem: Problem) -> bool:
@@ -188,7 +188,7 @@ def _can_store_by_tma(problem: Problem) -> bool:
 
 
 @in_cpython
-def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: bool, **fields: Any) -> Plan | None:
+def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: bool, **fields: Any) -> WgmmaPlan | None:
     """The nearest to `tile` that the threads, their registers and the shared memory allow."""
     session, element = active(), _element(problem)
     groups = 1 << min(threads // WARPGROUP_SIZE, 4).bit_length() - 1
@@ -207,15 +207,15 @@ def plan_for(problem: Problem, threads: int, tile: Any, by_tma: bool, is_grid: b
     while width >= ROWS:
         for stages in range(MOST_STAGES if by_tma else _STAGES_OF_COPIES, _LEAST_STAGES - 1, -1):
             shape = (down, groups // down), width, LINE // problem.a.dtype.itemsize, stages
-            if (plan := Plan(element, threads, *shape, *ways, **fields)).shared_bytes <= room:
+            if (plan := WgmmaPlan(element, threads, *shape, *ways, **fields)).shared_bytes <= room:
                 return plan
         width //= 2
     return None
 
 
 @in_cpython
-def plans_for(problem: Problem, threads: int, by_tma: bool, is_grid: bool) -> tuple[Plan, ...]:
-    """None, one, or for a grid maybe two, with the larger tile first."""
+def plans_for(problem: Problem, threads: int, by_tma: bool, is_grid: bool) -> tuple[WgmmaPlan, ...]:
+    """The plans to compile: none, one, or for a grid maybe two, with the larger tile first."""
     m, n, k = map(upper_bound, problem.shape)
     is_large = m * n >= _LEAST_LARGE_OUTPUT and n > SMALL_TILE[1]
     wishes = [(LARGE_TILE, False)] * (is_large or not is_grid) + [(SMALL_TILE, k >= 2 * LEAST_SPLIT_DEPTH)] * is_grid

@@ -12,7 +12,7 @@ from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.tensors.allocation import workspace
 from gridwork.lib.matmul.hopper.plans import LINE
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import is_k_major, run_of
+from gridwork.lib.matmul.sources import is_k_major, vector_at
 from gridwork.lib.matmul.staging import has_aligned_lines
 
 _CHUNKS = LINE // WIDEST  # In a line.
@@ -55,12 +55,12 @@ def _copy(scope: Any, copy: Any, source: Any) -> None:
         if row + _PIECE_ROWS <= rows and first + width <= length and (is_aligned or not is_turned):
             start, steps, across = row * down + first * along, unroll(range(width)), unroll(range(_PIECE_ROWS))
             if is_turned:
-                columns = [read_all(run_of(source, start + j * along, _PIECE_ROWS), True) for j in steps]
+                columns = [read_all(vector_at(source, start + j * along, _PIECE_ROWS), True) for j in steps]
                 chunks = [[column[i] for column in columns] for i in across]
             else:
-                chunks = [read_all(run_of(source, start + i * down, width)) for i in across]
+                chunks = [read_all(vector_at(source, start + i * down, width)) for i in across]
             for i, chunk in enumerate(chunks):
-                write_all(run_of(copy, (row + i) * copy.strides[0] + first, width), chunk, True)
+                write_all(vector_at(copy, (row + i) * copy.strides[0] + first, width), chunk, True)
         else:
             for index in unroll(range(_PIECE_ROWS * width), by=1):
                 i, j = row + index % _PIECE_ROWS, first + index // _PIECE_ROWS

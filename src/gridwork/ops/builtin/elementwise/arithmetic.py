@@ -15,7 +15,7 @@ from gridwork.core.layout import views
 from gridwork.core.promotion import NumberType, promote, settle, type_of_constant
 from gridwork.core.target import Options
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.evaluate.kernel_body import room_to_compile
+from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.guards import can_change
 from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
@@ -136,7 +136,7 @@ def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DT
     """A float that comes from integers is `f64` if `f32` cannot hold them."""
     session = Session(Function("result_type"), parse_target("cpu"), Options(), default_float)
     try:
-        with room_to_compile(), activate(session):
+        with compiler_lock_and_stack(), activate(session):
             result = tensor_expressions.result_type(function, *map(tensor_expressions.unknown_number, types))
     except CompileError as error:
         raise also_builtin(TypeError, error.message) from None

@@ -8,7 +8,7 @@ from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
-from gridwork.lib.matmul.sources import run_of
+from gridwork.lib.matmul.sources import vector_at
 from gridwork.lib.scopes import block
 
 HELD = 16  # The elements of a row that a thread keeps in registers.
@@ -44,14 +44,14 @@ def row_of(x: Any, number: Any) -> Any:
 
 
 def read_run(row: Any, first: Any, width: int) -> Any:
-    return [row[first]] if width == 1 else read_all(run_of(row, first, width), True)
+    return [row[first]] if width == 1 else read_all(vector_at(row, first, width), True)
 
 
 def write_run(row: Any, first: Any, values: Any) -> None:
     if len(values) == 1:
         row[first] = values[0]
     else:
-        write_all(run_of(row, first, len(values)), values, True)
+        write_all(vector_at(row, first, len(values)), values, True)
 
 
 def lanes_of(scope: Any) -> Any:

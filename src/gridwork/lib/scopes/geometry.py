@@ -31,7 +31,7 @@ def groups_in_block(lanes: int) -> Any:
 
 
 def size_of_group(lanes: int) -> Any:
-    """The block's last group may be short."""
+    """How many threads this one's group has. The block's last may be short."""
     return max(min(block_size() - thread_rank() // lanes * lanes, lanes), 1)
 
 
@@ -44,5 +44,5 @@ def block_count() -> Any:
 
 
 def at_most_a_grid(blocks: Any) -> Any:
-    """No launch has more blocks than this. Saying so shows the compiler that counts of threads are positive."""
+    """`blocks`, capped at what any launch has. That shows the compiler that counts of threads are positive."""
     return min(blocks, MAX_BLOCKS)

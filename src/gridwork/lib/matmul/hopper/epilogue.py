@@ -21,37 +21,37 @@ from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.tensors.storage import base_is_aligned
 from gridwork.lang.threads.indices import thread_rank, without_hoisting
 from gridwork.lang.threads.synchronisation import synchronise, without_ending_threads
-from gridwork.lib.matmul.hopper.jobs import Tile
-from gridwork.lib.matmul.hopper.plans import LINE, PANEL_BYTES, PANELS, STRATEGY, Plan, stacked
+from gridwork.lib.matmul.hopper.jobs import TileIndex
+from gridwork.lib.matmul.hopper.plans import LINE, PANEL_BYTES, PANELS, STRATEGY, WgmmaPlan, stacked
 from gridwork.lib.matmul.problem import Problem
-from gridwork.lib.matmul.sources import is_global, is_shared, run_of
+from gridwork.lib.matmul.sources import is_global, is_shared, vector_at
 
 _ROWS = PANEL_BYTES // LINE
 _LINE_WORDS, _PANEL_WORDS, _CHUNK_WORDS = LINE // 4, PANEL_BYTES // 4, WIDEST // 4
 _BAND, _ROWS_TOGETHER = PANELS * _LINE_WORDS, 8  # The swizzle repeats after that many.
 
 
-class Results:
+class Epilogue:
     def __init__(
-        self, problem: Problem, plan: Plan, scratch: Any, warp: Any, place: Any, shares: Any, is_split: Any
+        self, problem: Problem, plan: WgmmaPlan, scratch: Any, warp: Any, origin: Any, shares: Any, is_split: Any
     ) -> None:
-        """`place` is where the warp's sums start in the tile."""
-        self.problem, self.plan, self.place, self.shares, self.is_split = problem, plan, place, shares, is_split
-        self.words, self.start = scratch.view(u32), plan.results_start // 4 + warp * (PANELS * _PANEL_WORDS)
+        """`origin` is where the warp's sums start in the tile."""
+        self.problem, self.plan, self.origin, self.shares, self.is_split = problem, plan, origin, shares, is_split
+        self.words, self.start = scratch.view(u32), plan.epilogue_start // 4 + warp * (PANELS * _PANEL_WORDS)
 
-    def hand_over(self, sums: Any, tile: Tile) -> None:
+    def store(self, acc: Any, tile: TileIndex) -> None:
         if self.plan.stores_by_tma:
-            without_hoisting(lambda: self._by_tma(sums, tile))
+            without_hoisting(lambda: self._by_tma(acc, tile))
         else:
-            without_ending_threads(STRATEGY, without_hoisting, lambda: self._by_lanes(sums, tile))
+            without_ending_threads(STRATEGY, without_hoisting, lambda: self._by_lanes(acc, tile))
 
-    def finish(self) -> None:
+    def drain(self) -> None:
         if self.plan.stores_by_tma and elect():
             tma_wait(reads_only=self.plan.is_whole_kernel)
             if not self.plan.is_whole_kernel:
                 fence_async()
 
-    def _by_tma(self, sums: Any, tile: Tile) -> None:
+    def _by_tma(self, acc: Any, tile: TileIndex) -> None:
         problem, (top, left) = self.problem, tile.corner(self.plan)
         columns = LINE // problem.out.dtype.itemsize
         map, count = map_of_out(problem), self.plan.width // columns
@@ -61,26 +61,26 @@ class Results:
             if elect():
                 tma_wait(panels - 1, reads_only=True)
             synchronise("warp")
-            _fill_panel(self.words, start, _rounded(problem, sums[number * columns // 2 :][: columns // 2]))
+            _fill_panel(self.words, start, _rounded(problem, acc[number * columns // 2 :][: columns // 2]))
             fence_async(shared_only=True)
             synchronise("warp")
             if elect():
-                corner = i32(tile.batch), i32(top + self.place[0]), i32(left + self.place[1] + number * columns)
+                corner = i32(tile.batch), i32(top + self.origin[0]), i32(left + self.origin[1] + number * columns)
                 tma_store(map, corner, self.words.ptr + start)
                 tma_commit()
 
-    def _by_lanes(self, sums: Any, tile: Tile) -> None:
+    def _by_lanes(self, acc: Any, tile: TileIndex) -> None:
         problem, (top, left) = self.problem.of_batch(int(tile.batch)), tile.corner(self.plan)
         col = thread_rank() % WARP_SIZE * 2
         panel, within = self.start + col // _LINE_WORDS * _PANEL_WORDS, col % _LINE_WORDS
         for band in unroll(range(self.plan.width // _BAND), by=1):
             for number in unroll(range(self.plan.width // _LINE_WORDS)):
                 if band == number // 2:
-                    pairs = _pairs(sums[number * _LINE_WORDS // 2 :][: _LINE_WORDS // 2])
+                    pairs = _pairs(acc[number * _LINE_WORDS // 2 :][: _LINE_WORDS // 2])
                     _fill_panel(self.words, self.start + number % 2 * _PANEL_WORDS, pairs)
             synchronise("warp")
             for row in unroll(range(0, _ROWS, _ROWS_TOGETHER), by=1):
-                down, across = self.place[0] + row, self.place[1] + band * _BAND + col
+                down, across = self.origin[0] + row, self.origin[1] + band * _BAND + col
 
                 def read(i: Any, first: Any = panel + row * _LINE_WORDS) -> Any:
                     return _read_pair(self.words, first + i * _LINE_WORDS + (within ^ i * _CHUNK_WORDS), problem.total)
@@ -98,10 +98,10 @@ def _store_pairs(problem: Problem, read: Any, top: Any, left: Any) -> None:
     if top + _ROWS_TOGETHER <= m and left + 2 <= n:
         rows = unroll(range(_ROWS_TOGETHER))
         totals = [read(i) for i in rows]
-        pairs = [[problem.finish(totals[i][j], top + i, left + j) for j in (0, 1)] for i in rows]
+        pairs = [[problem.apply_epilogue(totals[i][j], top + i, left + j) for j in (0, 1)] for i in rows]
         if _has_aligned_pairs(out):
             for i, pair in enumerate(pairs):
-                write_all(run_of(out, (top + i) * out.strides[0] + left, 2), pair, True)
+                write_all(vector_at(out, (top + i) * out.strides[0] + left, 2), pair, True)
         else:
             for i, pair in enumerate(pairs):
                 out[top + i, left], out[top + i, left + 1] = pair
@@ -132,9 +132,9 @@ def _pairs(numbers: Any) -> list[Any]:
 
 
 @in_cpython
-def _rounded(problem: Problem, sums: Any) -> list[Any]:
+def _rounded(problem: Problem, acc: Any) -> list[Any]:
     """For each two neighbours in a row, their words in `out`."""
-    dtype, values = problem.out.dtype, sums if problem.is_unscaled else [problem.alpha * total for total in sums]
+    dtype, values = problem.out.dtype, acc if problem.is_unscaled else [problem.alpha * total for total in acc]
     if dtype.itemsize == 4:
         return _pairs([cast(dtype, value) for value in values])
     return [[(pack_f16 if dtype is f16 else pack_bf16)(*values[i : i + 2])] for i in range(0, len(values), 2)]
@@ -142,15 +142,18 @@ def _rounded(problem: Problem, sums: Any) -> list[Any]:
 
 @in_cpython
 def _fill_panel(words: Any, start: Any, pairs: list[Any]) -> None:
-    """A lane has two neighbours in each 8 columns of rows `lane // 4` and 8 below. Lines are swizzled as TMA's are."""
+    """Write a warp's sums to a panel, swizzled as TMA's are.
+
+    A lane has two neighbours in each 8 columns of rows `lane // 4` and 8 below.
+    """
     lane, size = thread_rank() % WARP_SIZE, len(pairs[0])
     line, within = start + (lane >> 2) * _LINE_WORDS, (lane & 3) * size ^ lane >> 2 << 2
     for eighth in range(len(pairs) // 2):
         offset = line + (within ^ eighth * 4 * size)
         for half in (0, 1):
-            write_all(run_of(words, offset + half * 8 * _LINE_WORDS, size), pairs[2 * eighth + half], True)
+            write_all(vector_at(words, offset + half * 8 * _LINE_WORDS, size), pairs[2 * eighth + half], True)
 
 
 @in_cpython
-def _read_pair(words: Any, place: Any, dtype: Any) -> tuple[Any, ...]:
-    return tuple(bitcast(word, dtype) for word in read_all(run_of(words, place, 2), True))
+def _read_pair(words: Any, origin: Any, dtype: Any) -> tuple[Any, ...]:
+    return tuple(bitcast(word, dtype) for word in read_all(vector_at(words, origin, 2), True))

@@ -11,14 +11,14 @@ from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul.hopper.jobs import Jobs
-from gridwork.lib.matmul.hopper.plans import LINE, Plan
+from gridwork.lib.matmul.hopper.plans import LINE, WgmmaPlan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import Staged, is_k_major, staged
 from gridwork.lib.matmul.staging import stage
 
 
-class CopyFeed:
-    def __init__(self, problem: Problem, plan: Plan, jobs: Jobs, scratch: Any, warp: Any) -> None:
+class CopyProducer:
+    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, warp: Any) -> None:
         self.operands, self.plan, self.jobs, self.scratch = (problem.a, problem.b.T), plan, jobs, scratch
         self.ahead = plan.stages - 2  # The step before this one may still be reading its stage.
         self.corner, self.stop = (0, 0), u32(0)
@@ -43,13 +43,13 @@ class CopyFeed:
         self._request(step + self.ahead)
 
     def release_one(self, has_one: Any) -> None:
-        """The next step's barrier says so."""
+        """Nothing to do: the next step's barrier releases the stage."""
 
     def end(self, has_one: Any) -> None:
         synchronise("block")  # The results are about to take the stages' memory.
 
-    def finish(self) -> None:
-        """The scope's own barrier follows."""
+    def drain(self) -> None:
+        """Nothing to do: the scope's own barrier follows."""
 
     def _start(self, step: Any) -> Any:
         return int(u32(step) % self.plan.stages) * self.plan.stage_bytes
@@ -67,6 +67,6 @@ class CopyFeed:
 
 @in_cpython
 def _layout(scratch: Any, operand: Any, depth: int) -> Staged:
-    """As TMA would leave it."""
+    """An operand's tile in a stage, laid out as TMA would leave it."""
     tile = staged(scratch.view(operand.dtype), depth, depth, is_k_major(operand), 1, 1)
     return tile if is_k_major(operand) else tile._replace(panel=depth * depth)

@@ -1,6 +1,6 @@
-"""Lays a kernel's structured IR out as numbered stretches of straight code.
+"""Lays a kernel's structured IR out as numbered basic blocks.
 
-The numbers follow the source, so lanes that have parted meet again if the lowest-numbered stretch always runs first.
+The numbers follow the source, so lanes that have parted meet again if the lowest-numbered one always runs first.
 """
 
 from __future__ import annotations
@@ -29,16 +29,16 @@ class Step(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stretch:
+class BasicBlock:
     number: int = -1
     loops: tuple[Op, ...] = ()  # Those around it, outermost first.
-    inputs: list[Value] = field(default_factory=list)  # Parameters, and what earlier stretches left in registers.
+    inputs: list[Value] = field(default_factory=list)  # Parameters, and what earlier basic blocks left in registers.
     steps: list[Step] = field(default_factory=list)
     outputs: list[tuple[Value, Value]] = field(default_factory=list)  # (register, value), written last.
     ending: str = "unreachable"  # Or jump, branch, repeat, wait, join or exit.
     cause: Any = None  # The operation that ends it.
     condition: Any = None
-    successors: tuple[Stretch, ...] = ()
+    successors: tuple[BasicBlock, ...] = ()
     has_work_ahead: bool = False  # Whether it, or one that it can lead to, touches memory or prints.
     run: Any = None  # Its translation, once it has been reached.
 
@@ -47,7 +47,7 @@ def scope_of(collective: Op) -> str:
     return collective.attrs.get("scope", "warp")
 
 
-class Program:
+class ControlFlowGraph:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.slicer = LaunchSlicer(function)
@@ -59,22 +59,22 @@ class Program:
         self.barrier_scopes = {scope_of(op) for op in ops if op.name == "barrier"}
         self.shuffles = any(op.name in WARP_EXCHANGES for op in ops)
         self.releases = any(op.name == "fence" or op.attrs.get("order") in ("release", "acq_rel") for op in ops)
-        self.releases |= any(op.name in ("mbarrier_init", "meet") for op in ops)
+        self.releases |= any(op.name in ("mbarrier_init", "barrier_arrive") for op in ops)
         self._sources = _data_flow(ops)
         self.used = self._needed_by(ops)
         loops = [op for op in ops if op.name in ("for", "loop")]
         self.polling = {loop for loop in loops if any(map(self.observes, loop.body.walk()))}
         self.may_spin = any(loop.name == "loop" or loop in self.polling for loop in loops)
         layout = _Layout(function, self.used)
-        self.stretches, self.registers, self.laps = layout.stretches, layout.registers, layout.laps
+        self.basic_blocks, self.registers, self.laps = layout.basic_blocks, layout.registers, layout.laps
         self._renamed = layout.renamed
-        self.has_collectives = any(stretch.ending == "wait" for stretch in self.stretches)
+        self.has_collectives = any(basic_block.ending == "wait" for basic_block in self.basic_blocks)
         self.steering = functools.cache(self._steering)
         self.beyond = functools.cache(self._beyond)
 
     def observes(self, op: Op) -> bool:
         """Whether `op` is an atomic whose result matters, or tests a barrier."""
-        if op.name in ("mbarrier_test", "has_met"):
+        if op.name in ("mbarrier_test", "barrier_test"):
             return True
         return op.name == "atomic" and op.attrs["kind"] != "store" and op.result in self.used
 
@@ -102,18 +102,24 @@ class Program:
         needed = self._needed_by([loop, *inside])
         return [value for value in loop.body.params if value in needed]
 
-    def _beyond(self, wait: Stretch) -> set[int]:
-        """The stretches that follow a collective, outside every loop around it."""
+    def _beyond(self, wait: BasicBlock) -> set[int]:
+        """The basic blocks that follow a collective, outside every loop around it."""
         found, pending = set(), [wait]
         while pending:
-            if (stretch := pending.pop()) not in found:
-                found.add(stretch)
-                pending += stretch.successors
-        return {stretch.number for stretch in found - {wait} if not wait.loops or stretch.loops[:1] != wait.loops[:1]}
+            if (basic_block := pending.pop()) not in found:
+                found.add(basic_block)
+                pending += basic_block.successors
+        return {
+            basic_block.number
+            for basic_block in found - {wait}
+            if not wait.loops or basic_block.loops[:1] != wait.loops[:1]
+        }
 
     def share_a_loop(self, first: Op, second: Op) -> bool:
         ops = [op for op, parts in self.parts.items() if first in parts or second in parts]
-        loops = [stretch.loops[:1] for stretch in self.stretches for step in stretch.steps if step.op in ops]
+        loops = [
+            basic_block.loops[:1] for basic_block in self.basic_blocks for step in basic_block.steps if step.op in ops
+        ]
         return bool(loops[0]) and loops[0] == loops[-1]
 
     def is_same(self, a: Value, b: Value) -> bool:
@@ -152,7 +158,7 @@ def _plain_accesses(op: Op) -> list[Op]:
         verbs = ("load", "has TMA read it"), ("store", "has TMA write it")
         return [part(name, *end, verb=verb, is_async=True) for (name, verb), end in zip(verbs, ends, strict=True)]
     if op.name == "wgmma":
-        tiles = (op.operands[place : place + 2] for place in op.attrs["tiles"])
+        tiles = (op.operands[index : index + 2] for index in op.attrs["tiles"])
         return [part("load", tile, u32, verb="has `wgmma` read it", is_async=True) for tile in tiles]
     return [op] if op.name in ACCESSES else []
 
@@ -180,23 +186,23 @@ def _data_flow(ops: list[Op]) -> dict[Value, list[Value]]:
 class _Layout:
     def __init__(self, function: Function, used: set[Value]) -> None:
         self.used = used
-        self.stretches: list[Stretch] = []
+        self.basic_blocks: list[BasicBlock] = []
         self.loops: tuple[Op, ...] = ()
-        self.targets: dict[Op, Stretch] = {}
+        self.targets: dict[Op, BasicBlock] = {}
         self.laps: dict[Op, Value] = {}  # A count of the turns of each loop that holds a collective.
         self.renamed: dict[Value, Value] = {}
-        self.begin(Stretch())
+        self.begin(BasicBlock())
         self.region(function.body)
         self.registers = self.connect()
         self.find_work_ahead()
 
-    def begin(self, stretch: Stretch) -> None:
-        stretch.number, stretch.loops = len(self.stretches), self.loops
-        self.stretches.append(stretch)
-        self.current = stretch
+    def begin(self, basic_block: BasicBlock) -> None:
+        basic_block.number, basic_block.loops = len(self.basic_blocks), self.loops
+        self.basic_blocks.append(basic_block)
+        self.current = basic_block
         self.computed: dict[Any, Value] = {}
 
-    def end(self, ending: str, *successors: Stretch, cause: Op | None = None) -> None:
+    def end(self, ending: str, *successors: BasicBlock, cause: Op | None = None) -> None:
         self.current.ending, self.current.successors, self.current.cause = ending, successors, cause
 
     def operand(self, value: Value) -> Value:
@@ -206,7 +212,7 @@ class _Layout:
         pairs = zip(receivers, values, strict=True)
         self.current.outputs += [(receiver, self.operand(value)) for receiver, value in pairs if receiver in self.used]
 
-    def region(self, region: Region, then: Stretch | None = None) -> None:
+    def region(self, region: Region, then: BasicBlock | None = None) -> None:
         for op in region.ops:
             getattr(self, f"on_{op.name}", self.step)(op)
         if then and not region.terminated:
@@ -230,13 +236,13 @@ class _Layout:
         self.current.has_work_ahead |= moves_data(op)
         return result
 
-    def branch(self, condition: Value, if_true: Stretch, if_false: Stretch) -> None:
+    def branch(self, condition: Value, if_true: BasicBlock, if_false: BasicBlock) -> None:
         self.current.condition = self.operand(condition)
         self.end("branch", if_true, if_false)
 
     def on_if(self, op: Op) -> None:
-        after = Stretch()
-        arms = [Stretch() if region.ops else after for region in op.regions]
+        after = BasicBlock()
+        arms = [BasicBlock() if region.ops else after for region in op.regions]
         self.branch(op.operands[0], *arms)
         for arm, region in zip(arms, op.regions, strict=True):
             if region.ops:
@@ -245,7 +251,7 @@ class _Layout:
         self.begin(after)
 
     def on_block(self, op: Op) -> None:
-        after = self.targets[op] = Stretch()
+        after = self.targets[op] = BasicBlock()
         self.region(op.body, then=after)
         self.begin(after)
 
@@ -254,8 +260,8 @@ class _Layout:
         self.end("jump", self.targets[op.target])
 
     def on_loop(self, op: Op) -> None:
-        head = self.targets[op] = Stretch()
-        after = Stretch()
+        head = self.targets[op] = BasicBlock()
+        after = BasicBlock()
         self.send(op.body.params, [*op.operands[: op.name == "for"], *initial_values(op)])
         if any(inner.name in ("barrier", *WARP_EXCHANGES) for inner in op.body.walk()):
             self.current.outputs.append((self.laps.setdefault(op, Value(i64, op)), constant(0, i64)))
@@ -263,7 +269,7 @@ class _Layout:
         self.loops += (op,)
         self.begin(head)
         if op.name == "for":
-            body = Stretch()
+            body = BasicBlock()
             self.branch(self.append(Op("lt", [op.body.params[0], op.operands[1]], [bool_])), body, after)
             self.begin(body)
         self.region(op.body)
@@ -285,11 +291,11 @@ class _Layout:
         self.end("repeat", self.targets[loop], cause=loop)
 
     def on_barrier(self, op: Op) -> None:
-        self.end("wait", after := Stretch(), cause=op)
+        self.end("wait", after := BasicBlock(), cause=op)
         self.begin(after)
 
     def on_join(self, op: Op) -> None:
-        self.end("join", after := Stretch(), cause=op)
+        self.end("join", after := BasicBlock(), cause=op)
         self.begin(after)
 
     def on_exit(self, op: Op) -> None:
@@ -302,30 +308,30 @@ class _Layout:
 
     def find_work_ahead(self) -> None:
         predecessors = defaultdict(list)
-        for stretch in self.stretches:
-            for successor in stretch.successors:
-                predecessors[successor].append(stretch)
-        pending = [stretch for stretch in self.stretches if stretch.has_work_ahead]
+        for basic_block in self.basic_blocks:
+            for successor in basic_block.successors:
+                predecessors[successor].append(basic_block)
+        pending = [basic_block for basic_block in self.basic_blocks if basic_block.has_work_ahead]
         while pending:
-            for stretch in predecessors[pending.pop()]:
-                if not stretch.has_work_ahead:
-                    stretch.has_work_ahead = True
-                    pending.append(stretch)
+            for basic_block in predecessors[pending.pop()]:
+                if not basic_block.has_work_ahead:
+                    basic_block.has_work_ahead = True
+                    pending.append(basic_block)
 
     def connect(self) -> set[Value]:
-        """Give a register to each value that outlives its stretch, and let the others go after their last use."""
+        """Give a register to each value that outlives its basic block, and let the others go after their last use."""
         registers: set[Value] = set()
-        for stretch in self.stretches:
-            needed = {value for _, value in stretch.outputs} | ({stretch.condition} - {None})
-            needed.update(value for step in stretch.steps for value in step.operands)
-            needed.difference_update(result for step in stretch.steps for result in step.op.results)
-            stretch.inputs = [value for value in needed if value.constant is None]
-            registers.update(stretch.inputs, (register for register, _ in stretch.outputs))
-        for stretch in self.stretches:
-            results = [result for step in stretch.steps for result in step.op.results]
-            stretch.outputs += [(result, result) for result in results if result in registers]
-            later = {value for _, value in stretch.outputs} | {stretch.condition}
-            for step in reversed(stretch.steps):
+        for basic_block in self.basic_blocks:
+            needed = {value for _, value in basic_block.outputs} | ({basic_block.condition} - {None})
+            needed.update(value for step in basic_block.steps for value in step.operands)
+            needed.difference_update(result for step in basic_block.steps for result in step.op.results)
+            basic_block.inputs = [value for value in needed if value.constant is None]
+            registers.update(basic_block.inputs, (register for register, _ in basic_block.outputs))
+        for basic_block in self.basic_blocks:
+            results = [result for step in basic_block.steps for result in step.op.results]
+            basic_block.outputs += [(result, result) for result in results if result in registers]
+            later = {value for _, value in basic_block.outputs} | {basic_block.condition}
+            for step in reversed(basic_block.steps):
                 dying = {value for value in step.operands if value not in later}
                 step.last_uses.extend(value for value in dying if value.constant is None)
                 later |= dying

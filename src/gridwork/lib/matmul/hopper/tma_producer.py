@@ -22,8 +22,8 @@ from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.threads.hooks import at_start
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import synchronise
-from gridwork.lib.matmul.hopper.jobs import Jobs, Tile
-from gridwork.lib.matmul.hopper.plans import LINE, MOST_STAGES, Plan, stacked
+from gridwork.lib.matmul.hopper.jobs import Jobs, TileIndex
+from gridwork.lib.matmul.hopper.plans import LINE, MOST_STAGES, WgmmaPlan, stacked
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_k_major
 
@@ -31,7 +31,7 @@ from gridwork.lib.matmul.sources import is_k_major
 @in_cpython
 @functools.cache
 def _ring_for(readers: int) -> Any:
-    """All of a kernel's calls share these barriers, and a word with a bit for the parity that each pair has reached."""
+    """What sets up the barriers that all of a kernel's calls share, and a word with each pair's parity so far."""
 
     def set_up() -> Any:
         parities = shared(u32, 1).unchecked()
@@ -48,7 +48,7 @@ def _unchecked(barriers: Mbarrier) -> Mbarrier:
     return Mbarrier(barriers._words.unchecked())
 
 
-class _Place:
+class _Cursor:
     """Where a reader or the writer is in the ring."""
 
     def __init__(self, parities: Any) -> None:
@@ -68,24 +68,28 @@ def _following(slot: Any, stages: int) -> Any:
     return select(slot == stages - 1, cast(u32, 0), slot + 1)
 
 
-class TmaFeed:
-    def __init__(self, problem: Problem, plan: Plan, jobs: Jobs, scratch: Any, warp: Any) -> None:
+class TmaProducer:
+    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, warp: Any) -> None:
         self.problem, self.plan, self.jobs, self.memory, self.warp = problem, plan, jobs, scratch.ptr, warp
         self.barriers, self.saved = at_start(_ring_for(plan.warps * plan.cluster))
         self.maps = _map(problem, plan, 0), _map(problem, plan, 1)
-        self.reader, self.writer, self.oldest = _Place(self.saved[0]), _Place(self.saved[0]), u32(0)
+        self.reader, self.writer, self.oldest = _Cursor(self.saved[0]), _Cursor(self.saved[0]), u32(0)
         # For the first warp, if it is the writer too: how many stages are free, and what goes in the next.
         self.free, self.next_job = u32(plan.stages), jobs.first
-        self.tile, self.step, self.stop = Tile(u32(0), u32(0), u32(0)), u32(0), u32(0)
-        if not plan.is_whole_kernel and warp == (plan.warps if plan.has_producer else 0):
+        self.tile, self.step, self.stop = TileIndex(u32(0), u32(0), u32(0)), u32(0), u32(0)
+        if not plan.is_whole_kernel and warp == (plan.warps if plan.has_producer_warp else 0):
             fence_async()  # Ordinary stores may have made the operands, or used this shared memory.
 
     @in_cpython
     def moving_fields(self) -> Any:
         """What changes from one step to the next."""
-        own = ("free", "oldest") if self.plan.has_producer else ("free", "next_job", "oldest", "step", "stop", "tile")
-        places = (self.reader,) if self.plan.has_producer else (self.writer, self.reader)
-        return [(self, name) for name in own] + [(place, name) for place in places for name in ("parities", "slot")]
+        own = (
+            ("free", "oldest")
+            if self.plan.has_producer_warp
+            else ("free", "next_job", "oldest", "step", "stop", "tile")
+        )
+        cursors = (self.reader,) if self.plan.has_producer_warp else (self.writer, self.reader)
+        return [(self, name) for name in own] + [(cursor, name) for cursor in cursors for name in ("parities", "slot")]
 
     def produce(self) -> None:
         jobs = self.jobs
@@ -104,7 +108,7 @@ class TmaFeed:
                 self._load(self.tile, self.step)
                 self.step += 1
 
-    def _load(self, tile: Tile, step: Any) -> None:
+    def _load(self, tile: TileIndex, step: Any) -> None:
         slot = self.writer.slot
         self.barriers[MOST_STAGES + slot].wait(self.writer.parity ^ 1)
         if elect():
@@ -113,10 +117,10 @@ class TmaFeed:
         self.writer.advance(self.plan.stages)
 
     def begin(self, job: Any) -> None:
-        """Its first stages are already on their way."""
+        """Nothing to do: the job's first stages are already on their way."""
 
     def next_stage(self, step: Any) -> Any:
-        if not self.plan.has_producer and self.warp == 0:
+        if not self.plan.has_producer_warp and self.warp == 0:
             self._catch_up()
         slot = self.reader.slot
         self.barriers[slot].wait(self.reader.parity)
@@ -124,7 +128,7 @@ class TmaFeed:
         return self.memory + slot * self.plan.stage_bytes
 
     def meanwhile(self, step: Any) -> None:
-        """TMA needs no help."""
+        """Nothing to do: TMA needs no help."""
 
     def release_one(self, has_one: Any) -> None:
         """Tell each block of the cluster that this warp has finished with its oldest stage."""
@@ -137,33 +141,33 @@ class TmaFeed:
     def end(self, has_one: Any) -> None:
         self.release_one(has_one)
 
-    def finish(self) -> None:
+    def drain(self) -> None:
         # A block must not end while another of its cluster may still signal to it.
         cluster_rendezvous()
         if not self.plan.is_whole_kernel and thread_rank() == 0:
             self.saved[0] = self.reader.parities
 
 
-def _rows_to_load(plan: Plan, side: int) -> int:
+def _rows_to_load(plan: WgmmaPlan, side: int) -> int:
     return plan.staged_rows[side] // (plan.cluster if side else 1)
 
 
 @in_cpython
-def _map(problem: Problem, plan: Plan, side: int) -> Any:
+def _map(problem: Problem, plan: WgmmaPlan, side: int) -> Any:
     lines = _rows_to_load(plan, side) if is_k_major(problem.b.T if side else problem.a) else plan.depth
     return tensor_map(stacked(problem, side), (1, lines, plan.depth), LINE, plan.element == "tf32")
 
 
 @in_cpython
-def _start_loads(feed: TmaFeed, tile: Tile, step: Any, slot: Any) -> None:
-    """The blocks of a cluster each load a part of `b` for all of them."""
-    plan, full, k = feed.plan, feed.barriers[slot], cast(i32, step) * feed.plan.depth
-    for side, (operand, map) in enumerate(zip((feed.problem.a, feed.problem.b.T), feed.maps, strict=True)):
+def _start_loads(producer: TmaProducer, tile: TileIndex, step: Any, slot: Any) -> None:
+    """Start to load one stage. The blocks of a cluster each load a part of `b` for all of them."""
+    plan, full, k = producer.plan, producer.barriers[slot], cast(i32, step) * producer.plan.depth
+    for side, (operand, map) in enumerate(zip((producer.problem.a, producer.problem.b.T), producer.maps, strict=True)):
         rows, is_shared = _rows_to_load(plan, side), side and plan.cluster > 1
-        mine = feed.jobs.rank * rows if is_shared else 0
+        mine = producer.jobs.rank * rows if is_shared else 0
         batch = cast(i32, minimum(tile.batch, cast(u32, map._tensor.shape[0] - 1)))
         for row in range(0, rows, map.box[1]):
             first = cast(i32, tile[1 + side] * plan.tile[side] + mine + row)
-            target = feed.memory + (slot * plan.stage_bytes + (side * plan.staged_rows[0] + mine + row) * LINE)
+            target = producer.memory + (slot * plan.stage_bytes + (side * plan.staged_rows[0] + mine + row) * LINE)
             corner = (batch, first, k) if is_k_major(operand) else (batch, k, first)
             tma_load(target, map, corner, full, (1 << plan.cluster) - 1 if is_shared else None)
