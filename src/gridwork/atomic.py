@@ -1,7 +1,5 @@
 """`gw.atomic`: each operation takes a tensor and an index, and returns the element's old value."""
 
-from gridwork.lang.threads.atomics import add, and_, compare_exchange, exchange, load, or_, store, sub, xor
-from gridwork.lang.threads.atomics import maximum as max
-from gridwork.lang.threads.atomics import minimum as min
+from gridwork.lang.threads.atomics import add, and_, compare_exchange, exchange, load, max, min, or_, store, sub, xor
 
 __all__ = ["add", "and_", "compare_exchange", "exchange", "load", "max", "min", "or_", "store", "sub", "xor"]

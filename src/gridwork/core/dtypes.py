@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import DTypeLike
 from gridwork.core.errors import also_builtin
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
@@ -125,7 +126,7 @@ BY_NAME = {dtype.name: dtype for dtype in ALL}
 _BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in ALL}
 
 
-def find_dtype(spec: Any) -> DType | None:
+def find_dtype(spec: DTypeLike) -> DType | None:
     """The `DType` that a gridwork, NumPy or PyTorch type or a name stands for, if any."""
     if isinstance(spec, DType):
         return spec

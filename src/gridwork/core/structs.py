@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridwork.core.aliases import DTypeLike
 from gridwork.core.dtypes import BY_NAME, DType, c64, f32, find_dtype
 from gridwork.core.layout.symbolic import every
 
@@ -178,7 +179,7 @@ class Record:
         return f"{type(self).__name__}({fields})"
 
 
-def as_dtype(spec: Any) -> DType:
+def as_dtype(spec: DTypeLike) -> DType:
     """The element type, of numbers or of structs, that `spec` stands for."""
     dtype = find_dtype(spec) or find_struct(spec)
     if dtype is None:
@@ -186,7 +187,7 @@ def as_dtype(spec: Any) -> DType:
     return dtype
 
 
-def find_struct(spec: Any) -> StructType | None:
+def find_struct(spec: DTypeLike) -> StructType | None:
     """The element type for a NumPy structured dtype, a NamedTuple or a dataclass; None for anything else."""
     if isinstance(spec, np.dtype):
         return _from_numpy(spec) if spec.names else None
@@ -195,7 +196,7 @@ def find_struct(spec: Any) -> StructType | None:
 
 
 @functools.cache
-def _from_numpy(spec: Any) -> StructType:
+def _from_numpy(spec: DTypeLike) -> StructType:
     fields = []
     for name in spec.names:
         kind, offset = spec.fields[name][:2]
@@ -218,7 +219,7 @@ def _from_class(kind: Any) -> StructType:
     return _aligned([Field(name, _number_type(name, annotations.get(name), owner), 0, ()) for name in names], kind)
 
 
-def _number_type(name: str, spec: Any, owner: str) -> DType:
+def _number_type(name: str, spec: DTypeLike, owner: str) -> DType:
     dtype = (_LEFT_ALONE.get(spec) if isinstance(spec, type) else None) or find_dtype(spec)
     if dtype is None or dtype.kind == "V":
         raise TypeError(

@@ -68,12 +68,15 @@ class DeviceContext:
         return transfers.allocate(self._queue, _dtype(dtype), _shape((n,)), on_host=True)
 
     def empty(self, shape: Any, dtype: Any = None) -> Tensor:
+        """A new tensor whose elements are not set. It holds `f32` by default."""
         return transfers.allocate(self._queue, _dtype(f32 if dtype is None else dtype), _shape(shape))
 
     def zeros(self, shape: Any, dtype: Any = None) -> Tensor:
+        """A new tensor of zeros. It holds `f32` by default."""
         return self.full(shape, 0, dtype)
 
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
+        """A new tensor with `value` in every element."""
         if dtype is None and not isinstance(value, float):
             dtype = getattr(value, "dtype", {bool: bool_, complex: c64}.get(type(value)))
         tensor = self.empty(shape, dtype)

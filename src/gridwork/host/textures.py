@@ -63,6 +63,7 @@ class Texture(Bundled):
         return Bundle(_rebuild, (self._texels, self._handle, *self._options))
 
     def sample(self, *coordinates: Any) -> NoReturn:
+        """In a kernel, the filtered value at these coordinates."""
         raise LaunchError("A texture is sampled inside a kernel. Pass it as an argument.")
 
     def __repr__(self) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import ShapeLike
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import leaves
 from gridwork.core.layout.symbolic import ceildiv, product
@@ -27,6 +28,9 @@ from gridwork.lang.threads.indices import block_dim
 from gridwork.lang.threads.launch_bounds import assumed
 from gridwork.passes.analyses.convergence import OWN_MEMORY
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 
 def _within(value: Any) -> list[Any]:
     """`value` and, for an expression or a tuple, all that it is made from."""
@@ -42,7 +46,7 @@ def readable(tensor: Tensor) -> Tensor:
 
 
 @in_cpython
-def note_operands(scope: Any, written: Tensor, read: Any) -> tuple[list[Any], list[Any]]:
+def note_operands(scope: Scope, written: Tensor, read: Any) -> tuple[list[Any], list[Any]]:
     """The numbers on which the scope's threads must agree: those that place the views, and those held in registers."""
     alike, own = list[Any](), list[Any]()
     for item in () if scope._name == "thread" else [written, *_within(read)]:
@@ -76,11 +80,11 @@ def coordinates(number: Any, shape: tuple[Any, ...]) -> tuple[Any, ...]:
     return (*coordinates(rest, shape[:-1]), last)
 
 
-def read_then_write(scope: Any, problem: str, shape: Any, dtype: DType, get: Any, put: Any) -> None:
+def read_then_write(scope: Scope, problem: str, shape: ShapeLike, dtype: DType, get: Any, put: Any) -> None:
     """Call `put(get(*index), *index)` for each index, with every `get` before any `put`; or report `problem`."""
     size, capacity = product(shape), _capacity(scope, shape)
 
-    def use(kept: Any) -> None:
+    def use(kept: Tensor) -> None:
         turns = unroll(range(ceildiv(size - scope.rank, max(scope.size, 1))), by=1)
         for turn in turns:
             _keep(kept, turn, get(*coordinates(turn * scope.size + scope.rank, shape)))
@@ -95,7 +99,7 @@ def read_then_write(scope: Any, problem: str, shape: Any, dtype: DType, get: Any
 
 
 @in_cpython
-def _capacity(scope: Any, shape: Any) -> int:
+def _capacity(scope: Scope, shape: ShapeLike) -> int:
     """The most elements that one thread may have to keep."""
     bound = math.prod(map(upper_bound, shape))
     threads = scope._lanes or WARP_SIZE
@@ -120,7 +124,7 @@ def _kept(room: Tensor, index: Any) -> Any:
 
 
 @in_cpython
-def _refuse(problem: str, shape: Any) -> None:
+def _refuse(problem: str, shape: ShapeLike) -> None:
     limit = f"which hold {MOST_IN_A_TEMPORARY} elements, or {MOST_IN_A_TEMPORARY // WARP_SIZE} for each thread"
     text = f"{problem}, and the shape {{}} is too large for temporaries, {limit}. Write to other memory."
     overlap.refuse(True, Complaint(text, shape))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import f32, i64
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.nvidia.textures import has_texture_unit, sample_in_hardware
 from gridwork.lang.python.compile_time import static_assert
 from gridwork.lang.python.ranges import unroll
@@ -48,7 +50,7 @@ def _for_hardware(sampler: Sampler, point: list[Any]) -> list[Any]:
     return [x / f32(extent) for x, extent in zip(point, sampler.texels.shape[-2::-1], strict=True)]
 
 
-def _filtered(sampler: Sampler, texels: Any, point: list[Any], count: int) -> tuple[Any, ...]:
+def _filtered(sampler: Sampler, texels: Tensor, point: list[Any], count: int) -> tuple[Any, ...]:
     """Filter along the first axis what filtering along the others gives."""
     if not point:
         return tuple([texels[channel] for channel in unroll(range(count))])
@@ -60,12 +62,12 @@ def _filtered(sampler: Sampler, texels: Any, point: list[Any], count: int) -> tu
     return tuple([_blend(a, b, weight) for a, b in zip(low, high, strict=True)])
 
 
-def _blend(a: Any, b: Any, weight: Any) -> Any:
+def _blend(a: Any, b: Any, weight: Number) -> Any:
     """Interpolate between two texels. One with no weight has no effect, even if it is not finite."""
     return a if weight == 0 else b if weight == 1 else a * (1 - weight) + b * weight
 
 
-def _slice(sampler: Sampler, texels: Any, index: Any, point: list[Any], count: int) -> tuple[Any, ...]:
+def _slice(sampler: Sampler, texels: Tensor, index: Any, point: list[Any], count: int) -> tuple[Any, ...]:
     extent = len(texels)
     if sampler.address == "wrap":
         inside = index % extent

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.layout.symbolic import ceildiv, equal, known, maximum, product, require, select, surely
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
@@ -65,7 +66,7 @@ def compose(outer: list[Mode], inner: list[Mode], explain: Explain) -> list[list
     return result
 
 
-def _steps_inside(extent: Any, rest: Mode, whole: Mode, explain: Explain) -> Any:
+def _steps_inside(extent: Int, rest: Mode, whole: Mode, explain: Explain) -> Any:
     """How many of the steps of `rest`, which is what is left of `whole`, fall in a mode of this extent."""
     count, step = rest
     ends_here = (count <= 1) | ((count - 1) * step < extent)
@@ -81,7 +82,7 @@ def _steps_inside(extent: Any, rest: Mode, whole: Mode, explain: Explain) -> Any
     return select(ends_here, count, room)
 
 
-def complement(modes: list[Mode], size: Any, explain: Explain) -> list[Mode]:
+def complement(modes: list[Mode], size: Int, explain: Explain) -> list[Mode]:
     """The rising modes that step through the gaps of `modes`, and repeat it until `size` is covered."""
     result, covered = [], 1
     for extent, stride in _by_stride(modes):
@@ -117,11 +118,11 @@ def _by_stride(modes: list[Any]) -> list[Any]:
     return modes
 
 
-def _divides(divisor: Any, number: Any) -> Any:
+def _divides(divisor: Int, number: Any) -> Any:
     return True if surely(equal(divisor, 1)) else equal(number % maximum(divisor, 1), 0)
 
 
-def _check(condition: Any, explain: Explain, reason: str) -> None:
+def _check(condition: Bool, explain: Explain, reason: str) -> None:
     require(condition, lambda: explain(reason))
 
 
@@ -132,7 +133,7 @@ class Swizzle(NamedTuple):
     base: int
     shift: int
 
-    def __call__(self, offset: Any) -> Any:
+    def __call__(self, offset: Int) -> Any:
         mask = ((1 << self.bits) - 1) << self.base
         return offset ^ ((offset >> self.shift) & mask if self.shift >= 0 else (offset & mask) << -self.shift)
 

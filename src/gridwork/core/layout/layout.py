@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout import algebra, drawing
 from gridwork.core.layout.algebra import Mode, Swizzle
 from gridwork.core.layout.symbolic import (
@@ -149,7 +150,7 @@ class Layout:
         strides = _shaped_like(inner.shape, (_unwrapped(piece.strides) for piece in pieces))
         return _wrapped(_unwrapped(shape), _unwrapped(strides), self._swizzles)
 
-    def complement(self, size: Any = None) -> Layout:
+    def complement(self, size: Int | None = None) -> Layout:
         """The rising layout of the offsets at which copies of this one fill `range(size)` with no overlap."""
         modes = _as_layout(self, "A layout with a complement")._modes()
         size = self.cosize if size is None else as_index(size, "The size of a complement")
@@ -202,7 +203,7 @@ class Layout:
     def _modes(self) -> list[Mode]:
         return list(map(Mode, leaves(self.shape), leaves(self.strides)))
 
-    def _swizzled(self, offset: Any) -> Any:
+    def _swizzled(self, offset: Int) -> Any:
         for swizzle in self._swizzles:
             offset = swizzle(offset)
         return offset
@@ -228,7 +229,7 @@ class Layout:
             expected = expected * extent
         return known(dense | (expected == 0))
 
-    def _fitted(self, size: Any) -> Layout:
+    def _fitted(self, size: Int) -> Layout:
         """This layout with its one `DYNAMIC` extent, if it has one, as large as `size` elements allow."""
         modes = self._modes()
         if not any(number is DYNAMIC for mode in modes for number in mode):

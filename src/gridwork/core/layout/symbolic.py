@@ -1,8 +1,11 @@
 """Integer arithmetic that works alike on Python ints and on a kernel's run-time values."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from gridwork.core.aliases import Bool
 from gridwork.core.errors import also_builtin
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
@@ -87,12 +90,12 @@ def is_static(*values: Any) -> bool:
     return not any(isinstance(known(value), Symbolic) for value in values)
 
 
-def surely(condition: Any) -> bool:
+def surely(condition: Bool) -> bool:
     """Whether `condition` is known, while compiling, to hold."""
     return is_static(condition) and bool(known(condition))
 
 
-def require(condition: Any, message: Callable[[], str]) -> None:
+def require(condition: Bool, message: Callable[[], str]) -> None:
     """Raise a ValueError unless `condition` holds: now if that is known, and otherwise when the kernel runs."""
     if isinstance(condition := known(condition), Symbolic):
         type(condition)._require(condition, message())
@@ -112,7 +115,7 @@ def as_index(value: Any, what: str = "An index") -> Any:
     raise TypeError(f"{what} must be an integer, not {kind}.")
 
 
-def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+def select(condition: Bool, if_true: Any, if_false: Any) -> Any:
     if isinstance(condition, Symbolic):
         return known(condition._select(if_true, if_false))
     return if_true if condition else if_false

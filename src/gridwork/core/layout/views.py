@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.errors import also_builtin
 from gridwork.core.layout.layout import Layout, as_shape
 from gridwork.core.layout.symbolic import (
@@ -81,7 +82,7 @@ def _as_subscript(part: Any) -> Any:
     return as_index(part)
 
 
-def resolve_slice(part: slice, extent: Any) -> tuple[Any, Any, Any]:
+def resolve_slice(part: slice, extent: Int) -> tuple[Any, Any, Any]:
     """Python's `slice.indices`, as a start, a count and a step."""
     step = 1 if part.step is None else as_index(part.step, "A slice's step")
     if surely(step == 0):
@@ -93,7 +94,7 @@ def resolve_slice(part: slice, extent: Any) -> tuple[Any, Any, Any]:
     forwards = step > 0
     lowest, highest = select(forwards, 0, -1), select(forwards, extent, extent - 1)
 
-    def clamp(bound: Any, default: Any) -> Any:
+    def clamp(bound: Int, default: Any) -> Any:
         if bound is None:
             return default
         bound = _as_bound(bound)
@@ -107,12 +108,12 @@ def resolve_slice(part: slice, extent: Any) -> tuple[Any, Any, Any]:
     return start, known((distance - 1) // maximum(select(forwards, step, -step), 1) + 1), step
 
 
-def _as_bound(bound: Any) -> Any:
+def _as_bound(bound: Int) -> Any:
     bound = as_index(bound, "A slice's bound")
     return min(max(bound, -MAX_EXTENT - 1), MAX_EXTENT) if is_static(bound) else bound
 
 
-def _resolve_stretch(part: slice, extent: Any) -> tuple[Any, Any]:
+def _resolve_stretch(part: slice, extent: Int) -> tuple[Any, Any]:
     """The start and the count for a step of 1, in few instructions. An empty view may start beyond the end."""
     start, stop = (
         0 if part.start is None else _as_bound(part.start),
@@ -153,7 +154,7 @@ def tile(layout: Layout, shape: Any, position: Any, from_end: type) -> Selection
     return Selection(Layout._trusted(tuple(extents), layout.strides), known(offset), indices)
 
 
-def distribute(layout: Layout, threads: Any, rank: Any) -> Selection:
+def distribute(layout: Layout, threads: Any, rank: Int) -> Selection:
     """The share of the leading axes that falls to the thread which `threads` maps to `rank`."""
     threads = threads if isinstance(threads, Layout) else Layout.row_major(*as_shape(threads))
     if len(threads.shape) > len(layout.shape):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import DTypeLike
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
@@ -83,7 +84,7 @@ class Operations(ABC):
         """A copy on the host."""
 
     @abstractmethod
-    def as_array(self, tensor: Tensor, dtype: Any, copy: bool | None) -> np.ndarray:
+    def as_array(self, tensor: Tensor, dtype: DTypeLike, copy: bool | None) -> np.ndarray:
         """NumPy's `__array__`."""
 
     @abstractmethod

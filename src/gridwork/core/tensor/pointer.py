@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import DTypeLike, Index, Int
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import as_index, known, maximum
@@ -31,12 +32,12 @@ class Pointer(Subscriptable):
         raise TypeError("A pointer comes from a tensor, as `t.ptr`.")
 
     @classmethod
-    def _make(cls, window: Tensor, position: Any) -> Pointer:
+    def _make(cls, window: Tensor, position: Int) -> Pointer:
         pointer = object.__new__(cls)
         pointer._window, pointer._position = window, position
         return pointer
 
-    def __class_getitem__(cls, dtype: Any) -> PointerAnnotation:
+    def __class_getitem__(cls, dtype: DTypeLike) -> PointerAnnotation:
         return PointerAnnotation(as_dtype(dtype))
 
     @property
@@ -46,13 +47,13 @@ class Pointer(Subscriptable):
     def _remaining(self) -> Any:
         return maximum(self._window.size - self._position, 0)
 
-    def _pick(self, key: Any) -> tuple[Tensor, bool]:
+    def _pick(self, key: Index) -> tuple[Tensor, bool]:
         window, index = self._window, known(self._position + as_index(key, "A pointer's index"))
         return window._view(POINT, window._storage.check(window, [(index, window.size, 0)]), index), True
 
     __iter__ = None  # Or Python would index it until it fails.
 
-    def __add__(self, count: Any) -> Pointer:
+    def __add__(self, count: Int) -> Pointer:
         return Pointer._make(self._window, known(self._position + as_index(count, "What is added to a pointer")))
 
     __radd__ = __add__

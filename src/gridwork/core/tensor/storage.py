@@ -5,6 +5,8 @@ from __future__ import annotations
 import abc
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gridwork.core.aliases import Bool, Index
+
 if TYPE_CHECKING:
     from gridwork.core.tensor.operations import Operations
     from gridwork.core.tensor.tensor import Tensor
@@ -34,7 +36,7 @@ class Storage:
         """Check (index, extent, axis) triples, and give the storage of the view that they pick."""
 
     @abc.abstractmethod
-    def require(self, condition: Any, message: str | Complaint) -> Storage:
+    def require(self, condition: Bool, message: str | Complaint) -> Storage:
         """Raise or report a ValueError unless `condition` holds, and give the storage of a view that relies on it."""
 
     @abc.abstractmethod
@@ -48,13 +50,13 @@ class Subscriptable:
     __slots__ = ()
 
     @abc.abstractmethod
-    def _pick(self, key: Any) -> tuple[Tensor, bool]:
+    def _pick(self, key: Index) -> tuple[Tensor, bool]:
         """The view that `key` picks, and whether it stands for one element."""
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Index) -> Any:
         view, is_element = self._pick(key)
         return view._element() if is_element else view
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Index, value: Any) -> None:
         view, _ = self._pick(key)
         view._storage.operations.assign(view, value)

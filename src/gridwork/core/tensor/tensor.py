@@ -240,9 +240,11 @@ class Tensor(TensorOperators, Subscriptable):
     # Whole-tensor work.
 
     def fill(self, value: Any) -> None:
+        """Set every element to `value`."""
         self._storage.operations.assign(self, value)
 
     def enqueue_fill(self, value: Any) -> None:
+        """The same as `fill`."""
         self.fill(value)
 
     def copy(self) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import DTypeLike
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import POINT, Layout
 from gridwork.core.layout.symbolic import known, product
@@ -51,7 +52,7 @@ class Zipped(Tensor):
     def layout(self) -> Layout:  # type: ignore[override]
         raise TypeError(f"This is {self._what}, which has a shape, but no layout, strides or pointer of its own.")
 
-    def view(self, dtype: Any) -> Tensor:
+    def view(self, dtype: DTypeLike) -> Tensor:
         raise TypeError(f"This is {self._what}, so its bytes cannot be viewed as {as_dtype(dtype)}.")
 
     def _field(self, name: str) -> Tensor:

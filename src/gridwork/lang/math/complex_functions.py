@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Bool, Number
 from gridwork.core.dtypes import f32
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, replaces
@@ -31,7 +32,7 @@ def _complex_function(original: Any, replace: bool = True) -> Callable[[Any], An
 
         @builtin(*[original] if replace else [])
         @functools.wraps(body)
-        def rule(z: Any) -> Any:
+        def rule(z: Number) -> Any:
             if not isinstance(expect_number(z, f"`cmath.{original.__name__}`"), Scalar):
                 try:
                     return original(z)
@@ -44,32 +45,32 @@ def _complex_function(original: Any, replace: bool = True) -> Callable[[Any], An
     return register
 
 
-def _times(size: Any, factor: Any) -> Any:
+def _times(size: Number, factor: Number) -> Any:
     """A product in which a zero factor beats an infinite size."""
     return choose(factor == 0, factor * copysign(1, size), size * factor)
 
 
-def _keeping_extremes(size: Any, factor: Any) -> Any:
+def _keeping_extremes(size: Number, factor: Number) -> Any:
     """A product in which a zero or an infinite size beats a NaN factor."""
     return choose((factor != factor) & ((size == 0) | math.isinf(size)), size, size * factor)
 
 
-def _is_infinite(x: Any, y: Any) -> Any:
+def _is_infinite(x: Number, y: Number) -> Any:
     return math.isinf(x) | math.isinf(y)
 
 
-def _or_zero(factor: Any, is_outweighed: Any) -> Any:
+def _or_zero(factor: Number, is_outweighed: Bool) -> Any:
     return choose(is_outweighed & (factor != factor), 0, factor)
 
 
-def _range_scale(x: Any, y: Any) -> Any:
+def _range_scale(x: Number, y: Number) -> Any:
     """An even power of two that keeps sums of the parts finite, and their precision whole."""
     largest = max(magnitude(x), magnitude(y))
     return choose(largest > 2.0**100, x.dtype(2.0**-60), choose(largest < 2.0**-100, x.dtype(2.0**60), 1))
 
 
 @_complex_function(cmath.exp)
-def _exp(x: Any, y: Any) -> Parts:
+def _exp(x: Number, y: Number) -> Parts:
     sine, cosine = sin_and_cos(y)
     # Where exp(x) alone would overflow, it is applied in two halves.
     is_large = x > (88 if x.dtype is f32 else 709)
@@ -79,7 +80,7 @@ def _exp(x: Any, y: Any) -> Parts:
 
 
 @_complex_function(cmath.log, replace=False)
-def _log(x: Any, y: Any) -> Parts:
+def _log(x: Number, y: Number) -> Parts:
     scale = _range_scale(x, y)
     length = math.hypot(x * scale, y * scale)
     far = math.log(length) + choose(scale == 1, 0, copysign(x.dtype(60 * math.log(2)), 1 - scale))
@@ -89,16 +90,16 @@ def _log(x: Any, y: Any) -> Parts:
 
 
 @replaces(cmath.log)
-def log(z: Any, base: Any = None) -> Any:
+def log(z: Number, base: Number | None = None) -> Any:
     return _log(z) if base is None else _log(z) / _log(base)
 
 
 @replaces(cmath.log10)
-def log10(z: Any) -> Any:
+def log10(z: Number) -> Any:
     return _log(z) / math.log(10)
 
 
-def _root(x: Any, y: Any) -> Parts:
+def _root(x: Number, y: Number) -> Parts:
     scale = _range_scale(x, y)
     larger = math.sqrt(0.5 * (magnitude(x * scale) + math.hypot(x * scale, y * scale)))
     larger *= choose(scale == 1, 1, choose(scale < 1, x.dtype(2.0**30), 2.0**-30))
@@ -107,17 +108,17 @@ def _root(x: Any, y: Any) -> Parts:
     return choose(x < 0, smaller, larger), copysign(choose(x < 0, larger, smaller), y)
 
 
-def _sinh(x: Any, y: Any) -> Parts:
+def _sinh(x: Number, y: Number) -> Parts:
     sine, cosine = sin_and_cos(y)
     return _keeping_extremes(math.sinh(x), cosine), _times(math.cosh(x), sine)
 
 
-def _cosh(x: Any, y: Any) -> Parts:
+def _cosh(x: Number, y: Number) -> Parts:
     sine, cosine = sin_and_cos(y)
     return _keeping_extremes(math.cosh(x), cosine), _times(math.sinh(x), _or_zero(sine, x == 0))
 
 
-def _tanh(x: Any, y: Any) -> Parts:
+def _tanh(x: Number, y: Number) -> Parts:
     sine, cosine = sin_and_cos(y)
     bounded = min(max(x, -40), 40)
     sinh = math.sinh(bounded)
@@ -127,7 +128,7 @@ def _tanh(x: Any, y: Any) -> Parts:
     return real, choose(y == 0, y, _or_zero(sine * cosine / divisor * fading, math.isinf(x)))
 
 
-def _asinh_of_product(a: Any, b: Any, c: Any, d: Any) -> Any:
+def _asinh_of_product(a: Number, b: Number, c: Number, d: Number) -> Any:
     """asinh(a b + c d), also where the sum is just too large for a float."""
     quarter = fused(0.25 * a, b, 0.25 * c * d)
     is_large = magnitude(quarter) > 2.0**60
@@ -135,21 +136,21 @@ def _asinh_of_product(a: Any, b: Any, c: Any, d: Any) -> Any:
     return choose(is_large, result + copysign(math.log(4), result), result)
 
 
-def _asinh(x: Any, y: Any) -> Parts:
+def _asinh(x: Number, y: Number) -> Parts:
     (a, b), (c, d) = _root(1 + y, -x), _root(1 - y, x)
     is_far = _is_infinite(x, y)
     angle = math.atan2(y, choose(is_far, magnitude(x), fused(a, c, -b * d)))
     return choose(is_far, copysign(math.inf, x), _asinh_of_product(a, d, -c, b)), choose((x != x) & (y == 0), y, angle)
 
 
-def _acosh(x: Any, y: Any) -> Parts:
+def _acosh(x: Number, y: Number) -> Parts:
     (a, b), (c, d) = _root(x - 1, y), _root(x + 1, y)
     is_far = _is_infinite(x, y)
     angle = math.atan2(choose(is_far, y, b), choose(is_far, x, c))
     return choose(is_far, math.inf, _asinh_of_product(a, c, b, d)), choose(is_far, angle, 2 * angle)
 
 
-def _acos(x: Any, y: Any) -> Parts:
+def _acos(x: Number, y: Number) -> Parts:
     (a, b), (c, d) = _root(1 - x, -y), _root(1 + x, y)
     is_far = _is_infinite(x, y)
     angle = math.atan2(choose(is_far, magnitude(y), a), choose(is_far, x, c))
@@ -157,7 +158,7 @@ def _acos(x: Any, y: Any) -> Parts:
     return real, choose(is_far, copysign(math.inf, -y), _asinh_of_product(c, b, -d, a))
 
 
-def _atanh(x: Any, y: Any) -> Parts:
+def _atanh(x: Number, y: Number) -> Parts:
     size = magnitude(x)
     distance = math.hypot(1 - size, y)
     is_close = distance < 2.0**-30  # To the pole, where the quotient below would overflow.
@@ -170,14 +171,14 @@ def _atanh(x: Any, y: Any) -> Parts:
 def _rotated(hyperbolic: Any) -> Any:
     """The function -i f(i z)."""
 
-    def circular(x: Any, y: Any) -> Parts:
+    def circular(x: Number, y: Number) -> Parts:
         real, imaginary = hyperbolic(-y, x)
         return imaginary, -real
 
     return circular
 
 
-def _cos(x: Any, y: Any) -> Parts:
+def _cos(x: Number, y: Number) -> Parts:
     return _cosh(-y, x)
 
 
@@ -200,38 +201,38 @@ for _original, _body in {
 
 
 @replaces(cmath.phase)
-def phase(z: Any) -> Any:
+def phase(z: Number) -> Any:
     return math.atan2(z.imag, z.real)
 
 
 @replaces(cmath.polar)
-def polar(z: Any) -> Parts:
+def polar(z: Number) -> Parts:
     return math.hypot(z.real, z.imag), phase(z)
 
 
 @float_function(results=2)
-def _rect(length: Any, angle: Any) -> Parts:
+def _rect(length: Number, angle: Number) -> Parts:
     sine, cosine = sin_and_cos(angle)
     return length * cosine, _times(length, sine)
 
 
 @replaces(cmath.rect)
-def rect(r: Any, phi: Any) -> Any:
+def rect(r: Number, phi: Number) -> Any:
     return from_parts(*_rect(r, phi))
 
 
 @replaces(cmath.isnan)
-def isnan(z: Any) -> Any:
+def isnan(z: Number) -> Bool:
     return math.isnan(z.real) | math.isnan(z.imag)
 
 
 @replaces(cmath.isinf)
-def isinf(z: Any) -> Any:
+def isinf(z: Number) -> Bool:
     return math.isinf(z.real) | math.isinf(z.imag)
 
 
 @replaces(cmath.isfinite)
-def isfinite(z: Any) -> Any:
+def isfinite(z: Number) -> Bool:
     return math.isfinite(z.real) & math.isfinite(z.imag)
 
 

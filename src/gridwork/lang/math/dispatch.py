@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gridwork.core.aliases import Bool, Number
 from gridwork.core.dtypes import bool_, f32, f64
 from gridwork.core.promotion import NumberType, adaptive, meet
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.registry import builtin, in_cpython
+from gridwork.frontend.registry import F, builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, type_of
 from gridwork.lang.numbers.arithmetic import common_type
@@ -37,7 +39,7 @@ def float_type(name: str, *numbers: Any) -> NumberType:
 
 
 @in_cpython
-def require(condition: Any, error: type[Exception], message: str) -> None:
+def require(condition: Bool, error: type[Exception], message: str) -> None:
     active().require(value_of(condition, bool_), error, message)
 
 
@@ -54,7 +56,7 @@ def _arithmetic_mode(fast_math: bool, contract: bool) -> Iterator[None]:
 
 def float_function(
     original: Any = None, fast: Function | None = None, replace: bool = True, results: int = 1, steps: bool = False
-) -> Callable[[Function], Function]:
+) -> Callable[[F], F]:
     """Define a function, and what `original` means in a kernel, by kernel code on floats of one type: `f32` or `f64`.
 
     Inside that code every operation is rounded as IEEE says, and only `fma` fuses. Under `fast_math`, `fast` serves
@@ -62,7 +64,7 @@ def float_function(
     jumps as its argument moves, and so sees all of an adaptive one.
     """
 
-    def register(body: Function) -> Function:
+    def register(body: F) -> F:
         name = (original or body).__name__.strip("_")
 
         @builtin(*[original] if original and replace else [])
@@ -83,7 +85,7 @@ def float_function(
             with _arithmetic_mode(fast_math=is_fast, contract=is_fast):
                 return _restore(call(fast if is_fast else body, *operands), result)
 
-        return rule
+        return typing.cast(F, rule)
 
     return register
 
@@ -96,7 +98,7 @@ def predicate(original: Any = None) -> Callable[[Function], Function]:
 
         @builtin(*[original] if original else [])
         @functools.wraps(body)
-        def rule(x: Any) -> Any:
+        def rule(x: Number) -> Any:
             return of_float(cast(f32, x) if isinstance(x, Scalar) and x.dtype.kind in "biu" else x)
 
         return rule
@@ -104,7 +106,7 @@ def predicate(original: Any = None) -> Callable[[Function], Function]:
     return register
 
 
-def elementwise(function: Function) -> Function:
+def elementwise(function: F) -> F:
     """Let a function of numbers take tensors too, as a ufunc does."""
 
     @in_cpython
@@ -114,20 +116,19 @@ def elementwise(function: Function) -> Function:
             return tensor._storage.operations.apply(function, operands, None)
         return function(*operands)
 
-    return rule
+    return typing.cast(F, rule)
 
 
-def fast_version(name: str, function: Function) -> Function:
-    """`function` as it is under `fast_math`."""
+def with_fast_math(function: F) -> F:
+    """Compile `function` as it is under `fast_math`, and let it take tensors too."""
 
     @in_cpython
-    def rule(*numbers: Any) -> Any:
+    @functools.wraps(function)
+    def rule(*numbers: Number) -> Number:
         with _arithmetic_mode(fast_math=True, contract=active().contract):
             return call(function, *numbers)
 
-    rule.__name__ = rule.__qualname__ = name
-    rule.__doc__ = f"`{name}` by the hardware's approximation, for `f32` and narrower floats."
-    return elementwise(rule)
+    return elementwise(typing.cast(F, rule))
 
 
 def _restore(answer: Any, result: NumberType) -> Any:

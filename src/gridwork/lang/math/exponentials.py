@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import f32
 from gridwork.lang.math.basic import choose, fused
 from gridwork.lang.math.coefficients import EXP, EXP2, LN2, LOG2_E
@@ -18,29 +19,29 @@ LOG2_OF_E = 1 / math.log(2)
 _REACH = {32: 112.0, 64: 768.0}  # Well past where exp overflows or vanishes.
 
 
-def _round_product(x: Any, factor: float, offset: int) -> tuple[Any, Any]:
+def _round_product(x: Number, factor: float, offset: int) -> tuple[Any, Any]:
     """The whole number n nearest to `x * factor`, and an integer whose low bits are `n + offset`."""
     rounder = format_of(x).rounder + offset
     shifted = fused(x, factor, rounder)
     return shifted - rounder, bits_of(shifted)
 
 
-def _as_power(biased: Any, like: Any) -> Any:
+def _as_power(biased: Int, like: Number) -> Any:
     return bitcast(biased << format_of(like).fraction_bits, like.dtype)
 
 
-def scale(x: Any, twice_biased: Any) -> Any:
+def scale(x: Number, twice_biased: Int) -> Any:
     """`x * 2^n`, given n plus twice the bias. It takes two steps, so that the result can overflow or be subnormal."""
     half = twice_biased >> 1
     return x * _as_power(half, x) * _as_power(twice_biased - half, x)
 
 
-def _within_reach(x: Any) -> Any:
+def _within_reach(x: Number) -> Any:
     reach = pick(_REACH, x)
     return min(max(x, -reach), reach)
 
 
-def _split(x: Any, low: Any, offset: int) -> tuple[Any, Any, Any]:
+def _split(x: Number, low: Number, offset: int) -> tuple[Any, Any, Any]:
     """`n + offset`, `r` and `tail`, with exp(x + low) = 2^n (1 + r + tail). Only `tail` is rounded."""
     ln2 = pick(LN2, x)
     n, biased = _round_product(x, LOG2_OF_E, offset)
@@ -50,33 +51,33 @@ def _split(x: Any, low: Any, offset: int) -> tuple[Any, Any, Any]:
     return biased, r, fused(whole * whole, polynomial(whole, EXP), rest)
 
 
-def exp_in_parts(x: Any, low: Any = None) -> tuple[Any, Any]:
+def exp_in_parts(x: Number, low: Number | None = None) -> tuple[Any, Any]:
     """`p` and an exponent for `scale`, with exp(x + low) = 2^n (1 + p)."""
     bounded = _within_reach(x)
     biased, r, tail = _split(bounded, None if low is None else choose(bounded == x, low, 0), 2 * format_of(x).bias)
     return r + tail, biased
 
 
-def exp_of_pair(high: Any, low: Any) -> Any:
+def exp_of_pair(high: Number, low: Number) -> Any:
     """exp(high + low). The error before the last rounding is under half an ulp, so an exact result stays exact."""
     p, exponent = exp_in_parts(high, low)
     return scale(1 + p, exponent)
 
 
-def half_expm1(x: Any) -> Any:
+def half_expm1(x: Number) -> Any:
     """(exp(x) - 1) / 2, for x from -40 to just past where exp overflows."""
     biased, r, tail = _split(x, None, format_of(x).bias - 1)
     half_power = _as_power(biased, x)
     return fused(half_power, tail, fused(half_power, r, half_power - 0.5))
 
 
-def _exp2_in_parts(x: Any, offset: int) -> tuple[Any, Any]:
+def _exp2_in_parts(x: Number, offset: int) -> tuple[Any, Any]:
     n, biased = _round_product(x, 1.0, offset)
     r = x - n
     return fused(polynomial(r, EXP2), r, 1), biased
 
 
-def exp2_in_range(x: Any) -> Any:
+def exp2_in_range(x: Number) -> Any:
     """2^x, where that is a normal number."""
     if has_approximations(x):
         return approximate_exp2(x)
@@ -84,18 +85,18 @@ def exp2_in_range(x: Any) -> Any:
     return fraction * _as_power(biased, x)
 
 
-def _exp2(x: Any) -> Any:
+def _exp2(x: Number) -> Any:
     reach = 1.5 * pick(_REACH, x)
     return scale(*_exp2_in_parts(min(max(x, -reach), reach), 2 * format_of(x).bias))
 
 
 @intrinsic(cost=2)
-def approximate_exp2(x: Any) -> Any:
+def approximate_exp2(x: Number) -> Number:
     """2^x for an f32, within 2 ulp of the nearest float. A subnormal result may be zero."""
     return _exp2(x)
 
 
-def _exp_by_hardware(x: Any) -> Any:
+def _exp_by_hardware(x: Number) -> Any:
     # The saturation is free, and keeps 2^n normal. Past that, the instruction overflows or vanishes by itself.
     rounder, log2_e = format_of(x).rounder, pick(LOG2_E, x)
     shifted = fused(saturate(fused(x, LOG2_OF_E / 253, 126 / 253)), 253, rounder + 1)
@@ -104,7 +105,7 @@ def _exp_by_hardware(x: Any) -> Any:
 
 
 @float_function(math.exp, fast=lambda x: approximate_exp2(x * LOG2_OF_E))
-def exp(x: Any) -> Any:
+def exp(x: Number) -> Number:
     if has_approximations(x):
         return _exp_by_hardware(x)
     x, ln2 = _within_reach(x), pick(LN2, x)
@@ -114,7 +115,7 @@ def exp(x: Any) -> Any:
 
 
 @float_function(math.exp2, fast=approximate_exp2)
-def exp2(x: Any) -> Any:
+def exp2(x: Number) -> Number:
     if has_approximations(x):
         tiny = x < -126
         return approximate_exp2(choose(tiny, x + 64, x)) * choose(tiny, f32(2.0**-64), 1)
@@ -122,6 +123,6 @@ def exp2(x: Any) -> Any:
 
 
 @float_function(math.expm1)
-def expm1(x: Any) -> Any:
+def expm1(x: Number) -> Number:
     highest = (format_of(x).bias + 1.25) * math.log(2)
     return choose(abs(x) < 2.0**-60, x, 2 * half_expm1(min(max(x, -40), highest)))

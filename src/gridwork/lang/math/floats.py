@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import f32
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
@@ -56,13 +57,13 @@ def with_sign(size: Scalar, sign: Scalar) -> Any:
     return flip_sign(size, bits_of(sign))
 
 
-def power_of_two(exponent: Any, like: Any) -> Any:
+def power_of_two(exponent: Number, like: Number) -> Any:
     """2^exponent in the type of `like`, for an exponent in the normal range."""
     form = format_of(like)
     return bitcast((like.dtype.signed(exponent) + form.bias) << form.fraction_bits, like.dtype)
 
 
-def normalised(x: Any) -> tuple[Any, Any]:
+def normalised(x: Number) -> tuple[Any, Any]:
     """`x` scaled out of the subnormal range, and the exponent that scales it back."""
     form = format_of(x)
     tiny = x < form.smallest_normal
@@ -72,27 +73,27 @@ def normalised(x: Any) -> tuple[Any, Any]:
 # A pair `(high, low)` stands for the sum of its parts, and has about twice the precision.
 
 
-def exact_sum(a: Any, b: Any) -> tuple[Any, Any]:
+def exact_sum(a: Number, b: Number) -> tuple[Any, Any]:
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def ordered_sum(larger: Any, smaller: Any) -> tuple[Any, Any]:
+def ordered_sum(larger: Number, smaller: Number) -> tuple[Any, Any]:
     total = larger + smaller
     return total, smaller - (total - larger)
 
 
-def exact_product(a: Any, b: Any) -> tuple[Any, Any]:
+def exact_product(a: Number, b: Number) -> tuple[Any, Any]:
     product = a * b
     return product, fused(a, b, -product)
 
 
-def add_pairs(a: Any, b: Any) -> tuple[Any, Any]:
+def add_pairs(a: Number, b: Number) -> tuple[Any, Any]:
     high, low = exact_sum(a[0], b[0])
     return high, low + (a[1] + b[1])
 
 
-def multiply_pairs(a: Any, b: Any) -> tuple[Any, Any]:
+def multiply_pairs(a: Number, b: Number) -> tuple[Any, Any]:
     high, low = exact_product(a[0], b[0])
     return high, fused(a[0], b[1], fused(a[1], b[0], low))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.lang.math.basic import choose, fused, magnitude, square_root
 from gridwork.lang.math.coefficients import SINH, TANH
 from gridwork.lang.math.dispatch import float_function
@@ -16,13 +17,13 @@ from gridwork.lang.math.logarithms import log_of_one_plus
 _DWARFS_ONE = 2.0**30  # Adding 1 to the square of this changes nothing.
 
 
-def _half_exp(x: Any) -> Any:
+def _half_exp(x: Number) -> Any:
     p, exponent = exp_in_parts(x)
     return scale(1 + p, exponent - 1)
 
 
 @float_function(math.sinh)
-def sinh(x: Any) -> Any:
+def sinh(x: Number) -> Number:
     size, square = magnitude(x), x * x
     half = _half_exp(size)
     small = fused(square * polynomial(square, SINH), size, size)
@@ -30,18 +31,18 @@ def sinh(x: Any) -> Any:
 
 
 @float_function(math.cosh)
-def cosh(x: Any) -> Any:
+def cosh(x: Number) -> Number:
     half = _half_exp(magnitude(x))
     return max(fused(reciprocal(half), 0.25, half), 1)
 
 
-def _tanh_by_hardware(x: Any) -> Any:
+def _tanh_by_hardware(x: Number) -> Any:
     """tanh by the hardware's approximations. Its error is small beside 1, but not beside a result near 0."""
     return fused(approximate_reciprocal(approximate_exp2(x * (2 * LOG2_OF_E)) + 1), -2, 1)
 
 
 @float_function(math.tanh, fast=_tanh_by_hardware)
-def tanh(x: Any) -> Any:
+def tanh(x: Number) -> Number:
     size = magnitude(x)
     if has_approximations(x):
         square = x * x
@@ -52,7 +53,7 @@ def tanh(x: Any) -> Any:
 
 
 @float_function(math.asinh)
-def asinh(x: Any) -> Any:
+def asinh(x: Number) -> Number:
     size = magnitude(x)
     is_large = size > _DWARFS_ONE
     above_one = fused(size, size / (1 + square_root(fused(x, x, 1))), size)
@@ -60,14 +61,14 @@ def asinh(x: Any) -> Any:
 
 
 @float_function(math.acosh)
-def acosh(x: Any) -> Any:
+def acosh(x: Number) -> Number:
     excess, is_large = x - 1, x > _DWARFS_ONE
     above_one = excess + square_root(fused(excess, excess, 2 * excess))
     return choose(x < 1, math.nan, log_of_one_plus(choose(is_large, excess, above_one), is_large))
 
 
 @float_function(math.atanh)
-def atanh(x: Any) -> Any:
+def atanh(x: Number) -> Number:
     size = magnitude(x)
     result = 0.5 * log_of_one_plus(2 * fused(size, size / (1 - size), size))
     return choose(size > 1, math.nan, with_sign(result, x))

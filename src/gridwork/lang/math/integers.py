@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import BY_NAME, i64, u64
 from gridwork.core.promotion import meet_without_loss
 from gridwork.frontend import registry
@@ -17,7 +18,7 @@ from gridwork.lang.numbers.intrinsic import intrinsic
 
 
 @intrinsic()
-def popcount(x: Any) -> Any:
+def popcount(x: Int) -> Int:
     """Count the bits that are set."""
     bits = u64(bitcast(x, x.dtype.unsigned))
     bits -= (bits >> 1) & 0x5555555555555555
@@ -26,7 +27,7 @@ def popcount(x: Any) -> Any:
 
 
 @intrinsic()
-def leading_zeros(x: Any) -> Any:
+def leading_zeros(x: Int) -> Int:
     """Count the zero bits above the highest set bit. For 0, that is the width of the type."""
     bits = bitcast(x, x.dtype.unsigned)
     for distance in (1, 2, 4, 8, 16, 32):
@@ -35,13 +36,13 @@ def leading_zeros(x: Any) -> Any:
 
 
 @intrinsic()
-def trailing_zeros(x: Any) -> Any:
+def trailing_zeros(x: Int) -> Int:
     """Count the zero bits below the lowest set bit. For 0, that is the width of the type."""
     return popcount(~x & (x - 1))
 
 
 @intrinsic(cost=4)
-def high_product(a: Any, b: Any) -> Any:
+def high_product(a: Int, b: Int) -> Int:
     """The upper half of the full product of two 64-bit integers."""
     x, y = bitcast(a, u64), bitcast(b, u64)
     x_low, x_high, y_low, y_high = x & 0xFFFFFFFF, x >> 32, y & 0xFFFFFFFF, y >> 32
@@ -60,19 +61,19 @@ def in_common_type(name: str, *numbers: Any) -> list[Any]:
 
 
 @in_cpython
-def clz(x: Any) -> Any:
-    """How many zero bits are above the highest set bit, in the type of `x`."""
+def clz(x: Int) -> Int:
+    """How many zero bits are above the highest set bit, at the width of the type of `x`."""
     return cast(i64, leading_zeros(*in_common_type("gw.clz", x)))
 
 
 @in_cpython
-def ctz(x: Any) -> Any:
+def ctz(x: Int) -> Int:
     """How many zero bits are below the lowest set bit. For 0, that is the width of the type."""
     return cast(i64, trailing_zeros(*in_common_type("gw.ctz", x)))
 
 
 @in_cpython
-def mulhi(a: Any, b: Any) -> Any:
+def mulhi(a: Int, b: Int) -> Int:
     """The upper half of the product, which is twice as wide as the operands' type."""
     a, b = in_common_type("gw.mulhi", a, b)
     if a.dtype.bits == 64:
@@ -81,7 +82,7 @@ def mulhi(a: Any, b: Any) -> Any:
     return cast(a.dtype, (cast(wide, a) * cast(wide, b)) >> a.dtype.bits)
 
 
-def ceildiv(a: Any, b: Any) -> Any:
+def ceildiv(a: Int, b: Int) -> Int:
     """`a / b` rounded up, for integers. It works on the host and in kernels."""
     quotient = a // b
     return quotient + (quotient * b != a)

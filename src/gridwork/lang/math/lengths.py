@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.registry import in_cpython, replaces
 from gridwork.lang.math.basic import choose, fused, magnitude, square_root
@@ -15,7 +16,7 @@ from gridwork.lang.math.hardware import approximate_sqrt
 _MOST_PLAIN_SIDES = 4  # With more, the sum's rounding errors are kept and added back.
 
 
-def _scaling(largest: Any) -> tuple[Any, Any]:
+def _scaling(largest: Number) -> tuple[Any, Any]:
     """The power of two that brings `largest` near 1, and its inverse."""
     form = format_of(largest)
     exponent = min(max((bits_of(largest) >> form.fraction_bits) - form.bias, 1 - form.bias), form.bias - 1)
@@ -23,13 +24,13 @@ def _scaling(largest: Any) -> tuple[Any, Any]:
 
 
 @float_function(results=2)
-def _add_square(total: Any, lost: Any, side: Any, largest: Any) -> Any:
+def _add_square(total: Any, lost: Any, side: Any, largest: Number) -> Any:
     total, error = exact_sum(total, (side * _scaling(largest)[0]) ** 2)
     return total, lost + error
 
 
 @float_function()
-def _length(total: Any, largest: Any) -> Any:
+def _length(total: Any, largest: Number) -> Any:
     return choose(largest == math.inf, math.inf, square_root(total) * _scaling(largest)[1])  # Even beside a NaN.
 
 
@@ -54,7 +55,7 @@ def _is_looped_over(items: Any) -> bool:
 
 
 @float_function()
-def _dist(a: Any, b: Any) -> Any:
+def _dist(a: Number, b: Number) -> Number:
     return magnitude(a - b)
 
 

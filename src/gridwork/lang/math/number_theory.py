@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import f32, f64, i64, u64
 from gridwork.core.promotion import mixes_signs
 from gridwork.frontend.evaluate.calls import call
@@ -40,18 +41,18 @@ def _integer_function(original: Any) -> Callable[[Any], Any]:
     return register
 
 
-def _unsigned(n: Any, name: str) -> Any:
+def _unsigned(n: Int, name: str) -> Any:
     """An argument's magnitude as a `u64`, for when it has a `u64` beside it."""
     if name not in ("math.gcd", "math.lcm"):
         require(n >= 0, ValueError, f"An argument of `{name}` is negative")
     return choose(n < 0, -u64(n), u64(n))
 
 
-def _size(n: Any) -> Any:
+def _size(n: Int) -> Any:
     return n.dtype.unsigned(abs(n))
 
 
-def _binary_gcd(a: Any, b: Any) -> Any:
+def _binary_gcd(a: Int, b: Int) -> Any:
     """The gcd by Stein's algorithm, since no device divides integers quickly."""
     if (a == 0) | (b == 0):
         return a | b
@@ -80,7 +81,7 @@ def lcm(first: Any, *others: Any) -> Any:
 
 
 @_integer_function(math.isqrt)
-def isqrt(n: Any) -> Any:
+def isqrt(n: Int) -> Any:
     require(n >= 0, ValueError, "The argument of `math.isqrt` is negative")
     size, real = n.dtype.unsigned(max(n, 0)), f64 if n.dtype.bits == 64 else f32
     # Rounding to nearest gives the answer or one more, whose square must not overflow.
@@ -89,13 +90,13 @@ def isqrt(n: Any) -> Any:
 
 
 @_integer_function(math.factorial)
-def factorial(n: Any) -> Any:
+def factorial(n: Int) -> Any:
     require(n >= 0, ValueError, "The argument of `math.factorial` is negative")
     require(n < len(_FACTORIALS), OverflowError, "The result of `math.factorial` does not fit in an i64")
     return i64(_FACTORIALS[min(max(n, 0), len(_FACTORIALS) - 1)])
 
 
-def _falling_product(name: str, n: Any, k: Any, is_unordered: bool) -> Any:
+def _falling_product(name: str, n: Int, k: Int, is_unordered: bool) -> Any:
     require((n >= 0) & (k >= 0), ValueError, f"An argument of `math.{name}` is negative")
     result, fits = u64((k >= 0) & (k <= n)), True
     count = choose(result == 0, 0, min(k, n - k) if is_unordered else k)
@@ -112,10 +113,10 @@ def _falling_product(name: str, n: Any, k: Any, is_unordered: bool) -> Any:
 
 
 @_integer_function(math.comb)
-def comb(n: Any, k: Any) -> Any:
+def comb(n: Int, k: Int) -> Any:
     return _falling_product("comb", n, k, is_unordered=True)
 
 
 @_integer_function(math.perm)
-def perm(n: Any, k: Any = None) -> Any:
+def perm(n: Int, k: Int | None = None) -> Any:
     return _falling_product("perm", n, n if k is None else k, is_unordered=False)

@@ -6,6 +6,7 @@ import cmath
 import math
 from typing import Any
 
+from gridwork.core.aliases import Bool, Number
 from gridwork.core.dtypes import bool_, c128, f64, i64, u8, u64
 from gridwork.core.promotion import mixes_signs
 from gridwork.frontend.registry import in_cpython
@@ -25,31 +26,31 @@ def _kind(*numbers: Any) -> str:
 
 
 @in_cpython
-def _mixes_signs(a: Any, b: Any) -> bool:
+def _mixes_signs(a: Number, b: Number) -> bool:
     return mixes_signs(type_of(a), type_of(b))
 
 
-def add(a: Any, b: Any) -> Any:
+def add(a: Number, b: Number) -> Any:
     return a | b if _kind(a, b) == "b" else a + b
 
 
-def multiply(a: Any, b: Any) -> Any:
+def multiply(a: Number, b: Number) -> Any:
     return a & b if _kind(a, b) == "b" else a * b
 
 
-def divide(a: Any, b: Any) -> Any:
+def divide(a: Number, b: Number) -> Any:
     return (a * 1.0 if _kind(a, b) in "bi" else a) / b
 
 
-def reciprocal(x: Any) -> Any:
+def reciprocal(x: Number) -> Any:
     return choose(abs(x) == 1, x, x - x) if _kind(x) in "bi" else 1 / x
 
 
-def float_power(base: Any, exponent: Any) -> Any:
+def float_power(base: Number, exponent: Number) -> Any:
     return (f64(base) if is_real(base) else c128(base)) ** (f64(exponent) if is_real(exponent) else c128(exponent))
 
 
-def fmod(a: Any, b: Any) -> Any:
+def fmod(a: Number, b: Number) -> Any:
     if _kind(a, b) == "f":
         return math.fmod(a, b)
     if _mixes_signs(a, b):
@@ -63,11 +64,11 @@ def _size(integer: Any) -> Any:
     return choose(integer < 0, -u64(integer), u64(integer))
 
 
-def absolute(x: Any) -> Any:
+def absolute(x: Number) -> Any:
     return x if _kind(x) == "b" else abs(x)
 
 
-def sign(x: Any) -> Any:
+def sign(x: Number) -> Any:
     if not is_real(x):
         return _direction(x)
     if _kind(x) == "f":
@@ -76,72 +77,72 @@ def sign(x: Any) -> Any:
 
 
 @continuous
-def _direction(z: Any) -> Any:
+def _direction(z: Number) -> Number:
     parts = [choose(math.isinf(part), math.copysign(1, part), 0) for part in (z.real, z.imag)]
     z = choose(cmath.isinf(z), from_parts(*parts), z)
     return choose(z == 0, z, z / abs(z))
 
 
 @predicate()
-def signbit(x: Any) -> Any:
+def signbit(x: Number) -> Any:
     return bitcast(x, x.dtype.signed) < 0
 
 
 @float_function(steps=True)
-def heaviside(x: Any, at_zero: Any) -> Any:
+def heaviside(x: Number, at_zero: Any) -> Any:
     return choose(x == 0, at_zero, choose(x != x, x, x.dtype(x > 0)))
 
 
-def spacing(x: Any) -> Any:
+def spacing(x: Number) -> Any:
     return _spacing(x * 1.0)
 
 
 @continuous
-def _spacing(x: Any) -> Any:
+def _spacing(x: Number) -> Number:
     return math.nextafter(x, choose(x < 0, -math.inf, math.inf)) - x
 
 
-def bitwise_count(x: Any) -> Any:
+def bitwise_count(x: Number) -> Any:
     return u8(x.bit_count())
 
 
 @continuous
-def maximum(a: Any, b: Any) -> Any:
+def maximum(a: Number, b: Number) -> Number:
     return max(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, max(a, b))
 
 
 @continuous
-def minimum(a: Any, b: Any) -> Any:
+def minimum(a: Number, b: Number) -> Number:
     return min(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, min(a, b))
 
 
 @continuous
-def fmax(a: Any, b: Any) -> Any:
+def fmax(a: Number, b: Number) -> Number:
     return max(a, b) if _kind(a, b) in "bi" else choose(a != a, max(b, a), max(a, b))
 
 
 @continuous
-def fmin(a: Any, b: Any) -> Any:
+def fmin(a: Number, b: Number) -> Number:
     return min(a, b) if _kind(a, b) in "bi" else choose(a != a, min(b, a), min(a, b))
 
 
-def floor(x: Any) -> Any:
+def floor(x: Number) -> Any:
     return x if _kind(x) in "bi" else basic.floor(x)
 
 
-def ceil(x: Any) -> Any:
+def ceil(x: Number) -> Any:
     return x if _kind(x) in "bi" else basic.ceil(x)
 
 
-def trunc(x: Any) -> Any:
+def trunc(x: Number) -> Any:
     return x if _kind(x) in "bi" else basic.trunc(x)
 
 
-def rint(x: Any) -> Any:
+def rint(x: Number) -> Any:
     return basic.rint(x) if is_real(x) else from_parts(basic.rint(x.real), basic.rint(x.imag))
 
 
-def around(a: Any, decimals: int = 0) -> Any:
+def around(a: Number, decimals: int = 0) -> Any:
     if _kind(a) in "bi":
         return round(a, decimals)
     # Unlike Python's `round`, NumPy's takes the scaled number as it is rounded.
@@ -150,65 +151,65 @@ def around(a: Any, decimals: int = 0) -> Any:
 
 
 @float_function()
-def logaddexp(a: Any, b: Any) -> Any:
+def logaddexp(a: Number, b: Number) -> Number:
     return maximum(a, b) + math.log1p(math.exp(choose(a == b, 0, -abs(a - b))))
 
 
 @float_function()
-def logaddexp2(a: Any, b: Any) -> Any:
+def logaddexp2(a: Number, b: Number) -> Number:
     return maximum(a, b) + math.log1p(math.exp2(choose(a == b, 0, -abs(a - b)))) * (1 / math.log(2))
 
 
-def complex_expm1(z: Any) -> Any:
+def complex_expm1(z: Number) -> Any:
     real = math.expm1(z.real) * math.cos(z.imag) - 2 * math.sin(0.5 * z.imag) ** 2
     return from_parts(real, cmath.exp(z).imag)
 
 
 @continuous
-def complex_log1p(z: Any) -> Any:
+def complex_log1p(z: Number) -> Number:
     whole = cmath.log(1 + z)
     near_zero = 0.5 * math.log1p(z.real * (2 + z.real) + z.imag * z.imag)  # Adding 1 would round a small `z` away.
     return from_parts(choose(abs(z) < 0.5, near_zero, whole.real), whole.imag)
 
 
-def logical_and(a: Any, b: Any) -> Any:
+def logical_and(a: Number, b: Number) -> Any:
     return bool_(a) & bool_(b)
 
 
-def logical_or(a: Any, b: Any) -> Any:
+def logical_or(a: Number, b: Number) -> Any:
     return bool_(a) | bool_(b)
 
 
-def logical_xor(a: Any, b: Any) -> Any:
+def logical_xor(a: Number, b: Number) -> Any:
     return bool_(a) ^ bool_(b)
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Bool, x: Number, y: Number) -> Any:
     if _mixes_signs(x, y):
         message = "`where` chose a negative number, but its result is u64. Convert the u64 with `gw.i64` or `gw.f64`"
         require(choose(bool_(condition), x >= 0, y >= 0), OverflowError, message)
     return choose(bool_(condition), x, y)
 
 
-def angle(z: Any, deg: bool = False) -> Any:
+def angle(z: Number, deg: bool = False) -> Any:
     return math.degrees(cmath.phase(z)) if deg else cmath.phase(z)
 
 
-def sinc(x: Any) -> Any:
+def sinc(x: Number) -> Any:
     return _sinc(x * 1.0)
 
 
 @continuous
-def _sinc(x: Any) -> Any:
+def _sinc(x: Number) -> Number:
     return choose(x == 0, math.cos(x), math.sin(math.pi * x) / (math.pi * x))
 
 
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def isclose(a: Number, b: Number, rtol: Number = 1e-05, atol: Number = 1e-08, equal_nan: bool = False) -> Any:
     is_near = (abs(a * 1.0 - b) <= atol + rtol * abs(b)) & cmath.isfinite(b)
     return is_near | (a == b) | (equal_nan & (a != a) & (b != b))
 
 
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(x: Number, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if _kind(x) in "bi":
         return x
     x = settled(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import f32
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
@@ -23,13 +24,13 @@ _LARGEST_MULTIPLIED_POWER = 64
 
 
 @float_function(math.sqrt, fast=approximate_sqrt)
-def sqrt(x: Any) -> Any:
+def sqrt(x: Number) -> Number:
     return square_root(x)
 
 
 @elementwise
 @float_function(fast=approximate_rsqrt)
-def rsqrt(x: Any) -> Any:
+def rsqrt(x: Number, /) -> Number:
     """`1 / sqrt(x)`."""
     return full_range_rsqrt(x) if x.dtype is f32 else 1 / square_root(x)
 
@@ -53,7 +54,7 @@ def _pair_power(pair: Any, n: int) -> tuple[Any, Any]:
     return multiply_pairs(square, pair) if n % 2 else square
 
 
-def _whole_power(x: Any, n: int) -> Any:
+def _whole_power(x: Number, n: int) -> Any:
     """Repeated products that carry their rounding errors along."""
     if n == 0:
         return x.dtype(1)
@@ -62,14 +63,14 @@ def _whole_power(x: Any, n: int) -> Any:
     return choose(isfinite(low) & (high != 0), high + low, high)
 
 
-def _plain_power(x: Any, n: int) -> Any:
+def _plain_power(x: Number, n: int) -> Any:
     if n <= 1:
         return x if n else x.dtype(1)
     half = _plain_power(x, n // 2)
     return half * half * x if n % 2 else half * half
 
 
-def _with_sign_of_power(size: Any, x: Any, y: Any) -> Any:
+def _with_sign_of_power(size: Number, x: Number, y: Number) -> Any:
     """x^y, given |x|^y."""
     is_whole = round_towards_zero(y) == y
     is_odd = is_whole & (round_towards_zero(0.5 * y) != 0.5 * y)
@@ -78,7 +79,7 @@ def _with_sign_of_power(size: Any, x: Any, y: Any) -> Any:
     return choose((y == 0) | (x == 1) | ((x == -1) & (magnitude(y) == math.inf)), 1, result)
 
 
-def _fast_pow(x: Any, y: Any) -> Any:
+def _fast_pow(x: Number, y: Number) -> Any:
     if _is_small_whole(y):
         n = int(_constant(y))
         return _plain_power(x if n >= 0 else 1 / x, abs(n))
@@ -90,7 +91,7 @@ def _fast_pow(x: Any, y: Any) -> Any:
 
 
 @float_function(math.pow, fast=_fast_pow)
-def power(x: Any, y: Any) -> Any:
+def power(x: Number, y: Number) -> Number:
     if _is_small_whole(y):
         return _whole_power(x, int(_constant(y)))
     if _constant(y) in (0.5, -0.5, 1.5, -1.5):
@@ -104,7 +105,7 @@ def power(x: Any, y: Any) -> Any:
 
 
 @float_function(math.cbrt)
-def cbrt(x: Any) -> Any:
+def cbrt(x: Number) -> Number:
     size = magnitude(x)
     guess = exp2_in_range(log2(size) * (1 / 3))
     square, square_low = exact_product(guess, guess)

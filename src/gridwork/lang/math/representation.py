@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import f32, i32, i64
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, in_cpython, replaces
@@ -16,7 +17,7 @@ from gridwork.lang.numbers.conversion import as_type, bitcast, cast, expect_inte
 from gridwork.lang.numbers.deferred import defer
 
 
-def fraction_and_exponent(x: Any) -> tuple[Any, Any]:
+def fraction_and_exponent(x: Number) -> tuple[Any, Any]:
     """`frexp`, with the exponent as an `i32`."""
     form, size = format_of(x), magnitude(x)
     normal, extra = normalised(size)
@@ -26,7 +27,7 @@ def fraction_and_exponent(x: Any) -> tuple[Any, Any]:
     return choose(is_ordinary, fraction, x), choose(is_ordinary, i32(exponent) + i32(extra), 0)
 
 
-def times_power_of_two(x: Any, n: Any) -> Any:
+def times_power_of_two(x: Number, n: Int) -> Any:
     """`ldexp`, for an `i32` that is far from overflowing. Starting from the fraction avoids rounding twice."""
     fraction, exponent = fraction_and_exponent(x)
     bias = format_of(x).bias
@@ -34,13 +35,13 @@ def times_power_of_two(x: Any, n: Any) -> Any:
 
 
 @float_function(math.frexp, steps=True)
-def frexp(x: Any) -> Any:
+def frexp(x: Number) -> Any:
     fraction, exponent = fraction_and_exponent(x)
     return fraction, i64(exponent)
 
 
 @builtin(math.ldexp)
-def ldexp(x: Any, n: Any) -> Any:
+def ldexp(x: Number, n: Int) -> Any:
     result = float_type("ldexp", x, expect_integer(n, "The exponent of `ldexp`"))
     n = cast(i32, call(max, call(min, n, 4096), -4096))
     if result.adaptive:
@@ -50,7 +51,7 @@ def ldexp(x: Any, n: Any) -> Any:
 
 
 @float_function(math.modf, steps=True)
-def modf(x: Any) -> Any:
+def modf(x: Number) -> Any:
     whole = round_towards_zero(x)
     return copysign(choose(whole == x, 0, x - whole), x), whole
 
@@ -64,30 +65,30 @@ def _in_own_type(name: str, body: Any, *numbers: Any) -> Any:
     return as_type(call(body, *(cast(result.dtype, number) for number in numbers)), result)
 
 
-def _next_float(x: Any, target: Any) -> Any:
+def _next_float(x: Number, target: Any) -> Any:
     bits = bitcast(x, x.dtype.unsigned)
     stepped = bitcast(choose((target > x) == (x > 0), bits + 1, bits - 1), x.dtype)
     stepped = choose(x == 0, copysign(bitcast(bits.dtype(1), x.dtype), target), stepped)
     return choose((x != x) | (target != target), x + target, choose(x == target, target, stepped))
 
 
-def _gap(x: Any) -> Any:
+def _gap(x: Number) -> Any:
     size = abs(x)
     neighbour = _next_float(size, choose(size == x.dtype.max, x.dtype(0), x.dtype(math.inf)))
     return choose(size == math.inf, size, abs(neighbour - size))
 
 
 @replaces(math.nextafter)
-def nextafter(x: Any, y: Any) -> Any:
+def nextafter(x: Number, y: Number) -> Any:
     return _in_own_type("nextafter", _next_float, x, y)
 
 
 @replaces(math.ulp)
-def ulp(x: Any) -> Any:
+def ulp(x: Number) -> Any:
     return _in_own_type("ulp", _gap, x)
 
 
 @replaces(math.isclose)
-def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-09, abs_tol: Any = 0.0) -> Any:
+def isclose(a: Number, b: Number, *, rel_tol: Number = 1e-09, abs_tol: Number = 0.0) -> Any:
     distance = abs(a * 1.0 - b)
     return (a == b) | (isfinite(distance) & (distance <= max(rel_tol * max(abs(a), abs(b)), abs_tol)))

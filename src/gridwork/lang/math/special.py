@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import i32
 from gridwork.lang.math import coefficients
 from gridwork.lang.math.basic import choose, fused, isfinite, magnitude, round_down, round_up
@@ -32,14 +33,14 @@ _REFLECT_BELOW = -20  # The zeros of lgamma lie above this, and there the reflec
 
 
 @float_function(math.erf)
-def erf(x: Any) -> Any:
+def erf(x: Number) -> Number:
     size = magnitude(x)
     large = 1 - exp2_in_range(polynomial(min(size, pick(_ERF_IS_ONE, x)) - 1, ERF_TAIL))
     return choose(size < 1, fused(polynomial(x * x, ERF), x, x), with_sign(large, x))
 
 
 @float_function(math.erfc)
-def erfc(x: Any) -> Any:
+def erfc(x: Number) -> Number:
     size = min(magnitude(x), pick(_ERFC_IS_ZERO, x))
     inverse = reciprocal(size + 3)
     q = (size - 3) * inverse
@@ -63,7 +64,7 @@ def _negated(pair: Any) -> tuple[Any, Any]:
     return -pair[0], -pair[1]
 
 
-def _stirling(z: Any) -> tuple[Any, Any]:
+def _stirling(z: Number) -> tuple[Any, Any]:
     inverse = 1 / z[0]
     less_half = add_pairs(z, (-0.5, 0.0))
     total = multiply_pairs(less_half, add_pairs(_log_of_pair(z), (-1.0, 0.0)))
@@ -74,7 +75,7 @@ def _stirling(z: Any) -> tuple[Any, Any]:
     return add_pairs(total, rest)
 
 
-def _log_gamma(x: Any) -> tuple[Any, Any, Any]:
+def _log_gamma(x: Number) -> tuple[Any, Any, Any]:
     """log |gamma(x)| as a pair, and a number with the sign of gamma(x). Poles and overflow give no finite answer."""
     zero, reflects = x.dtype(0), x < _REFLECT_BELOW
     z, divisor = (choose(reflects, -x, x), zero), (x.dtype(1), zero)
@@ -89,18 +90,18 @@ def _log_gamma(x: Any) -> tuple[Any, Any, Any]:
     return high, low, divisor[0]
 
 
-def _is_pole(x: Any) -> Any:
+def _is_pole(x: Number) -> Any:
     return (x <= 0) & (round_down(x) == x)
 
 
 @float_function(math.gamma)
-def gamma(x: Any) -> Any:
+def gamma(x: Number) -> Number:
     high, low, sign = _log_gamma(min(x, 200))
     return choose(_is_pole(x), choose(x == 0, 1 / x, math.nan), with_sign(exp_of_pair(high, low), sign))
 
 
 @float_function(math.lgamma)
-def lgamma(x: Any) -> Any:
+def lgamma(x: Number) -> Number:
     result = _log_gamma(x)[0]
     for zero, table in ((1, coefficients.LOG_GAMMA_NEAR_1), (2, coefficients.LOG_GAMMA_NEAR_2)):
         result = choose(magnitude(x - zero) < 0.25, fused(x - zero, polynomial(x - zero, table), 0), result)

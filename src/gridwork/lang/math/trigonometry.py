@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import i32
 from gridwork.lang.math.basic import choose, fused, magnitude, round_to_even
 from gridwork.lang.math.coefficients import COS, HALF_PI, QUARTER_TURN, SIN, TAN, TURNS_PER_RADIAN
@@ -18,7 +19,7 @@ from gridwork.lang.numbers.intrinsic import intrinsic
 _HUGE = {32: 2.0**17, 64: 2.0**40}  # From here, three floats do not hold enough of pi.
 
 
-def _reduce_moderate(x: Any) -> tuple[Any, Any]:
+def _reduce_moderate(x: Number) -> tuple[Any, Any]:
     rounder = format_of(x).rounder
     shifted = fused(x, 2 / math.pi, rounder)
     quarters = shifted - rounder
@@ -27,7 +28,7 @@ def _reduce_moderate(x: Any) -> tuple[Any, Any]:
     return i32(bits_of(shifted)), x
 
 
-def _reduce_huge(x: Any) -> tuple[Any, Any]:
+def _reduce_huge(x: Number) -> tuple[Any, Any]:
     """Payne and Hanek's method: multiply by only those digits of 1 / (2 pi) that decide the fraction of a turn."""
     form, width, word, signed = format_of(x), x.dtype.bits, x.dtype.unsigned, x.dtype.signed
     bits = bitcast(x, word)
@@ -52,32 +53,32 @@ def _reduce_huge(x: Any) -> tuple[Any, Any]:
     return choose(x < 0, -quarters, quarters), fused(x, 0, flip_sign(angle, bits_of(x)))  # Infinity gives NaN.
 
 
-def _reduce(x: Any) -> tuple[Any, Any]:
+def _reduce(x: Number) -> tuple[Any, Any]:
     quarters, angle = _reduce_moderate(x)
     if magnitude(x) >= pick(_HUGE, x):
         quarters, angle = _reduce_huge(x)
     return quarters, angle
 
 
-def _sine(quarters: Any, angle: Any) -> Any:
+def _sine(quarters: Int, angle: Number) -> Any:
     square = angle * angle
     sine = fused(fused(square, angle, 0), polynomial(square, SIN), angle)  # The added 0 makes sin(-0) come out as -0.
     cosine = fused(square, polynomial(square, COS), 1)
     return flip_sign(choose((quarters & 1) != 0, cosine, sine), angle.dtype.signed(quarters) << (angle.dtype.bits - 2))
 
 
-def sin_and_cos(x: Any) -> tuple[Any, Any]:
+def sin_and_cos(x: Number) -> tuple[Any, Any]:
     quarters, angle = _reduce(x)
     return _sine(quarters, angle), _sine(quarters + 1, angle)
 
 
-def sin_and_cos_of_turn(fraction: Any, like: Any) -> tuple[Any, Any]:
+def sin_and_cos_of_turn(fraction: Number, like: Number) -> tuple[Any, Any]:
     """The sine and cosine of `fraction / 2^32` of a turn, where `fraction` is a `u32`."""
     quarters, angle = i32((fraction + 2**29) >> 30), like.dtype(i32(fraction << 2)) * (math.pi * 2.0**-33)
     return _sine(quarters, angle), _sine(quarters + 1, angle)
 
 
-def sin_of_half_turns(x: Any) -> Any:
+def sin_of_half_turns(x: Number) -> Any:
     """sin(pi x), for x small enough to have a fraction."""
     quarters = round_to_even(2 * x)
     left, half_pi = fused(x, 2, -quarters), pick(HALF_PI, x)
@@ -85,31 +86,31 @@ def sin_of_half_turns(x: Any) -> Any:
 
 
 @intrinsic(cost=3)
-def approximate_sin(x: Any) -> Any:
+def approximate_sin(x: Number) -> Number:
     """The sine of an f32, within 2^-20.5 from -2 pi to 2 pi, and less accurate further out."""
     return _sine(*_reduce_moderate(x))
 
 
 @intrinsic(cost=3)
-def approximate_cos(x: Any) -> Any:
+def approximate_cos(x: Number) -> Number:
     """The cosine of an f32, within 2^-20.5 from -2 pi to 2 pi, and less accurate further out."""
     quarters, angle = _reduce_moderate(x)
     return _sine(quarters + 1, angle)
 
 
 @float_function(math.sin, fast=approximate_sin)
-def sin(x: Any) -> Any:
+def sin(x: Number) -> Number:
     return _sine(*_reduce(x))
 
 
 @float_function(math.cos, fast=approximate_cos)
-def cos(x: Any) -> Any:
+def cos(x: Number) -> Number:
     quarters, angle = _reduce(x)
     return _sine(quarters + 1, angle)
 
 
 @float_function(math.tan, fast=lambda x: approximate_sin(x) * approximate_reciprocal(approximate_cos(x)))
-def tan(x: Any) -> Any:
+def tan(x: Number) -> Number:
     quarters, angle = _reduce(x)
     square = angle * angle
     cube, series = square * angle, polynomial(square, TAN)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import Number
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
@@ -105,7 +106,7 @@ def _define_function(function: Any, meaning: Any) -> None:
 
 
 @replaces(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(a: Number, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
         if bound is not None:
             a = limit(a, bound)

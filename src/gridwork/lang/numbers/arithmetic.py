@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.dtypes import DType, bool_, f32, f64, i64, u64
 from gridwork.core.layout.symbolic import known
 from gridwork.core.promotion import NumberType, adaptive, meet, meet_without_loss, mixes_signs
@@ -21,7 +22,7 @@ _GROW_QUICKLY = (operator.pow, operator.lshift, operator.mul)
 _LARGEST_MULTIPLIED_POWER = 4  # Beyond this, repeated products are further than 3 ulp from the true power.
 
 
-def common_type(a: Any, b: Any, lossless: bool = False) -> NumberType:
+def common_type(a: Number, b: Number, lossless: bool = False) -> NumberType:
     """The type in which an operation on two numbers is done."""
     left, right = type_of(a), type_of(b)
     for side in (left, right):
@@ -55,7 +56,7 @@ def emit(name: str, result: NumberType, *operands: Any, **attrs: Any) -> Any:
 
 
 def _contractible(name: str, on_complex: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    def rule(a: Any, b: Any) -> Any:
+    def rule(a: Number, b: Number) -> Any:
         result = as_integer_if_bool(common_type(a, b))
         if result.dtype.is_complex:
             return call(on_complex, *_in_complex(result, a, b))
@@ -74,7 +75,7 @@ def _in_complex(result: NumberType, *operands: Any) -> list[Any]:
 
 
 def _bitwise(name: str, symbol: str) -> Callable[[Any, Any], Any]:
-    def rule(a: Any, b: Any) -> Any:
+    def rule(a: Number, b: Number) -> Any:
         _expect_integers(symbol, a, b)
         return emit(name, common_type(a, b), a, b)
 
@@ -87,16 +88,16 @@ def _expect_integers(symbol: str, *operands: Any) -> None:
             raise TypeError(f"`{symbol}` needs integers, but got {describe(operand)}. Convert it with `int(...)`.")
 
 
-def _expect_64_bits(number: Any) -> None:
+def _expect_64_bits(number: Number) -> None:
     if isinstance(number, int) and not i64.min <= number <= u64.max:
         raise ValueError(f"An integer of {number.bit_length()} bits does not fit in 64. Use a float, or mask it.")
 
 
-def _require(condition: Any, error: type[Exception], message: str) -> None:
+def _require(condition: Bool, error: type[Exception], message: str) -> None:
     active().require(value_of(condition, bool_), error, message)
 
 
-def true_divide(a: Any, b: Any) -> Any:
+def true_divide(a: Number, b: Number) -> Any:
     session, result = active(), common_type(a, b)
     if result.dtype.is_complex:
         return call(complex_numbers.divide, *_in_complex(result, a, b))
@@ -110,7 +111,7 @@ def true_divide(a: Any, b: Any) -> Any:
 def floor_division(name: str, symbol: str, on_floats: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """The rule for `//` or `%`. Floats need the math library, which is written with the rules here."""
 
-    def rule(a: Any, b: Any) -> Any:
+    def rule(a: Number, b: Number) -> Any:
         result = as_integer_if_bool(common_type(a, b, lossless=True))
         if result.dtype.is_complex:
             raise TypeError(f"`{symbol}` is not defined on complex numbers. Use `/`, or take `.real`.")
@@ -127,7 +128,7 @@ def floor_division(name: str, symbol: str, on_floats: Callable[[Any, Any], Any])
     return rule
 
 
-def _divide_by_unsigned(a: Any, b: Any, wants_remainder: bool) -> Any:
+def _divide_by_unsigned(a: Number, b: Number, wants_remainder: bool) -> Any:
     """The quotient of an `i64` and a `u64` is an `i64`, and the remainder a `u64`."""
     signs = a >> 63
     quotient = i64(u64(a ^ signs) // b) ^ signs
@@ -135,7 +136,7 @@ def _divide_by_unsigned(a: Any, b: Any, wants_remainder: bool) -> Any:
 
 
 def _shift(name: str, symbol: str) -> Callable[[Any, Any], Any]:
-    def rule(a: Any, count: Any) -> Any:
+    def rule(a: Number, count: Int) -> Any:
         _expect_integers(symbol, a, count)
         _expect_64_bits(a)
         left = as_integer_if_bool(type_of(a))
@@ -149,7 +150,7 @@ def _shift(name: str, symbol: str) -> Callable[[Any, Any], Any]:
     return rule
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Number, exponent: Number) -> Any:
     result = as_integer_if_bool(common_type(base, exponent, lossless=True))
     fixed = known(exponent)
     is_fixed = not isinstance(fixed, Scalar | complex)
@@ -170,14 +171,14 @@ def power(base: Any, exponent: Any) -> Any:
     return call(math.pow, base, exponent)
 
 
-def _multiply_out(base: Any, exponent: int, result: NumberType) -> Any:
+def _multiply_out(base: Number, exponent: int, result: NumberType) -> Any:
     if exponent <= 1:
         return base if exponent else as_type(1, result)
     half = _multiply_out(base, exponent // 2, result)
     return half * half * base if exponent % 2 else half * half
 
 
-def _integer_power(base: Any, exponent: Any) -> Any:
+def _integer_power(base: Number, exponent: Number) -> Any:
     result, remaining = base.dtype(1), u64(max(exponent, 0))
     while remaining:
         if remaining & 1:
@@ -200,7 +201,7 @@ def invert(x: Scalar) -> Any:
     return emit("xor", common_type(x, x), x, True if x.dtype is bool_ else -1)
 
 
-def on_constants(function: Callable[..., Any], a: Any, b: Any) -> Any:
+def on_constants(function: Callable[..., Any], a: Number, b: Number) -> Any:
     """What Python gives for two Python numbers, or None where it would raise and the kernel's own rule decides."""
     if function in _GROW_QUICKLY and isinstance(a, int) and isinstance(b, int):
         size = {operator.pow: (abs(a).bit_length() - 1) * b, operator.lshift: b * bool(a)}.get(function, a.bit_length())
@@ -214,7 +215,7 @@ def on_constants(function: Callable[..., Any], a: Any, b: Any) -> Any:
     return math.nan if went_complex else result
 
 
-def in_dtype(dtype: DType, number: Any) -> Scalar:
+def in_dtype(dtype: DType, number: Number) -> Scalar:
     """A weak constant as a `Scalar`, so that run-time rules apply to it."""
     _expect_64_bits(number)
     typed = cast(dtype, number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.arithmetic import compute
 from gridwork.core.dtypes import DType, bool_, f32, f64, i64, u8, u64
 from gridwork.core.promotion import NumberType, mixes_signs
@@ -14,7 +15,7 @@ from gridwork.lang.numbers.arithmetic import common_type, emit, marks_of
 from gridwork.lang.numbers.conversion import as_type, cast, is_narrow_float, select, split_complex, value_of
 
 
-def compare(name: str, a: Any, b: Any) -> Any:
+def compare(name: str, a: Number, b: Number) -> Any:
     """`a name b`, where `name` is "eq", "ne", "lt" or "le"."""
     left, right = type_of(a), type_of(b)
     if left.dtype.is_complex or right.dtype.is_complex:
@@ -28,7 +29,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
     return _compare_integers(name, a, b)
 
 
-def _in(dtype: DType, name: str, a: Any, b: Any) -> Any:
+def _in(dtype: DType, name: str, a: Number, b: Number) -> Any:
     if is_narrow_float(dtype):
         a, b, dtype = cast(dtype, a), cast(dtype, b), f32
     if dtype is bool_ and name in ("lt", "le"):
@@ -36,14 +37,14 @@ def _in(dtype: DType, name: str, a: Any, b: Any) -> Any:
     return scalar(active().builder.pure(name, value_of(a, dtype), value_of(b, dtype)))
 
 
-def _compare_complex(name: str, a: Any, b: Any) -> Any:
+def _compare_complex(name: str, a: Number, b: Number) -> Any:
     if name in ("lt", "le"):
         raise TypeError("Complex numbers have no order. Compare their `abs`, or their parts.")
     real, imaginary = (compare(name, *pair) for pair in zip(split_complex(a), split_complex(b), strict=True))
     return real & imaginary if name == "eq" else real | imaginary
 
 
-def _compare_integers(name: str, a: Any, b: Any) -> Any:
+def _compare_integers(name: str, a: Number, b: Number) -> Any:
     for fixed, other in ((a, b), (b, a)):
         if not isinstance(fixed, Scalar) and not other.dtype.min <= fixed <= other.dtype.max:
             return compute(name, bool_, *((fixed, 0) if fixed is a else (0, fixed)))
@@ -58,10 +59,10 @@ def _compare_integers(name: str, a: Any, b: Any) -> Any:
     return result
 
 
-def _compare_mixed(name: str, a: Any, b: Any, integer_first: bool) -> Any:
+def _compare_mixed(name: str, a: Number, b: Number, integer_first: bool) -> Any:
     integer, real = (a, b) if integer_first else (b, a)
 
-    def ordered(x: Any, y: Any) -> tuple[Any, Any]:
+    def ordered(x: Number, y: Number) -> tuple[Any, Any]:
         return (x, y) if integer_first else (y, x)
 
     if not isinstance(real, Scalar):
@@ -86,7 +87,7 @@ def _compare_mixed(name: str, a: Any, b: Any, integer_first: bool) -> Any:
     return select(rounded == real, tie, result)
 
 
-def extreme(a: Any, b: Any, greatest: bool) -> Any:
+def extreme(a: Number, b: Number, greatest: bool) -> Any:
     """Python's `max(a, b)` or `min(a, b)`: `a`, unless `b` beats it."""
     if not isinstance(a, Scalar) and not isinstance(b, Scalar):
         return b if compare("lt", *((a, b) if greatest else (b, a))) else a

@@ -1,9 +1,12 @@
 """Complex arithmetic, on the two parts. Either operand may be real."""
 
+from __future__ import annotations
+
 import cmath
 import math
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import c64
 from gridwork.core.promotion import meet, promote
 from gridwork.frontend.registry import in_cpython
@@ -14,7 +17,7 @@ from gridwork.lang.numbers.deferred import continuous
 
 
 @in_cpython
-def from_parts(real: Any, imaginary: Any) -> Any:
+def from_parts(real: Number, imaginary: Number) -> Any:
     if not isinstance(real, Scalar) and not isinstance(imaginary, Scalar):
         return complex(real, imaginary)
     parts = meet(type_of(real), type_of(imaginary), active().default_float)
@@ -24,23 +27,23 @@ def from_parts(real: Any, imaginary: Any) -> Any:
 
 
 @in_cpython
-def is_real(x: Any) -> bool:
+def is_real(x: Number) -> bool:
     return not type_of(x).dtype.is_complex
 
 
-def add(a: Any, b: Any) -> Any:
+def add(a: Number, b: Number) -> Any:
     return from_parts(a.real + b.real, b.imag if is_real(a) else a.imag if is_real(b) else a.imag + b.imag)
 
 
-def subtract(a: Any, b: Any) -> Any:
+def subtract(a: Number, b: Number) -> Any:
     return from_parts(a.real - b.real, a.imag if is_real(b) else a.imag - b.imag)
 
 
-def negate(x: Any) -> Any:
+def negate(x: Number) -> Any:
     return from_parts(-x.real, -x.imag)
 
 
-def multiply(a: Any, b: Any) -> Any:
+def multiply(a: Number, b: Number) -> Any:
     if is_real(a):
         return from_parts(a * b.real, a * b.imag)
     if is_real(b):
@@ -57,12 +60,12 @@ def _real_part(of_reals: Any, of_imaginaries: Any) -> Any:
     return part
 
 
-def divide(a: Any, b: Any) -> Any:
+def divide(a: Number, b: Number) -> Any:
     return from_parts(a.real / b, a.imag / b) if is_real(b) else _divide_by_complex(a, b)
 
 
 @continuous
-def _divide_by_complex(a: Any, b: Any) -> Any:
+def _divide_by_complex(a: Number, b: Number) -> Any:
     # Smith's method: scaling by the larger part keeps the squares from overflowing.
     upright = abs(b.real) >= abs(b.imag)
     large, small = select(upright, b.real, b.imag), select(upright, b.imag, b.real)
@@ -75,7 +78,7 @@ def _divide_by_complex(a: Any, b: Any) -> Any:
 
 
 @continuous
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Number, exponent: Number) -> Any:
     general = cmath.exp(exponent * cmath.log(base))
     of_zero = select(exponent.real > 0, 0, complex(math.nan, math.nan))
     return select(exponent == 0, 1, select(base == 0, of_zero, general))

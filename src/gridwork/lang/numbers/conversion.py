@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import Bool, DTypeLike, Number
 from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype, i64
 from gridwork.core.layout.symbolic import Symbolic, known
 from gridwork.core.promotion import NumberType, adaptive, join, settle
@@ -54,7 +55,7 @@ def is_narrow_float(dtype: DType) -> bool:
 
 
 @builtin(DType.__call__)
-def cast(dtype: DType, value: Any = 0) -> Any:
+def cast(dtype: DType, value: Any = 0) -> Number:
     """`value` as a typed number."""
     if isinstance(value, Scalar) and value.dtype is dtype:
         if not value.type.weak:
@@ -92,7 +93,7 @@ def _opaque(value: Value) -> Value:
 
 
 @in_cpython
-def rounded(number: Any) -> Any:
+def rounded(number: Number) -> Number:
     """`number`, which will not be fused into a sum if it is a product."""
     if not isinstance(number, Scalar) or number.dtype.real not in (f32, f64):
         return number
@@ -108,12 +109,12 @@ def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
     return call(narrow_floats.narrow, single, dtype)
 
 
-def in_f32(narrow: DType, number: Any) -> Any:
+def in_f32(narrow: DType, number: Number) -> Number:
     """An operand of an operation in a narrow float. An integer is not rounded to that, where it could overflow."""
     return cast(f32, cast(narrow, number) if type_of(number).dtype.is_float else number)
 
 
-def value_of(number: Any, dtype: DType) -> Value:
+def value_of(number: Number, dtype: DType) -> Value:
     """The IR value of `number`, cast to a real type."""
     if type(number) is Scalar and number.type.dtype is dtype:  # These two cases are most of a compile's calls.
         return number.value
@@ -123,7 +124,7 @@ def value_of(number: Any, dtype: DType) -> Value:
     return converted.value if isinstance(converted, Scalar) else constant(converted, bool_)
 
 
-def split_complex(number: Any) -> tuple[Any, Any]:
+def split_complex(number: Number) -> tuple[Any, Any]:
     if not isinstance(number, Scalar):
         return number.real, number.imag
     if number.imaginary is None:
@@ -133,7 +134,7 @@ def split_complex(number: Any) -> tuple[Any, Any]:
     return scalar(number.value, weak=number.type.weak), scalar(number.imaginary, weak=number.type.weak)
 
 
-def as_type(number: Any, result: NumberType) -> Any:
+def as_type(number: Number, result: NumberType) -> Number:
     """Like `cast`, but the result may be weak."""
     if not result.weak:
         return cast(result.dtype, number)
@@ -143,13 +144,13 @@ def as_type(number: Any, result: NumberType) -> Any:
 
 
 @in_cpython
-def settled(number: Any) -> Any:
+def settled(number: Number) -> Number:
     """`number` with the type that it takes when left alone."""
     return cast(settle(type_of(expect_number(number, "This")), active().default_float), number)
 
 
 @in_cpython
-def bitcast(value: Any, dtype: Any) -> Any:
+def bitcast(value: Any, dtype: DTypeLike) -> Number:
     """The same bits as another type of the same size."""
     target = as_dtype(dtype)
     source = type_of(value := expect_number(value, "`gw.bitcast`"))
@@ -163,7 +164,7 @@ def bitcast(value: Any, dtype: Any) -> Any:
 
 
 @builtin(Symbolic._select)
-def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+def select(condition: Bool, if_true: Any, if_false: Any) -> Any:
     """One of two values that are both already computed. It never branches on numbers."""
     if not (isinstance(if_true, NUMBERS) and isinstance(if_false, NUMBERS)):
         return control.branch(condition, lambda: if_true, lambda: if_false)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import i64
 from gridwork.core.layout.symbolic import equal, every, is_static, known, surely
 from gridwork.frontend.registry import in_cpython
@@ -19,7 +20,7 @@ _DEEPEST_SUM = 8
 _LARGEST_FACTOR = 1 << 20
 
 
-def usual_extent(extent: Any) -> tuple[int, Any]:
+def usual_extent(extent: Int) -> tuple[int, Any]:
     """The most that a tile's or a share's extent can be, and a condition under which it is that.
 
     Where it can, the condition is only that the tile is whole, which costs little and is the same for a whole block.
@@ -35,12 +36,12 @@ def usual_extent(extent: Any) -> tuple[int, Any]:
 
 
 @in_cpython
-def upper_bound(number: Any) -> int:
+def upper_bound(number: Number) -> int:
     return known(number) if is_static(number) else _analyse(number, assume_whole=False)[0].interval(number.value)[1]
 
 
 @in_cpython
-def known_factor(number: Any) -> int:
+def known_factor(number: Number) -> int:
     """A power of two that surely divides `number`."""
     factors: dict[Value, int] = {}
 
@@ -82,7 +83,7 @@ def _analyse(number: Scalar, assume_whole: bool) -> tuple[Ranges, list[tuple[Val
     return ranges, limits
 
 
-def difference(a: Any, b: Any, a_times: int = 1, b_times: int = 1) -> Any:
+def difference(a: Number, b: Number, a_times: int = 1, b_times: int = 1) -> Any:
     """`a * a_times - b * b_times` of two `i64`s, less the terms that cancel, as those of `t[i, 1]` and `t[i, 0]` do."""
     terms: dict[Value, int] = {}
 
@@ -105,7 +106,7 @@ def difference(a: Any, b: Any, a_times: int = 1, b_times: int = 1) -> Any:
     return known(sum((scalar(value) * i64.wrap(times) for value, times in terms.items() if times), i64.wrap(rest)))
 
 
-def is_multiple(number: Any, factor: Any, depth: int = _DEEPEST_SUM) -> bool:
+def is_multiple(number: Number, factor: Any, depth: int = _DEEPEST_SUM) -> bool:
     """Whether `number` is plainly a sum of multiples of `factor`."""
     if is_static(number):
         return known(number) == 0 or (is_static(factor) and known(factor) != 0 and known(number) % known(factor) == 0)

@@ -1,7 +1,10 @@
 """Conversions between `f32` and the floats under 32 bits, which the IR holds as their bits."""
 
+from __future__ import annotations
+
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64, u16, u32
 from gridwork.core.layout.symbolic import Symbolic
 from gridwork.frontend.registry import in_cpython
@@ -22,19 +25,19 @@ def reinterpret(x: Scalar, dtype: DType) -> Scalar:
     return scalar(active().builder.pure("bitcast", x.value, type=storage_of(dtype)), dtype)
 
 
-def widen(x: Any) -> Any:
+def widen(x: Number) -> Any:
     if x.dtype is bf16:
         return reinterpret(u32(reinterpret(x, u16)) << 16, f32)
     return f16_to_f32(x) if x.dtype is f16 else _decode(x)
 
 
-def narrow(x: Any, dtype: DType) -> Any:
+def narrow(x: Number, dtype: DType) -> Any:
     if dtype is bf16:
         return f32_to_bf16(x)
     return f32_to_f16(x) if dtype is f16 else _encode(x, dtype)
 
 
-def round_to_odd(x: Any) -> Any:
+def round_to_odd(x: Number) -> Any:
     """An `f64` as an `f32` that can be rounded again without the first rounding changing the outcome."""
     nearest = f32(x)
     bits, back = reinterpret(nearest, u32), f64(nearest)
@@ -43,19 +46,19 @@ def round_to_odd(x: Any) -> Any:
 
 
 @intrinsic(result=f32)
-def f16_to_f32(x: Any) -> Any:
+def f16_to_f32(x: Number) -> Any:
     """Widen an `f16`, exactly."""
     return _decode(x)
 
 
 @intrinsic(result=f16)
-def f32_to_f16(x: Any) -> Any:
+def f32_to_f16(x: Number) -> Any:
     """Round to the nearest `f16`, with ties to even."""
     return _encode(x, f16)
 
 
 @intrinsic(result=bf16)
-def f32_to_bf16(x: Any) -> Any:
+def f32_to_bf16(x: Number) -> Any:
     """Round to the nearest `bf16`, with ties to even."""
     bits = reinterpret(x, u32)
     rounded = bits + 0x7FFF + ((bits >> 16) & 1)
@@ -63,18 +66,18 @@ def f32_to_bf16(x: Any) -> Any:
 
 
 @intrinsic(result=u32)
-def pack_f16(low: Any, high: Any) -> Any:
+def pack_f16(low: Number, high: Number) -> Any:
     """Round two `f32`s to `f16`, side by side."""
     return u32(reinterpret(f32_to_f16(low), u16)) | u32(reinterpret(f32_to_f16(high), u16)) << 16
 
 
 @intrinsic(result=u32)
-def pack_bf16(low: Any, high: Any) -> Any:
+def pack_bf16(low: Number, high: Number) -> Any:
     """Round two `f32`s to `bf16`, side by side."""
     return u32(reinterpret(f32_to_bf16(low), u16)) | u32(reinterpret(f32_to_bf16(high), u16)) << 16
 
 
-def _decode(x: Any) -> Any:
+def _decode(x: Number) -> Any:
     mantissa_bits, bias, not_finite = _FORMATS[x.dtype]
     code = u32(reinterpret(x, x.dtype.unsigned))
     sign_bit = 1 << (x.dtype.bits - 1)
@@ -86,7 +89,7 @@ def _decode(x: Any) -> Any:
     return reinterpret(bits | ((code & sign_bit) << (32 - x.dtype.bits)), f32)
 
 
-def _encode(x: Any, dtype: DType) -> Any:
+def _encode(x: Number, dtype: DType) -> Any:
     mantissa_bits, bias, not_finite = _FORMATS[dtype]
     dropped = 23 - mantissa_bits
     bits = reinterpret(x, u32)

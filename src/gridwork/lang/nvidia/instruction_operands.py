@@ -6,6 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import DType, i64, u32, u64
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import ceildiv, known
@@ -59,7 +60,7 @@ def pointer_to(what: str, target: Any, space: PointerType) -> Pointer:
     return Pointer._make(storage._view(storage.layout, first._storage), known(first._offset - storage._offset))
 
 
-def checked_start(what: str, pointer: Pointer, size: int, count: Any) -> Tensor:
+def checked_start(what: str, pointer: Pointer, size: int, count: Int) -> Tensor:
     """The first element of an access that is aligned to `size` bytes, and touches `count` of them."""
     window, first, itemsize = pointer._window, pointer._position, pointer.dtype.itemsize
     last = known(first + ceildiv(count, itemsize) - 1)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import DTypeLike, Int
 from gridwork.core.dtypes import bool_, f32, f64, i32, i64, u32
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import as_index, select
 from gridwork.core.structs import as_dtype
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -41,7 +43,7 @@ _FIRST_ARCHITECTURES = {
 
 
 @in_cpython
-def mma(a: Any, b: Any, c: Any, dtype: Any) -> tuple[Any, ...]:
+def mma(a: Any, b: Any, c: Any, dtype: DTypeLike) -> tuple[Any, ...]:
     """This lane's part of `a @ b + c`, which the 32 lanes of a warp compute together.
 
     `a` and `b` are 4 and 2, or 2 and 1, `u32` registers of packed `dtype` elements, and `c` is 4 `f32`, or `i32` for
@@ -65,7 +67,7 @@ def mma(a: Any, b: Any, c: Any, dtype: Any) -> tuple[Any, ...]:
 
 
 @in_cpython
-def ldmatrix(row: Any, count: int = 4, transpose: bool = False) -> tuple[Any, ...]:
+def ldmatrix(row: Tensor | Pointer, count: int = 4, transpose: bool = False) -> tuple[Any, ...]:
     """Load `count` 8x8 matrices of 16-bit elements from shared memory, as one `u32` of each in every lane.
 
     Lanes `8 * m` to `8 * m + 7` give the rows of matrix `m`. Lane `l` gets elements `2 * (l % 4)` and the next of row
@@ -87,7 +89,7 @@ def ldmatrix(row: Any, count: int = 4, transpose: bool = False) -> tuple[Any, ..
 
 
 @in_cpython
-def cp_async(dst: Any, src: Any, size: int = 16, valid: Any = None) -> None:
+def cp_async(dst: Tensor | Pointer, src: Tensor | Pointer, size: int = 16, valid: Int | None = None) -> None:
     """Start copying `size` bytes (4, 8 or 16) from global to shared memory.
 
     With `valid`, only that many bytes are read, and the rest are zeros. A bool stands for all of them or none.

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sized
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import DType, bool_, f64, i64, u64
 from gridwork.core.layout.symbolic import known
 from gridwork.core.promotion import NumberType, adaptive, settle
@@ -38,7 +39,7 @@ def _len(value: Any) -> Any:
 
 
 @builtin(int)
-def _int(value: Any = 0, /, base: Any = 10) -> Any:
+def _int(value: Any = 0, /, base: Number = 10) -> Any:
     if method := special_method(value, "int") or special_method(value, "index"):
         return call(method, value)
     if isinstance(value, str):
@@ -69,7 +70,7 @@ def _float(value: Any = 0.0) -> Any:
 
 
 @builtin(complex)
-def _complex(real: Any = 0, imag: Any = 0) -> Any:
+def _complex(real: Number = 0, imag: Number = 0) -> Any:
     if isinstance(real, str):
         return call_in_cpython(complex, real)
     real, imag = expect_number(real, "`complex`"), expect_number(imag, "`complex`")
@@ -79,7 +80,7 @@ def _complex(real: Any = 0, imag: Any = 0) -> Any:
 
 
 @builtin(abs, operator.abs)
-def _abs(x: Any) -> Any:
+def _abs(x: Number) -> Any:
     if method := special_method(x, "abs"):
         return call(method, x)
     if not isinstance(x, Scalar):
@@ -92,7 +93,7 @@ def _abs(x: Any) -> Any:
 
 
 @builtin(round)
-def _round(x: Any, ndigits: Any = None) -> Any:
+def _round(x: Number, ndigits: Any = None) -> Any:
     if method := special_method(x, "round"):
         return call(method, x, *([] if ndigits is None else [ndigits]))
     if isinstance(digits := known(ndigits), Scalar):
@@ -113,7 +114,7 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     )
 
 
-def _round_integer(x: Any, unit: int) -> Any:
+def _round_integer(x: Number, unit: int) -> Any:
     quotient, remainder = divmod(x, unit)
     return (quotient + (remainder + (quotient & 1) > unit - remainder)) * unit
 
@@ -126,12 +127,12 @@ def _divmod(a: Any, b: Any, /) -> Any:
 
 
 @replaces(pow)
-def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+def _pow(base: Number, exp: Any, mod: Number | None = None) -> Any:
     return base**exp if mod is None else _modular_power(base, exp, mod)
 
 
 @in_cpython
-def _modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
+def _modular_power(base: Number, exponent: Number, modulus: Number) -> Any:
     values = to_python((base, exponent, modulus))
     if is_run_time(values):
         raise TypeError("`pow` with a modulus works only on values known while compiling. Square and reduce in a loop.")

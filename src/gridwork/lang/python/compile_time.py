@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import Bool
 from gridwork.core.dtypes import i64
 from gridwork.core.layout.symbolic import known
 from gridwork.core.structs import Record
@@ -16,8 +17,9 @@ from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import objects, registry
 from gridwork.frontend.evaluate import messages
+from gridwork.frontend.evaluate.expressions import Expressions
 from gridwork.frontend.own_attributes import ANY
-from gridwork.frontend.registry import in_cpython
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import Frame, SessionVar, activate, active
 from gridwork.frontend.values import UNBOUND, Scalar, Text, decode, is_run_time, to_python
 from gridwork.lang.numbers.conversion import cast
@@ -76,7 +78,7 @@ def static(value: Any) -> Any:
 
 
 @in_cpython
-def static_assert(condition: Any, message: Any = "") -> None:
+def static_assert(condition: Bool, message: Any = "") -> None:
     """Stop compiling unless `condition`, which must be known while compiling, holds."""
     holds = truth(condition)
     if isinstance(holds, Scalar):
@@ -89,33 +91,38 @@ def static_assert(condition: Any, message: Any = "") -> None:
         raise ValueError(f"A static assertion failed{': ' if text else '.'}{text}")
 
 
-@in_cpython
-def comptime(scope: Any, node: Any = None) -> Any:
+def comptime(expression: Any, /) -> Any:
     """Evaluate an expression in CPython while compiling. The kernel is compiled again if its value would change."""
+    return expression  # On the host, it has been evaluated already.
+
+
+@builtin(comptime)
+def _evaluate_in_cpython(evaluator: Any, node: ast.expr | None = None) -> Any:
+    """The frontend passes its evaluator and the argument's syntax; or, where the call is indirect, the value."""
     if not isinstance(node, ast.expr):
-        return scope  # Called on the host, where it has been evaluated already.
-    session, results, variables = active(), _results.get(), _variables_for(scope, node)
-    key = (node, scope.frame.function, *((name, _identity(value)) for name, value in variables.items()))
+        return evaluator
+    session, results, variables = active(), _results.get(), _variables_for(evaluator, node)
+    key = (node, evaluator.frame.function, *((name, _identity(value)) for name, value in variables.items()))
     if key not in results:
-        function, can_repeat = _as_function(scope.frame, node, variables), all(map(_is_lasting, variables.values()))
+        function, can_repeat = _as_function(evaluator.frame, node, variables), all(map(_is_lasting, variables.values()))
         with activate(None):
             results[key] = variables, _with_constant_arrays(session.evaluations.run(function, can_repeat))
     return _with_new_lists(results[key][1])
 
 
-def _variables_for(scope: Any, node: ast.expr) -> dict[str, Any]:
+def _variables_for(evaluator: Expressions, node: ast.expr) -> dict[str, Any]:
     """The value of each of the kernel's own variables that `node` reads."""
     children = list(ast.walk(node))
     inner = {child.id for child in children if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store)}
     inner |= {child.arg for child in children if isinstance(child, ast.arg)}
     variables = {}
     for child in children:
-        if isinstance(child, ast.Name) and child.id not in variables and (frame := scope.owner_of(child.id)):
+        if isinstance(child, ast.Name) and child.id not in variables and (frame := evaluator.owner_of(child.id)):
             value = to_python(frame.variables.get(child.id, UNBOUND))
             if _has_no_value_yet(value):
                 if child.id not in inner:
                     problem = f"`gw.comptime` runs in Python, where `{child.id}` has no value yet"
-                    raise scope.error(child, f"{problem}. Use only what is known while compiling.")
+                    raise evaluator.error(child, f"{problem}. Use only what is known while compiling.")
             elif value is not UNBOUND:
                 variables[child.id] = value
     return variables

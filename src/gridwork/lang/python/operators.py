@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import bool_
 from gridwork.core.layout.symbolic import known
 from gridwork.core.tensor.tensor import Tensor
@@ -163,7 +164,7 @@ def _unary(name: str, symbol: str, on_scalar: Callable[[Scalar], Any]) -> None:
     function = getattr(operator, name)
 
     @builtin(function)
-    def rule(x: Any) -> Any:
+    def rule(x: Number) -> Any:
         if method := special_method(x, name):
             return call(method, x)
         if isinstance(x, bool) and name == "invert":

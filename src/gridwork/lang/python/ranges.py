@@ -172,7 +172,7 @@ class _Unrolled(control.LoopSource):
 
 
 @in_cpython
-def unroll(iterable: Any, by: Any = None) -> Any:
+def unroll(iterable: Any, by: int | None = None) -> Any:
     """Unroll a loop over `iterable`: fully, or `by` iterations at a time, in which case its length may vary."""
     if by is None:
         return tuple(iteration.items_of(iterable))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import DTypeLike, ShapeLike
 from gridwork.core.dtypes import i64
 from gridwork.core.errors import Location
 from gridwork.core.layout.layout import Layout, as_shape, leaves
@@ -23,7 +24,7 @@ _NEGATIVE = "The layout of new memory cannot have a negative extent or stride."
 _local_sizes = SessionVar[dict[Location | None, int]](dict)
 
 
-def _as_layout(shape: Any) -> tuple[Layout, tuple[Any, ...]]:
+def _as_layout(shape: ShapeLike) -> tuple[Layout, tuple[Any, ...]]:
     """A layout, and numbers whose product is how many elements it needs."""
     if not isinstance(shape, Layout):
         return Layout.row_major(*as_shape(shape)), as_shape(shape)
@@ -34,7 +35,9 @@ def _as_layout(shape: Any) -> tuple[Layout, tuple[Any, ...]]:
     return shape, (shape.cosize,)
 
 
-def _sized_at_launch(name: str, space: PointerType, what: str, dtype: Any, shape: Any, **attrs: Any) -> Tensor:
+def _sized_at_launch(
+    name: str, space: PointerType, what: str, dtype: DTypeLike, shape: ShapeLike, **attrs: Any
+) -> Tensor:
     session, dtype = active(), as_dtype(dtype)
     layout, factors = _as_layout(shape)
     if any(isinstance(factor, int) and factor > i64.max for factor in factors):
@@ -55,14 +58,14 @@ def _sized_at_launch(name: str, space: PointerType, what: str, dtype: Any, shape
 
 
 @in_cpython
-def shared(dtype: Any, shape: Any) -> Tensor:
+def shared(dtype: DTypeLike, shape: ShapeLike) -> Tensor:
     """Uninitialised memory that a block's threads share. Its size may depend on the arguments and `block_dim`."""
     active().shared_count += 1
     return _sized_at_launch("shared", SHARED, "shared memory", dtype, shape, number=active().shared_count)
 
 
 @in_cpython
-def workspace(dtype: Any, shape: Any, zeroed: bool = True) -> Tensor:
+def workspace(dtype: DTypeLike, shape: ShapeLike, zeroed: bool = True) -> Tensor:
     """Global memory that the whole grid shares, for one launch. Its size may depend on the arguments and `grid_dim`."""
     if not isinstance(zeroed, bool):
         raise TypeError("`zeroed` must be True or False, and known while compiling.")
@@ -70,7 +73,7 @@ def workspace(dtype: Any, shape: Any, zeroed: bool = True) -> Tensor:
 
 
 @in_cpython
-def local(dtype: Any, shape: Any) -> Tensor:
+def local(dtype: DTypeLike, shape: ShapeLike) -> Tensor:
     """Uninitialised memory of the thread's own. It becomes registers where it is indexed by constants."""
     session, dtype = active(), as_dtype(dtype)
     layout, _ = _as_layout(shape)

@@ -6,6 +6,7 @@ import functools
 import itertools
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import DTypeLike, Int
 from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout import views
 from gridwork.core.layout.symbolic import equal, every, is_static, product, surely
@@ -220,7 +221,7 @@ def _transfer(view: Tensor, value: Any, mismatch: str | Complaint = "") -> None:
     )
 
 
-def _reaches(extent: Any, wanted: int) -> Any:
+def _reaches(extent: Int, wanted: int) -> Any:
     most, holds = usual_extent(extent)
     return holds if most == wanted else extent == wanted
 
@@ -247,7 +248,7 @@ def _is_same_view(a: Tensor, b: Tensor) -> bool:
 
 
 @in_cpython
-def array(data: Any, dtype: Any = None) -> Tensor:
+def array(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """A small tensor in registers, with a copy of nested tuples or lists of numbers, or of a tensor of static shape."""
     shape = _shape_of(data)
     if shape is None:

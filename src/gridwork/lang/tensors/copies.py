@@ -6,6 +6,7 @@ import functools
 import itertools
 from typing import Any
 
+from gridwork.core.aliases import Bool
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import equal, every, known, maximum, minimum, select, surely
 from gridwork.core.tensor.tensor import Tensor
@@ -102,7 +103,7 @@ def _in_order_of_address(destination: Tensor, source: Tensor, rising: Any) -> li
     return [on_parts(tensor, functools.partial(_reversed_if, reverses)) for tensor in both]
 
 
-def _swapped_if(condition: Any, axis: int, part: Tensor) -> Tensor:
+def _swapped_if(condition: Bool, axis: int, part: Tensor) -> Tensor:
     def swap(items: tuple[Any, ...]) -> tuple[Any, ...]:
         a, b = items[axis : axis + 2]
         return *items[:axis], select(condition, b, a), select(condition, a, b), *items[axis + 2 :]

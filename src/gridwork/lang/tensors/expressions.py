@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import DType
 from gridwork.core.layout import views
 from gridwork.core.layout.symbolic import is_static
@@ -99,7 +100,7 @@ def numpy_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return apply(functools.partial(function, **kwargs) if kwargs else function, args, None)
 
 
-def load(element: Tensor) -> Any:
+def load(element: Tensor) -> Number:
     expect_fresh(element)
     return read(element)
 

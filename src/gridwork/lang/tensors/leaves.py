@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from gridwork.core.aliases import Number
 from gridwork.core.dtypes import f32, i64
 from gridwork.core.layout.symbolic import is_static
 from gridwork.core.structs import Record, StructType
@@ -77,7 +78,7 @@ def leaves_of(value: Any) -> tuple[Any, ...]:
     """The numbers in `value`, in a fixed order."""
     numbers = []
 
-    def note(number: Any) -> Any:
+    def note(number: Number) -> Any:
         numbers.append(number)
         return number
 
@@ -114,7 +115,7 @@ def as_like(model: Any, value: Any, what: str) -> tuple[Any, ...]:
 
 
 @in_cpython
-def accumulator(number: Any) -> Any:
+def accumulator(number: Number) -> Any:
     """`number` with a type of at least 32 bits."""
     dtype = type_of(number := settled(number)).dtype
     return number if dtype.bits >= 32 else cast(f32 if dtype.is_float else i64, number)

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Number
 from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
@@ -38,11 +39,11 @@ def in_strips(iterable: Any, pause: Any) -> Any:
 
 
 @in_cpython
-def is_inexact(number: Any) -> bool:
+def is_inexact(number: Number) -> bool:
     return isinstance(number, Scalar) and number.dtype.kind in "fc"
 
 
-def carried(total: Any, strip: Any) -> tuple[Any, Any]:
+def carried(total: Number, strip: Any) -> tuple[Any, Any]:
     """`total + strip`, and what that rounds away."""
     rounded = total + strip
     lost = strip - (rounded - total)

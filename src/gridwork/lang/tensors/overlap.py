@@ -10,6 +10,7 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.dtypes import i64, u64
 from gridwork.core.layout.layout import Layout, leaves
 from gridwork.core.layout.symbolic import equal, every, is_static, known, maximum, minimum, select, surely
@@ -53,7 +54,7 @@ def conflicts(destination: Tensor, source: Tensor) -> Any:
 
 
 @in_cpython
-def refuse(condition: Any, message: str | Complaint, *operands: Tensor) -> None:
+def refuse(condition: Bool, message: str | Complaint, *operands: Tensor) -> None:
     """Report a ValueError if `condition` holds, even with no bounds checks. A bad view among `operands` comes first."""
 
     def report() -> None:
@@ -65,7 +66,7 @@ def refuse(condition: Any, message: str | Complaint, *operands: Tensor) -> None:
 
 
 @in_cpython
-def at_launch(number: Any) -> Any:
+def at_launch(number: Number) -> Any:
     """A condition or a size as a Python number, under a launch guard, if the launch decides it; else as it is."""
     try:
         return known(static(number))
@@ -170,12 +171,12 @@ def is_same_view(a: Tensor, b: Tensor) -> Any:
     return is_alike and has_same_base(a, b) and _is_same(a, b)
 
 
-def _same_addresses(a: Tensor, b: Tensor, apart: Any) -> Any:
+def _same_addresses(a: Tensor, b: Tensor, apart: Int) -> Any:
     same_strides = (equal(x, y) | (extent <= 1) for extent, x, y in zip(a.shape, a.strides, b.strides, strict=True))
     return every([apart == 0, *map(equal, a.shape, b.shape), *same_strides])
 
 
-def _overlaps(a: Tensor, b: Tensor) -> Any:
+def _overlaps(a: Tensor, b: Tensor) -> Bool:
     if not may_alias(a, b):
         return False
     spans = [tensor._span() if isinstance(tensor, Mapped) else tensor for tensor in (a, b)]
@@ -212,7 +213,7 @@ def has_ordered_modes(layout: Layout) -> Any:
     """Whether each mode steps over all that those with shorter strides span, as in any slice of a dense tensor."""
     modes = [(extent, magnitude(stride)) for extent, stride in layout._modes()]
 
-    def steps_over(index: int, extent: Any, stride: Any) -> Any:
+    def steps_over(index: int, extent: Int, stride: Int) -> Any:
         others = modes[:index] + modes[index + 1 :]
         spanned = sum(select(step <= stride, maximum(n - 1, 0) * step, 0) for n, step in others)
         return at_launch(stride > spanned) is True or at_launch((extent <= 1) | (stride > spanned))
@@ -220,7 +221,7 @@ def has_ordered_modes(layout: Layout) -> Any:
     return every(steps_over(index, *mode) for index, mode in enumerate(modes))
 
 
-def magnitude(number: Any) -> Any:
+def magnitude(number: Number) -> Any:
     return maximum(number, -number)
 
 
@@ -230,7 +231,7 @@ def _share_a_byte(a: Tensor, b: Tensor) -> Any:
     return _meet(a.layout, a.dtype.itemsize, b.layout, b.dtype.itemsize, distance(a, b), pitches)
 
 
-def _meet(a: Layout, a_size: int, b: Layout, b_size: int, apart: Any, pitches: list[Any]) -> Any:
+def _meet(a: Layout, a_size: int, b: Layout, b_size: int, apart: Int, pitches: list[Any]) -> Any:
     """Whether elements of these sizes, in layouts that start `apart` bytes apart, may have a byte in common.
 
     They do if the gap from the lowest byte of `a` to the highest of `b` is a sum of steps along their axes. It is not
@@ -261,7 +262,7 @@ def _meet(a: Layout, a_size: int, b: Layout, b_size: int, apart: Any, pitches: l
     return control.branch(at_launch(is_near), interleave, lambda: False)
 
 
-def _remainder(number: Any, modulus: Any) -> Any:
+def _remainder(number: Number, modulus: Int) -> Any:
     """`number % modulus`, but 0 for a modulus of 0, with no fault."""
     if surely(equal(number, modulus)):
         return 0

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.aliases import DTypeLike, Int
 from gridwork.core.dtypes import DType, bool_, f32, i32, i64, u32, u64
 from gridwork.core.layout import views
 from gridwork.core.layout.symbolic import is_static, product
@@ -53,11 +54,11 @@ def _elements(*operands: Tensor) -> Any:
 # These are kernel code. `dtype` is the type of the result.
 
 
-def _sum(tensor: Any, dtype: Any) -> Any:
+def _sum(tensor: Tensor, dtype: DTypeLike) -> Any:
     return _added((dtype(value) for (value,) in _elements(tensor)), tensor, dtype)
 
 
-def _added(terms: Any, like: Any, dtype: Any) -> Any:
+def _added(terms: Any, like: Any, dtype: DTypeLike) -> Any:
     """The sum of `terms`, of which there is one for each element of `like`."""
     total = dtype(0)
     if is_inexact(total) and _may_be_long(like.shape):
@@ -72,14 +73,14 @@ def _may_be_long(shape: tuple[Any, ...]) -> Any:
     return math.prod(map(upper_bound, shape)) > SHORT and product(shape) > SHORT
 
 
-def _prod(tensor: Any, dtype: Any) -> Any:
+def _prod(tensor: Tensor, dtype: DTypeLike) -> Any:
     total = dtype(1)
     for (value,) in _elements(tensor):
         total *= dtype(value)
     return total
 
 
-def _mean(tensor: Any, dtype: Any) -> Any:
+def _mean(tensor: Tensor, dtype: DTypeLike) -> Any:
     if tensor.dtype.kind not in "biu":
         return _sum(tensor, dtype) / dtype(tensor.size)
     if tensor.dtype.bits < 64:
@@ -91,21 +92,21 @@ def _mean(tensor: Any, dtype: Any) -> Any:
     return (high * 2.0**32 + low) / tensor.size
 
 
-def _any(tensor: Any, dtype: Any) -> Any:
+def _any(tensor: Tensor, dtype: DTypeLike) -> Any:
     found = False
     for (value,) in _elements(tensor):
         found |= bool(value)
     return found
 
 
-def _all(tensor: Any, dtype: Any) -> Any:
+def _all(tensor: Tensor, dtype: DTypeLike) -> Any:
     holds = True
     for (value,) in _elements(tensor):
         holds &= bool(value)
     return holds
 
 
-def _extreme(tensor: Any, greatest: bool) -> tuple[Any, Any]:
+def _extreme(tensor: Tensor, greatest: bool) -> tuple[Any, Any]:
     """The extreme element and its index. As in NumPy, the first NaN wins."""
     best, where, index = _worst(tensor.dtype, greatest), i64(0), i64(0)
     for (element,) in _elements(tensor):
@@ -122,27 +123,27 @@ def _worst(dtype: DType, greatest: bool) -> Any:
     return cast(dtype, dtype.min if greatest else dtype.max)
 
 
-def _min(tensor: Any, dtype: Any) -> Any:
+def _min(tensor: Tensor, dtype: DTypeLike) -> Any:
     return _extreme(tensor, False)[0]
 
 
-def _max(tensor: Any, dtype: Any) -> Any:
+def _max(tensor: Tensor, dtype: DTypeLike) -> Any:
     return _extreme(tensor, True)[0]
 
 
-def _argmin(tensor: Any, dtype: Any) -> Any:
+def _argmin(tensor: Tensor, dtype: DTypeLike) -> Any:
     return _extreme(tensor, False)[1]
 
 
-def _argmax(tensor: Any, dtype: Any) -> Any:
+def _argmax(tensor: Tensor, dtype: DTypeLike) -> Any:
     return _extreme(tensor, True)[1]
 
 
-def _dot(a: Any, b: Any, dtype: Any) -> Any:
+def _dot(a: Any, b: Any, dtype: DTypeLike) -> Any:
     return _added((dtype(x) * dtype(y) for x, y in _elements(a, b)), a, dtype)
 
 
-def _outer_products(a: Any, b: Any, dtype: Any, steps: Any) -> Any:
+def _outer_products(a: Any, b: Any, dtype: DTypeLike, steps: Any) -> Any:
     """`a @ b` for a result that fits in registers. Each element of `a` and `b` is read once."""
     sums = [dtype(0)] * (a.shape[0] * b.shape[1])
     totals = list(sums)
@@ -254,7 +255,7 @@ def _accumulator(dtype: DType) -> DType:
 
 
 @in_cpython
-def _dot_at(rows: Tensor, columns: Tensor, dtype: DType, row: Any, column: Any) -> Any:
+def _dot_at(rows: Tensor, columns: Tensor, dtype: DType, row: Int, column: Int) -> Any:
     return call(_dot, _inside(rows, (row,)), _inside(columns, (column,)), dtype)
 
 

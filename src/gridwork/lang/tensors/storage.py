@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.arithmetic import to_bits
 from gridwork.core.dtypes import DType, bool_, i64, u8, u64
 from gridwork.core.layout import views
@@ -64,7 +65,7 @@ class KernelStorage(Storage):
         last_indexed.set(tensor)
         return dataclasses.replace(self, valid=valid)
 
-    def require(self, condition: Any, message: str | Complaint) -> Storage:
+    def require(self, condition: Bool, message: str | Complaint) -> Storage:
         if surely(condition ^ True):
             raise ValueError(str(message))
         if surely(condition) or (self.checked is False and not active().target.interpreted):
@@ -76,7 +77,7 @@ class KernelStorage(Storage):
         return dataclasses.replace(self, checked=False)
 
 
-def require(condition: Any, message: str | Complaint) -> None:
+def require(condition: Bool, message: str | Complaint) -> None:
     """Note a ValueError unless `condition` holds."""
     texts, values = (
         (message.template.split("{}"), message.values) if isinstance(message, Complaint) else ([message], ())
@@ -101,7 +102,7 @@ def new_tensor(pointer: Value, dtype: DType, layout: Layout, name: str) -> Tenso
     return wholes.get()[pointer]
 
 
-def in_range(index: Any, extent: Any) -> Value:
+def in_range(index: Any, extent: Int) -> Value:
     if isinstance(index, int) and not 0 <= index <= i64.max:
         return constant(False, bool_)
     return active().builder.pure("inrange", value_of(index, i64), value_of(extent, i64))
@@ -179,7 +180,7 @@ def _parts_of(element: Tensor, run: Run | None) -> list[tuple[Value, dict[str, i
     ]
 
 
-def load(element: Tensor, run: Run | None = None) -> Any:
+def load(element: Tensor, run: Run | None = None) -> Number:
     """The number in a view of rank 0 of addressable memory."""
     session, dtype = active(), element.dtype
     freshness.note_load(element._storage)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NoReturn
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import DType, i64
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import is_static, known, product
@@ -71,12 +72,12 @@ class Registers(NoAddress):
             items[index] = number if is_chosen is True else select(is_chosen, number, lift(items[index], "This tensor"))
         replace_items(self.items, items)
 
-    def _candidates(self, offset: Any) -> range:
+    def _candidates(self, offset: Int) -> range:
         count = len(self.items)
         return range(max(offset, 0), min(offset + 1, count)) if is_static(offset) else range(count)
 
 
-def _as_element(dtype: DType, number: Any) -> Any:
+def _as_element(dtype: DType, number: Number) -> Any:
     """What is computed from integers alone keeps Python's precision, though its tensor has the default float's type."""
     type = type_of(number)
     return number if type.adaptive and settle(type, active().default_float) is dtype else cast(dtype, number)

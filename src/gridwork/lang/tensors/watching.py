@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import DTypeLike, Number
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
@@ -24,17 +25,17 @@ def in_bounds(indices: list[tuple[Any, Any, int]]) -> Any:
     return scalar(active().builder.pure("in_bounds", *values, type=bool_, axes=tuple(axis for *_, axis in indices)))
 
 
-def describe(pointer: Value, name: str, dtype: Any, layout: Layout) -> None:
+def describe(pointer: Value, name: str, dtype: DTypeLike, layout: Layout) -> None:
     active().function.tensors[pointer] = _note(name, dtype, layout)
 
 
-def _note(name: str, dtype: Any, layout: Layout) -> TensorNote:
+def _note(name: str, dtype: DTypeLike, layout: Layout) -> TensorNote:
     covered = Layout(layout.cosize, 1) if layout._swizzles else layout
     shape, strides = (list(map(_expression, _leaves(numbers))) for numbers in (covered.shape, covered.strides))
     return TensorNote(name, dtype.dtype, shape, strides, layout._is_strided())
 
 
-def _expression(number: Any) -> Any:
+def _expression(number: Number) -> Any:
     return active().slicer.expression(value_of(number, i64))
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Index, Number
 from gridwork.core.dtypes import DType, i64
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
@@ -16,6 +16,8 @@ from gridwork.ir.nodes import GLOBAL, SHARED
 from gridwork.lang.numbers.conversion import bitcast, cast, expect_number, is_narrow_float, value_of
 from gridwork.lang.tensors import storage as tensors
 
+Array = Tensor | Pointer
+
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 
 
@@ -26,7 +28,7 @@ def scope_name(scope: Any) -> str:
     return name
 
 
-def _element(kind: str, tensor: Any, index: Any, order: Any) -> Tensor:
+def _element(kind: str, tensor: Any, index: Index, order: Any) -> Tensor:
     if not isinstance(tensor, Tensor | Pointer):
         raise TypeError(
             f"An atomic takes a tensor and an index, as in `gw.atomic.{kind}(t, i, ...)`, not {describe(tensor)}."
@@ -57,7 +59,7 @@ def _emit(kind: str, element: Tensor, dtype: DType, values: tuple[Any, ...], ord
     return bitcast(scalar(result), element.dtype)
 
 
-def _update(kind: str, tensor: Any, index: Any, values: tuple[Any, ...], order: str, scope: Any) -> Any:
+def _update(kind: str, tensor: Any, index: Index, values: tuple[Any, ...], order: str, scope: Any) -> Any:
     element = _element(kind, tensor, index, order)
     dtype, where = element.dtype, scope_name(scope)
     values = tuple(cast(dtype, expect_number(value, f"`gw.atomic.{kind}`")) for value in values)
@@ -74,7 +76,7 @@ def _update(kind: str, tensor: Any, index: Any, values: tuple[Any, ...], order: 
     )
 
 
-def _add_by_swapping(element: Any, value: Any, order: str, scope: str) -> Any:
+def _add_by_swapping(element: Tensor, value: Number, order: str, scope: str) -> Any:
     bits = element.dtype.unsigned
     old = _emit("load", element, bits, (), "relaxed", scope)
     while True:
@@ -84,7 +86,7 @@ def _add_by_swapping(element: Any, value: Any, order: str, scope: str) -> Any:
         old = seen
 
 
-def _float_extreme(kind: str, element: Any, value: Any, order: str, scope: str) -> Any:
+def _float_extreme(kind: str, element: Tensor, value: Number, order: str, scope: str) -> Any:
     """Atomic min or max of floats. Their bits are ordered like signed integers if positive, and in reverse if not."""
     dtype = element.dtype
     if value != value:
@@ -99,37 +101,70 @@ def _atomic(function: F) -> F:
     return in_cpython(function)
 
 
-def _operation(kind: str, meaning: str) -> Callable[..., Any]:
-    def operation(tensor: Tensor, index: Any, value: Any, *, order: str = "relaxed", scope: Any = None) -> Any:
-        old = _update(kind, tensor, index, (value,), order, scope)
-        return None if kind == "store" else old
-
-    operation.__name__ = operation.__qualname__ = kind
-    operation.__doc__ = meaning
-    return _atomic(operation)
+@_atomic
+def add(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Add `value` to the element, and return its old value."""
+    return _update("add", tensor, index, (value,), order, scope)
 
 
-add = _operation("add", "Add `value` to the element.")
-sub = _operation("sub", "Subtract `value` from the element.")
-minimum = _operation("min", "Keep the lesser of the element and `value`.")
-maximum = _operation("max", "Keep the greater of the element and `value`.")
-and_ = _operation("and_", "Clear the bits that are clear in `value`.")
-or_ = _operation("or_", "Set the bits that are set in `value`.")
-xor = _operation("xor", "Flip the bits that are set in `value`.")
-exchange = _operation("exchange", "Replace the element with `value`.")
-store = _operation("store", "Replace the element with `value`, and return nothing.")
+@_atomic
+def sub(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Subtract `value` from the element, and return its old value."""
+    return _update("sub", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def min(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Keep the lesser of the element and `value`, and return its old value."""
+    return _update("min", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def max(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Keep the greater of the element and `value`, and return its old value."""
+    return _update("max", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def and_(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Clear the bits that are clear in `value`, and return its old value."""
+    return _update("and_", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def or_(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Set the bits that are set in `value`, and return its old value."""
+    return _update("or_", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def xor(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Flip the bits that are set in `value`, and return its old value."""
+    return _update("xor", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def exchange(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> Number:
+    """Replace the element with `value`, and return its old value."""
+    return _update("exchange", tensor, index, (value,), order, scope)
+
+
+@_atomic
+def store(tensor: Array, index: Index, value: Number, *, order: str = "relaxed", scope: Any = None) -> None:
+    """Replace the element with `value`, and return nothing."""
+    _update("store", tensor, index, (value,), order, scope)
 
 
 @_atomic
 def compare_exchange(
-    tensor: Tensor, index: Any, expected: Any, value: Any, *, order: str = "relaxed", scope: Any = None
-) -> Any:
-    """Replace the element with `value` if its bits are those of `expected`."""
+    tensor: Array, index: Index, expected: Number, value: Number, *, order: str = "relaxed", scope: Any = None
+) -> Number:
+    """Replace the element with `value` if its bits are those of `expected`, and return its old value."""
     return _update("compare_exchange", tensor, index, (expected, value), order, scope)
 
 
 @_atomic
-def load(tensor: Tensor, index: Any, *, order: str = "relaxed", scope: Any = None) -> Any:
+def load(tensor: Array, index: Index, *, order: str = "relaxed", scope: Any = None) -> Number:
     """Read the element as other threads have left it."""
     return _update("load", tensor, index, (), order, scope)
 

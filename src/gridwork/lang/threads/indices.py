@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import i64, u32
 from gridwork.core.target import MAX_THREADS_PER_BLOCK
 from gridwork.frontend import registry
@@ -30,17 +31,17 @@ class _Triple:
 
     @property
     @in_cpython
-    def x(self) -> Any:
+    def x(self) -> Int:
         return self._along(0)
 
     @property
     @in_cpython
-    def y(self) -> Any:
+    def y(self) -> Int:
         return self._along(1)
 
     @property
     @in_cpython
-    def z(self) -> Any:
+    def z(self) -> Int:
         return self._along(2)
 
     def __repr__(self) -> str:
@@ -66,14 +67,14 @@ registry.iterators[_Triple] = lambda triple: _Axes(3, lambda axis: triple._along
 
 
 @in_cpython
-def thread_rank() -> Any:
+def thread_rank() -> Int:
     """The thread's place in its block, with x fastest."""
     rank = pinned_rank.get()
     return scalar(active().builder.pure("thread_rank", type=i64)) if rank is None else rank
 
 
 @in_cpython
-def pinned(number: Any) -> Any:
+def pinned(number: Number) -> Any:
     """`number`, in such a way that what is worked out from it stays after this call."""
     if not isinstance(number, Scalar):
         return number

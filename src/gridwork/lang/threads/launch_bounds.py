@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from gridwork.core.aliases import Bool
 from gridwork.core.dtypes import u8
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
@@ -26,7 +26,7 @@ def fixed_block_size() -> int:
 
 
 @in_cpython
-def assumed(condition: Any) -> bool:
+def assumed(condition: Bool) -> bool:
     """Whether `condition`, on the block's shape, holds. A package must serve any block, and so assumes nothing."""
     return not active().target.hides_source and bool(static(condition))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.dtypes import DType, bool_, i64, u32
 from gridwork.core.errors import CompileError
 from gridwork.core.layout.symbolic import known
@@ -83,19 +84,19 @@ def _ask_the_passes(question: str, **attrs: Any) -> Any:
 
 
 @in_cpython
-def may_have_returned(or_failed: bool = False) -> Any:
+def may_have_returned(or_failed: bool = False) -> Bool:
     """Whether some thread of the block may not get here. One that has failed counts only with `or_failed`."""
     return _ask_the_passes("may_be_partial", or_failed=or_failed)
 
 
 @in_cpython
-def must_wait(*key: Any) -> Any:
+def must_wait(*key: Any) -> Bool:
     """The condition for an `if` around a barrier. It is false straight after another with the same key."""
     return _ask_the_passes("must_wait", key=tuple(part.value if isinstance(part, Scalar) else part for part in key))
 
 
 @in_cpython
-def require(condition: Any, *message: Any, error: type[Exception] = ValueError) -> None:
+def require(condition: Bool, *message: Any, error: type[Exception] = ValueError) -> None:
     """Note a fault unless `condition` holds. Unlike after an `assert`, the thread goes on, so none waits for it."""
     if condition is not True:
         site = active().add_site(error, *(piece for part in message for piece in as_message(part)))
@@ -121,17 +122,17 @@ def without_ending_threads(strategy: str, function: Any, *args: Any) -> None:
 
 
 @in_cpython
-def type_of_number(number: Any) -> DType:
+def type_of_number(number: Number) -> DType:
     return type_of(settled(number)).dtype
 
 
 @in_cpython
-def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = False) -> Any:
+def read_lane(value: Any, lane: Int, scope: str = "warp", may_be_absent: bool = False) -> Any:
     """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended."""
     session, source = active(), value_of(lane, i64)
     attrs = {"may_be_absent": True} if may_be_absent and is_users_call() else {}
 
-    def move(number: Any) -> Any:
+    def move(number: Number) -> Any:
         if not isinstance(known(number), Scalar):
             return number
         moved = [session.emit("shuffle", [x, source], [x.type], scope=scope, **attrs).result for x in number.parts]
@@ -141,6 +142,6 @@ def read_lane(value: Any, lane: Any, scope: str = "warp", may_be_absent: bool = 
 
 
 @in_cpython
-def vote(flag: Any, scope: str = "warp") -> Any:
+def vote(flag: Bool, scope: str = "warp") -> Int:
     """The warp's ballot of `flag`. The bits of lanes outside `scope` mean nothing."""
     return scalar(active().emit("ballot", [value_of(truth(flag), bool_)], [u32], scope=scope).result)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors import overlap
@@ -11,10 +12,13 @@ from gridwork.lang.threads.synchronisation import is_users_call
 from gridwork.lib.matmul.problem import Problem, checked
 from gridwork.lib.operands import read_then_write
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 __all__ = ["checked", "multiply"]
 
 
-def multiply(scope: Any, problem: Problem) -> None:
+def multiply(scope: Scope, problem: Problem) -> None:
     if _overlaps(problem):
         _multiply_through_temporaries(scope, problem)
     else:
@@ -22,13 +26,13 @@ def multiply(scope: Any, problem: Problem) -> None:
 
 
 @in_cpython
-def _overlaps(problem: Problem) -> Any:
+def _overlaps(problem: Problem) -> Bool:
     """Whether `out` may share memory with an operand. The library's own kernels are given ones that lie apart."""
     return is_users_call() and overlap.some(overlap.overlaps(problem.out, operand) for operand in problem[:2])
 
 
-def _multiply_through_temporaries(scope: Any, problem: Problem) -> None:
-    def dot(row: Any, col: Any) -> Any:
+def _multiply_through_temporaries(scope: Scope, problem: Problem) -> None:
+    def dot(row: Int, col: Int) -> Any:
         total = problem.total(0)
         for step in range(problem.shape[2]):
             total += problem.total(problem.a[row, step]) * problem.total(problem.b[step, col])

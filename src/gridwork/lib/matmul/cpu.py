@@ -7,12 +7,14 @@ few rows of `a` is packed to fit the first. A microtile of that strip's sums sta
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gridwork.core import settings
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout.symbolic import ceildiv, is_static, surely
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import upper_bound
@@ -22,6 +24,9 @@ from gridwork.lang.threads.indices import block_dim
 from gridwork.lang.threads.vector_lanes import can_take_lanes, scratch, with_lanes
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
+
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
 
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.
 _PACKING_COST = 24  # Of an element, in multiplications.
@@ -38,7 +43,7 @@ class _Sizes(NamedTuple):
     most_columns: int
 
 
-def _round_up(number: Any, step: Any) -> Any:
+def _round_up(number: Any, step: Int) -> Int:
     return ceildiv(number, step) * step
 
 
@@ -62,14 +67,14 @@ def _sizes(problem: Problem) -> _Sizes:
 
 
 @in_cpython
-def _is_worth_packing(scope: Any, problem: Problem) -> bool:
+def _is_worth_packing(scope: Scope, problem: Problem) -> bool:
     """Whether to pack. Small matrices of a few threads each are better done side by side in a warp's lanes."""
     is_small = math.prod(map(upper_bound, problem.shape)) <= _MOST_UNPACKED
     return can_take_lanes() and not (is_small and not scope._has_whole_warps)
 
 
 @in_cpython
-def _runs_down(tensor: Any) -> bool:
+def _runs_down(tensor: Tensor) -> bool:
     """Whether neighbours in a column are known to be neighbours in memory, and those in a row are not."""
     down, across = strided_parts(tensor)[0].strides
     return surely(down == 1) and not surely(across == 1)
@@ -80,7 +85,7 @@ def _cores() -> int:
     return settings.cpu_threads()
 
 
-def multiply(scope: Any, problem: Problem) -> None:
+def multiply(scope: Scope, problem: Problem) -> None:
     if not _is_worth_packing(scope, problem):
         plain.multiply(scope, problem)
         return
@@ -92,7 +97,7 @@ def multiply(scope: Any, problem: Problem) -> None:
             _multiply_share(problem, 0, 1)
 
 
-def _multiply_share(problem: Problem, worker: Any, workers: Any) -> None:
+def _multiply_share(problem: Problem, worker: Int, workers: Int) -> None:
     """Do this worker's share. One thread makes the call for each."""
     problem = problem.transposed() if _runs_down(problem.out) else problem
     sizes = _sizes(problem)
@@ -101,7 +106,7 @@ def _multiply_share(problem: Problem, worker: Any, workers: Any) -> None:
     across = max(ceildiv(n, columns), 1)
     tiles = ceildiv(m, rows) * ceildiv(n, columns)
 
-    def work(lane: Any) -> None:
+    def work(lane: Int) -> None:
         for tile in range(ceildiv(worker * tiles, workers), ceildiv((worker + 1) * tiles, workers)):
             top, left = tile // across * rows, tile % across * columns
             _multiply_tile(problem, sizes, lane, top, left, min(rows, m - top), min(columns, n - left))
@@ -109,7 +114,7 @@ def _multiply_share(problem: Problem, worker: Any, workers: Any) -> None:
     with_lanes(work)
 
 
-def _tile_shape(m: Any, n: Any, sizes: _Sizes, cores: Any) -> tuple[Any, Any]:
+def _tile_shape(m: Int, n: Int, sizes: _Sizes, cores: Int) -> tuple[Any, Any]:
     """The rows and columns that should let the cores finish soonest."""
     least_down, least_across = max(ceildiv(m, sizes.most_rows), 1), max(ceildiv(n, sizes.most_columns), 1)
     best, least_time = (1, 1), -1
@@ -123,7 +128,7 @@ def _tile_shape(m: Any, n: Any, sizes: _Sizes, cores: Any) -> tuple[Any, Any]:
     return best
 
 
-def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Any, top: Any, left: Any, rows: Any, columns: Any) -> None:
+def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Int, top: Int, left: Int, rows: Any, columns: Int) -> None:
     packed, width, height, depth, most_rows, most_columns = sizes
     k = problem.shape[2]
     panels = scratch(packed, (most_columns // width, depth + 1, width))
@@ -150,7 +155,7 @@ def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Any, top: Any, left: A
                             problem.store(acc[kept + i, j + lane], top + row + i, left + j + lane)
 
 
-def _pack_a(strip: Any, a: Any, lane: Any, top: Any, first: Any, height: int, rows: Any, steps: Any) -> None:
+def _pack_a(strip: Tensor, a: Any, lane: Int, top: Int, first: Int, height: int, rows: Any, steps: Int) -> None:
     dtype = strip.dtype
     if _runs_down(a):
         for step in range(steps):
@@ -163,7 +168,7 @@ def _pack_a(strip: Any, a: Any, lane: Any, top: Any, first: Any, height: int, ro
                 strip[i, step + lane] = dtype(a[row, first + step + lane]) if step + lane < steps else 0
 
 
-def _pack_b(panels: Any, b: Any, lane: Any, first: Any, left: Any, steps: Any, columns: Any) -> None:
+def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int, columns: Int) -> None:
     dtype, width = panels.dtype, panels.shape[2]
     if _runs_down(b):
         for j in range(_round_up(columns, width)):
@@ -179,7 +184,7 @@ def _pack_b(panels: Any, b: Any, lane: Any, first: Any, left: Any, steps: Any, c
 
 
 def _microkernel(
-    acc: Any, top: Any, left: Any, strip: Any, panel: Any, sizes: _Sizes, lane: Any, steps: Any, is_first: Any
+    acc: Any, top: Int, left: Int, strip: Tensor, panel: Tensor, sizes: _Sizes, lane: Int, steps: Int, is_first: Bool
 ) -> None:
     rows, column = (
         [i + lane // sizes.width for i in range(0, sizes.height, WARP_SIZE // sizes.width)],

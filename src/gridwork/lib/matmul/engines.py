@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, u8, u32
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import in_cpython
@@ -45,7 +46,7 @@ class TensorCores(NamedTuple):
     def zeros(self) -> Any:
         return (self.total(0),) * 8
 
-    def read(self, source: Any, side: int, warp_row: Any, row: int, k: Any) -> Any:
+    def read(self, source: Any, side: int, warp_row: Int, row: int, k: Int) -> Any:
         """The unit whose first row is `warp_row + row`."""
         lane, size = thread_rank() % WARP_SIZE, self.dtype.itemsize
         half_depth, quarter, line = self.depth // 2, lane >> 3, lane & 7
@@ -90,7 +91,7 @@ class TensorCores(NamedTuple):
         return [(row, col + j * 8, acc[j * 4 + i * 2 :][:2]) for i, row in enumerate(rows) for j in (0, 1)]
 
 
-def _packed(source: Any, position: Any, row: Any, k: Any) -> Any:
+def _packed(source: Any, position: Any, row: Int, k: Int) -> Any:
     bits, size = u32(0), source.dtype.itemsize
     for i in unroll(range(4 // size)):
         bits |= u32(bitcast(source.element(position, (row, k + i)), source.dtype.unsigned)) << i * size * 8
@@ -129,7 +130,7 @@ class FmaUnits(NamedTuple):
         width = self.depth if source.has_chunks and not source.k_major else 1
         return position * width, [i // width * width * lanes + i % width for i in (0, 1, 2, 3)]
 
-    def read(self, source: Any, side: int, warp_row: Any, row: int, k: Any) -> Any:
+    def read(self, source: Any, side: int, warp_row: Int, row: int, k: Int) -> Any:
         """A lane's four rows, each `depth` long."""
         first, rows = self._rows(source, side)
         position, steps = (warp_row + first, 0), unroll(range(self.depth))
@@ -157,6 +158,9 @@ class FmaUnits(NamedTuple):
         ]
 
 
+Engine = TensorCores | FmaUnits
+
+
 @in_cpython
 def _outer_product(a: Any, b: Any, acc: Any) -> Any:
     """`acc` plus the outer product of `a` and `b`. CPython runs it only to compile sooner."""
@@ -164,7 +168,7 @@ def _outer_product(a: Any, b: Any, acc: Any) -> Any:
 
 
 @in_cpython
-def engine_for(problem: Problem) -> TensorCores | FmaUnits:
+def engine_for(problem: Problem) -> Engine:
     capability, kinds = active().target.capability, {problem.a.dtype, problem.b.dtype}
     # For each type that tensor cores multiply: the first architecture, and the types that it holds exactly.
     choices = [(dtype, 89, {dtype}) for dtype in (f8e4m3, f8e5m2)] + [(dtype, 80, {dtype}) for dtype in (i8, u8)]

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import f32
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.indices import pinned, without_hoisting
 from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
 from gridwork.lib.matmul import hopper, plain, warp_tiles
-from gridwork.lib.matmul.engines import engine_for
+from gridwork.lib.matmul.engines import Engine, engine_for
 from gridwork.lib.matmul.plans import TilePlan, duration, staged_plans, unstaged_plan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_column_major
 from gridwork.lib.matmul.splitting import Shares
 from gridwork.lib.matmul.tiles import Tile
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 _ROWS_TOGETHER = 8  # Blocks that run at the same time go down this many tiles before across, to share the L2 cache.
 _LEAST_SPLIT_DEPTH = 256  # A shorter share of K saves less time than the extra barrier costs.
 _SMALL_TILE_COST = 1.6  # For each element, compared with a large tile's.
 
 
-def multiply(scope: Any, problem: Problem) -> None:
+def multiply(scope: Scope, problem: Problem) -> None:
     threads = fixed_block_size() if scope._name != "thread" else 1
     if threads < WARP_SIZE or not scope._has_whole_warps or (threads % WARP_SIZE and not scope._has_whole_blocks):
         plain.multiply(scope, problem)
@@ -50,7 +55,7 @@ def _counts(problem: Problem, plan: TilePlan) -> tuple[Any, Any]:
     return ceildiv(problem.shape[0], plan.tile[0]), ceildiv(problem.shape[1], plan.tile[1])
 
 
-def _share_tiles(scope: Any, problem: Problem, engine: Any, plans: Any) -> None:
+def _share_tiles(scope: Scope, problem: Problem, engine: Engine, plans: Any) -> None:
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
     large, small = plans[0], plans[-1]
@@ -76,12 +81,12 @@ def _corner(problem: Problem, plan: TilePlan, tile: Any) -> tuple[Any, Any]:
 
 def _multiply_tiles(
     problem: Problem,
-    engine: Any,
+    engine: Engine,
     plan: TilePlan,
-    scratch: Any,
-    block: Any,
-    blocks: Any,
-    splits: Any = 1,
+    scratch: Tensor,
+    block: Int,
+    blocks: Int,
+    splits: Int = 1,
     parts: Any = None,
 ) -> None:
     """Multiply this block's tiles. With several `splits` it has at most one share of one, and leaves it in `parts`."""
@@ -91,7 +96,7 @@ def _multiply_tiles(
         top, left = _corner(problem, plan, number)
         tile = Tile(problem, engine, plan, scratch, (top, left))
 
-        def take(totals: Any, row: Any, col: Any, top: Any = top, left: Any = left) -> None:
+        def take(totals: Any, row: Int, col: Int, top: Int = top, left: Int = left) -> None:
             if splits > 1:
                 parts.put(totals, row, col)
             else:
@@ -100,7 +105,7 @@ def _multiply_tiles(
         tile.multiply(steps * share // splits, steps * (share + 1) // splits, take)
 
 
-def _multiply_with_split(scope: Any, problem: Problem, engine: Any, plan: TilePlan, scratch: Any) -> None:
+def _multiply_with_split(scope: Scope, problem: Problem, engine: Engine, plan: TilePlan, scratch: Tensor) -> None:
     (block, blocks), (down, across) = scope._blocks, _counts(problem, plan)
     shares = Shares(problem, plan.tile, block)
     splits = max(min(blocks // max(down * across, 1), problem.shape[2] // _LEAST_SPLIT_DEPTH), 1)

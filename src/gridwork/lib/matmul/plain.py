@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout.symbolic import ceildiv, is_static
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.ranges import unroll
 from gridwork.lib.matmul.problem import Problem
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 _MICROTILE = 4
 
 
 @in_cpython
-def _microtile(m: Any, n: Any, threads: Any) -> tuple[int, int]:
+def _microtile(m: Int, n: Int, threads: Int) -> tuple[int, int]:
     """The shape of a thread's microtile. A large one reuses what it reads, but a small output needs every thread."""
     if is_static(m, n) and not (is_static(threads) and m * n >= threads * _MICROTILE):
         return 1, 1
@@ -21,7 +25,7 @@ def _microtile(m: Any, n: Any, threads: Any) -> tuple[int, int]:
     return height, width
 
 
-def multiply(scope: Any, problem: Problem) -> None:
+def multiply(scope: Scope, problem: Problem) -> None:
     rank, threads = scope.rank, scope.size
     (m, n, k), a, b, total = problem.shape, problem.a, problem.b, problem.total
     height, width = _microtile(m, n, threads)

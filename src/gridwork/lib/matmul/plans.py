@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout.symbolic import ceildiv, product
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.lang.threads.budget import budget
 from gridwork.lib.matmul import sources
-from gridwork.lib.matmul.engines import FmaUnits
+from gridwork.lib.matmul.engines import Engine, FmaUnits
 from gridwork.lib.matmul.problem import Problem
 
 _REGISTER_FILE = 64 * 1024
@@ -52,14 +54,14 @@ def _bounds(problem: Problem) -> list[int]:
     return [min(max(upper_bound(extent), 1), _UNKNOWN_EXTENT) for extent in problem.shape]
 
 
-def _most_accumulators(engine: Any, threads: int, wanted: int) -> int:
+def _most_accumulators(engine: Engine, threads: int, wanted: int) -> int:
     """How many accumulators each thread has registers for, up to `wanted`."""
     options = active().options
     registers = min(_REGISTER_FILE // (threads * (options.min_blocks or 1)), options.max_registers or 255)
     return min(wanted, next(accumulators for least, accumulators in _ACCUMULATORS_FOR_REGISTERS if registers >= least))
 
 
-def _tiling(problem: Problem, engine: Any, warps: int, accumulators: int) -> TilePlan:
+def _tiling(problem: Problem, engine: Engine, warps: int, accumulators: int) -> TilePlan:
     """The warps and warp tiles that should take the least time."""
     m, n, _ = _bounds(problem)
     most_units = max(accumulators * WARP_SIZE * 4 // (engine.unit[0] * engine.unit[1] * engine.total.itemsize), 1)
@@ -81,18 +83,18 @@ def _tiling(problem: Problem, engine: Any, warps: int, accumulators: int) -> Til
 
 
 @in_cpython
-def unstaged_plan(problem: Problem, engine: Any, threads: int, warps: int) -> TilePlan:
+def unstaged_plan(problem: Problem, engine: Engine, threads: int, warps: int) -> TilePlan:
     """The plan for `warps` warps that read the operands where they are, in a block of `threads`."""
     return _tiling(problem, engine, warps, _most_accumulators(engine, threads, 64 if warps > 1 else 32))
 
 
-def _reads_well_in_place(operand: Any, engine: Any) -> bool:
+def _reads_well_in_place(operand: Tensor, engine: Engine) -> bool:
     if not sources.has_chunks(operand, engine.dtype) or known_factor(operand.shape[1]) % engine.depth:
         return False
     return not engine.swizzle(sources.is_k_major(operand))[0] or sources.bank_conflicts(operand) <= 2
 
 
-def _pipeline(plan: TilePlan, problem: Problem, engine: Any, depth: int, stages: int) -> TilePlan:
+def _pipeline(plan: TilePlan, problem: Problem, engine: Engine, depth: int, stages: int) -> TilePlan:
     k, operands = _bounds(problem)[2], (problem.a, problem.b.T)
     first, second = (not _reads_well_in_place(operand, engine) for operand in operands)
     depth = min(depth, 1 << (k - 1).bit_length(), depth if first and second else known_factor(problem.shape[2]))
@@ -110,7 +112,7 @@ def _pipeline(plan: TilePlan, problem: Problem, engine: Any, depth: int, stages:
     )
 
 
-def _staged_plan(problem: Problem, engine: Any, threads: int, accumulators: int, preferred: int) -> TilePlan | None:
+def _staged_plan(problem: Problem, engine: Engine, threads: int, accumulators: int, preferred: int) -> TilePlan | None:
     spare, is_async = budget.get().shared_bytes, active().target.capability >= 80
     copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
     pipelines = _DEEP_PIPELINES if copies and isinstance(engine, FmaUnits) else _PIPELINES
@@ -128,7 +130,7 @@ def _staged_plan(problem: Problem, engine: Any, threads: int, accumulators: int,
 
 
 @in_cpython
-def staged_plans(problem: Problem, engine: Any, threads: int, is_grid: bool) -> tuple[TilePlan, ...]:
+def staged_plans(problem: Problem, engine: Engine, threads: int, is_grid: bool) -> tuple[TilePlan, ...]:
     """A plan; for a grid, maybe also one with larger tiles before it. None if staging does not fit, or does not pay."""
     if all(_reads_well_in_place(operand, engine) for operand in (problem.a, problem.b.T)):
         return ()
@@ -143,7 +145,7 @@ def staged_plans(problem: Problem, engine: Any, threads: int, is_grid: bool) -> 
     return tuple(dict.fromkeys(plan for plan in plans if plan))
 
 
-def duration(problem: Problem, plan: Any, blocks: Any) -> Any:
+def duration(problem: Problem, plan: Any, blocks: Int) -> Int:
     """The elements of output that the busiest block works out."""
     tiles = ceildiv(problem.shape[0], plan.tile[0]) * ceildiv(problem.shape[1], plan.tile[1])
     return ceildiv(tiles, blocks) * product(plan.tile)

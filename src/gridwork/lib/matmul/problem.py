@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import DType, bool_, f32, i32
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import equal, every, select
@@ -51,14 +52,14 @@ class Problem(NamedTuple):
         return Problem(self.b.T, self.a.T, self.out.T, *scaling, self.precision, self.total, not self.is_transposed)
 
     @in_cpython
-    def of_batch(self, index: Any) -> Problem:
+    def of_batch(self, index: Int) -> Problem:
         if self.batch is None:
             return self
         pairs = zip(self[:3], self.batch[1:], strict=True)
         a, b, out = (matrix._view(matrix.layout, offset=index * step) for matrix, step in pairs)
         return self._replace(a=a, b=b, out=out, batch=None)
 
-    def apply_epilogue(self, total: Any, row: Any, col: Any) -> Any:
+    def apply_epilogue(self, total: Number, row: Int, col: Int) -> Number:
         """What `out[row, col]` becomes. Call it once for each element, and only in bounds."""
         value = total if self.is_unscaled else self.alpha * total
         if self.beta != 0:
@@ -68,11 +69,11 @@ class Problem(NamedTuple):
         position = (col, row) if self.is_transposed else (row, col)
         return without_collectives("An epilogue", self.epilogue, value, *position)
 
-    def store(self, total: Any, row: Any, col: Any) -> None:
+    def store(self, total: Number, row: Int, col: Int) -> None:
         self.out[row, col] = self.apply_epilogue(total, row, col)
 
 
-def widened(number: Any) -> Any:
+def widened(number: Any) -> Number:
     return sum_type(number.dtype, number.dtype)(number)
 
 
@@ -83,7 +84,9 @@ def sum_type(a: DType, b: DType) -> DType:
 
 
 @in_cpython
-def checked(a: Any, b: Any, out: Any, alpha: Any, beta: Any, epilogue: Any, precision: Any) -> tuple[Any, Problem]:
+def checked(
+    a: Any, b: Any, out: Tensor, alpha: Number, beta: Number, epilogue: Any, precision: Any
+) -> tuple[Any, Problem]:
     """Whether the operands turn out to be usable, and the problem that they then pose. A fault is noted otherwise."""
     for name, tensor in (("a", a), ("b", b), ("out", out)):
         if not isinstance(tensor, Tensor):

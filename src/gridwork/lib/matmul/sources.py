@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import surely
@@ -24,7 +25,7 @@ BANK_ROW = 128  # Bytes of shared memory that can be read at once with no confli
 
 
 @in_cpython
-def vector_at(tensor: Tensor, offset: Any, length: int) -> Tensor:
+def vector_at(tensor: Tensor, offset: Int, length: int) -> Tensor:
     """`length` neighbours in memory, from `offset` elements past the tensor's first."""
     return tensor._view(Layout._trusted((length,), (1,)), offset=offset)
 
@@ -82,7 +83,7 @@ class InPlace(NamedTuple):
     has_whole_rows: bool
     has_whole_steps: bool
 
-    def moved(self, first_row: Any, first_k: Any) -> InPlace:
+    def moved(self, first_row: Int, first_k: Int) -> InPlace:
         return InPlace(self.matrix, self.dtype, first_row, first_k, *self[4:])
 
     def _position(self, lane: Any, rest: Any, height: int) -> tuple[Any, Any]:
@@ -125,7 +126,7 @@ class Staged(NamedTuple):
     def dtype(self) -> DType:
         return self.memory.dtype
 
-    def moved(self, start: Any) -> Staged:
+    def moved(self, start: Int) -> Staged:
         return Staged(self.memory, start, *self[2:])
 
     def _swizzled(self, position: Any) -> Any:

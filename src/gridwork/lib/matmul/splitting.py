@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import Int
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.tensors.allocation import workspace
@@ -12,23 +13,26 @@ from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import vector_at
 from gridwork.lib.matmul.warp_tiles import store_in_bounds
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 _RUN, _READ_TOGETHER = 4, 12  # Each wait for memory should bring in many sums.
 
 
 class Shares:
     """A tile of sums for each block. The one at `place` in its scope has share `place % splits` of a tile."""
 
-    def __init__(self, problem: Problem, tile: tuple[int, int], index: Any) -> None:
+    def __init__(self, problem: Problem, tile: tuple[int, int], index: Int) -> None:
         self.problem, self.tile, self.index = problem, tile, index
         # Each block of the grid has its own, since other parts of the grid may be making this same call.
         shape = grid_dim.x * grid_dim.y * grid_dim.z, tile[0] * tile[1]
         everyone = workspace(problem.total, shape, zeroed=False).unchecked()
         self.acc = everyone[(block_idx.z * grid_dim.y + block_idx.y) * grid_dim.x + block_idx.x - index :]
 
-    def put(self, totals: Any, row: Any, col: Any) -> None:
+    def put(self, totals: Any, row: Int, col: Int) -> None:
         write_all(vector_at(self.acc[self.index], row * self.tile[1] + col, len(totals)), totals, True)
 
-    def add_up(self, scope: Any, tiles: Any, splits: Any, corner_of: Any) -> None:
+    def add_up(self, scope: Scope, tiles: Int, splits: Int, corner_of: Any) -> None:
         """Add each tile's shares and store the result. They are added in order, so that the bits repeat."""
         (height, width), (m, n, _) = self.tile, self.problem.shape
         scope._wait()
@@ -39,7 +43,7 @@ class Shares:
             if row < m and col < n:
                 store_in_bounds(self.problem, self._totals(number * splits, splits, within), row, col)
 
-    def _totals(self, first: Any, splits: Any, within: Any) -> Any:
+    def _totals(self, first: Int, splits: Int, within: Int) -> Any:
         totals = (self.problem.total(0),) * _RUN
         for start in unroll(range(0, splits, _READ_TOGETHER), by=1):
             shares = [start + i for i in unroll(range(_READ_TOGETHER))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
@@ -17,7 +18,7 @@ from gridwork.lib.matmul.sources import Staged, is_global, is_shared, vector_at
 
 
 @in_cpython
-def has_aligned_lines(matrix: Tensor) -> Any:
+def has_aligned_lines(matrix: Tensor) -> Bool:
     """Whether each line is contiguous, and starts at a multiple of 16 bytes."""
     if not (is_global(matrix) or is_shared(matrix)) or not surely(matrix.strides[1] == 1):
         return False
@@ -30,7 +31,7 @@ def _can_copy_async(matrix: Tensor, tile: Staged) -> bool:
     return active().target.capability >= 80 and is_global(matrix) and matrix.dtype is tile.dtype
 
 
-def stage(tile: Staged, shape: tuple[int, int], operand: Any, corner: Any, threads: int) -> None:
+def stage(tile: Staged, shape: tuple[int, int], operand: Tensor, corner: Any, threads: int) -> None:
     """Start to fill `tile` with the (rows, K) `shape` of `operand` at `corner`. The first `threads` threads do it."""
     # From here on, both axes are in memory's order: a line, and a place along it.
     order = 1 if tile.k_major else -1

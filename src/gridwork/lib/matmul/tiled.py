@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import upper_bound
@@ -19,6 +21,9 @@ from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_column_major, vector_at
+
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
 
 _RUN = 4  # The most neighbours that a thread reads at once. Lines are padded by as many.
 _DEPTHS = (16, 8, 4, 2)
@@ -43,7 +48,7 @@ class _Side(NamedTuple):
     def run(self) -> int:
         return math.gcd(self.each, _RUN)
 
-    def position(self, thread: Any, number: Any) -> Any:
+    def position(self, thread: Int, number: Any) -> Any:
         """The index in the tile of one of a thread's rows. Neighbouring threads have neighbouring runs."""
         return (number // self.run * self.threads + thread) * self.run + number % self.run
 
@@ -67,7 +72,7 @@ def _steps_at_once() -> int:
     return 1 if active().target.loops_over_threads else 8
 
 
-def multiply(scope: Any, problem: Problem) -> None:
+def multiply(scope: Scope, problem: Problem) -> None:
     threads = fixed_block_size()
     down, across, depth = _plan(problem, threads)
     if scope._name != "block" or scope._is_part or not depth:
@@ -98,14 +103,14 @@ def multiply(scope: Any, problem: Problem) -> None:
             _store(problem, acc, (top, first), (down, across), (row, col))
 
 
-def _shares(tile: Any, operand: Any, threads: int) -> Any:
+def _shares(tile: Any, operand: Tensor, threads: int) -> Any:
     """The (k, row) of each element that this thread stages. Neighbours take neighbours."""
     depth, width = tile.shape[0], tile.shape[1] - _RUN
     numbers = [(base + thread_rank()) % (depth * width) for base in unroll(range(0, depth * width, threads))]
     return [divmod(number, width) if is_column_major(operand) else divmod(number, depth)[::-1] for number in numbers]
 
 
-def _fetch(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> tuple[Any, ...]:
+def _fetch(tile: Any, operand: Tensor, top: Int, start: Int, threads: int) -> tuple[Any, ...]:
     """Load this thread's elements of one step, with 0 past the operand's edges."""
     (rows, depth), values = operand.shape, []
     for k, row in tuple(_shares(tile, operand, threads)):
@@ -114,18 +119,20 @@ def _fetch(tile: Any, operand: Any, top: Any, start: Any, threads: int) -> tuple
     return tuple(values)
 
 
-def _stage(tile: Any, operand: Any, values: tuple[Any, ...], threads: int) -> None:
+def _stage(tile: Any, operand: Tensor, values: tuple[Any, ...], threads: int) -> None:
     for turn, index in enumerate(tuple(_shares(tile, operand, threads))):
         if turn * threads + thread_rank() < len(tile) * (tile.shape[1] - _RUN):
             tile[index] = values[turn]
 
 
-def _read(line: Any, side: _Side, thread: Any) -> tuple[Any, ...]:
+def _read(line: Any, side: _Side, thread: Int) -> tuple[Any, ...]:
     starts = [side.position(thread, number) for number in unroll(range(0, side.each, side.run))]
     return tuple([value for start in starts for value in read_all(vector_at(line, start, side.run), True)])
 
 
-def _store(problem: Problem, acc: tuple[Any, ...], corner: Any, sides: tuple[_Side, _Side], thread: Any) -> None:
+def _store(
+    problem: Problem, acc: tuple[Any, ...], corner: Any, sides: tuple[_Side, _Side], thread: tuple[Int, Int]
+) -> None:
     """Store this thread's sums. It is a loop, so that the epilogue is compiled once."""
     (m, n, _), (down, across), kept = problem.shape, sides, local(problem.total, len(acc)).unchecked()
     for number, value in enumerate(acc):

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all, write_all
 from gridwork.lang.threads.indices import thread_rank, without_hoisting
 from gridwork.lang.threads.synchronisation import synchronise
+from gridwork.lib.matmul.engines import Engine
 from gridwork.lib.matmul.plans import BAND_PADDING, TilePlan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import in_place, is_k_major, staged, vector_at
@@ -24,12 +27,12 @@ _FMA_STEPS_TOGETHER = 2
 class Tile:
     """The tile whose first element is `out[corner]`. Spare warps repeat the work of others, and store nothing."""
 
-    def __init__(self, problem: Problem, engine: Any, plan: TilePlan, scratch: Any, corner: Any) -> None:
+    def __init__(self, problem: Problem, engine: Engine, plan: TilePlan, scratch: Tensor, corner: Any) -> None:
         self.engine, self.plan, self.scratch, self.corner = engine, plan, scratch, corner
         self.operands = problem.a, problem.b.T
         self.warps = plan.warps[0] * plan.warps[1]
 
-    def multiply(self, start: Any, stop: Any, take: Callable[[Any, Any, Any], None]) -> None:
+    def multiply(self, start: Int, stop: Int, take: Callable[[Any, Any, Any], None]) -> None:
         acc = without_hoisting(lambda: self._accumulate(start, stop))
         without_hoisting(lambda: self._store(acc, take))
 
@@ -38,7 +41,7 @@ class Tile:
         down, across = divmod(thread_rank() // WARP_SIZE % self.warps, self.plan.warps[1])
         return down * self.plan.warp_tile[0], across * self.plan.warp_tile[1]
 
-    def _source(self, side: int, step: Any, slot: Any) -> Any:
+    def _source(self, side: int, step: Int, slot: Int) -> Any:
         engine, plan, operand = self.engine, self.plan, self.operands[side]
         rows, k_major = plan.tile[side], is_k_major(operand)
         if not plan.is_staged[side]:
@@ -46,11 +49,11 @@ class Tile:
         first = staged(self.scratch.view(engine.dtype), rows, plan.depth, k_major, *engine.swizzle(k_major))
         return first.moved(plan.starts[side] + slot * rows * plan.depth)
 
-    def _read(self, step: Any, slot: Any, k: Any) -> Any:
+    def _read(self, step: Int, slot: Int, k: Int) -> Any:
         sources = self._source(0, step, slot), self._source(1, step, slot)
         return read_step(self.engine, self.plan, sources, self.warp_rows, k)
 
-    def _request(self, step: Any, slot: Any, stop: Any) -> None:
+    def _request(self, step: Int, slot: Int, stop: Int) -> None:
         plan = self.plan
         if step < stop:
             for side in (0, 1):
@@ -65,7 +68,7 @@ class Tile:
             cp_async_wait(self.plan.stages - 2)
         synchronise("block")
 
-    def _accumulate(self, start: Any, stop: Any) -> Any:
+    def _accumulate(self, start: Int, stop: Int) -> Any:
         """This warp's tile, summed over a range of steps along K."""
         engine, plan, stages = self.engine, self.plan, self.plan.stages
         for slot in unroll(range(stages - 1), by=1):
@@ -118,5 +121,5 @@ class Tile:
         synchronise("block")
 
 
-def _slot(steps_done: Any, stages: int) -> Any:
+def _slot(steps_done: Int, stages: int) -> Int:
     return steps_done % stages

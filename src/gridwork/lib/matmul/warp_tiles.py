@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import write_all
+from gridwork.lib.matmul.engines import Engine
 from gridwork.lib.matmul.plans import TilePlan
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import has_aligned_rows, in_place, is_global, is_shared, vector_at
 
 
-def zero_accumulators(engine: Any, plan: TilePlan) -> Any:
+def zero_accumulators(engine: Engine, plan: TilePlan) -> Any:
     return ((engine.zeros(),) * plan.units[1],) * plan.units[0]
 
 
-def read_step(engine: Any, plan: TilePlan, sources: Any, warp_rows: Any, k: Any) -> Any:
+def read_step(engine: Engine, plan: TilePlan, sources: Any, warp_rows: Any, k: Int) -> Any:
     """Both operands' units for one step."""
 
     def units(side: int) -> Any:
@@ -27,13 +29,13 @@ def read_step(engine: Any, plan: TilePlan, sources: Any, warp_rows: Any, k: Any)
     return units(0), units(1)
 
 
-def add_step(engine: Any, units: Any, acc: Any) -> Any:
+def add_step(engine: Engine, units: Any, acc: Any) -> Any:
     return tuple(
         [tuple([engine.multiply(a, b, acc[i][j]) for j, b in enumerate(units[1])]) for i, a in enumerate(units[0])]
     )
 
 
-def store_run(problem: Problem, values: Any, row: Any, col: Any) -> None:
+def store_run(problem: Problem, values: Any, row: Int, col: Int) -> None:
     """Store values that have had their epilogue, all in bounds, from a column that is a multiple of their count."""
     out = problem.out
     if len(values) > 1 and (is_shared(out) or is_global(out)):
@@ -45,7 +47,7 @@ def store_run(problem: Problem, values: Any, row: Any, col: Any) -> None:
         out[row, col + j] = value
 
 
-def store_in_bounds(problem: Problem, totals: Any, row: Any, col: Any) -> None:
+def store_in_bounds(problem: Problem, totals: Any, row: Int, col: Int) -> None:
     """Apply the epilogue to a run of sums and store it, as far as it is inside `out`."""
     m, n, _ = problem.shape
     if row < m and col + len(totals) <= n:
@@ -55,7 +57,7 @@ def store_in_bounds(problem: Problem, totals: Any, row: Any, col: Any) -> None:
             problem.store(totals[j], row, col + j)
 
 
-def multiply(problem: Problem, engine: Any, plan: TilePlan, warp: Any, warps: Any) -> None:
+def multiply(problem: Problem, engine: Engine, plan: TilePlan, warp: Int, warps: Int) -> None:
     """Multiply with no staging. The warps take tiles in turn, and share nothing."""
     (m, n, k), (height, width) = problem.shape, plan.warp_tile
     a, b = (

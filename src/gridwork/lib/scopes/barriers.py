@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import u32, u64
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.tensors.allocation import shared, workspace
 from gridwork.lang.threads import atomics
 from gridwork.lang.threads.hooks import at_exit, at_start
@@ -48,7 +50,7 @@ def while_block_waits(action: Any, whole_warp: bool = False) -> None:
     synchronise("block")
 
 
-def is_last_out(counters: Any, index: Any, threads: Any) -> Any:
+def is_last_out(counters: Tensor, index: Int, threads: Int) -> Bool:
     return atomics.add(counters, index, 1, order="acq_rel") == threads - 1
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import builtins
 import operator
+from collections.abc import Callable
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int, Number, Operator
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.conversion import select, settled
 from gridwork.lang.python.compile_time import static_assert
 from gridwork.lang.tensors.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
@@ -25,7 +28,7 @@ from gridwork.lib.scopes.combining import greatest, least
 
 
 class Scope:
-    """`rank` and `size` place a thread in its scope. `index` and `count` place the scope among its kind."""
+    """A group of threads. `rank` and `size` locate a thread in it, and `index` and `count` locate it among its kind."""
 
     _described_by_repr = True
     _name: str  # The smallest of "thread", "warp", "block" and "grid" that holds it.
@@ -33,13 +36,14 @@ class Scope:
     _lanes = 0  # How many threads it has at most, if they are all in one warp.
     _has_whole_warps = _has_whole_blocks = True
     _is_part = False
-    _is_member: Any = True
-    rank: Any
-    size: Any
-    index: Any
-    count: Any
+    _is_member: Bool = True
+    _blocks: Any  # If it is made of blocks: this one's index among them, and how many there are.
+    rank: Int
+    size: Int
+    index: Int
+    count: Int
 
-    def range(self, start: Any, stop: Any = None, *, by: Scope | None = None) -> Any:
+    def range(self, start: Int, stop: Int | None = None, *, by: Scope | None = None) -> Any:
         """This thread's share of `range(start, stop)`. With `by`, each index goes to a whole warp or block."""
         first, end = (0, start) if stop is None else (start, stop)
         static_assert(
@@ -57,7 +61,7 @@ class Scope:
     def _holds(self, unit: Scope) -> bool:
         return 0 < unit._lanes <= (self._lanes or WARP_SIZE)
 
-    def _share(self, first: Any, end: Any, unit: Scope | None = None) -> Any:
+    def _share(self, first: Int, end: Int, unit: Scope | None = None) -> Any:
         index, count = (self.rank, self.size) if unit is None else self._index_of(unit)
         return builtins.range(first + index, end, max(count, 1))
 
@@ -83,16 +87,16 @@ class Scope:
 
     # All of the scope's threads that have not returned make each of these calls together. Each is also a `sync()`.
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         """As the functions in `combining.py`, for a number or a tuple of them."""
         raise NotImplementedError
 
-    def _total(self, value: Any, op: Any, commutes: bool = False) -> Any:
+    def _total(self, value: Any, op: Operator, commutes: bool = False) -> Any:
         self._note(waits=True)
         total = self._combine(_flat(value), _on_flat(op, value), commutes)[2]
         return _unflat(value, note_uniform(self._scope, total))
 
-    def _each_number(self, value: Any, op: Any) -> Any:
+    def _each_number(self, value: Any, op: Operator) -> Any:
         commutes = op is not least and op is not greatest  # Those keep the first of 0.0 and -0.0.
         return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), commutes))
 
@@ -101,22 +105,26 @@ class Scope:
         return self._each_number(map_leaves(accumulator, value), operator.add)
 
     def min(self, value: Any) -> Any:
+        """The least of the threads' values, number by number. A NaN wins."""
         return self._each_number(map_leaves(settled, value), least)
 
     def max(self, value: Any) -> Any:
+        """The greatest of the threads' values, number by number. A NaN wins."""
         return self._each_number(map_leaves(settled, value), greatest)
 
     def any(self, value: Any) -> Any:
+        """Whether any thread's value is true, number by number."""
         return self._each_number(map_leaves(bool, value), operator.or_)
 
     def all(self, value: Any) -> Any:
+        """Whether every thread's value is true, number by number."""
         return self._each_number(map_leaves(bool, value), operator.and_)
 
-    def reduce(self, value: Any, op: Any) -> Any:
+    def reduce(self, value: Any, op: Operator) -> Any:
         """Combine the values in rank order with `op`, which must be associative."""
         return self._total(*_operand_for(op, value))
 
-    def scan(self, value: Any, op: Any = operator.add, initial: Any = None) -> Any:
+    def scan(self, value: Any, op: Operator = operator.add, initial: Any = None) -> Any:
         """The values up to and including this thread's, combined; with `initial`, that and those before this one's."""
         value, op = _operand_for(op, value)
         self._note(waits=True)
@@ -127,7 +135,7 @@ class Scope:
         first = initial if is_number(value) else as_like(value, initial, "`initial`")
         return _unflat(value, select(has_before, flat_op(first, before), first))
 
-    def broadcast(self, value: Any, rank: Any = 0) -> Any:
+    def broadcast(self, value: Any, rank: Int = 0) -> Any:
         """The value of the thread of that rank. If it has returned, the caller's own."""
         assert 0 <= rank < self.size, f"The {self._name} has no thread of rank {rank} to broadcast from"
         value = map_leaves(settled, value)
@@ -149,19 +157,27 @@ class Scope:
 
         keeping_fresh(read, between_barriers)
 
-    def copy(self, dst: Any, src: Any, fill: Any = None) -> None:
+    def copy(self, dst: Tensor, src: Tensor, fill: Any = None) -> None:
         """Copy `src` to `dst`. With `fill`, `src` may be smaller, and the rest of `dst` gets that."""
         self._move(dst, src, fill)
 
-    def fill(self, dst: Any, value: Any) -> None:
+    def fill(self, dst: Tensor, value: Any) -> None:
+        """Set every element of `dst` to `value`."""
         self._move(dst, None, value)
 
-    def _move(self, dst: Any, src: Any, fill: Any) -> None:
+    def _move(self, dst: Tensor, src: Any, fill: Any) -> None:
         is_usable, to, source = moving.checked(dst, src, fill)
         self._together(lambda: moving.move(self, to, source, fill) if is_usable else None, to, (source, fill))
 
     def matmul(
-        self, a: Any, b: Any, out: Any, alpha: Any = 1, beta: Any = 0, epilogue: Any = None, precision: Any = None
+        self,
+        a: Tensor,
+        b: Tensor,
+        out: Tensor,
+        alpha: Number = 1,
+        beta: Number = 0,
+        epilogue: Callable[[Number, Int, Int], Number] | None = None,
+        precision: str | None = None,
     ) -> None:
         """`out = epilogue(alpha * a @ b + beta * out, row, col)`, for any shapes and strides."""
         is_usable, problem = matmul.checked(a, b, out, alpha, beta, epilogue, precision)
@@ -178,17 +194,17 @@ class Part(Scope):
     _is_part = True
     _units: str
 
-    def __init__(self, start: Any, stop: Any) -> None:
+    def __init__(self, start: Int, stop: Int) -> None:
         self._start, self._stop = operator.index(start), operator.index(stop)
 
-    def _my_unit(self) -> Any:
+    def _my_unit(self) -> Int:
         raise NotImplementedError
 
-    def _unit_count(self) -> Any:
+    def _unit_count(self) -> Int:
         raise NotImplementedError
 
     @property
-    def _is_member(self) -> Any:
+    def _is_member(self) -> Bool:
         start, stop, count = self._start, self._stop, self._unit_count()
         is_right = (start >= 0) & (start <= stop) & (stop <= count)
         require(is_right, "The ", self._units, " from ", start, " to ", stop, " are not all among the ", count, " here")
@@ -214,7 +230,7 @@ class Part(Scope):
         return f"gw.{self._name}.{self._units}({self._start}, {self._stop})"
 
 
-def _operand_for(op: Any, value: Any) -> tuple[Any, Any]:
+def _operand_for(op: Operator, value: Any) -> tuple[Any, Any]:
     """`value` in the types that `op` gives, so that they stay the same from step to step; and the `op` to apply."""
     if op is operator.add:
         has_own_sum = getattr(type(value), "__add__", None) not in (None, tuple.__add__, list.__add__)
@@ -243,5 +259,5 @@ def _unflat(model: Any, flat: Any) -> Any:
     return flat if is_number(model) else with_leaves(model, flat)
 
 
-def _on_flat(op: Any, model: Any) -> Any:
+def _on_flat(op: Operator, model: Any) -> Any:
     return lambda a, b: _flat(op(_unflat(model, a), _unflat(model, b)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Int, Operator
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import synchronise
@@ -16,33 +17,33 @@ class _InBlock(Scope):
     _name = "block"
 
     @property
-    def index(self) -> Any:
+    def index(self) -> Int:
         return geometry.block_index()
 
     @property
-    def count(self) -> Any:
+    def count(self) -> Int:
         return geometry.block_count()
 
 
 class Block(_InBlock):
     _scope = "block"
 
-    def warps(self, start: Any, stop: Any) -> Warps:
+    def warps(self, start: Int, stop: Int) -> Warps:
         """The block's warps in `range(start, stop)`."""
         return Warps(start, stop)
 
     @property
-    def rank(self) -> Any:
+    def rank(self) -> Int:
         return thread_rank()
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Int:
         return geometry.block_size()
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise("block")
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         return across_block(value, op, commutes)
 
 
@@ -50,24 +51,24 @@ class Warps(Part, _InBlock):
     _units, _scope = "warps", "warp"
     _has_whole_blocks = False
 
-    def _my_unit(self) -> Any:
+    def _my_unit(self) -> Int:
         return geometry.warp_in_block()
 
-    def _unit_count(self) -> Any:
+    def _unit_count(self) -> Int:
         return geometry.groups_in_block(WARP_SIZE)
 
     @property
-    def rank(self) -> Any:
+    def rank(self) -> Int:
         return thread_rank() - self._start * WARP_SIZE
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Int:
         return max(min(self._stop * WARP_SIZE, geometry.block_size()) - self._start * WARP_SIZE, 0)
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         parts.wait_for_warps(parts.Meeting(self._start, self._stop, needs_all, is_sync), block)
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
         return across_warps(value, op, commutes, self._start, self._stop, self._wait)
 

@@ -6,9 +6,11 @@ import functools
 from collections import defaultdict
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import bool_, u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import LANE_SCOPES, MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import Session, active
@@ -24,6 +26,7 @@ from gridwork.lang.threads.launch_bounds import assumed
 from gridwork.lang.threads.synchronisation import fail, require, synchronise, vote
 from gridwork.lib.scopes import geometry, parts
 from gridwork.lib.scopes.barriers import MOST_WARPS, is_last_out, shared_zeros
+from gridwork.lib.scopes.base import Scope
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import vote_of
 from gridwork.lib.scopes.grids import grid
@@ -138,7 +141,7 @@ def _new_count() -> Any:
     return count
 
 
-def _count(count: Any) -> None:
+def _count(count: Tensor) -> None:
     count[0] += 1
 
 
@@ -172,7 +175,7 @@ def _expect_one_turn() -> None:
     active().emit("barrier", scope="block", in_one_turn=True)
 
 
-def _differs(scope: str, call_id: Any) -> Any:
+def _differs(scope: str, call_id: Int) -> Bool:
     """True in at least one thread if they are at different calls. They meet at these barriers all the same."""
     threads = LANE_SCOPES.get(scope, MAX_THREADS_PER_BLOCK)
     words = at_start(_words(MAX_THREADS_PER_BLOCK // threads))
@@ -189,7 +192,7 @@ def _words(count: int) -> Any:
     return lambda: shared(u32, count).unchecked()
 
 
-def _was_missed(scope: str) -> Any:
+def _was_missed(scope: str) -> Bool:
     """Whether a call has been made without this lane. On the CPU, a warp's lanes do not wait for each other."""
     lanes, missed = LANE_SCOPES[scope], at_start(_missed_lanes)[LANE_SCOPES[scope].bit_length() - 1]
     so_far = missed[geometry.warp_in_block()]
@@ -224,12 +227,12 @@ def _word_of_grid() -> Any:
 # Whether all are there to take their shares of one piece of work.
 
 
-def _expect_all(scope: Any) -> None:
+def _expect_all(scope: Scope) -> None:
     if (vote_of(True, scope._scope).bit_count() if scope._lanes else scope.sum(1)) != scope.size:
         fail(ValueError, parts.SKIPPED)
 
 
-def _expect_alike(scope: Any, operands: Any) -> None:
+def _expect_alike(scope: Scope, operands: Any) -> None:
     digest = _digest(operands)
     least, complement = scope.min((digest, ~digest))
     if least != ~complement:
@@ -263,7 +266,7 @@ def _open_balance(in_grid: bool) -> Any:
     return balance
 
 
-def _close_balance(balance: Any, of_block: Any, of_grid: Any) -> None:
+def _close_balance(balance: Tensor, of_block: Any, of_grid: Any) -> None:
     if balance[0]:
         atomics.add(of_block, 0, balance[0])
     if is_last_out(of_block, 1, geometry.block_size()):

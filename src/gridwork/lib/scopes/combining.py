@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int, Number, Operator
 from gridwork.core.dtypes import u32
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.lang.math.integers import ctz
@@ -22,13 +23,13 @@ from gridwork.lib.scopes.barriers import MOST_WARPS
 from gridwork.lib.scopes.parts import has_ended
 
 
-def vote_of(flag: Any, scope: str) -> Any:
+def vote_of(flag: Bool, scope: str) -> Int:
     """The ballot of `flag`, with a bit for each rank in `scope`."""
     lanes, bits = LANE_SCOPES[scope], vote(flag, scope)
     return bits if lanes == WARP_SIZE else bits >> (geometry.lane() & -lanes) & (1 << lanes) - 1
 
 
-def across_lanes(value: Any, op: Any, commutes: bool = False, scope: str = "warp") -> tuple[Any, Any, Any]:
+def across_lanes(value: Any, op: Operator, commutes: bool = False, scope: str = "warp") -> tuple[Any, Any, Any]:
     lanes, lane, running = LANE_SCOPES[scope], geometry.lane(), vote_of(True, scope)
     has_before, before, total = False, value, value
     if running == (1 << lanes) - 1:
@@ -49,7 +50,7 @@ def across_lanes(value: Any, op: Any, commutes: bool = False, scope: str = "warp
     return has_before, before, total
 
 
-def across_block(value: Any, op: Any, commutes: bool = False) -> tuple[Any, Any, Any]:
+def across_block(value: Any, op: Operator, commutes: bool = False) -> tuple[Any, Any, Any]:
     in_warp, totals = across_lanes(value, op, commutes), Mailboxes(value, shared, MOST_WARPS)
     warp, is_leader = geometry.warp_in_block(), geometry.is_first_running_lane()
     synchronise("block")  # The last round's readers have finished.
@@ -58,7 +59,7 @@ def across_block(value: Any, op: Any, commutes: bool = False) -> tuple[Any, Any,
     return _with_other_warps(in_warp, totals, _running_warps(warp, is_leader), op)
 
 
-def across_warps(value: Any, op: Any, commutes: bool, start: Any, stop: Any, wait: Any) -> tuple[Any, Any, Any]:
+def across_warps(value: Any, op: Operator, commutes: bool, start: Int, stop: Int, wait: Any) -> tuple[Any, Any, Any]:
     in_warp, totals = across_lanes(value, op, commutes), Mailboxes(value, shared, MOST_WARPS)
     if geometry.is_first_running_lane():
         totals.put(geometry.warp_in_block(), in_warp[2])
@@ -71,7 +72,7 @@ def across_warps(value: Any, op: Any, commutes: bool, start: Any, stop: Any, wai
     return combined
 
 
-def _with_other_warps(in_warp: Any, totals: Mailboxes, present: Any, op: Any) -> tuple[Any, Any, Any]:
+def _with_other_warps(in_warp: Any, totals: Mailboxes, present: Any, op: Operator) -> tuple[Any, Any, Any]:
     has_before, before, total = False, in_warp[2], totals.get(ctz(present))
     while present := present & (present - 1):
         if geometry.warp_in_block() == ctz(present):
@@ -80,12 +81,12 @@ def _with_other_warps(in_warp: Any, totals: Mailboxes, present: Any, op: Any) ->
     return *_either_or_both(op, (has_before, before), in_warp[:2]), total
 
 
-def _either_or_both(op: Any, first: Any, second: Any) -> tuple[Any, Any]:
+def _either_or_both(op: Operator, first: Any, second: Any) -> tuple[Any, Any]:
     """`op` on pairs of (whether there is a value, the value)."""
     return first[0] | second[0], select(second[0], select(first[0], op(first[1], second[1]), second[1]), first[1])
 
 
-def across_blocks(value: Any, op: Any, commutes: bool, index: Any, blocks: Any, wait: Any) -> tuple[Any, Any, Any]:
+def across_blocks(value: Any, op: Operator, commutes: bool, index: Int, blocks: Int, wait: Any) -> tuple[Any, Any, Any]:
     """Combine over the scope's `blocks`, among which this one has that `index`."""
     in_block, before_in_block, of_block = across_block(value, op, commutes)
     me, nothing = geometry.block_index(), (False, of_block)
@@ -113,7 +114,7 @@ def across_blocks(value: Any, op: Any, commutes: bool, index: Any, blocks: Any, 
     return *_either_or_both(op, before, (in_block, before_in_block)), total
 
 
-def _running_warps(warp: Any, is_leader: Any) -> Any:
+def _running_warps(warp: Int, is_leader: Bool) -> Any:
     """A bit for each warp with a thread here. It is also a barrier."""
     present = shared(u32, 1).unchecked()
     if not may_have_returned():
@@ -131,22 +132,22 @@ def _running_warps(warp: Any, is_leader: Any) -> Any:
 class Mailboxes:
     """Memory for `count` values like `model`."""
 
-    def __init__(self, model: Any, allocate: Any, count: Any) -> None:
+    def __init__(self, model: Any, allocate: Any, count: Int) -> None:
         self.model = model
         self.columns = tuple([allocate(type_of_number(leaf), count).unchecked() for leaf in leaves_of(model)])
 
-    def put(self, index: Any, value: Any) -> None:
+    def put(self, index: Int, value: Any) -> None:
         for column, leaf in zip(self.columns, leaves_of(value), strict=True):
             column[index] = leaf
 
-    def get(self, index: Any) -> Any:
+    def get(self, index: Int) -> Any:
         return with_leaves(self.model, [column[index] for column in self.columns])
 
 
-def least(a: Any, b: Any) -> Any:
+def least(a: Any, b: Any) -> Number:
     """The lesser of two. NaN wins, as in NumPy, so that the answer is the same in every order."""
     return select((b < a) | (b != b), b, a)
 
 
-def greatest(a: Any, b: Any) -> Any:
+def greatest(a: Any, b: Any) -> Number:
     return select((b > a) | (b != b), b, a)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Int, Operator
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import is_interpreted, need_residency, synchronise
@@ -16,18 +17,17 @@ from gridwork.lib.scopes.warps import thread, warp
 
 class _OfBlocks(Scope):
     _name = "grid"
-    _blocks: Any  # This block's place among the scope's, and how many there are.
     index, count = 0, 1
 
     @property
-    def rank(self) -> Any:
+    def rank(self) -> Int:
         return geometry.at_most_a_grid(self._blocks[0]) * block.size + block.rank
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Int:
         return geometry.at_most_a_grid(self._blocks[1]) * block.size
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
         index, blocks = self._blocks
         return across_blocks(value, op, commutes, index, blocks, self._wait)
@@ -41,7 +41,7 @@ class _OfBlocks(Scope):
         (index, blocks), each = self._blocks, geometry.groups_in_block(unit._lanes)
         return index * each + thread_rank() // unit._lanes, blocks * each
 
-    def _share(self, first: Any, end: Any, unit: Scope | None = None) -> Any:
+    def _share(self, first: Int, end: Int, unit: Scope | None = None) -> Any:
         if (unit is not None and unit is not thread) or target.kind != "cpu":
             return Scope._share(self, first, end, unit)
         # A core runs one warp at a time, and its caches want that warp to go through one stretch of memory.
@@ -53,7 +53,7 @@ class _OfBlocks(Scope):
 class Grid(_OfBlocks):
     _scope = "grid"
 
-    def blocks(self, start: Any, stop: Any) -> Blocks:
+    def blocks(self, start: Int, stop: Int) -> Blocks:
         """The blocks whose `gw.block.index` is in `range(start, stop)`."""
         return Blocks(start, stop)
 
@@ -72,10 +72,10 @@ class Grid(_OfBlocks):
 class Blocks(Part, _OfBlocks):
     _units, _scope = "blocks", "block"
 
-    def _my_unit(self) -> Any:
+    def _my_unit(self) -> Int:
         return block.index
 
-    def _unit_count(self) -> Any:
+    def _unit_count(self) -> Int:
         return block.count
 
     @property

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv, equal, every, is_static, known, product, select, surely
 from gridwork.core.structs import StructType
@@ -35,8 +36,11 @@ from gridwork.lang.threads.synchronisation import is_users_call
 from gridwork.lib.matmul.sources import is_column_major, is_global, is_shared
 from gridwork.lib.operands import coordinates, read_then_write, readable
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
 
-def move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
+
+def move(scope: Scope, dst: Tensor, src: Any, fill: Any) -> None:
     """`src` into the corner of `dst`, and `fill` into the rest. Either may be None."""
     if src is not None and _conflict(dst, src, fill):
         _move_through_temporaries(scope, dst, src, fill)
@@ -45,7 +49,7 @@ def move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
 
 
 @in_cpython
-def _conflict(dst: Tensor, src: Tensor, fill: Any) -> Any:
+def _conflict(dst: Tensor, src: Tensor, fill: Any) -> Bool:
     if not is_users_call() or fill is None:
         return is_users_call() and overlap.conflicts(dst, src)
     shares = overlap.overlaps(dst, src)
@@ -54,7 +58,7 @@ def _conflict(dst: Tensor, src: Tensor, fill: Any) -> Any:
     return known(shares & (overlap.is_same(with_shape(dst, src.shape), src) ^ True))
 
 
-def _move_through_temporaries(scope: Any, dst: Any, src: Any, fill: Any) -> None:
+def _move_through_temporaries(scope: Scope, dst: Tensor, src: Any, fill: Any) -> None:
     def get(*index: Any) -> Any:
         return _read(src, index[:-1], index[-1])
 
@@ -69,7 +73,7 @@ def _move_through_temporaries(scope: Any, dst: Any, src: Any, fill: Any) -> None
                 put(fill, *index)
 
 
-def _move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
+def _move(scope: Scope, dst: Tensor, src: Any, fill: Any) -> None:
     if is_column_major(dst if src is None else src):
         dst, src = dst.T, None if src is None else src.T
     if dst.ndim > 1 and _is_dense(dst) and (src is None or (_is_dense(src) and src.shape == dst.shape)):
@@ -78,7 +82,7 @@ def _move(scope: Any, dst: Any, src: Any, fill: Any) -> None:
         _move_runs(scope, dst, src, fill)
 
 
-def _move_runs(scope: Any, dst: Any, src: Any, fill: Any) -> None:
+def _move_runs(scope: Scope, dst: Tensor, src: Any, fill: Any) -> None:
     width, (*outer, length) = _width(dst, src), dst.shape
     runs, is_async = ceildiv(length, width), _can_copy_async(dst, src)
     for number in scope._share(0, product(outer) * runs):
@@ -106,7 +110,7 @@ def _move_runs(scope: Any, dst: Any, src: Any, fill: Any) -> None:
 
 
 @in_cpython
-def checked(dst: Any, src: Any, fill: Any) -> tuple[Any, Any, Any]:
+def checked(dst: Tensor, src: Any, fill: Any) -> tuple[Any, Any, Any]:
     """Whether the tensors turn out to be usable, and unchecked views of rank 1 or more. A fault is noted otherwise."""
     what = "`fill`" if src is None and fill is not None else "`copy`"
     if not isinstance(dst, Tensor) or isinstance(dst, Expression):
@@ -159,7 +163,7 @@ def _can_copy_async(dst: Tensor, src: Tensor | None) -> bool:
 
 
 @in_cpython
-def _run(tensor: Tensor, row: Any, first: Any, width: int) -> Tensor:
+def _run(tensor: Tensor, row: Any, first: Int, width: int) -> Tensor:
     def cut(part: Tensor) -> Tensor:
         return part._view(Layout._trusted((width,), part.strides), offset=first * part.strides[0])
 
@@ -167,10 +171,10 @@ def _run(tensor: Tensor, row: Any, first: Any, width: int) -> Tensor:
 
 
 @in_cpython
-def _read(tensor: Tensor, row: Any, col: Any) -> Any:
+def _read(tensor: Tensor, row: Any, col: Int) -> Any:
     return read(at(tensor, *row, col))
 
 
 @in_cpython
-def _write(tensor: Tensor, row: Any, col: Any, value: Any) -> None:
+def _write(tensor: Tensor, row: Any, col: Int, value: Any) -> None:
     write(at(tensor, *row, col), value)

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import u32, u64
 from gridwork.core.errors import BarrierError
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import SessionVar, active
 from gridwork.lang.python.ranges import unroll
@@ -56,7 +58,7 @@ class _Signs(NamedTuple):
         """What one shows from when it comes to the whole block's or grid's next barrier."""
         return self.sign(1, 0, 1 + int(self.waits[0]))
 
-    def sign(self, start: Any, stop: Any, call: Any) -> Any:
+    def sign(self, start: Int, stop: Int, call: Any) -> Any:
         return self.words.dtype((call << self.bits | start) << self.bits | stop)
 
     def range_of(self, sign: Any) -> Any:
@@ -92,7 +94,7 @@ class _Signs(NamedTuple):
                 if present + gone == len(mine) or self.range_of(atomics.load(words, other)) == self.range_of(sign):
                     atomics.and_(words, other, self.gone)
 
-    def _must_lead(self, sign: Any, start: Any, stop: Any) -> Any:
+    def _must_lead(self, sign: Any, start: Int, stop: Int) -> Bool:
         """Hold up the sign until it is taken down, or until every lower member is seen to have ended."""
         (words, me), lowest, spins = self[:2], start, u32(0)
         atomics.store(words, me, sign, order="release")
@@ -108,7 +110,7 @@ class _Signs(NamedTuple):
                 atomics.store(words, me, 0)
         return False
 
-    def _is_deadlocked(self, sign: Any, start: Any, stop: Any) -> Any:
+    def _is_deadlocked(self, sign: Any, start: Int, stop: Int) -> Bool:
         """Whether another member waits for this one at some other barrier."""
         words, me = self[:2]
         for other in unroll(range(start, stop), by=1):
@@ -128,7 +130,7 @@ class _Signs(NamedTuple):
         atomics.store(self.words, self.me, self.waiting_for_all())
         self.waits[0] ^= 1
 
-    def leave(self, counters: Any, index: Any, threads: Any) -> None:
+    def leave(self, counters: Tensor, index: Int, threads: Int) -> None:
         if is_last_out(counters, index, threads):
             atomics.store(self.words, self.me, self.gone, order="release")
 
@@ -145,7 +147,7 @@ def watches_for_deadlock() -> bool:
     return not (active().target.interpreted or active().target.emulates_warps)
 
 
-def _is_due(spins: Any) -> Any:
+def _is_due(spins: Int) -> Bool:
     return watches_for_deadlock() and spins % _SPINS_BETWEEN_CHECKS == 0
 
 
@@ -182,7 +184,7 @@ def wait_for_warps(meeting: Meeting, block: Any) -> None:
     synchronise("warp")
 
 
-def has_ended(warp: Any) -> Any:
+def has_ended(warp: Int) -> Bool:
     """Whether a warp has ended. Between two waits for a range of warps, all of them see the same answer."""
     signs = at_start(signs_of_warps)
     return atomics.load(signs.words, warp) == signs.gone

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int, Operator
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
@@ -23,11 +24,11 @@ class Thread(Scope):
     rank, size = 0, 1
 
     @property
-    def index(self) -> Any:
+    def index(self) -> Int:
         return geometry.at_most_a_grid(geometry.block_index()) * geometry.block_size() + thread_rank()
 
     @property
-    def count(self) -> Any:
+    def count(self) -> Int:
         return geometry.at_most_a_grid(geometry.block_count()) * geometry.block_size()
 
     def _note(self, **attrs: Any) -> None:
@@ -36,7 +37,7 @@ class Thread(Scope):
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         """Nothing to do: a thread is always in step with itself."""
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         return False, value, value
 
 
@@ -60,56 +61,60 @@ class LaneGroup(Scope):
         return _GROUPS[lanes]
 
     @property
-    def rank(self) -> Any:
+    def rank(self) -> Int:
         return thread_rank() % self._lanes
 
     @property
-    def size(self) -> Any:
+    def size(self) -> Int:
         return geometry.size_of_group(self._lanes)
 
     @property
-    def index(self) -> Any:
+    def index(self) -> Int:
         return geometry.block_index() * geometry.groups_in_block(self._lanes) + thread_rank() // self._lanes
 
     @property
-    def count(self) -> Any:
+    def count(self) -> Int:
         return geometry.block_count() * geometry.groups_in_block(self._lanes)
 
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         synchronise(self._scope)
 
-    def _combine(self, value: Any, op: Any, commutes: bool) -> tuple[Any, Any, Any]:
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         self._wait()
         return across_lanes(value, op, commutes, self._scope)
 
-    def broadcast(self, value: Any, rank: Any = 0) -> Any:
+    def broadcast(self, value: Any, rank: Int = 0) -> Any:
+        """The value of the thread of that rank. If it has returned, the caller's own."""
         assert 0 <= rank < self.size, f"The {self._scope} has no thread of rank {rank} to broadcast from"
         value = copy_of(value)  # A view is read before the barrier, as a number would have been.
         self.sync()
         return self._read(value, rank)
 
-    def shuffle(self, value: Any, lane: Any) -> Any:
+    def shuffle(self, value: Any, lane: Int) -> Any:
         """`value` as the thread of rank `lane` has it, which wraps round. From one that is absent, the caller's own."""
         return self._read(value, lane & (self._lanes - 1))
 
-    def shuffle_up(self, value: Any, delta: Any) -> Any:
+    def shuffle_up(self, value: Any, delta: Int) -> Any:
+        """`value` as the thread `delta` ranks lower has it. If there is none, the caller's own."""
         return self._read_or_keep(value, self.rank - delta)
 
-    def shuffle_down(self, value: Any, delta: Any) -> Any:
+    def shuffle_down(self, value: Any, delta: Int) -> Any:
+        """`value` as the thread `delta` ranks higher has it. If there is none, the caller's own."""
         return self._read_or_keep(value, self.rank + delta)
 
-    def shuffle_xor(self, value: Any, mask: Any) -> Any:
+    def shuffle_xor(self, value: Any, mask: Int) -> Any:
+        """`value` as the thread of rank `rank ^ mask` has it. If there is none, the caller's own."""
         return self._read_or_keep(value, self.rank ^ mask)
 
-    def _read_or_keep(self, value: Any, rank: Any) -> Any:
+    def _read_or_keep(self, value: Any, rank: Int) -> Any:
         return self._read(value, rank if rank // self._lanes == 0 else self.rank)
 
-    def _read(self, value: Any, rank: Any) -> Any:
+    def _read(self, value: Any, rank: Int) -> Any:
         lane = rank if self._has_whole_warps else geometry.lane() - self.rank + rank
         self._note(waits=True)
         return read_lane(value, lane, self._scope, may_be_absent=True)
 
-    def ballot(self, flag: Any) -> Any:
+    def ballot(self, flag: Bool) -> Int:
         """A `u32` whose bit i is set if the thread of rank i is running and its `flag` is true."""
         self._note(waits=True)
         return note_uniform(self._scope, vote_of(flag, self._scope))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import bool_, i64, u32
 from gridwork.core.layout.symbolic import as_index, is_static, select
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
@@ -24,18 +25,18 @@ _FOR_THE_CLUSTER = -1  # As a meeting's number. Those of warpgroups follow the n
 
 
 @in_cpython
-def barrier_sync(number: Any, threads: int) -> None:
+def barrier_sync(number: Int, threads: int) -> None:
     """Wait at barrier `number`, from 1 to 15, until `threads` of the block have arrived there. Whole warps call it."""
     _named_barrier("barrier_sync", number, threads, waits=True)
 
 
 @in_cpython
-def barrier_arrive(number: Any, threads: int) -> None:
+def barrier_arrive(number: Int, threads: int) -> None:
     """Count towards a `barrier_sync` of other warps, without waiting."""
     _named_barrier("barrier_arrive", number, threads, waits=False)
 
 
-def _named_barrier(name: str, number: Any, threads: Any, waits: bool) -> None:
+def _named_barrier(name: str, number: Int, threads: Int, waits: bool) -> None:
     need(f"`gw.cuda.{name}`", 75)
     counts = range(WARP_SIZE, MAX_THREADS_PER_BLOCK + 1, WARP_SIZE)
     threads = one_of(f"`threads` in `gw.cuda.{name}`", threads, counts, "a multiple of 32, up to 1024")
@@ -52,7 +53,7 @@ def _named_barrier(name: str, number: Any, threads: Any, waits: bool) -> None:
         active().emit("named_barrier", [value_of(number, u32)], threads=threads, waits=waits)
 
 
-def _emulate_for_warp(number: Any, threads: int, waits: bool) -> None:
+def _emulate_for_warp(number: Int, threads: int, waits: bool) -> None:
     synchronise("warp")
     if thread_rank() % WARP_SIZE == 0:
         ticket = _arrive(number, WARP_SIZE, threads)
@@ -76,7 +77,7 @@ def emulate_warpgroup_barrier() -> None:
 
 
 @in_cpython
-def _arrive(number: Any, count: int, total: int) -> Any:
+def _arrive(number: Int, count: int, total: int) -> Any:
     operands = [value_of(number, i64), value_of(count, i64)]
     return scalar(
         active().emit("barrier_arrive", operands, [i64], total=total, in_cluster=number is _FOR_THE_CLUSTER).result
@@ -84,7 +85,7 @@ def _arrive(number: Any, count: int, total: int) -> Any:
 
 
 @in_cpython
-def _have_all_arrived(number: Any, ticket: Any) -> Any:
+def _have_all_arrived(number: Int, ticket: Int) -> Any:
     operands = [value_of(number, i64), value_of(ticket, i64)]
     return scalar(active().emit("barrier_test", operands, [bool_], in_cluster=number is _FOR_THE_CLUSTER).result)
 
@@ -94,7 +95,7 @@ def cluster_size() -> int:
     return active().options.cluster or 1
 
 
-def cluster_rank() -> Any:
+def cluster_rank() -> Int:
     """This block's rank in its cluster."""
     return block_idx.x % cluster_size()
 
@@ -120,7 +121,7 @@ def cluster_rendezvous(fences: bool = False) -> None:
 
 
 @in_cpython
-def elect() -> Any:
+def elect() -> Bool:
     """True in one lane of the warp, always the same. All 32 make the call."""
     need("`gw.cuda.elect`", 90)
     return scalar(active().emit("elect", types=[bool_]).result)
@@ -137,7 +138,7 @@ def setmaxnreg(count: int, grows: bool) -> None:
 
 
 @in_cpython
-def barrier_count() -> Any:
+def barrier_count() -> Int:
     """Wait for the block, and give how many of its threads have not ended."""
     if active().target.interpreted:
         synchronise("block")
@@ -145,7 +146,7 @@ def barrier_count() -> Any:
 
 
 @in_cpython
-def warp_number() -> Any:
+def warp_number() -> Int:
     """The warp's number in its block. What is worked out from it can stay in uniform registers."""
     number = active().emit("same_in_warp", [value_of(thread_rank() // WARP_SIZE, u32)], [u32]).result
     return scalar(value_of(scalar(number), i64)) % (MAX_THREADS_PER_BLOCK // WARP_SIZE)

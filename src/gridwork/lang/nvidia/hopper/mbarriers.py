@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Index, Int
 from gridwork.core.dtypes import bool_, i64, u32, u64
 from gridwork.core.layout.symbolic import as_index, known
 from gridwork.core.tensor.tensor import Tensor
@@ -35,13 +36,13 @@ class Mbarrier:
         self._words = words
 
     @in_cpython
-    def __getitem__(self, index: Any) -> Mbarrier:
+    def __getitem__(self, index: Index) -> Mbarrier:
         if not self._words.ndim:
             raise TypeError("This is one barrier, and cannot be indexed. `gw.cuda.mbarrier([1, 1])` makes two.")
         return Mbarrier(self._words._pick(index)[0])
 
     @in_cpython
-    def arrive(self, expect_bytes: Any = 0, block: Any = None) -> None:
+    def arrive(self, expect_bytes: Int = 0, block: Int | None = None) -> None:
         """Arrive, and make the phase wait for that many more bytes. `block` is a rank in the cluster."""
         count, memory = as_index(expect_bytes, "`expect_bytes`"), self._words._storage
         memory = memory.require((count >= 0) & (count < _COUNT_LIMIT), "`expect_bytes` must be from 0 to 2**20 - 1.")
@@ -54,7 +55,7 @@ class Mbarrier:
         active().emit("mbarrier_arrive", [*self._operands(memory.valid), value_of(count, u32), *remote])
 
     @in_cpython
-    def wait(self, parity: Any) -> None:
+    def wait(self, parity: Int) -> None:
         """Wait for the end of the phase whose number has this parity. Before phase 0 has ended, `wait(1)` goes on."""
         operands = [*self._operands(), value_of(as_index(parity, "A parity") & 1, u32)]
         freshness.note_store()
@@ -63,7 +64,7 @@ class Mbarrier:
         else:
             active().emit("mbarrier_wait", operands)
 
-    def _operands(self, is_right: Any = True) -> list[Value]:
+    def _operands(self, is_right: Bool = True) -> list[Value]:
         """A predicate, a pointer and an index."""
         words = self._words
         if words.ndim:
@@ -73,13 +74,13 @@ class Mbarrier:
         return [value_of(predicate, bool_), words._storage.address.value, value_of(words._offset, i64)]
 
 
-def _spin(predicate: Any, parity: Any, barrier: Mbarrier) -> None:
+def _spin(predicate: Bool, parity: Int, barrier: Mbarrier) -> None:
     while predicate and not _test(barrier, parity):
         pass
 
 
 @in_cpython
-def _test(barrier: Mbarrier, parity: Any) -> Any:
+def _test(barrier: Mbarrier, parity: Int) -> Any:
     words = barrier._words
     operands = [words._storage.address.value, value_of(words._offset, i64), value_of(parity, u32)]
     return scalar(active().emit("mbarrier_test", operands, [bool_]).result)

@@ -7,9 +7,11 @@ import math
 from typing import Any
 
 from gridwork.core import plan
+from gridwork.core.aliases import Bool, DTypeLike, Int
 from gridwork.core.dtypes import bool_, f32, i32, i64, u16
 from gridwork.core.layout.symbolic import as_index, every, known, maximum, minimum, select, surely
 from gridwork.core.structs import StructType
+from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -17,7 +19,7 @@ from gridwork.frontend.values import Address, Scalar, describe
 from gridwork.ir.nodes import GLOBAL, SHARED, Value
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.nvidia.hopper.groups import cluster_size
-from gridwork.lang.nvidia.hopper.mbarriers import expect_barrier
+from gridwork.lang.nvidia.hopper.mbarriers import Mbarrier, expect_barrier
 from gridwork.lang.nvidia.instruction_operands import address_operands, checked_start, need, one_of, pointer_to
 from gridwork.lang.tensors import freshness
 from gridwork.lang.tensors.storage import base_is_aligned, report_if_invalid
@@ -33,9 +35,11 @@ _UNUSABLE = (
 
 
 class TensorMap:
+    """What `gw.cuda.tensor_map` gives: a tensor as TMA sees it, in boxes of one shape."""
+
     __module__ = "gridwork.cuda"
 
-    def __init__(self, tensor: Tensor, description: plan.TensorMap, is_usable: Any) -> None:
+    def __init__(self, tensor: Tensor, description: plan.TensorMap, is_usable: Bool) -> None:
         self._tensor, self._description = tensor, description
         self.is_usable = is_usable
         self.box = description.box
@@ -62,12 +66,12 @@ def is_known_at_launch(tensor: Tensor) -> bool:
     return all(_sliced(number) for number in (tensor._offset, *tensor.shape, *tensor.strides))
 
 
-def _sliced(number: Any, dtype: Any = i64) -> Any:
+def _sliced(number: Any, dtype: DTypeLike = i64) -> Any:
     return active().slicer.expression(value_of(number, dtype))
 
 
 @in_cpython
-def can_map(tensor: Tensor) -> Any:
+def can_map(tensor: Tensor) -> Bool:
     """Whether its address and its strides suit TMA. The launch can work this out."""
     size, is_workspace = tensor.dtype.itemsize, tensor._storage.address.value.op is not None
     conditions = [is_workspace or base_is_aligned(tensor, GRAIN), tensor._offset % (GRAIN // size) == 0]
@@ -84,7 +88,7 @@ def _outer_strides(tensor: Tensor) -> list[Any]:
 
 
 @in_cpython
-def tensor_map(tensor: Any, box: Any, swizzle: int = 0, round_to_tf32: bool = False) -> TensorMap:
+def tensor_map(tensor: Tensor, box: Any, swizzle: int = 0, round_to_tf32: bool = False) -> TensorMap:
     """Describe a view of an argument or a workspace, so that TMA can move boxes of that shape.
 
     With a `swizzle` of 32, 64 or 128, that is the bytes in a row of the box.
@@ -135,7 +139,7 @@ def _box_operands(name: str, map: Any, corner: Any, tile: Any) -> tuple[Any, lis
     return memory, [*address, memory.address.value], [_coordinate(index) for index in given], attrs
 
 
-def _coordinate(index: Any) -> Value:
+def _coordinate(index: Int) -> Value:
     """One that does not fit stays outside the tensor."""
     if not (isinstance(index, Scalar) and index.dtype is i32):
         index = maximum(minimum(as_index(index), i32.max - _LONGEST_SIDE + 1), i32.min)
@@ -143,7 +147,9 @@ def _coordinate(index: Any) -> Value:
 
 
 @in_cpython
-def tma_load(dst: Any, map: Any, corner: Any, barrier: Any, multicast: Any = None) -> None:
+def tma_load(
+    dst: Tensor | Pointer, map: TensorMap, corner: Any, barrier: Mbarrier, multicast: Int | None = None
+) -> None:
     """Start to copy the box at `corner` to shared memory, with zeros past the tensor's edges.
 
     The barrier gets `map.box_bytes`. `multicast` has a bit for each block of the cluster that is to get both.
@@ -162,7 +168,7 @@ def tma_load(dst: Any, map: Any, corner: Any, barrier: Any, multicast: Any = Non
 
 
 @in_cpython
-def tma_store(map: Any, corner: Any, src: Any) -> None:
+def tma_store(map: TensorMap, corner: Any, src: Tensor | Pointer) -> None:
     """Start to copy a box from shared memory to `corner`. What lies past the tensor's edges is dropped."""
     memory, addresses, indices, attrs = _box_operands("tma_store", map, corner, src)
     active().emit("tma_store", [value_of(known(memory.valid), bool_), *addresses, *indices], **attrs)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool, DTypeLike
 from gridwork.core.dtypes import bool_, f32, i32, i64, u32
 from gridwork.core.layout.symbolic import select
 from gridwork.core.structs import as_dtype
 from gridwork.core.target import SwizzledTile
+from gridwork.core.tensor.pointer import Pointer
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -34,7 +37,9 @@ class MatrixDescriptor(NamedTuple):
 
 
 @in_cpython
-def wgmma_operand(start: Any, swizzle: int = 128, transposed: bool = False, panel_bytes: int = 0) -> MatrixDescriptor:
+def wgmma_operand(
+    start: Tensor | Pointer, swizzle: int = 128, transposed: bool = False, panel_bytes: int = 0
+) -> MatrixDescriptor:
     """A matrix in shared memory from the first element of `start`, in lines of `swizzle` bytes as TMA leaves them.
 
     A line runs along K. If `transposed`, it runs across, and the next panel of lines is `panel_bytes` further on.
@@ -66,7 +71,7 @@ def _tile(name: str, operand: Any, rows: int, size: int) -> tuple[list[Value], S
 
 
 @in_cpython
-def wgmma(a: Any, b: Any, c: Any, dtype: Any, accumulate: Any = True) -> tuple[Any, ...]:
+def wgmma(a: Any, b: MatrixDescriptor, c: Any, dtype: DTypeLike, accumulate: Bool = True) -> tuple[Any, ...]:
     """Start `a @ b + c` for 64 rows, `2 * len(c)` columns and 32 bytes along K. All of a warpgroup makes the call.
 
     The result may only be passed to another `wgmma`, or to `wgmma_wait`. `a` may be four registers, as for `mma`.

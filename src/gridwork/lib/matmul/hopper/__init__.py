@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import f32
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.nvidia.hopper.groups import barrier_count
 from gridwork.lang.threads.launch_bounds import scratch_memory
 from gridwork.lang.threads.synchronisation import may_have_returned
@@ -16,11 +18,14 @@ from gridwork.lib.matmul.plans import duration
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.splitting import Shares
 
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
+
 __all__ = ["multiply", "plan_for", "try_to_multiply"]
 _SMALL_TILE_COST = 1.7  # For each element, compared with a large tile's.
 
 
-def try_to_multiply(scope: Any, problem: Problem, threads: int) -> bool:
+def try_to_multiply(scope: Scope, problem: Problem, threads: int) -> bool:
     is_grid = scope._name == "grid"
     path = load_path(problem, threads, is_grid and not scope._is_part) if scope._has_whole_blocks else None
     if path is None or not plans_for(problem, threads, path.by_tma, is_grid):
@@ -32,7 +37,7 @@ def try_to_multiply(scope: Any, problem: Problem, threads: int) -> bool:
     return True
 
 
-def multiply(scope: Any, problem: Problem, plans: tuple[WgmmaPlan, ...]) -> None:
+def multiply(scope: Scope, problem: Problem, plans: tuple[WgmmaPlan, ...]) -> None:
     """Multiply with `wgmma`. With two plans, the one that should finish sooner is taken at run time."""
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
@@ -43,7 +48,7 @@ def multiply(scope: Any, problem: Problem, plans: tuple[WgmmaPlan, ...]) -> None
         _multiply_by(scope, problem, small, scratch, block, blocks)
 
 
-def _multiply_by(scope: Any, problem: Problem, plan: WgmmaPlan, scratch: Any, block: Any, blocks: Any) -> None:
+def _multiply_by(scope: Scope, problem: Problem, plan: WgmmaPlan, scratch: Tensor, block: Int, blocks: Int) -> None:
     jobs = jobs_for(problem, plan, block, blocks)
     shares = Shares(problem, plan.tile, block) if plan.splits_k else None
     # A thread that has failed has already reported why, and the rest of its warpgroup would wait for it for ever.

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import u32
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.nvidia.hopper.tma import fence_async
 from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait
@@ -18,7 +20,7 @@ from gridwork.lib.matmul.staging import stage
 
 
 class CopyProducer:
-    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, warp: Any) -> None:
+    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Tensor, warp: Int) -> None:
         self.operands, self.plan, self.jobs, self.scratch = (problem.a, problem.b.T), plan, jobs, scratch
         self.ahead = plan.stages - 2  # The step before this one may still be reading its stage.
         self.corner, self.stop = (0, 0), u32(0)
@@ -26,35 +28,35 @@ class CopyProducer:
     def moving_fields(self) -> Any:
         return ()
 
-    def begin(self, job: Any) -> None:
+    def begin(self, job: Int) -> None:
         start, self.stop = self.jobs.span(job)
         self.corner = self.jobs.tile_of(job).corner(self.plan)
         synchronise("block")  # The last tile's results have left.
         for step in unroll(range(start, start + self.ahead), by=1):
             self._request(step)
 
-    def next_stage(self, step: Any) -> Any:
+    def next_stage(self, step: Int) -> Any:
         cp_async_wait(self.ahead - 1)
         fence_async(shared_only=True)
         synchronise("block")
         return self.scratch.ptr + self._start(step)
 
-    def meanwhile(self, step: Any) -> None:
+    def meanwhile(self, step: Int) -> None:
         self._request(step + self.ahead)
 
-    def release_one(self, has_one: Any) -> None:
+    def release_one(self, has_one: Bool) -> None:
         """Nothing to do: the next step's barrier releases the stage."""
 
-    def end(self, has_one: Any) -> None:
+    def end(self, has_one: Bool) -> None:
         synchronise("block")  # The results are about to take the stages' memory.
 
     def drain(self) -> None:
         """Nothing to do: the scope's own barrier follows."""
 
-    def _start(self, step: Any) -> Any:
+    def _start(self, step: Int) -> Any:
         return int(u32(step) % self.plan.stages) * self.plan.stage_bytes
 
-    def _request(self, step: Any) -> None:
+    def _request(self, step: Int) -> None:
         plan = self.plan
         if step < self.stop:
             for side, operand in enumerate(self.operands):
@@ -66,7 +68,7 @@ class CopyProducer:
 
 
 @in_cpython
-def _layout(scratch: Any, operand: Any, depth: int) -> Staged:
+def _layout(scratch: Tensor, operand: Tensor, depth: int) -> Staged:
     """An operand's tile in a stage, laid out as TMA would leave it."""
     tile = staged(scratch.view(operand.dtype), depth, depth, is_k_major(operand), 1, 1)
     return tile if is_k_major(operand) else tile._replace(panel=depth * depth)

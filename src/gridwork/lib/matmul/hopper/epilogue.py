@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import f16, i32, u32
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.numbers.narrow_floats import pack_bf16, pack_f16
@@ -33,7 +35,7 @@ _BAND, _ROWS_TOGETHER = PANELS * _LINE_WORDS, 8  # The swizzle repeats after tha
 
 class Epilogue:
     def __init__(
-        self, problem: Problem, plan: WgmmaPlan, scratch: Any, warp: Any, origin: Any, shares: Any, is_split: Any
+        self, problem: Problem, plan: WgmmaPlan, scratch: Tensor, warp: Int, origin: Any, shares: Any, is_split: Bool
     ) -> None:
         """`origin` is where the warp's sums start in the tile."""
         self.problem, self.plan, self.origin, self.shares, self.is_split = problem, plan, origin, shares, is_split
@@ -82,7 +84,7 @@ class Epilogue:
             for row in unroll(range(0, _ROWS, _ROWS_TOGETHER), by=1):
                 down, across = self.origin[0] + row, self.origin[1] + band * _BAND + col
 
-                def read(i: Any, first: Any = panel + row * _LINE_WORDS) -> Any:
+                def read(i: Int, first: Int = panel + row * _LINE_WORDS) -> Any:
                     return _read_pair(self.words, first + i * _LINE_WORDS + (within ^ i * _CHUNK_WORDS), problem.total)
 
                 if self.is_split:
@@ -93,7 +95,7 @@ class Epilogue:
             synchronise("warp")
 
 
-def _store_pairs(problem: Problem, read: Any, top: Any, left: Any) -> None:
+def _store_pairs(problem: Problem, read: Any, top: Int, left: Int) -> None:
     (m, n, _), out = problem.shape, problem.out
     if top + _ROWS_TOGETHER <= m and left + 2 <= n:
         rows = unroll(range(_ROWS_TOGETHER))
@@ -113,7 +115,7 @@ def _store_pairs(problem: Problem, read: Any, top: Any, left: Any) -> None:
 
 
 @in_cpython
-def _has_aligned_pairs(out: Any) -> Any:
+def _has_aligned_pairs(out: Tensor) -> Bool:
     if not (is_global(out) or is_shared(out)) or not surely(out.strides[1] == 1):
         return False
     is_aligned = base_is_aligned(out, min(2 * out.dtype.itemsize, WIDEST))
@@ -141,7 +143,7 @@ def _rounded(problem: Problem, acc: Any) -> list[Any]:
 
 
 @in_cpython
-def _fill_panel(words: Any, start: Any, pairs: list[Any]) -> None:
+def _fill_panel(words: Tensor, start: Int, pairs: list[Any]) -> None:
     """Write a warp's sums to a panel, swizzled as TMA's are.
 
     A lane has two neighbours in each 8 columns of rows `lane // 4` and 8 below.
@@ -155,5 +157,5 @@ def _fill_panel(words: Any, start: Any, pairs: list[Any]) -> None:
 
 
 @in_cpython
-def _read_pair(words: Any, origin: Any, dtype: Any) -> tuple[Any, ...]:
-    return tuple(bitcast(word, dtype) for word in read_all(vector_at(words, origin, 2), True))
+def _read_pair(words: Tensor, offset: Int, dtype: Any) -> tuple[Any, ...]:
+    return tuple(bitcast(word, dtype) for word in read_all(vector_at(words, offset, 2), True))

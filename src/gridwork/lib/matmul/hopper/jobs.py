@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import u32
 from gridwork.core.layout.symbolic import ceildiv, maximum, minimum, select
 from gridwork.frontend.registry import in_cpython
@@ -40,17 +41,17 @@ class Jobs(NamedTuple):
     is_batched: bool
 
     @property
-    def count(self) -> Any:
+    def count(self) -> Int:
         return self.tiles * self.splits
 
     @in_cpython
-    def span(self, job: Any) -> tuple[Any, Any]:
+    def span(self, job: Int) -> tuple[Any, Any]:
         """The start and the stop of a job's steps along K."""
         start = cast(u32, job) % _positive(self.splits) * self.share
         return start, minimum(start + self.share, self.steps)
 
     @in_cpython
-    def tile_of(self, job: Any) -> TileIndex:
+    def tile_of(self, job: Int) -> TileIndex:
         return self.tile(cast(u32, job) // _positive(self.splits))
 
     @in_cpython
@@ -65,17 +66,17 @@ class Jobs(NamedTuple):
         return TileIndex(batch, (band * self.band + row) * self.cluster + self.rank, col)
 
 
-def _positive(divisor: Any) -> Any:
+def _positive(divisor: Int) -> Int:
     return maximum(divisor, 1)
 
 
-def _divided(number: Any, divisor: Any) -> tuple[Any, Any]:
+def _divided(number: Any, divisor: Int) -> tuple[Any, Any]:
     quotient = number // _positive(divisor)
     return quotient, number - quotient * divisor
 
 
 @in_cpython
-def jobs_for(problem: Problem, plan: WgmmaPlan, block: Any, blocks: Any) -> Jobs:
+def jobs_for(problem: Problem, plan: WgmmaPlan, block: Int, blocks: Int) -> Jobs:
     sizes = plan.tile[0] * plan.cluster, plan.tile[1], plan.depth
     down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip(problem.shape, sizes, strict=True))
     tiles = down * across * cast(u32, problem.batch[0] if problem.batch else 1)

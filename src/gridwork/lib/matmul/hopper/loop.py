@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.dtypes import u32
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, grid_dependency_sync, warp_number
 from gridwork.lang.nvidia.hopper.wgmma import (
@@ -30,7 +32,7 @@ from gridwork.lib.matmul.sources import is_k_major
 _WARPS_IN_GROUP = WARPGROUP_SIZE // WARP_SIZE
 
 
-def run(problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, shares: Any) -> None:
+def run(problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Tensor, shares: Any) -> None:
     warp = warp_number()
     producer: Any = (TmaProducer if plan.loads_by_tma else CopyProducer)(problem, plan, jobs, scratch, warp)
     if plan.is_whole_kernel:
@@ -51,7 +53,7 @@ def run(problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, shares: Any
     producer.drain()
 
 
-def _accumulate(problem: Problem, plan: WgmmaPlan, producer: Any, job: Any, rows: Any) -> Any:
+def _accumulate(problem: Problem, plan: WgmmaPlan, producer: Any, job: Int, rows: Any) -> Any:
     """Run one job's main loop. Give the accumulator, and the tile that it belongs to."""
     start, stop = producer.jobs.span(job)
     tile = TileIndex(u32(0), u32(0), u32(0)) if start < stop else producer.jobs.tile_of(pinned(job))

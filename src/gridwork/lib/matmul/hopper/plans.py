@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from gridwork.core.aliases import Bool
 from gridwork.core.dtypes import bf16, f8e4m3, f8e5m2, f16, f32, i8, i32, i64, u8
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import every, select, surely
@@ -108,7 +109,7 @@ def stacked(problem: Problem, which: int) -> Tensor:
     return matrix._view(Layout._trusted((select(step == 0, 1, count), *matrix.shape), (step, *matrix.strides)))
 
 
-def _at_launch(condition: Any) -> bool | None:
+def _at_launch(condition: Bool) -> bool | None:
     """The value of `condition` in this launch, under a guard. None if the launch cannot tell."""
     try:
         return bool(static(condition))

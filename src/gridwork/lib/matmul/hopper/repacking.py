@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all, write_all
@@ -14,6 +15,9 @@ from gridwork.lib.matmul.hopper.plans import LINE
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.sources import is_k_major, vector_at
 from gridwork.lib.matmul.staging import has_aligned_lines
+
+if TYPE_CHECKING:
+    from gridwork.lib.scopes.base import Scope
 
 _CHUNKS = LINE // WIDEST  # In a line.
 _PIECE_ROWS = 4
@@ -27,7 +31,7 @@ def with_copies(problem: Problem, repacks: tuple[bool, bool]) -> Problem:
     return problem._replace(a=a, b=b.T)
 
 
-def _memory_for(operand: Any) -> Any:
+def _memory_for(operand: Tensor) -> Any:
     if operand.dtype.itemsize == 2 and not is_k_major(operand):
         return _memory_for(operand.T).T
     (rows, length), line = operand.shape, LINE // operand.dtype.itemsize
@@ -35,14 +39,14 @@ def _memory_for(operand: Any) -> Any:
     return memory._view(Layout._trusted(operand.shape, memory.strides))
 
 
-def fill_copies(scope: Any, given: Problem, repacked: Problem, repacks: tuple[bool, bool]) -> None:
+def fill_copies(scope: Scope, given: Problem, repacked: Problem, repacks: tuple[bool, bool]) -> None:
     for source, copy, is_copied in zip((given.a, given.b.T), (repacked.a, repacked.b.T), repacks, strict=True):
         if is_copied:
             _copy(scope, *((copy, source) if is_k_major(copy) else (copy.T, source.T)))
     scope._wait()
 
 
-def _copy(scope: Any, copy: Any, source: Any) -> None:
+def _copy(scope: Scope, copy: Tensor, source: Any) -> None:
     """A thread moves 16 bytes from each of four rows. Eight neighbours write whole lines."""
     (rows, length), (down, along), width = copy.shape, source.strides, WIDEST // copy.dtype.itemsize
     pieces_down, is_turned = ceildiv(rows, _PIECE_ROWS), not is_k_major(source)

@@ -9,9 +9,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import i32, u32
 from gridwork.core.layout.symbolic import minimum, select
 from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.nvidia.hopper.groups import cluster_rendezvous, elect
@@ -64,12 +66,12 @@ class _Cursor:
 
 
 @in_cpython
-def _following(slot: Any, stages: int) -> Any:
+def _following(slot: Int, stages: int) -> Any:
     return select(slot == stages - 1, cast(u32, 0), slot + 1)
 
 
 class TmaProducer:
-    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Any, warp: Any) -> None:
+    def __init__(self, problem: Problem, plan: WgmmaPlan, jobs: Jobs, scratch: Tensor, warp: Int) -> None:
         self.problem, self.plan, self.jobs, self.memory, self.warp = problem, plan, jobs, scratch.ptr, warp
         self.barriers, self.saved = at_start(_ring_for(plan.warps * plan.cluster))
         self.maps = _map(problem, plan, 0), _map(problem, plan, 1)
@@ -108,7 +110,7 @@ class TmaProducer:
                 self._load(self.tile, self.step)
                 self.step += 1
 
-    def _load(self, tile: TileIndex, step: Any) -> None:
+    def _load(self, tile: TileIndex, step: Int) -> None:
         slot = self.writer.slot
         self.barriers[MOST_STAGES + slot].wait(self.writer.parity ^ 1)
         if elect():
@@ -116,10 +118,10 @@ class TmaProducer:
             _start_loads(self, tile, step, slot)
         self.writer.advance(self.plan.stages)
 
-    def begin(self, job: Any) -> None:
+    def begin(self, job: Int) -> None:
         """Nothing to do: the job's first stages are already on their way."""
 
-    def next_stage(self, step: Any) -> Any:
+    def next_stage(self, step: Int) -> Any:
         if not self.plan.has_producer_warp and self.warp == 0:
             self._catch_up()
         slot = self.reader.slot
@@ -127,10 +129,10 @@ class TmaProducer:
         self.reader.advance(self.plan.stages)
         return self.memory + slot * self.plan.stage_bytes
 
-    def meanwhile(self, step: Any) -> None:
+    def meanwhile(self, step: Int) -> None:
         """Nothing to do: TMA needs no help."""
 
-    def release_one(self, has_one: Any) -> None:
+    def release_one(self, has_one: Bool) -> None:
         """Tell each block of the cluster that this warp has finished with its oldest stage."""
         lane = thread_rank() % WARP_SIZE
         if has_one & (lane < self.plan.cluster):
@@ -138,7 +140,7 @@ class TmaProducer:
         self.oldest = _following(self.oldest, self.plan.stages) if has_one else self.oldest
         self.free += u32(has_one)
 
-    def end(self, has_one: Any) -> None:
+    def end(self, has_one: Bool) -> None:
         self.release_one(has_one)
 
     def drain(self) -> None:
@@ -159,7 +161,7 @@ def _map(problem: Problem, plan: WgmmaPlan, side: int) -> Any:
 
 
 @in_cpython
-def _start_loads(producer: TmaProducer, tile: TileIndex, step: Any, slot: Any) -> None:
+def _start_loads(producer: TmaProducer, tile: TileIndex, step: Int, slot: Int) -> None:
     """Start to load one stage. The blocks of a cluster each load a part of `b` for all of them."""
     plan, full, k = producer.plan, producer.barriers[slot], cast(i32, step) * producer.plan.depth
     for side, (operand, map) in enumerate(zip((producer.problem.a, producer.problem.b.T), producer.maps, strict=True)):
