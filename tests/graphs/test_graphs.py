@@ -84,24 +84,45 @@ def test_a_chain_with_broadcasting_is_one_kernel(ctx):
 
 
 @pytest.mark.parametrize(("function", "others"), [(layer_norm, 2), (softmax, 0)])
-def test_rows_are_one_kernel_for_every_size(ctx, function, others, monkeypatch, batch):
+def test_rows_are_one_kernel_that_is_not_compiled_for_a_size(ctx, function, others, monkeypatch, batch):
     fast, compiled = gw.graph(function), []
-    with assembling.every_kernel(batch, "check", ["sm_89"]) if assembling.is_wanted() else monkeypatch.context():
-        fast(*map(ctx.tensor, [random(2, 3, 8), *[random(8)] * others]))
-    for shape in [(2, 9, 64), (1, 3, 37), (3, 2, 1000), (2, 2, 9000)]:
-        arguments = [random(*shape), *[random(shape[-1])] * others]
+    for first, second in [(3, 7), (37, 101), (1000, 9000)]:  # A thread, some lanes and a block for each row.
+        arguments = [[random(2, 3, n), *[random(n)] * others] for n in (first, second)]
+        with assembling.every_kernel(batch, "check", ["sm_89"]) if assembling.is_wanted() else monkeypatch.context():
+            fast(*map(ctx.tensor, arguments[0]))
         with monkeypatch.context() as patch:
             patch.setattr(compiler, "observers", [lambda *inputs: compiled.append(inputs[1])])
-            fast(*map(ctx.tensor, arguments))
-        agrees(ctx, function, *arguments, kernels=["fused"], fast=fast)
-    assert not compiled
+            fast(*map(ctx.tensor, arguments[1]))
+        agrees(ctx, function, *arguments[1], kernels=["fused"], fast=fast)
+    assert not compiled or ctx.device.kind == "opencl"  # There, each size of block is compiled.
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis", "count"), [((3, 5000), None, 2), ((200, 3, 40), 0, 2), ((4, 50, 6), (0, 2), 1)]
-)
-def test_other_reductions_take_work_in_and_out(ctx, shape, axis, count):
-    agrees(ctx, lambda x: np.sqrt((x * x).mean(axis) + 1), random(*shape), kernels=["fused"] * count)
+@pytest.mark.parametrize(("shape", "axis"), [((9, 5000), None), ((600, 3, 40), 0), ((4, 50, 6), (0, 2))])
+def test_other_reductions_take_work_in_and_out(ctx, shape, axis):
+    agrees(ctx, lambda x: np.sqrt((x * x).mean(axis) + 1), random(*shape), kernels=["fused"])
+
+
+def test_long_columns_go_in_stages(ctx):
+    def standardise(x):
+        x *= 2
+        centred = x - x.mean(0, keepdims=True)
+        spread = ops.max(centred, 0, keepdims=True) - ops.min(centred, 0, keepdims=True)
+        return centred / spread, spread
+
+    def doubled_and_total(x):
+        x *= 2
+        return x.sum(0) + 1
+
+    for function in (standardise, doubled_and_total):
+        agrees(ctx, function, random(600, 16), kernels=["fused"], tolerance=1e-4)
+
+
+def test_a_row_is_overwritten_only_after_its_last_read(ctx):
+    def in_place(x, adds_itself):
+        x[...] = softmax(x) + x if adds_itself else softmax(x)
+
+    for adds_itself in (False, True):
+        agrees(ctx, in_place, random(3, 70), adds_itself, kernels=["fused"])
 
 
 def test_division_by_a_rows_value_is_right_at_the_edges(ctx):

@@ -45,7 +45,7 @@ VIEWS = {
     "short rows": (lambda t: t, (37, 100), 1),
     "odd rows": (lambda t: t, (3, 1001), -1),
     "one long row": (lambda t: t, (40_000,), 0),
-    "columns": (lambda t: t, (2, 300, 40), 1),
+    "columns": (lambda t: t, (2, 600, 40), 1),
     "gaps": (lambda t: t[::2, ::-1, 1:, ::3], (5, 3, 4, 200), 3),
 }
 
@@ -113,8 +113,9 @@ def test_long_rows_lose_little(ctx):
 
 
 def test_softmax_of_other_lengths(ctx):
-    x = random((3, 300), np.float16, 5)
-    close(ops.softmax(x), reference_softmax(x), 1e-3)
+    for length in (20, 300):
+        x = random((3, length), np.float16, 5)
+        close(ops.softmax(x), reference_softmax(x), 1e-3)
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [(1 << 18, np.float32), ((2, 1 << 18), np.float16)])

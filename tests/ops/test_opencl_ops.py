@@ -20,24 +20,23 @@ def modest(opencl, pretend):
 
 def test_they_come_through_the_registry_after_any_other(opencl, monkeypatch):
     x, deep = opencl.zeros((2, 8)), opencl.zeros(4096)
-    calls = [(ops.cumsum, x), (ops.softmax, x), (ops.sort, x), (ops.argsort, x), (ops.sort_pairs, x, x)]
+    calls = [(ops.cumsum, x), (ops.sort, x), (ops.argsort, x), (ops.sort_pairs, x, x)]
     assert {op.explain(*args).chosen for op, *args in (*calls, (ops.matmul, deep, deep))} == {"gridwork.opencl"}
     assert (
         ops.matmul.explain(x, x.T).chosen == ops.cumsum.explain(gw.DeviceContext("cpu").zeros(2)).chosen == "reference"
     )
 
-    name = ops.softmax.name
+    name = ops.cumsum.name
     monkeypatch.setitem(registry.implementations, name, dict(registry.implementations[name]))
     monkeypatch.setattr(registry.ops[name], "routes", {})
-    gw.implement(name, name="vendor.anywhere")(lambda x: "the vendor's")
-    assert ops.softmax(x) == "the vendor's"
-    assert "lost  gridwork.opencl  it runs only when no other applies" in repr(ops.softmax.explain(x))
+    gw.implement(name, name="vendor.anywhere")(lambda a: "the vendor's")
+    assert ops.cumsum(x) == "the vendor's"
+    assert "lost  gridwork.opencl  it runs only when no other applies" in repr(ops.cumsum.explain(x))
 
 
 def test_the_references_still_run():
     x = random(1 << 18, spread=5)
     same(ops.cumsum.reference(x), x.cumsum())
-    close(ops.softmax.reference(x), reference_softmax(x), 1e-5)
     keys = random(3000, np.int32)
     same(ops.sort_pairs.reference(keys, keys, bits=8)[1], keys[(keys & 255).argsort(stable=True)])
 

@@ -1,18 +1,20 @@
-"""A group of steps as plain data that has no sizes in it, so that equal programs share their kernels."""
+"""Turns a group of nodes into one fused node, which holds a `Program`."""
 
 from __future__ import annotations
 
 import enum
 import functools
-import math
 import types
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType
-from gridwork.core.structs import as_dtype
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import can_change
 from gridwork.graphs.nodes import Kind, Node, view_key
 from gridwork.graphs.structure import Graph
+from gridwork.ops.builtin.rows import planner
+from gridwork.ops.builtin.rows.programs import Builder, Program, Step
+from gridwork.runtime.device import Queue
 
 _DEPTH_OF_KEYS = 3  # Of closures within closures. Past it, a `StaticSpec` tells functions apart by identity.
 
@@ -40,33 +42,6 @@ class Space(NamedTuple):
     def without_axes(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self.kept)
 
-    @property
-    def rows(self) -> int:
-        return math.prod(self.without_axes)
-
-    @property
-    def length(self) -> int:
-        return math.prod(self.shape[axis] for axis in self.axes)
-
-    @property
-    def is_along_rows(self) -> bool:
-        return -1 in self.axes
-
-
-class Step(NamedTuple):
-    """With no `function`, it reads the operand `inputs[0]`. With a `start`, it reduces; a second input divides."""
-
-    function: Any
-    inputs: tuple[int, ...]
-    dtype: DType | None  # None for a number.
-    is_per_element: bool
-    start: Any = None
-
-
-class Program(NamedTuple):
-    steps: tuple[Step, ...]
-    results: tuple[int, ...]  # The steps that go to new tensors, and then those that are stored.
-
 
 class Operand(NamedTuple):
     """How one of a fused node's inputs is passed."""
@@ -82,11 +57,21 @@ class Fusion(NamedTuple):
     operands: tuple[Operand, ...]
     made: tuple[tuple[Any, DType], ...]  # The shape and type of each new tensor.
     stores: tuple[int, ...]  # The places of the inputs that are written.
-    length: int  # Of a piece, if rows are reduced in pieces.
 
+    def run_on_rows(self, queue: Queue, outs: list[Tensor], given: list[Any]) -> None:
+        """Launch a fusion that has reductions. `given` has a value for each of `operands`."""
+        space, steps = self.space, self.program.steps
 
-def type_of(number: Any) -> DType:
-    return as_dtype(number.dtype)
+        def with_full_rank(item: Any, how: Operand) -> Any:
+            if not isinstance(item, Tensor):
+                return item
+            spread = item._broadcast(space.shape if how.shape is None else how.shape, "")
+            return spread if how.shape is None else spread.reshape(space.with_ones)
+
+        pairs = zip(outs, self.program.results, strict=True)
+        outs = [out if steps[number].is_per_element else out.reshape(space.with_ones) for out, number in pairs]
+        axes = [axis % len(space.shape) for axis in space.axes]
+        planner.run(queue, self.program, space.shape, axes, outs, list(map(with_full_rank, given, self.operands)))
 
 
 def _unchanged(value: Any) -> Any:
@@ -110,17 +95,13 @@ def _frozen(value: Any, depth: int = 0) -> Any:
     return made
 
 
-class _Builder:
+class _Builder(Builder):
     def __init__(self, space: Space) -> None:
+        super().__init__()
         self.space = space
         self.inputs: list[Any] = []
         self.operands: list[Operand] = []
-        self.steps: list[Step] = []
         self.values: dict[Any, int] = {}  # By member, and by what is read.
-
-    def add(self, step: Step) -> int:
-        self.steps.append(step)
-        return len(self.steps) - 1
 
     def place_of(self, item: Any) -> int:
         if type(item) is not Node or not any(item is other for other in self.inputs):
@@ -128,10 +109,10 @@ class _Builder:
             return len(self.inputs) - 1
         return next(place for place, other in enumerate(self.inputs) if other is item)
 
-    def read(self, item: Any, shape: Any, level: Level, met: tuple[DType, ...] = ()) -> int:
+    def value_of(self, item: Any, shape: Any, level: Level, met: tuple[DType, ...] = ()) -> int:
         if type(item) is not Node:
             self.operands.append(Operand(self.place_of(item), met=met))
-            return self.add(Step(None, (len(self.operands) - 1,), None, False))
+            return self.read(None, False)
         if item in self.values or (view_key(item), None) in self.values:
             return self.values[item] if item in self.values else self.values[view_key(item), None]
         axes = [axis for axis in self.space.axes if -axis <= len(item.shape)]
@@ -139,7 +120,7 @@ class _Builder:
         row_shape = shape if level is Level.ROW else self.space.with_ones if is_constant_along_rows else None
         if (key := (view_key(item), row_shape)) not in self.values:
             self.operands.append(Operand(self.place_of(item), row_shape))
-            self.values[key] = self.add(Step(None, (len(self.operands) - 1,), item.dtype, row_shape is None))
+            self.values[key] = self.read(item.dtype, row_shape is None)
         return self.values[key]
 
     def member(self, node: Node, level: Level) -> None:
@@ -147,18 +128,18 @@ class _Builder:
         if node._kind is Kind.VIEW:
             self.values[node] = self.values[node.inputs[0]]
         elif node._kind is Kind.REDUCTION:
-            inputs = [self.read(node.inputs[0], None, Level.ELEMENT)]
-            inputs += [] if details.divisor is None else [self.read(details.divisor, None, level)]
-            self.values[node] = self.add(Step(details.combine, tuple(inputs), node.dtype, False, details.start))
+            inputs = [self.value_of(node.inputs[0], None, Level.ELEMENT)]
+            inputs += [] if details.divisor is None else [self.value_of(details.divisor, None, level)]
+            self.values[node] = self.reduce(details.combine, details.start, node.dtype, *inputs)
         elif node._kind is Kind.STORE:
             target, source = node.inputs
-            value = self.read(source, target.shape, level, (target.dtype,))
+            value = self.value_of(source, target.shape, level, (target.dtype,))
             self.values[node] = self.add(Step(_unchanged, (value,), target.dtype, is_per_element))
             if is_per_element:  # What reads it later in the group gets this.
                 self.values[view_key(target), None] = self.values[node]
         else:
             met: Any = tuple(item.dtype for item in node._arrays)
-            inputs = [self.read(item, node.shape, level, met) for item in node.inputs]
+            inputs = [self.value_of(item, node.shape, level, met) for item in node.inputs]
             self.values[node] = self.add(Step(_frozen(details), tuple(inputs), node.dtype, is_per_element))
 
 
@@ -167,11 +148,10 @@ def _fused(space: Space, levels: dict[Node, Level], results: list[Node]) -> tupl
     for node, level in levels.items():
         builder.member(node, level)
     stores = list({view_key(node.inputs[0]): node for node in levels if node._kind is Kind.STORE}.values())
-    program = Program(tuple(builder.steps), tuple(builder.values[node] for node in (*results, *stores)))
+    program = builder.program(*(builder.values[node] for node in (*results, *stores)))
     made: Any = tuple((node.shape, node.dtype) for node in results)
-    length = max(node._details.length if node._kind is Kind.REDUCTION else 0 for node in levels)
     places = tuple(builder.place_of(node.inputs[0]) for node in stores)
-    return Fusion(space, program, tuple(builder.operands), made, places, length), builder.inputs
+    return Fusion(space, program, tuple(builder.operands), made, places), builder.inputs
 
 
 def install(graph: Graph, space: Space, levels: dict[Node, Level], place: int) -> int:

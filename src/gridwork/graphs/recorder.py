@@ -52,8 +52,6 @@ class Reduction(NamedTuple):
     combine: Any
     start: Any  # It changes nothing, and has the type to work in.
     divisor: Any = None
-    length: int = 0  # Of a piece, if each row gives one result for each.
-    is_last_stage: bool = False
 
 
 class Call(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from gridwork.core.errors import LaunchError
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.graphs import kernels, numbers, rows, trees
+from gridwork.graphs import numbers, trees
 from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
@@ -22,7 +22,7 @@ from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.builtin.elementwise import launch as elementwise
 from gridwork.ops.builtin.matmul import ops as products
-from gridwork.ops.builtin.rows import reductions
+from gridwork.ops.builtin.rows import programs, reductions
 from gridwork.runtime import arrays
 from gridwork.runtime.device import Queue
 
@@ -119,7 +119,7 @@ class Schedule:
         made = self._memory_for(node, inputs, queue, fusion.made)
         outs = [*made, *(inputs[place] for place in fusion.stores)]
         if fusion.space.axes:
-            rows.launch(queue, fusion, self._specs[node], outs, _operands(fusion, inputs))
+            fusion.run_on_rows(queue, outs, _operands(fusion, inputs))
         else:
             self._on_elements(node, queue, outs, inputs)
         return made[0] if len(made) == 1 else made
@@ -132,7 +132,7 @@ class Schedule:
         spread = [
             x._broadcast(fusion.space.shape, "") if isinstance(x, Tensor) else x for x in _operands(fusion, inputs)
         ]
-        launch = elementwise.launch(queue, _composed(kernels.on_elements, self._specs[node]), tuple(outs), spread)
+        launch = elementwise.launch(queue, _composed(programs.on_elements, self._specs[node]), tuple(outs), spread)
         if key:
             self._launches.put(key, launch)
 
@@ -192,7 +192,7 @@ def _matmul(node: Node, queue: Queue, inputs: list[Any]) -> Tensor:
 
     product = next(at for at, how in enumerate(fusion.operands) if how.place == epilogue.product)
     given = _operands(fusion, [*rest[: epilogue.product], None, *rest[epilogue.product :]])
-    function = _composed(kernels.as_epilogue, StaticSpec((fusion.program, product, epilogue.dtype)))
+    function = _composed(programs.as_epilogue, StaticSpec((fusion.program, product, epilogue.dtype)))
     others = [as_operand(item) for at, item in enumerate(given) if at != product]
     products.launch(queue, as_matrix(out)[None], as_matrix(a)[None], b[None], precision, (function, *others))
     return out

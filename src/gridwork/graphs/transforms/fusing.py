@@ -7,38 +7,9 @@ import math
 from gridwork.graphs import programs
 from gridwork.graphs.nodes import Kind, Node, may_alias, must_stay_before, root_of, view_key
 from gridwork.graphs.programs import Level, Space
-from gridwork.graphs.rows import pieces_for
 from gridwork.graphs.structure import Graph
-from gridwork.ops.builtin.rows import partition
 
 _MOST_STEPS, _MOST_ARRAYS = 100, 24  # More would take long to compile, or would not fit a launch's arguments.
-
-
-def split_long_reductions(graph: Graph) -> Graph:
-    """With few rows, or down columns, a team for each row would leave the device idle. So reduce pieces, then those."""
-    for node in list(graph.nodes):
-        if node._kind is not Kind.REDUCTION or not _is_fusible(node) or not _is_long(node):
-            continue
-        (source,), details = node.inputs, node._details
-        if not any(other._kind is Kind.ELEMENTWISE for other in (source, *graph.users(node))):
-            continue
-        length, pieces = pieces_for(node._queue, Space(source.shape, node.attrs["axes"]))
-        first = details._replace(divisor=None, length=length)
-        dtype, op = programs.type_of(details.start), "sum" if node.op == "mean" else node.op
-        partial = Node(
-            op, (source,), (*node.shape, pieces), dtype, dict(node.attrs), Kind.REDUCTION, node._queue, first
-        )
-        graph.nodes.insert(graph.nodes.index(node), partial)
-        node.inputs, node.attrs, node._traced_as = (partial,), {"axes": (-1,), "keepdims": False}, None
-        node._details = details._replace(is_last_stage=True)
-    return graph
-
-
-def _is_long(node: Node) -> bool:
-    space = Space(node.inputs[0].shape, node.attrs["axes"])
-    if node._details.is_last_stage or node._details.length:
-        return False
-    return not space.kept or not space.is_along_rows or partition.are_long(space.rows, space.length)
 
 
 def _is_fusible(node: Node) -> bool:
@@ -72,7 +43,7 @@ def fuse(graph: Graph) -> Graph:
             continue
         groups = (_Group(graph, space, place) for space in _spaces_for(last))
         group = next((group for group in groups if group.is_whole()), None)
-        if group and (len(group.levels) > 1 or (last._kind is Kind.REDUCTION and last._details.length)):
+        if group and len(group.levels) > 1:
             place = programs.install(graph, group.space, dict(reversed(group.levels.items())), place)
     return graph
 
@@ -82,8 +53,7 @@ def _spaces_for(last: Node) -> list[Space]:
     spaces, pending, seen = [], [last], {last}
     for node in pending:
         if node._kind is Kind.REDUCTION:
-            if node is last or not (_is_long(node) or node._details.length):
-                spaces.append(Space(node.inputs[0].shape, node.attrs["axes"]))
+            spaces.append(Space(node.inputs[0].shape, node.attrs["axes"]))
             continue
         pending += (fresh := [item for item in node._arrays if item not in seen and _is_fusible(item)])
         seen.update(fresh)
@@ -100,7 +70,6 @@ class _Group:
         self.passed: list[Node] = []  # What stays between a member and the group.
         self.used_later = {item for node in graph.nodes[place + 1 :] for item in node._arrays}
         self.used_later.update(item for item in graph.outputs if type(item) is Node)
-        self.is_in_pieces = self.last._kind is Kind.REDUCTION and bool(self.last._details.length)
         for node in graph.nodes[place::-1]:
             if (
                 (node is self.last or self._is_related(node))
@@ -133,8 +102,7 @@ class _Group:
         space, shape, kind = self.space, _shape_of(node), node._kind
         users = [(user, level) for user, level in self.levels.items() if node in user._arrays]
         if kind is Kind.REDUCTION:
-            is_same = Space(node.inputs[0].shape, node.attrs["axes"]) == space
-            options = [Level.ROW] * (is_same and (node is self.last or not node._details.length))
+            options = [Level.ROW] * (Space(node.inputs[0].shape, node.attrs["axes"]) == space)
         else:
             is_row = bool(space.axes) and shape in (space.with_ones, space.without_axes)
             options = [Level.ELEMENT] * (shape == space.shape and kind is not Kind.VIEW) + [Level.ROW] * is_row
@@ -145,8 +113,6 @@ class _Group:
         ):
             return None
         for level in options:
-            if level is Level.ROW and self.is_in_pieces and node is not self.last:
-                continue
             if all(self._suits(node, level, user, theirs) for user, theirs in users):
                 return level
         return None

@@ -35,7 +35,6 @@ OPENCL = "gridwork.opencl"
 _FOR_OPENCL = {
     "matmul.ops": "matmul.opencl",
     "scan.ops": "scan.opencl",
-    "rows.softmax": "rows.opencl",
     "sort.ops": "sort.opencl",
 }
 

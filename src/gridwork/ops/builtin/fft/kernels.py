@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import c64, f32, i32, u32, u64
 from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.conversion import bitcast, select
 from gridwork.lang.python.compile_time import comptime
 from gridwork.lang.python.ranges import unroll
@@ -30,22 +31,22 @@ class Ends(NamedTuple):
     imag: Any
     are_packed: CompiledIn  # Whether both tensors are `c64` viewed as `u64`, to be moved by one access.
 
-    def load(self, row: Any, index: Any, dtype: Any) -> Any:
+    def load(self, row: Tensor, index: int, dtype: Any) -> Any:
         value = row[index] if index < len(row) else row.dtype(0)
         if self.are_packed:
             value = complex(bitcast(u32(value), f32), bitcast(u32(value >> 32), f32))
         value = dtype(value)
         return complex(value.real, value.imag * self.read)
 
-    def store(self, row: Any, index: Any, value: Any) -> None:
+    def store(self, row: Tensor, index: int, value: Any) -> None:
         real, imag = value.real * self.real, value.imag * self.imag
         row[index] = u64(bitcast(imag, u32)) << 32 | u64(bitcast(real, u32)) if self.are_packed else complex(real, imag)
 
-    def dtype(self, out: Any) -> Any:
+    def dtype(self, out: Tensor) -> Any:
         return c64 if self.are_packed else out.dtype
 
 
-def _turned(turns: Any) -> Any:
+def _twiddle(turns: Any) -> Any:
     """exp(-2πi turns). Whole quarters come off exactly, which a general sine cannot do."""
     real = type(turns)
     quarters = i32(turns * 4 + 0.5)
@@ -64,7 +65,7 @@ def _times_minus_i(value: Any) -> Any:
 
 
 def _transform(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """In registers."""
+    """The transform of a few values, in registers."""
     n = len(values)
     if n == 1:
         return values
@@ -79,17 +80,17 @@ def _rotated(value: Any, k: int, n: int) -> Any:
     return _times_minus_i(value) if 4 * k == n else value * comptime(cmath.exp(-2j * math.pi * k / n))
 
 
-def _twisted(values: tuple[Any, ...], turns: Any) -> tuple[Any, ...]:
+def _twiddled(values: tuple[Any, ...], turns: Any) -> tuple[Any, ...]:
     """Value r times exp(-2πi r turns). Two factors are worked out afresh, to keep the chains of products short."""
-    powers = [None, _turned(turns)]
+    powers = [None, _twiddle(turns)]
     for r in unroll(range(2, len(values))):
         part = r % 4 if r > 4 and r % 4 else 4 if r > 4 else 1
-        powers.append(_turned(turns * 4) if r == 4 else powers[r - part] * powers[part])
+        powers.append(_twiddle(turns * 4) if r == 4 else powers[r - part] * powers[part])
     return values[:1] + tuple([values[r] * powers[r] for r in range(1, len(values))])
 
 
-def in_a_block(x: Any, out: Any, ends: Ends, bits: Any, last: CompiledIn, threads: CompiledIn) -> None:
-    """A thread holds 16 numbers, and a block one or more rows. `last` is the radix of the last pass."""
+def in_a_block(x: Tensor, out: Tensor, ends: Ends, bits: int, last: CompiledIn, threads: CompiledIn) -> None:
+    """Transform one or more rows in each block, 16 numbers to a thread. `last` is the radix of the last pass."""
     dtype, real, spread_bits = ends.dtype(out), ends.dtype(out).real, i32(bits - RADIX_BITS) & 15
     spread, me = i32(1) << spread_bits, i32(thread_idx.x)
     row, lane = block_idx.x * (threads >> spread_bits) + (me >> spread_bits), me & spread - 1
@@ -102,32 +103,32 @@ def in_a_block(x: Any, out: Any, ends: Ends, bits: Any, last: CompiledIn, thread
         done = i32(1) << done_bits
         k = lane & done - 1
         if done_bits:
-            values = _twisted(values, real(k) / real(done * RADIX))
+            values = _twiddled(values, real(k) / real(done * RADIX))
         values = _transform(values)
         barrier()
         for r, value in enumerate(values):
-            place = _padded(base + (lane - k) * RADIX + k + r * done)
-            parts[0, place], parts[1, place] = value.real, value.imag
+            slot = _padded(base + (lane - k) * RADIX + k + r * done)
+            parts[0, slot], parts[1, slot] = value.real, value.imag
         barrier()
-        places = [_padded(base + lane + r * spread) for r in range(RADIX)]
-        values = tuple([complex(parts[0, place], parts[1, place]) for place in places])
+        slots = [_padded(base + lane + r * spread) for r in range(RADIX)]
+        values = tuple([complex(parts[0, slot], parts[1, slot]) for slot in slots])
         done_bits += RADIX_BITS
 
     if has_row:
         target, count, step = row_of(out, row), RADIX // last, 1 / real(spread * RADIX)
         for first in unroll(range(count)):
-            results = _transform(_twisted(values[first::count], real(lane + first * spread) * step))
+            results = _transform(_twiddled(values[first::count], real(lane + first * spread) * step))
             for r, value in enumerate(results):
                 ends.store(target, lane + (first + r * count) * spread, value)
 
 
-def _padded(place: Any) -> Any:
-    """The first pass writes with a stride of 16, which would otherwise meet in two banks."""
-    return place + (place >> 5)
+def _padded(slot: int) -> Any:
+    """An index in shared memory, padded because the first pass's stride of 16 would meet in two banks."""
+    return slot + (slot >> 5)
 
 
-def one_pass(x: Any, out: Any, ends: Ends, bits: Any, done_bits: Any, radix: CompiledIn) -> None:
-    """Through global memory. It joins `radix` transforms of length `2**done_bits`, of a row of `2**bits`."""
+def one_pass(x: Tensor, out: Tensor, ends: Ends, bits: int, done_bits: int, radix: CompiledIn) -> None:
+    """Join `radix` transforms of length `2**done_bits`, of a row of `2**bits`, through global memory."""
     spread_bits = (bits - (radix.bit_length() - 1)) & 63
     spread, done, real = 1 << spread_bits, 1 << (done_bits & 63), ends.dtype(out).real
     row, lane = global_idx.x >> spread_bits, global_idx.x & spread - 1
@@ -135,17 +136,17 @@ def one_pass(x: Any, out: Any, ends: Ends, bits: Any, done_bits: Any, radix: Com
         source, target, k = row_of(x, row), row_of(out, row), lane & done - 1
         values = tuple([ends.load(source, lane + r * spread, ends.dtype(out)) for r in range(radix)])
         if radix > 1:
-            values = _transform(_twisted(values, real(k) / real(done * radix)))
+            values = _transform(_twiddled(values, real(k) / real(done * radix)))
         for r, value in enumerate(values):
             ends.store(target, (lane - k) * radix + k + r * done, value)
 
 
-def make_chirp(chirp: Any, mirrored: Any, sign: Any) -> None:
+def make_chirp(chirp: Tensor, mirrored: Tensor, sign: Any) -> None:
     """For Bluestein's algorithm: exp(-πi sign k²/n); and its conjugate for k on both sides of 0, wrapped round."""
     n, index, real = len(chirp), global_idx.x, chirp.dtype.real
     if index < len(mirrored):
         k = min(index, len(mirrored) - index)
-        value = _turned(real(k * k % max(2 * n, 1)) / real(2 * n))
+        value = _twiddle(real(k * k % max(2 * n, 1)) / real(2 * n))
         mirrored[index] = select(k < n, complex(value.real, -sign * value.imag), chirp.dtype(0))
         if index < n:
             chirp[index] = complex(value.real, sign * value.imag)

@@ -85,7 +85,7 @@ def _with_ends(queue: Queue, x: Tensor, out: Tensor, *factors: float) -> tuple[T
 
 
 def _by_convolution(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float) -> Tensor:
-    """Bluestein's algorithm."""
+    """Transform rows of any length, by Bluestein's algorithm."""
     (outer, inner, n), dtype = out.shape, out.dtype
     m = 1 << (2 * n - 2).bit_length()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE, Options
@@ -12,12 +13,13 @@ from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch import recipes
 from gridwork.jit.launch.python import run_length
 from gridwork.lib.scopes import block, thread, warp
+from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.rows.teams import Team
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 GPU_THREADS = 256
-LEAST_LONG_ROW = 1 << 18
+_SMALL = 1 << 15  # So few elements are not worth a second launch.
 _LEAST_COLUMNS = 16  # For threads to go side by side.
 
 
@@ -31,7 +33,7 @@ def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args
 
 
 def is_cpu(queue: Queue) -> bool:
-    """`check` takes a GPU's plans."""
+    """Whether to plan for a CPU. `check` takes a GPU's plans."""
     return queue.device.kind == "cpu"
 
 
@@ -39,26 +41,21 @@ def blocks_can_wait(queue: Queue) -> bool:
     return "grid_sync" in queue.device.features
 
 
-def are_long(rows: int, length: int) -> bool:
-    """Whether a block for each row would take far longer than all blocks on each."""
-    return length >= max(LEAST_LONG_ROW, rows << 12)
-
-
 def side_by_side(*tensors: Tensor) -> list[Tensor]:
-    """Teams in a block take neighbours along `inner`, so there should be enough of those."""
+    """Swap `outer` and `inner` if `inner` is too short, since a block's teams take neighbours along it."""
     outer, inner, _ = tensors[0].shape
     turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, _LEAST_COLUMNS) else tensors
-    return [settled(tensor) for tensor in turned]
+    return [_with_usual_strides(tensor) for tensor in turned]
 
 
-def settled(tensor: Tensor) -> Tensor:
-    """An axis with one element may have any stride. It gets that of the usual case, which has been compiled."""
+def _with_usual_strides(tensor: Tensor) -> Tensor:
+    """Give each axis of one element the stride of the usual case, which has been compiled."""
     (outer, inner, n), (between, across, along) = tensor.shape, tensor.strides
     along = along if n > 1 else 1
     return tensor._view(Layout._trusted(tensor.shape, (between * (outer > 1), across * (inner > 1), along)))
 
 
-def run_width(queue: Queue, *tensors: Tensor) -> int:
+def _vector_width(queue: Queue, *tensors: Tensor) -> int:
     """How many neighbours along a row can be moved at once, in all of these."""
     width = run_length(queue.device, tensors)
     for tensor in tensors:
@@ -68,25 +65,31 @@ def run_width(queue: Queue, *tensors: Tensor) -> int:
     return 1 if is_cpu(queue) else width
 
 
-def team_for(queue: Queue, x: Tensor, *others: Tensor) -> Team:
+def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
+    """The team that suits the length and the strides of `x`'s rows."""
     (_, inner, n), (_, across, along) = x.shape, x.strides
     is_across = inner >= _LEAST_COLUMNS and abs(across) < abs(along)
-    if is_across or n <= (WARP_SIZE if is_cpu(queue) else 8):
+    # A CPU's lanes would gather from rows of their own, again for each pass.
+    most_for_a_thread = 8 if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
+    if is_across or n <= most_for_a_thread:
         return Team(thread, 1, 1)
     if is_cpu(queue):
         return Team(warp, WARP_SIZE, 1)
-    width = run_width(queue, x, *others)
+    width = _vector_width(queue, x, *others)
     if n > 8 * GPU_THREADS:
         return Team(block, GPU_THREADS, width)
     return Team(warp, WARP_SIZE, width) if n > 4 * WARP_SIZE else Team(warp.split(8), 8, width)
 
 
 class Plan(NamedTuple):
+    """How one launch shares out the rows."""
+
     team: Team
     threads: int
     groups: int  # The blocks that it takes to give each row a team.
     length: int  # Of a piece.
     pieces: int
+    in_registers: bool = False
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -99,19 +102,25 @@ def whole_rows(queue: Queue, x: Tensor, team: Team) -> Plan:
 
 
 def leaves_idle(queue: Queue, plan: Plan) -> bool:
-    """If it does, pieces are worth a second read."""
+    """Whether the plan has too few blocks to fill the device."""
     return plan.groups < 2 * queue.device.compute_units
 
 
-def length_of_pieces(queue: Queue, n: int, groups: int, step: int, least: int, most: int) -> int:
-    """From `least` to `most` steps: enough pieces to fill the device, so short that rounding does not build up."""
-    wanted = ceildiv(16 * queue.device.compute_units, groups)
-    return min(max(ceildiv(n, wanted * step), least), most) * step
-
-
 def in_pieces(queue: Queue, x: Tensor, team: Team) -> Plan:
+    """Cut rows into enough pieces to fill the device, each so short that rounding does not build up."""
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
     least, most = (16, 256) if not is_cpu(queue) else (32, 32) if team.lanes == 1 else (256, 512)
-    length = length_of_pieces(queue, n, plan.groups, step, least, most)
+    if x.size <= _SMALL and n <= (512 if is_cpu(queue) else 32) * step:
+        return plan
+    wanted = ceildiv(16 * queue.device.compute_units, plan.groups)
+    length = min(max(ceildiv(n, wanted * step), least), most) * step
     return plan._replace(length=length, pieces=max(ceildiv(n, length), 1))
+
+
+def for_pieces(queue: Queue, dtype: DType, x: Tensor, plan: Plan) -> Tensor:
+    """Memory for one number from each piece, in the order in which it is written."""
+    outer, inner, _ = x.shape
+    if plan.team.lanes == 1:
+        return _with_usual_strides(transfers.allocate(queue, dtype, (outer, plan.pieces, inner)).permute(0, 2, 1))
+    return transfers.allocate(queue, dtype, (outer, inner, plan.pieces))

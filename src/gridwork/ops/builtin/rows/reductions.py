@@ -1,10 +1,10 @@
-"""`sum` and its kin. A row that is cut into pieces is reduced again, so the bits repeat from run to run."""
+"""`sum` and its kin, each a program of one reduction."""
 
 from __future__ import annotations
 
-import builtins
 import math
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gridwork.core.dtypes import DType, bool_, f32, f64, i32, i64, u32, u64
@@ -13,14 +13,12 @@ from gridwork.core.promotion import promote
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lib.scopes.combining import greatest, least
 from gridwork.ops.builtin import operands, samples
-from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.operands import Destination
-from gridwork.ops.builtin.rows import partition, reducing
+from gridwork.ops.builtin.rows import planner, programs
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
 
-_combine_pieces, _find_in_pieces = map(partition.unchecked, (reducing.combine_pieces, reducing.find_in_pieces))
 _FLOATS, _BOOLS = samples.along_axes(), samples.along_axes(bool)
 
 
@@ -66,14 +64,14 @@ def max(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> An
 def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """The row-major index of the first that is least, or of the first NaN."""
     x = operands.real_numbers("argmin", a)
-    return _reduce("argmin", x, axis, out, keepdims, i64, reducing.is_less, _worst(x, wants_greatest=False))
+    return _reduce("argmin", x, axis, out, keepdims, i64, _is_less, _worst(x, wants_greatest=False))
 
 
 @op("gridwork.argmax", samples=_FLOATS)
 def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """The row-major index of the first that is greatest, or of the first NaN."""
     x = operands.real_numbers("argmax", a)
-    return _reduce("argmax", x, axis, out, keepdims, i64, reducing.is_greater, _worst(x, wants_greatest=True))
+    return _reduce("argmax", x, axis, out, keepdims, i64, _is_greater, _worst(x, wants_greatest=True))
 
 
 @op("gridwork.any", samples=_BOOLS)
@@ -115,6 +113,15 @@ def _worst(x: Tensor, wants_greatest: bool) -> Any:
     return operands.extreme(dtype, not wants_greatest)
 
 
+def _is_less(a: Any, b: Any) -> bool:
+    """`a < b`; but as in NumPy, a NaN beats any number."""
+    return (a < b) | ((a != a) & (b == b))
+
+
+def _is_greater(a: Any, b: Any) -> bool:
+    return (a > b) | ((a != a) & (b == b))
+
+
 def _reduce(name: str, x: Tensor, axis: Any, out: Any, keepdims: bool, dtype: DType, combine: Any, start: Any) -> Any:
     axes = sorted(operands.some_axes(name, axis, x.ndim))
     count, kept = math.prod(x.shape[item] for item in axes), [item for item in range(x.ndim) if item not in axes]
@@ -132,54 +139,22 @@ def _reduce(name: str, x: Tensor, axis: Any, out: Any, keepdims: bool, dtype: DT
 
 
 def reduce_into(
-    name: str, x: Tensor, along: Any, out: Tensor, combine: Any, start: Any, divisor: Any, queue: Any = None
+    name: str,
+    x: Tensor,
+    along: Sequence[int],
+    out: Tensor,
+    combine: Callable[..., Any],
+    start: Any,
+    divisor: Any,
+    queue: Queue | None = None,
 ) -> Tensor:
-    """`out` is dense."""
+    """Reduce `x` into `out`, which is dense. `start` is the identity of `combine`, in the type to work in."""
     if out.size:
         queue, axes = queue or out._storage.queue, [axis % x.ndim for axis in along]
-        kept, is_search = [axis for axis in range(x.ndim) if axis not in axes], name.startswith("arg")
-        if not is_search and not x._parts:  # Any order will do, so take the memory's.
-            axes.sort(key=lambda item: -abs(x.strides[item]))
-        cut = _cut(x, kept)
-        rows = operands.merged(queue, x, kept[:cut], kept[cut:], axes)
-        rows, results = partition.side_by_side(rows, out.reshape(*rows.shape[:2], 1))
-        if is_search:
-            _find(queue, combine, start, rows, None, results)
+        results = out.reshape(tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape)))
+        if name.startswith("arg"):
+            planner.search(queue, combine, start, x, axes, results)
         else:
-            _combine(queue, combine, start, rows, results, divisor)
+            program = programs.reduction(x.dtype, combine, start, out.dtype, divisor is not None)
+            planner.run(queue, program, x.shape, axes, [results], [x] if divisor is None else [x, divisor])
     return out
-
-
-def _cut(x: Tensor, kept: list[int]) -> int:
-    """Where the axes that are kept must be cut in two, for the second part to have one stride."""
-    if x._parts:
-        return 0
-    return builtins.min(cut for cut in range(len(kept) + 1) if operands.common_stride(x, kept[cut:]) is not None)
-
-
-def for_pieces(queue: Queue, dtype: Any, x: Tensor, plan: partition.Plan) -> Tensor:
-    """Memory for one number from each piece, in the order in which it is written."""
-    (outer, inner, _), dtype = x.shape, operands.number_type(dtype)
-    if plan.team.lanes == 1:
-        return transfers.allocate(queue, dtype, (outer, plan.pieces, inner)).permute(0, 2, 1)
-    return transfers.allocate(queue, dtype, (outer, inner, plan.pieces))
-
-
-def totals_of_pieces(queue: Queue, combine: Any, start: Any, x: Tensor, plan: partition.Plan) -> Tensor:
-    totals = for_pieces(queue, start.dtype, x, plan)
-    partition.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, totals, plan.length, None)
-    return totals
-
-
-def _combine(queue: Queue, combine: Any, start: Any, x: Tensor, out: Tensor, divisor: Any) -> None:
-    while (plan := partition.in_pieces(queue, x, partition.team_for(queue, x))).pieces > 1:
-        x = totals_of_pieces(queue, combine, start, x, plan)
-    partition.launch(_combine_pieces, queue, *plan.sizes, plan.team, combine, start, x, out, plan.length, divisor)
-
-
-def _find(queue: Queue, beats: Any, worst: Any, x: Tensor, known: Tensor | None, out: Tensor) -> None:
-    plan = partition.in_pieces(queue, x, partition.team_for(queue, x))
-    best, places = (for_pieces(queue, kind, x, plan) for kind in (worst.dtype, i64)) if plan.pieces > 1 else (None, out)
-    partition.launch(_find_in_pieces, queue, *plan.sizes, plan.team, beats, worst, x, known, places, best, plan.length)
-    if best is not None:
-        _find(queue, beats, worst, best, places, out)

@@ -1,39 +1,26 @@
-"""`softmax`."""
+"""`softmax`, as programs for the row engine."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+import operator
 from typing import Any
 
-from gridwork.core.dtypes import f32, f64
+from gridwork.core.dtypes import DType, f32, f64
 from gridwork.core.errors import also_builtin
-from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.promotion import promote
-from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.lib.scopes import block, warp
+from gridwork.lang.numbers.conversion import select
 from gridwork.ops.builtin import operands, samples
-from gridwork.ops.builtin.rows import normalising, partition, reductions
-from gridwork.ops.builtin.rows.normalising import Weights
-from gridwork.ops.builtin.rows.teams import HELD, Team
+from gridwork.ops.builtin.rows import partition, planner
+from gridwork.ops.builtin.rows.programs import Builder, Program
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
-
-_in_registers, _in_passes, _by_the_grid = map(
-    partition.unchecked, (normalising.in_registers, normalising.in_passes, normalising.by_the_grid)
-)
-_weigh_pieces, _divide_pieces = map(partition.unchecked, (normalising.weigh_pieces, normalising.divide_pieces))
-_MOST_FOR_ONE_LAUNCH = 1 << 24  # With more elements, the read that pieces save is worth their launches.
 
 
 @op("gridwork.softmax", samples=samples.along_axes())
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """`exp(x)` over its sum along an axis, with no overflow. Integers and `f8` give `f32`."""
-    return softmax_by(_by_size, x, axis)
-
-
-def softmax_by(for_long_rows: Callable[..., None], x: Any, axis: int) -> Tensor:
     source = operands.numbers("softmax", x)
     if source.dtype.is_complex:
         raise also_builtin(TypeError, f"`softmax` takes real numbers, not {source.dtype}.")
@@ -44,50 +31,56 @@ def softmax_by(for_long_rows: Callable[..., None], x: Any, axis: int) -> Tensor:
         source = source.astype(f64)  # `f32` could lose their differences.
     if source.size:
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
-        lowest = promote(source.dtype, f32)(-math.inf)
-        _launch(for_long_rows, destination.queue, lowest, *partition.side_by_side(*rows))
+        _on_rows(destination.queue, *partition.side_by_side(*rows))
     return destination.tensor
 
 
-def _by_size(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
-    if x.size > _MOST_FOR_ONE_LAUNCH and not partition.is_cpu(queue):
-        in_pieces(queue, team, lowest, x, out)
-    elif partition.blocks_can_wait(queue):
-        partition.launch(_by_the_grid, queue, None, partition.GPU_THREADS, lowest, x, out)
-    else:
-        _by_teams(queue, team, lowest, x, out)
+def _on_rows(queue: Queue, x: Tensor, out: Tensor) -> None:
+    program, totals = _normalising(x.dtype, out.dtype, has_totals=False), []
+    plan = planner.plan_for(queue, program, x, out)
+    if plan.pieces > 1:  # The planner's own stages would read the row once more.
+        program, totals = _normalising(x.dtype, out.dtype, has_totals=True), _tops_and_totals(queue, x)
+    planner.launch(queue, program, plan, x, [out], [x, *totals])
 
 
-def in_pieces(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
-    """The end of each kernel takes the place of the grid's barrier."""
-    rows, plan = _weights_of_rows(queue, lowest, Weights(x, None)), partition.in_pieces(queue, x, team)
-    partition.launch(_divide_pieces, queue, *plan.sizes, team, x, out, rows, plan.length, plan.pieces)
+def _tops_and_totals(queue: Queue, x: Tensor, *counts: Tensor) -> list[Tensor]:
+    """Each row's greatest element, and its sum of `counts * exp(x - top)`: from those of its pieces, in one read."""
+    plan, dtype = partition.in_pieces(queue, x, partition.team_for(queue, x)), promote(x.dtype, f32)
+    build = Builder()
+    values = build.read(x.dtype)
+    top = build.reduce(_greater, dtype(-math.inf), dtype, values)
+    weights = build.map(_weight, dtype, values, build.map(_zero_if_masked, dtype, top))
+    weights = build.map(operator.mul, dtype, weights, build.read(dtype)) if counts else weights
+    outs = [partition.for_pieces(queue, dtype, x, plan) for _ in range(2)]
+    program = build.program(top, build.reduce(operator.add, dtype(0), dtype, weights))
+    planner.launch(queue, program, plan, x, outs, [x, *counts])
+    return outs if plan.pieces == 1 else _tops_and_totals(queue, *outs)
 
 
-def _weights_of_rows(queue: Queue, lowest: Any, x: Weights) -> Weights:
-    plan = partition.in_pieces(queue, x.tops, partition.team_for(queue, x.tops))
-    out = Weights(*(reductions.for_pieces(queue, lowest.dtype, x.tops, plan) for _ in range(2)))
-    partition.launch(_weigh_pieces, queue, *plan.sizes, plan.team, lowest, x, out, plan.length)
-    return out if plan.pieces == 1 else _weights_of_rows(queue, lowest, out)
+def _normalising(source: DType, result: DType, has_totals: bool) -> Program:
+    """Softmax of the first operand. With `has_totals`, the other two are what `_tops_and_totals` gave."""
+    build, dtype = Builder(), promote(source, f32)
+    values = build.read(source)
+    top = build.read(dtype, False) if has_totals else build.reduce(_greater, dtype(-math.inf), dtype, values)
+    weights = build.map(_weight, dtype, values, top)
+    total = build.read(dtype, False) if has_totals else build.reduce(operator.add, dtype(0), dtype, weights)
+    shares = build.map(operator.mul, result, weights, build.map(_reciprocal, dtype, total))
+    return build.program(shares, padding=dtype(-math.inf))
 
 
-def _by_teams(queue: Queue, team: Team, lowest: Any, x: Tensor, out: Tensor) -> None:
-    partition.launch(_in_passes, queue, *partition.whole_rows(queue, x, team).sizes, team, lowest, x, out)
+def _greater(a: Any, b: Any) -> Any:
+    """A cheap maximum. It may drop a NaN, which then spoils the sum."""
+    return select(b > a, b, a)
 
 
-def _launch(for_long_rows: Callable[..., None], queue: Queue, lowest: Any, x: Tensor, out: Tensor) -> None:
-    (outer, inner, n), team = x.shape, partition.team_for(queue, x, out)
-    needed = ceildiv(n, HELD)
-    if partition.are_long(0 if team.lanes == 1 or partition.is_cpu(queue) else outer * inner, n):
-        for_long_rows(queue, team, lowest, x, out)
-    elif team.lanes == 1 or partition.is_cpu(queue) or needed > queue.device.max_threads_per_block:
-        _by_teams(queue, team, lowest, x, out)
-    else:
-        width = 1 if n % team.width else team.width
-        scope: Any
-        if needed > WARP_SIZE:
-            scope, sizes = block, (outer * inner, needed + -needed % WARP_SIZE)
-        else:
-            scope = warp.split(8) if needed <= 8 else warp
-            sizes = partition.whole_rows(queue, x, team._replace(lanes=scope._lanes)).sizes
-        partition.launch(_in_registers, queue, *sizes, scope, width, lowest, x, out)
+def _weight(value: Any, top: Any) -> Any:
+    return math.exp(type(top)(value) - top)
+
+
+def _zero_if_masked(top: Any) -> Any:
+    """What to subtract, so that a piece that is all minus infinity weighs nothing."""
+    return select(top > -math.inf, top, type(top)(0))
+
+
+def _reciprocal(total: Any) -> Any:
+    return 1 / total

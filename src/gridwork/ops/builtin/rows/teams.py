@@ -1,88 +1,75 @@
-"""How rows are shared out: each goes to a team, which is a thread, some lanes, a warp or a block."""
+"""Kernel code that gives each row, or piece of one, to a team: a thread, some lanes, a warp or a block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
 from gridwork.lib.matmul.sources import vector_at
-from gridwork.lib.scopes import block
+from gridwork.lib.scopes import Scope, block
 
-HELD = 16  # The elements of a row that a thread keeps in registers.
+ITEMS_PER_THREAD = 16  # Of a row that is kept in registers.
 
 
 class Team(NamedTuple):
     scope: Any
     lanes: CompiledIn  # Its threads.
-    width: CompiledIn  # How many neighbours a thread takes at once. If several, rows are contiguous and aligned.
+    width: CompiledIn  # Of a thread's vector loads and stores. If it is over 1, rows are contiguous and aligned.
 
 
 class Job(NamedTuple):
-    outer: Any
-    inner: Any
-    piece: Any  # Which of the stretches that the row is cut into.
+    """The index of a team's row in a tensor of shape (outer, inner, n), and which piece of the row it takes."""
+
+    outer: int
+    inner: int
+    piece: int
 
 
-def job_of(scope: Any, rows: Any, pieces: Any) -> Job:
-    """Neighbouring teams, and neighbouring blocks, take neighbouring rows."""
+def job_of(scope: Scope, rows: Tensor, pieces: int) -> Job:
+    """This team's job. Neighbouring teams, and neighbouring blocks, take neighbouring rows."""
     teams, team = (1, 0) if scope is block else (max(block_dim.x // scope._lanes, 1), thread_idx.x // scope._lanes)
     rest, group = divmod(block_idx.x, max(ceildiv(rows.shape[1], teams), 1))
     outer, piece = divmod(rest, max(pieces, 1))
     return Job(outer, group * teams + team, piece)
 
 
-def is_spare(scope: Any, job: Job, rows: Any) -> Any:
-    """A block never is. Knowing that none of its threads returns makes its reductions cheaper."""
+def is_past_end(scope: Scope, job: Job, rows: Tensor) -> bool:
+    """Whether the team has no row. A block always has one, and knowing that makes its reductions cheaper."""
     return scope is not block and job.inner >= rows.shape[1]
 
 
-def row_of(x: Any, number: Any) -> Any:
-    return x[divmod(number, max(x.shape[1], 1))]
+def piece_of(rows: Tensor, job: Job, length: int) -> Tensor:
+    return rows[job.outer, job.inner, job.piece * length :][:length]
 
 
-def read_run(row: Any, first: Any, width: int) -> Any:
-    return [row[first]] if width == 1 else read_all(vector_at(row, first, width), True)
+def row_of(rows: Tensor, number: int) -> Tensor:
+    return rows[divmod(number, max(rows.shape[1], 1))]
 
 
-def write_run(row: Any, first: Any, values: Any) -> None:
+def read_vector(row: Tensor, start: int, width: int) -> list[Any]:
+    return [row[start]] if width == 1 else read_all(vector_at(row, start, width), True)
+
+
+def write_vector(row: Tensor, start: int, values: Sequence[Any]) -> None:
     if len(values) == 1:
-        row[first] = values[0]
+        row[start] = values[0]
     else:
-        write_all(vector_at(row, first, len(values)), values, True)
+        write_all(vector_at(row, start, len(values)), list(values), True)
 
 
-def lanes_of(scope: Any) -> Any:
-    return block_dim.x if scope is block else scope._lanes
-
-
-def firsts_held(scope: Any, width: int) -> tuple[Any, ...]:
-    """Where each run that this thread holds begins."""
-    return tuple([(scope.rank + k * lanes_of(scope)) * width for k in range(HELD // width)])
-
-
-def read_held(row: Any, firsts: Any, width: int, length: Any, filler: Any) -> tuple[Any, ...]:
-    """In the type of `filler`, which stands for those past `length`."""
-    values: list[Any] = []
-    for first in firsts:
-        run = (filler,) * width
-        if first < length:
-            run = tuple([type(filler)(value) for value in read_run(row, first, width)])
-        values += run
-    return tuple(values)
-
-
-def fold(team: Team, row: Any, state: Any, step: Callable[..., Any]) -> Any:
-    """`state = step(state, values, first)` for each of this thread's runs of the row, in order."""
-    stride, rank = team.lanes * team.width, team.scope.rank
-    whole = len(row) // stride * stride
-    for base in unroll(range(0, whole, stride), by=4):
-        first = base + rank * team.width
-        state = step(state, read_run(row, first, team.width), first)
-    if stride > 1:
-        for base in unroll(range(whole, len(row), team.lanes), by=1):
-            if base + rank < len(row):
-                state = step(state, [row[base + rank]], base + rank)
+def fold(team: Team, length: int, state: Any, step: Callable[[Any, int, int], Any], unrolled: bool = True) -> Any:
+    """`state = step(state, start, width)` for each of this thread's vectors of a row, in order."""
+    stride, rank, whole = team.lanes * team.width, team.scope.rank, 0
+    if unrolled or team.width > 1:
+        whole = length // stride * stride
+        for base in unroll(range(0, whole, stride), by=4 if unrolled else 1):
+            state = step(state, base + rank * team.width, team.width)
+    if stride > 1 or not unrolled:
+        for base in unroll(range(whole, length, team.lanes), by=1):
+            if base + rank < length:
+                state = step(state, base + rank, 1)
     return state

@@ -7,6 +7,7 @@ from gridwork.core.dtypes import u32, u64
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.math.integers import ctz
 from gridwork.lang.numbers.conversion import bitcast, select
 from gridwork.lang.nvidia.ptx import prefetch
@@ -15,8 +16,8 @@ from gridwork.lang.tensors.allocation import shared, workspace
 from gridwork.lang.threads import atomics
 from gridwork.lang.threads.indices import block_idx, grid_dim, thread_idx
 from gridwork.lang.threads.synchronisation import type_of_number
-from gridwork.lib.scopes import barrier, warp
-from gridwork.ops.builtin.rows.teams import Team, is_spare, job_of, read_run, row_of, write_run
+from gridwork.lib.scopes import Scope, barrier, warp
+from gridwork.ops.builtin.rows.teams import Team, is_past_end, job_of, piece_of, read_vector, row_of, write_vector
 
 THREADS = 256
 LINE_BYTES = 128
@@ -25,22 +26,23 @@ _STEPS_TOGETHER = 1024  # Their sum starts from zero, so that rounding does not 
 
 
 class Tiling(NamedTuple):
-    each: CompiledIn  # A thread's elements.
+    items: CompiledIn  # A thread's elements.
     width: CompiledIn  # How many of them are neighbours.
     ahead: Any  # How many tiles further on a block prefetches.
 
 
-def before_and_total(scope: Any, value: Any) -> tuple[Any, Any]:
+def before_and_total(scope: Scope, value: Any) -> tuple[Any, Any]:
+    """The exclusive prefix sum over the scope's threads, and their total."""
     has_before, before, total = scope._combine(value, operator.add, True)
     return select(has_before, before, type(value)(0)), total
 
 
-def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: Any, exclusive: CompiledIn) -> None:
-    """A team goes along one piece of a row. `starts` has the sum of all before each, or is None for whole rows."""
+def scan_pieces(team: Team, zero: Any, x: Tensor, out: Tensor, starts: Any, length: int, exclusive: CompiledIn) -> None:
+    """Scan one piece of a row with each team. `starts` has the sum of all before each, or is None for whole rows."""
     job = job_of(team.scope, x, 1 if starts is None else starts.shape[2])
-    if is_spare(team.scope, job, x):
+    if is_past_end(team.scope, job, x):
         return
-    source, target = (item[job.outer, job.inner, job.piece * length :][:length] for item in (x, out))
+    source, target = (piece_of(item, job, length) for item in (x, out))
     start, stride = zero if starts is None else starts[job], _STEPS_TOGETHER * team.lanes
     for first in range(0, len(source), stride):
         carried = zero
@@ -55,27 +57,29 @@ def scan_pieces(team: Team, zero: Any, x: Any, out: Any, starts: Any, length: An
         start += carried
 
 
-def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledIn) -> None:
-    """One read and one write. A block holds a tile, and learns what comes before it from the blocks before it."""
-    each, width, ahead = tiling
-    tiles = max(ceildiv(x.shape[2], THREADS * each), 1)
+def scan_tiles(tiling: Tiling, zero: Any, x: Tensor, out: Tensor, exclusive: CompiledIn) -> None:
+    """Scan in one pass, by decoupled look-back: a block holds a tile, and gets its prefix from the blocks before it."""
+    items, width, ahead = tiling
+    tiles = max(ceildiv(x.shape[2], THREADS * items), 1)
     row, tile = divmod(block_idx.x, tiles)
     source, target = (row_of(item, row) for item in (x, out))
     number, step = thread_idx.x // WARP_SIZE, WARP_SIZE * width
-    firsts = [(tile * THREADS + number * WARP_SIZE) * each + warp.rank * width + k * step for k in range(each // width)]
-    is_whole = (tile + 1) * THREADS * each <= len(source)
+    vector_starts = [
+        (tile * THREADS + number * WARP_SIZE) * items + warp.rank * width + k * step for k in range(items // width)
+    ]
+    is_whole = (tile + 1) * THREADS * items <= len(source)
     if is_whole:
-        runs = [[type(zero)(value) for value in read_run(source, first, width)] for first in firsts]
+        vectors = [[type(zero)(value) for value in read_vector(source, first, width)] for first in vector_starts]
     else:
-        runs = [[or_zero(source, first + k, zero) for k in range(width)] for first in firsts]
+        vectors = [[or_zero(source, first + k, zero) for k in range(width)] for first in vector_starts]
 
     if width > 1 and block_idx.x + ahead < grid_dim.x:
-        _prefetch_tile(x, divmod(block_idx.x + ahead, tiles), THREADS * each)
+        _prefetch_tile(x, divmod(block_idx.x + ahead, tiles), THREADS * items)
 
     of_warp, sums = zero, []
-    for run in tuple(runs):
+    for vector in tuple(vectors):
         partial = [zero]
-        for value in tuple(run):
+        for value in tuple(vector):
             partial.append(partial[-1] + value)
         before, total = before_and_total(warp, partial[-1])
         sums.append([of_warp + before + value for value in (partial[:-1] if exclusive else partial[1:])])
@@ -83,27 +87,27 @@ def scan_tiles(tiling: Tiling, zero: Any, x: Any, out: Any, exclusive: CompiledI
     start = _sum_before_warp(of_warp, number, (row, tile, tiles))
 
     if is_whole:
-        for first, run in zip(tuple(firsts), tuple(sums), strict=True):
-            write_run(target, first, [start + value for value in run])
+        for first, vector in zip(tuple(vector_starts), tuple(sums), strict=True):
+            write_vector(target, first, [start + value for value in vector])
     else:
-        for first, run in zip(tuple(firsts), tuple(sums), strict=True):
-            for k, value in enumerate(tuple(run)):
+        for first, vector in zip(tuple(vector_starts), tuple(sums), strict=True):
+            for k, value in enumerate(tuple(vector)):
                 if first + k < len(target):
                     target[first + k] = start + value
 
 
-def _prefetch_tile(x: Any, place: Any, length: int) -> None:
-    """Memory would otherwise be idle while blocks wait for each other's sums."""
-    (row, tile), within = place, thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
+def _prefetch_tile(x: Tensor, position: tuple[int, int], length: int) -> None:
+    """Prefetch a later block's tile. Memory would otherwise be idle while blocks wait for each other's sums."""
+    (row, tile), within = position, thread_idx.x * (LINE_BYTES // x.dtype.itemsize)
     if within < length and tile * length + within < x.shape[2]:
         prefetch(row_of(x, row)[tile * length + within :])
 
 
-def or_zero(row: Any, index: Any, zero: Any) -> Any:
+def or_zero(row: Tensor, index: int, zero: Any) -> Any:
     return type(zero)(row[index]) if index < len(row) else zero
 
 
-def _sum_before_warp(of_warp: Any, number: Any, place: Any) -> Any:
+def _sum_before_warp(of_warp: Any, number: int, position: tuple[int, int, int]) -> Any:
     warps, zero = THREADS // WARP_SIZE, type(of_warp)(0)
     sums = shared(type_of_number(of_warp), warps)
     if warp.rank == 0:
@@ -111,32 +115,36 @@ def _sum_before_warp(of_warp: Any, number: Any, place: Any) -> Any:
     barrier()
     if number == 0:
         before, of_tile = before_and_total(warp, or_zero(sums, warp.rank, zero))
-        earlier = _look_back(of_tile, *place)
+        earlier = _look_back(of_tile, *position)
         if warp.rank < warps:
             sums[warp.rank] = earlier + before
     barrier()
     return sums[number]
 
 
-def _look_back(of_tile: Any, row: Any, tile: Any, tiles: Any) -> Any:
+def _look_back(of_tile: Any, row: int, tile: int, tiles: int) -> Any:
     """The sum of the tiles before this one. How it is associated does not depend on timing, so its bits repeat.
 
     The sums of the nearest tiles are read directly. Further back, groups of 32 tiles are added from left to right,
     starting from any group whose last tile has done the same and published the answer.
     """
-    zero, (group, place) = type(of_tile)(0), divmod(tile, WARP_SIZE)
+    zero, (group, in_group) = type(of_tile)(0), divmod(tile, WARP_SIZE)
     of_tiles = workspace(u64, (grid_dim.x, len(_as_words(zero))))
     of_groups = workspace(u64, (grid_dim.x // WARP_SIZE, len(_as_words(zero))))
-    first_tile, own_group, is_last = block_idx.x - place, row * (tiles // WARP_SIZE) + group, place == WARP_SIZE - 1
+    first_tile, own_group, is_last = (
+        block_idx.x - in_group,
+        row * (tiles // WARP_SIZE) + group,
+        in_group == WARP_SIZE - 1,
+    )
     _publish(of_tiles, block_idx.x, _OWN, of_tile)
     reach = 2 if of_tiles.shape[1] == 1 else 1  # The groups that are read directly. Wide sums cost more to read.
     has_published = False
     while True:
-        near = [_read(of_tiles, first_tile + warp.rank, warp.rank < place, zero)]
+        near = [_read(of_tiles, first_tile + warp.rank, warp.rank < in_group, zero)]
         near += [_read(of_tiles, first_tile - k * WARP_SIZE + warp.rank, k <= group, zero) for k in range(1, reach)]
         state, value = _read(of_groups, own_group - reach - warp.rank, reach + warp.rank <= group, zero)
         if is_last and not has_published and not warp.ballot(near[0][0] == 0):
-            _publish(of_groups, own_group, _OWN, warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+            _publish(of_groups, own_group, _OWN, warp.sum(select(warp.rank == in_group, of_tile, near[0][1])))
             has_published = True
         nearest = ctz(warp.ballot(state == _RUNNING))
         is_missing = any([pair[0] == 0 for pair in near]) | ((warp.rank < nearest) & (state == 0))  # noqa: C419
@@ -149,22 +157,22 @@ def _look_back(of_tile: Any, row: Any, tile: Any, tiles: Any) -> Any:
         running = far
         for _, sums in tuple(near[:0:-1]):
             running += warp.sum(sums)
-        _publish(of_groups, own_group, _RUNNING, running + warp.sum(select(warp.rank == place, of_tile, near[0][1])))
+        _publish(of_groups, own_group, _RUNNING, running + warp.sum(select(warp.rank == in_group, of_tile, near[0][1])))
     return far + warp.sum(sum([pair[1] for pair in near[1:]], near[0][1]))
 
 
-def _publish(notices: Any, index: Any, state: int, value: Any) -> None:
-    """Each 32 bits travel with their own copy of the state, so no fence is needed."""
+def _publish(status: Tensor, index: int, state: int, value: Any) -> None:
+    """Store a sum for other blocks. Each 32 bits travel with their own copy of the state, so no fence is needed."""
     if warp.rank == 0:
-        for place, word in enumerate(_as_words(value)):
-            atomics.store(notices, (index, place), u64(state) << 32 | u64(word))
+        for k, word in enumerate(_as_words(value)):
+            atomics.store(status, (index, k), u64(state) << 32 | u64(word))
 
 
-def _read(notices: Any, index: Any, exists: Any, zero: Any) -> tuple[Any, Any]:
+def _read(status: Tensor, index: int, exists: bool, zero: Any) -> tuple[Any, Any]:
     """A state, which is 0 if nothing is published yet, and a sum."""
     if not exists:
         return u32(_RUNNING), zero
-    seen = [atomics.load(notices, (index, k)) for k in range(notices.shape[1])]
+    seen = [atomics.load(status, (index, k)) for k in range(status.shape[1])]
     is_torn = any([word >> 32 != seen[0] >> 32 for word in seen])  # noqa: C419 (unrolled)
     return select(is_torn, u32(0), u32(seen[0] >> 32)), _from_words([u32(word) for word in seen], zero)
 

@@ -11,7 +11,7 @@ from gridwork.core.errors import also_builtin
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin import operands, samples
-from gridwork.ops.builtin.rows import partition, reductions
+from gridwork.ops.builtin.rows import partition, planner, reductions
 from gridwork.ops.builtin.scan import kernels
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
@@ -49,17 +49,17 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     team = partition.team_for(queue, x, target)
     # A tile waits for those before it, so they must go on running.
     if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue):
-        each = kernels.LINE_BYTES // zero.itemsize
-        if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * kernels.THREADS * each:
-            each //= 2
-        tiling = kernels.Tiling(each, team.width, queue.device.compute_units)
-        blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], kernels.THREADS * each)
+        items = kernels.LINE_BYTES // zero.itemsize
+        if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * kernels.THREADS * items:
+            items //= 2
+        tiling = kernels.Tiling(items, team.width, queue.device.compute_units)
+        blocks = x.shape[0] * x.shape[1] * ceildiv(x.shape[2], kernels.THREADS * items)
         partition.launch(_scan_tiles, queue, blocks, kernels.THREADS, tiling, zero, x, target, exclusive)
         return out
     plan, starts = partition.whole_rows(queue, x, team), None
     if partition.leaves_idle(queue, plan) and (cut := partition.in_pieces(queue, x, team)).pieces > 1:
-        plan, totals = cut, reductions.totals_of_pieces(queue, operator.add, zero, x, cut)
-        starts = scan_rows(queue, totals, reductions.for_pieces(queue, totals.dtype, x, cut), True)
+        plan, totals = cut, planner.totals_of_pieces(queue, operator.add, zero, x, cut)
+        starts = scan_rows(queue, totals, partition.for_pieces(queue, totals.dtype, x, cut), True)
     partition.launch(
         _scan_pieces, queue, *plan.sizes, team._replace(width=1), zero, x, target, starts, plan.length, exclusive
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import i32, u16, u32, u64
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import shared
@@ -35,7 +36,7 @@ class Order(NamedTuple):
         signed = select(bits == magnitude, self.sign + magnitude, self.sign - magnitude)  # Which makes -0.0 be 0.0.
         return select(magnitude > self.limit, ~type(bits)(0), signed)
 
-    def digit(self, bits: Any, shift: Any) -> Any:
+    def digit(self, bits: Any, shift: int) -> Any:
         return i32(self.of(bits) >> (shift & bits.dtype.itemsize * 8 - 1)) & DIGITS - 1
 
 
@@ -43,14 +44,14 @@ class Pairs(NamedTuple):
     keys: Any
     values: Any
 
-    def row(self, number: Any) -> "Pairs":
+    def row(self, number: int) -> "Pairs":
         return Pairs(*[None if x is None else row_of(x, number) for x in self])
 
-    def value(self, index: Any) -> Any:
+    def value(self, index: int) -> Any:
         return index if self.values is None else self.values[index]
 
 
-def this_tile(counts: Any) -> tuple[Any, Any]:
+def this_tile(counts: Tensor) -> tuple[int, int]:
     """This block's row, and its tile of that. `counts` is (rows, digits, tiles)."""
     return divmod(block_idx.x, max(counts.shape[2], 1))
 
@@ -62,7 +63,7 @@ def _each_digit() -> Any:
     return unroll(range(DIGITS), by=1)
 
 
-def count_alone(order: Order, shift: Any, source: Pairs, counts: Any, length: Any) -> None:
+def count_alone(order: Order, shift: int, source: Pairs, counts: Tensor, length: int) -> None:
     row, tile = this_tile(counts)
     found = shared(i32, DIGITS)
     for digit in _each_digit():
@@ -73,23 +74,23 @@ def count_alone(order: Order, shift: Any, source: Pairs, counts: Any, length: An
         counts[row, digit, tile] = found[digit]
 
 
-def scatter_alone(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: Any) -> None:
+def scatter_alone(order: Order, shift: int, source: Pairs, target: Pairs, starts: Tensor, length: int) -> None:
     row, tile = this_tile(starts)
-    source, target, places = source.row(row), target.row(row), shared(starts.dtype, DIGITS)
+    source, target, positions = source.row(row), target.row(row), shared(starts.dtype, DIGITS)
     for digit in _each_digit():
-        places[digit] = starts[row, digit, tile]
+        positions[digit] = starts[row, digit, tile]
     for index in range(tile * length, min((tile + 1) * length, len(source.keys))):
         digit = order.digit(key := source.keys[index], shift)
-        place, places[digit] = places[digit], places[digit] + 1
-        target.keys[place] = key
+        position, positions[digit] = positions[digit], positions[digit] + 1
+        target.keys[position] = key
         if target.values is not None:
-            target.values[place] = source.value(index)
+            target.values[position] = source.value(index)
 
 
 # For a GPU: each block has a thread for each digit.
 
 
-def count_together(order: Order, shift: Any, source: Pairs, counts: Any, length: CompiledIn) -> None:
+def count_together(order: Order, shift: int, source: Pairs, counts: Tensor, length: CompiledIn) -> None:
     row, tile = this_tile(counts)
     keys, found = source.row(row).keys, shared(i32, DIGITS)
     found[thread_idx.x] = 0
@@ -103,50 +104,52 @@ def count_together(order: Order, shift: Any, source: Pairs, counts: Any, length:
     counts[row, thread_idx.x, tile] = found[thread_idx.x]
 
 
-def scatter_together(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: CompiledIn) -> None:
-    """The tile is sorted in shared memory first, so that neighbouring threads write neighbouring elements."""
+def scatter_together(
+    order: Order, shift: int, source: Pairs, target: Pairs, starts: Tensor, length: CompiledIn
+) -> None:
+    """Scatter a tile by one digit. It is sorted in shared memory first, so that the stores coalesce."""
     (row, tile), each, number = this_tile(starts), length // THREADS, thread_idx.x // WARP_SIZE
     source, target, last = source.row(row), target.row(row), source.keys.shape[2] - 1
     indices = tuple([tile * length + (number * each + k) * WARP_SIZE + warp.rank for k in range(each)])
     keys = tuple([source.keys[min(index, last)] for index in indices])
     # What is past the end has the last digit, and so stays past the end.
     digits = [select(i <= last, order.digit(key, shift), DIGITS - 1) for i, key in zip(indices, keys, strict=True)]
-    places, first_of_digit = _places_in_tile(tuple(digits), number)
+    positions, first_of_digit = _positions_in_tile(tuple(digits), number)
 
     shifts, sorted_keys = shared(starts.dtype, DIGITS), shared(target.keys.dtype, length)
     shifts[thread_idx.x] = starts[row, thread_idx.x, tile] - first_of_digit
-    for place, key in zip(places, keys, strict=True):
-        sorted_keys[place] = key
+    for position, key in zip(positions, keys, strict=True):
+        sorted_keys[position] = key
     if target.values is not None:
         sorted_values = shared(target.values.dtype, length)
         values = tuple([source.value(min(index, last)) for index in indices])
-        for place, value in zip(places, values, strict=True):
-            sorted_values[place] = value
+        for position, value in zip(positions, values, strict=True):
+            sorted_values[position] = value
     barrier()
-    for place in unroll(range(thread_idx.x, min(length, last + 1 - tile * length), THREADS), by=4):
-        key = sorted_keys[place]
-        index = shifts[order.digit(key, shift)] + place
+    for position in unroll(range(thread_idx.x, min(length, last + 1 - tile * length), THREADS), by=4):
+        key = sorted_keys[position]
+        index = shifts[order.digit(key, shift)] + position
         target.keys[index] = key
         if target.values is not None:
-            target.values[index] = sorted_values[place]
+            target.values[index] = sorted_values[position]
 
 
-def _places_in_tile(digits: tuple[Any, ...], number: Any) -> tuple[tuple[Any, ...], Any]:
+def _positions_in_tile(digits: tuple[Any, ...], number: int) -> tuple[tuple[Any, ...], Any]:
     """Where each of this thread's keys goes, and where the first key goes whose digit is this thread's index."""
-    tallies = shared(i32, (THREADS // WARP_SIZE, DIGITS))
+    histograms = shared(i32, (THREADS // WARP_SIZE, DIGITS))
     for digit in unroll(range(0, DIGITS, WARP_SIZE)):
-        tallies[number, digit + warp.rank] = 0
-    ranks = tuple([_rank_in_warp(tallies[number], digit) for digit in digits])
+        histograms[number, digit + warp.rank] = 0
+    ranks = tuple([_rank_in_warp(histograms[number], digit) for digit in digits])
     barrier()
-    of_warps = tuple([tallies[other, thread_idx.x] for other in range(len(tallies))])
+    of_warps = tuple([histograms[other, thread_idx.x] for other in range(len(histograms))])
     first = start = block.scan(sum(of_warps), initial=i32(0))
     for other, count in enumerate(of_warps):
-        tallies[other, thread_idx.x], start = start, start + count
+        histograms[other, thread_idx.x], start = start, start + count
     barrier()
-    return tuple([tallies[number, digit] + rank for digit, rank in zip(digits, ranks, strict=True)]), first
+    return tuple([histograms[number, digit] + rank for digit, rank in zip(digits, ranks, strict=True)]), first
 
 
-def _rank_in_warp(tally: Any, digit: Any) -> Any:
+def _rank_in_warp(histogram: Tensor, digit: Any) -> Any:
     """How many of the warp's keys so far have this digit."""
     alike = ~u32(0)
     for bit in unroll(range(DIGIT_BITS)):
@@ -154,26 +157,26 @@ def _rank_in_warp(tally: Any, digit: Any) -> Any:
         alike &= warp.ballot(is_set) ^ select(is_set, u32(0), ~u32(0))
     below = i32((alike & (u32(1) << warp.rank) - 1).bit_count())
     warp.sync()
-    earlier = tally[digit]
+    earlier = histogram[digit]
     warp.sync()
     if below == 0:
-        tally[digit] = earlier + i32(alike.bit_count())
+        histogram[digit] = earlier + i32(alike.bit_count())
     return earlier + below
 
 
 # Short rows, on any device.
 
 
-def sort_short(order: Order, source: Pairs, target: Pairs, bits: Any, tile: CompiledIn) -> None:
-    """A bitonic network in shared memory. A tile holds several rows, each padded to `2**bits`."""
+def sort_short(order: Order, source: Pairs, target: Pairs, bits: int, tile: CompiledIn) -> None:
+    """Sort by a bitonic network in shared memory. A tile holds several rows, each padded to `2**bits`."""
     (outer, inner, length), size = source.keys.shape, 1 << bits
-    ranked, places = shared(u64 if source.keys.dtype.bits == 64 else u32, tile), shared(u16, tile)
+    ranked, positions = shared(u64 if source.keys.dtype.bits == 64 else u32, tile), shared(u16, tile)
     for slot in block.range(tile):
         row, index = (block_idx.x * tile + slot) >> bits, slot & size - 1
         rank = ~ranked.dtype(0)
         if row < outer * inner and index < length:
             rank = ranked.dtype(order.of(source.row(row).keys[index]))
-        ranked[slot], places[slot] = rank, index
+        ranked[slot], positions[slot] = rank, index
     for level in range(bits):
         for gap in range(level, -1, -1):
             barrier()
@@ -181,25 +184,25 @@ def sort_short(order: Order, source: Pairs, target: Pairs, bits: Any, tile: Comp
             for base in range(0, tile // 2, block_dim.x):
                 pair = i32(base + thread_idx.x)
                 low = pair + (pair & i32(-1 << gap))
-                _exchange(ranked, places, low, low ^ i32(partner))
+                _exchange(ranked, positions, low, low ^ i32(partner))
     barrier()
     for slot in block.range(tile):
         row, index = (block_idx.x * tile + slot) >> bits, slot & size - 1
         if row < outer * inner and index < length:
-            given, place = source.row(row), places[slot]
-            target.row(row).keys[index] = given.keys[place]
+            given, position = source.row(row), positions[slot]
+            target.row(row).keys[index] = given.keys[position]
             if target.values is not None:
-                target.row(row).values[index] = given.value(place)
+                target.row(row).values[index] = given.value(position)
 
 
-def _exchange(ranked: Any, places: Any, low: Any, high: Any) -> None:
-    a, b = (ranked[low], places[low]), (ranked[high], places[high])
+def _exchange(ranked: Tensor, positions: Tensor, low: int, high: int) -> None:
+    a, b = (ranked[low], positions[low]), (ranked[high], positions[high])
     if (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1])):
-        ranked[low], places[low], ranked[high], places[high] = *b, *a
+        ranked[low], positions[low], ranked[high], positions[high] = *b, *a
 
 
-def gather(indices: Any, values: Any, out: Any) -> None:
-    """`indices` is (rows, n), and the others are (rows, n, parts)."""
+def gather(indices: Tensor, values: Tensor, out: Tensor) -> None:
+    """Take each row's `values` at its `indices`. Those are (rows, n), and the others are (rows, n, parts)."""
     for number in grid.range(out.size):
         rest, part = divmod(number, max(out.shape[2], 1))
         row, index = divmod(rest, max(out.shape[1], 1))

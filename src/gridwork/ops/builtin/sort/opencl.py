@@ -22,14 +22,14 @@ _HALVES = 1 << _HALF_BITS
 _INDEX_BITS = 16
 
 
-def _padded(place: Any) -> Any:
-    """So that threads that each go along their own stretch are in different banks."""
-    return place + place // 32
+def _padded(position: int) -> Any:
+    """An index in shared memory, padded so that threads that each go along their own stretch are in different banks."""
+    return position + position // 32
 
 
 @partition.unchecked
-def _scatter(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any, length: CompiledIn) -> None:
-    """Only tags are sorted in shared memory: each is a digit, and the index in the tile of the key that has it."""
+def _scatter(order: Order, shift: int, source: Pairs, target: Pairs, starts: Tensor, length: CompiledIn) -> None:
+    """Scatter a tile by one digit. Only tags are sorted in shared memory: each is a digit, and its key's index."""
     row, tile = this_tile(starts)
     source, target, first = source.row(row), target.row(row), tile * length
     tags, count = shared(u32, _padded(length)), i32(min(len(source.keys) - first, length))
@@ -51,34 +51,34 @@ def _scatter(order: Order, shift: Any, source: Pairs, target: Pairs, starts: Any
     barrier()
     for slot in unroll(range(thread_idx.x, count, THREADS), by=4):
         tag = tags[_padded(slot)]
-        index, place = first + u16(tag), shifts[tag >> _INDEX_BITS] + slot
-        target.keys[place] = source.keys[index]
+        index, position = first + u16(tag), shifts[tag >> _INDEX_BITS] + slot
+        target.keys[position] = source.keys[index]
         if target.values is not None:
-            target.values[place] = source.value(index)
+            target.values[position] = source.value(index)
 
 
-def _sort_by_half(tags: Any, each: int, low: Any) -> None:
-    """A stable counting sort by four bits. Each thread has its own tallies, for its own stretch of the tags."""
-    me, tallies = i32(thread_idx.x), shared(u16, 2 * _padded(_HALVES * THREADS // 2))
+def _sort_by_half(tags: Tensor, each: int, low: Any) -> None:
+    """A stable counting sort by four bits. Each thread has its own counters, for its own stretch of the tags."""
+    me, counters = i32(thread_idx.x), shared(u16, 2 * _padded(_HALVES * THREADS // 2))
 
-    def at(number: Any) -> Any:
+    def at(number: int) -> Any:
         return number + number // 64 * 2
 
     mine = tuple([tags[_padded(me * each + k)] for k in range(each)])
     for half in unroll(range(_HALVES)):
-        tallies[at(half * THREADS + me)] = 0
-    places, ranks = tuple([at(i32(tag >> low & _HALVES - 1) * THREADS + me) for tag in mine]), []
-    for place in places:
-        ranks.append(tallies[place])
-        tallies[place] = ranks[-1] + 1
+        counters[at(half * THREADS + me)] = 0
+    positions, ranks = tuple([at(i32(tag >> low & _HALVES - 1) * THREADS + me) for tag in mine]), []
+    for position in positions:
+        ranks.append(counters[position])
+        counters[position] = ranks[-1] + 1
     barrier()
-    counts = tuple([i32(tallies[at(me * _HALVES) + k]) for k in range(_HALVES)])
+    counts = tuple([i32(counters[at(me * _HALVES) + k]) for k in range(_HALVES)])
     start = block.scan(sum(counts), initial=i32(0))
     for k, count in enumerate(counts):
-        tallies[at(me * _HALVES) + k], start = start, start + count
+        counters[at(me * _HALVES) + k], start = start, start + count
     barrier()
-    for tag, place, rank in zip(mine, places, tuple(ranks), strict=True):
-        tags[_padded(i32(tallies[place] + rank))] = tag
+    for tag, position, rank in zip(mine, positions, tuple(ranks), strict=True):
+        tags[_padded(i32(counters[position] + rank))] = tag
 
 
 _PASS = sorting.TOGETHER._replace(scatter=_scatter, scan_rows=scans.scan_rows)

@@ -27,7 +27,7 @@ from gridwork.runtime.device import Queue
 class Pass(NamedTuple):
     """What sorts long rows by one digit."""
 
-    tally: Kernel
+    count: Kernel
     scan_rows: Callable[..., Tensor]
     scatter: Kernel
 
@@ -139,9 +139,9 @@ def _sorted(
 def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
     outer, inner, n = shape = source.keys.shape
     widest = max(4, *(item.dtype.itemsize for item in target if item is not None))
-    has_room = queue.device.max_shared_bytes >= 3 * kernels.TILE_BYTES  # For keys, values and tallies.
+    has_room = queue.device.max_shared_bytes >= 3 * kernels.TILE_BYTES  # For keys, values and histograms.
     tile_bytes = kernels.TILE_BYTES if has_room else kernels.TILE_BYTES // 2
-    (tally, scan_rows, scatter), threads, length = (
+    (count, scan_rows, scatter), threads, length = (
         (_ALONE, 1, _TILE_ON_A_CPU) if partition.is_cpu(queue) else (on_a_gpu, kernels.THREADS, tile_bytes // widest)
     )
     rows, tiles = outer * inner, ceildiv(n, length)
@@ -156,7 +156,7 @@ def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target
     for number in range(passes):
         left, shift = passes - 1 - number, number * kernels.DIGIT_BITS
         written = turns[left % 2] if left else target
-        partition.launch(tally, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
+        partition.launch(count, queue, rows * tiles, threads, order, shift, Pairs(source.keys, None), counts, length)
         scan_rows(queue, counts.reshape(1, rows, -1), starts.reshape(1, rows, -1), exclusive=True)
         partition.launch(scatter, queue, rows * tiles, threads, order, shift, source, written, starts, length)
         source = written

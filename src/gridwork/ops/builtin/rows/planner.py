@@ -1,0 +1,186 @@
+"""Launches a `Program`: as one kernel on whole rows, or on pieces of long ones, whose results are reduced again.
+
+No thread waits for another block, and nothing is added atomically, so the bits repeat from run to run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gridwork.core.dtypes import i64
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.structs import as_dtype
+from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch.python import target_of
+from gridwork.lib.scopes import block, warp
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.operands import common_stride, dense_copy, is_on, merged
+from gridwork.ops.builtin.rows import kernels, partition
+from gridwork.ops.builtin.rows.partition import GPU_THREADS, Plan
+from gridwork.ops.builtin.rows.programs import Program, Step, reduction, sliced
+from gridwork.ops.builtin.rows.teams import ITEMS_PER_THREAD, Team
+from gridwork.runtime.device import Queue
+
+_in_passes, _search = map(partition.unchecked, (kernels.in_passes, kernels.search))
+# With padding, softmax fits 32 registers. A program that needs masks is quicker if it may take 64.
+_padded_in_registers = partition.unchecked(kernels.in_registers)
+_in_registers = partition.unchecked(kernels.in_registers, max_threads=MAX_THREADS_PER_BLOCK, min_blocks=1)
+_LEAST_LONG_ROW = 1 << 18
+
+
+def run(
+    queue: Queue, program: Program, shape: Sequence[int], axes: Sequence[int], outs: list[Tensor], operands: list[Any]
+) -> None:
+    """Carry out a program whose rows lie along `axes` of `shape`.
+
+    Each tensor has that shape, but with extents of 1 along `axes` if it has a value for each row.
+    """
+    inputs = [_strided(queue, item) for item in operands if isinstance(item, Tensor)]
+    if not any(program.steps[number].is_per_element for number in program.results):
+        # Any order will do, so take the memory's.
+        axes = sorted(axes, key=lambda axis: -abs(_leader([*inputs, *outs]).strides[axis]))
+    outer, inner = _split_kept_axes([*inputs, *outs], axes)
+    order = [*outer, *inner, *axes]
+    # An output that cannot be viewed as rows is written elsewhere, and then copied.
+    targets = [out.permute(*order) for out in outs]
+    written = [
+        out
+        if is_on(queue, out) and all(common_stride(out, group) is not None for group in (outer, inner, axes))
+        else transfers.allocate(queue, out.dtype, target.shape).permute(*map(order.index, range(out.ndim)))
+        for out, target in zip(outs, targets, strict=True)
+    ]
+    views = iter(partition.side_by_side(*(merged(queue, item, outer, inner, axes) for item in (*inputs, *written))))
+    passed = [next(views) if isinstance(item, Tensor) else item for item in operands]
+    run_on_rows(queue, program, math.prod(shape[axis] for axis in axes), list(views), passed)
+    for out, target, result in zip(outs, targets, written, strict=True):
+        if result is not out:
+            transfers.copy(target, result.permute(*order))
+
+
+def _strided(queue: Queue, tensor: Tensor) -> Tensor:
+    return dense_copy(queue, tensor) if tensor._parts or not is_on(queue, tensor) else tensor
+
+
+def _leader(tensors: Sequence[Tensor]) -> Tensor:
+    """The first of those that cover the most memory. Threads follow its layout."""
+    return max(tensors, key=lambda x: math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride))
+
+
+def _split_kept_axes(tensors: list[Tensor], axes: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The other axes as two groups, such that as few tensors as possible must be copied to give each one stride."""
+    kept = [axis for axis in range(tensors[0].ndim) if axis not in axes]
+    splits = [(kept[:cut], kept[cut:]) for cut in range(len(kept) + 1)]
+    return min(splits, key=lambda two: sum(common_stride(x, group) is None for x in tensors for group in two))
+
+
+def run_on_rows(queue: Queue, program: Program, length: int, outs: list[Tensor], operands: list[Any]) -> None:
+    """As `run`, for tensors that are (outer, inner, `length` or 1)."""
+    tensors = [item for item in (*operands, *outs) if isinstance(item, Tensor)]
+    full = [item for item in tensors if item.shape[2] == length]
+    full = full or [tensors[0]._broadcast((*tensors[0].shape[:2], length), "")]
+    rows = _leader(full)
+    plan = plan_for(queue, program, rows, *full)
+    if plan.pieces > 1:
+        _in_stages(queue, program, plan, rows, outs, operands)
+    else:
+        launch(queue, program, plan, rows, outs, operands)
+
+
+def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> Plan:
+    """Choose the team, and between pieces, whole rows in passes, and rows in registers."""
+    (outer, inner, n), is_cpu = rows.shape, partition.is_cpu(queue)
+    team = partition.team_for(queue, rows, *others, passes=program.passes)
+    whole = partition.whole_rows(queue, rows, team)
+    # With several passes, pieces cost a launch and a read from memory for each, so they are only for long rows.
+    if team.lanes == 1:
+        is_long = n > (128 if not is_cpu and partition.leaves_idle(queue, whole) else 512)
+    else:
+        is_long = n >= max(_LEAST_LONG_ROW, 0 if is_cpu else outer * inner << 12)
+    if is_long or program.passes == 1:
+        return partition.in_pieces(queue, rows, team)
+    if is_cpu or team.lanes == 1:
+        return whole
+    needed, most = ceildiv(n, ITEMS_PER_THREAD), queue.device.max_threads_per_block
+    if target_of(
+        queue.device.kind, queue.device.arch
+    ).fixed_block:  # Each size is compiled, and a large one may not fit.
+        needed, most = 1 << (needed - 1).bit_length(), GPU_THREADS
+    if needed > most:
+        return partition.whole_rows(queue, rows, Team(block, most, team.width))
+    width = 1 if n % team.width else team.width
+    if needed > WARP_SIZE:
+        return Plan(Team(block, GPU_THREADS, width), needed + -needed % WARP_SIZE, outer * inner, n, 1, True)
+    lanes = 8 if needed <= 8 else WARP_SIZE
+    return partition.whole_rows(queue, rows, Team(warp.split(lanes), lanes, width))._replace(in_registers=True)
+
+
+def launch(queue: Queue, program: Program, plan: Plan, rows: Tensor, outs: list[Tensor], operands: list[Any]) -> None:
+    """One kernel, in which each piece is a row of its own."""
+    held = _in_registers if program.padding is None else _padded_in_registers
+    kernel, pieces = (held, ()) if plan.in_registers else (_in_passes, (plan.length, plan.pieces))
+    partition.launch(kernel, queue, *plan.sizes, program, plan.team, rows, *pieces, tuple(outs), *operands)
+
+
+def _in_stages(
+    queue: Queue, program: Program, plan: Plan, rows: Tensor, outs: list[Tensor], operands: list[Any]
+) -> None:
+    """Reduce each piece for the reductions that need no other, reduce those results, and then do the rest."""
+    steps, operands, waiting = list(program.steps), list(operands), set[int]()
+    for number, step in enumerate(steps):
+        if step.function is not None and any(i in waiting or steps[i].identity is not None for i in step.inputs):
+            waiting.add(number)
+    ready = [number for number, step in enumerate(steps) if step.identity is not None and number not in waiting]
+    if not ready:
+        return launch(queue, program, plan, rows, outs, operands)
+
+    def read(tensor: Tensor, is_per_element: bool) -> Step:
+        operands.append(tensor)
+        return Step(None, (len(operands) - 1,), tensor.dtype, is_per_element)
+
+    def part(results: list[tuple[int, Tensor]]) -> tuple[Program, list[Tensor], list[Any]]:
+        made, used = sliced(steps, [number for number, _ in results], operands)
+        return made, [out for _, out in results], used
+
+    results = list(zip(program.results, outs, strict=True))
+    is_last = not any(steps[number].is_per_element or steps[number].identity is not None for number in waiting)
+    early = [(number, out) for number, out in results if is_last and steps[number].is_per_element]
+    partials = []
+    for number in ready:
+        step, dtype = steps[number], as_dtype(steps[number].identity.dtype)
+        partials.append((len(steps), partial := partition.for_pieces(queue, dtype, rows, plan)))
+        steps += [step._replace(inputs=step.inputs[:1], dtype=dtype), read(partial, True)]
+        steps[number] = step._replace(inputs=(len(steps) - 1, *step.inputs[1:]))
+    first, *arguments = part([*partials, *early])
+    launch(queue, first, plan, rows, *arguments)
+
+    if is_last:
+        totals = [(number, out) for number, out in results if not steps[number].is_per_element]
+    else:
+        totals = [(number, transfers.allocate(queue, steps[number].dtype, (*rows.shape[:2], 1))) for number in ready]
+    second, *arguments = part(totals)
+    run_on_rows(queue, second, plan.pieces, *arguments)
+    if not is_last:
+        for number, total in totals:
+            steps[number] = read(total, False)
+        rest, *arguments = part(results)
+        _in_stages(queue, rest, plan, rows, *arguments)
+
+
+def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, rows: Tensor, plan: Plan) -> Tensor:
+    totals = partition.for_pieces(queue, as_dtype(identity.dtype), rows, plan)
+    launch(queue, reduction(rows.dtype, combine, identity, totals.dtype, False), plan, rows, [totals], [rows])
+    return totals
+
+
+def search(queue: Queue, beats: Callable[..., Any], worst: Any, x: Tensor, axes: Sequence[int], out: Tensor) -> None:
+    """Write the index of the first element of each row that no other `beats`. `out` is as for `run`, and dense."""
+    groups = *_split_kept_axes([x := _strided(queue, x), out], axes), axes
+    (rows, out), known = partition.side_by_side(merged(queue, x, *groups), merged(queue, out, *groups)), None
+    while (plan := partition.in_pieces(queue, rows, partition.team_for(queue, rows))).pieces > 1:
+        best, indices = (partition.for_pieces(queue, dtype, rows, plan) for dtype in (as_dtype(worst.dtype), i64))
+        partition.launch(_search, queue, *plan.sizes, plan.team, beats, worst, rows, known, indices, best, plan.length)
+        rows, known = best, indices
+    partition.launch(_search, queue, *plan.sizes, plan.team, beats, worst, rows, known, out, None, plan.length)
