@@ -13,7 +13,7 @@ import gridwork as gw
 from gridwork.cli import app
 from gridwork.host import trials
 from gridwork.ops import builtin
-from gridwork.ops.dispatch import config, messages, plugins, registry, tuning
+from gridwork.ops.dispatch import config, messages, registry, tuning
 
 pytestmark = [pytest.mark.no_ptxas, pytest.mark.filterwarnings("error")]
 SMALL, LARGE = np.ones(4), np.ones(10_000)
@@ -26,7 +26,7 @@ def project(tmp_path, monkeypatch):
     def forget():
         config.current.cache_clear()
         tuning.read_once.cache_clear()
-        for state in (plugins._finished, plugins.failures, messages.warned):
+        for state in (config.plugins_loaded, config.failed_plugins, messages.warned):
             state.clear()
         for op in registry.ops.values():
             op.routes = {}
@@ -142,36 +142,44 @@ def test_the_trace(monkeypatch, capsys):
     assert "acme.f(f64[4]) on cpu: v.x" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("key", ["acme.f", '"acme.f"'])
 def test_a_pin_as_people_save_it(tmp_path, monkeypatch, encoding, key):
-    (tmp_path / "gridwork.toml").write_bytes(f'# café\r\n[ops]\r\n{key} = "v.small"\r\n'.encode(encoding))
+    mark = "\ufeff" * (encoding == "utf-16-be")
+    (tmp_path / "gridwork.toml").write_bytes(f'{mark}# café\r\n[ops]\r\n{key} = "v.small"\r\n'.encode(encoding))
     (tmp_path / "below").mkdir()
     monkeypatch.chdir(tmp_path / "below")
     f = owned()
     offer("v.small", when=lambda x: len(x) < 10, approximate=True), offer("w.any")
     assert (f(SMALL), f(LARGE)) == ("v.small", "w.any")
-    assert reason(f.explain(LARGE), "v.small").endswith("line 3, but its `when` does not hold for these arguments")
+    assert reason(f.explain(LARGE), "v.small").endswith("toml, but its `when` does not hold for these arguments")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+def test_another_encoding_is_refused(tmp_path, encoding):
+    (tmp_path / "gridwork.toml").write_bytes('tuning = "café.toml"'.encode(encoding))
+    with pytest.raises(gw.Error, match=r"gridwork\.toml: Save it as UTF-8"):
+        owned()(SMALL)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('\nextension = ["a"]', "line 2: There is no setting 'extension'. Did you mean 'extensions'"),
-        ("[ops]\nacme.f = v.x", "line 2: This is not valid TOML.*Put names in quotes"),
-        ('[ops]\n\nacme.f = "v.y"', "line 3: .*Did you mean 'v.x'"),
-        ('extensions = ["./mine.py"]', "line 1: .*GRIDWORK_CONFIG"),
+        ('\nextension = ["a"]', "There is no setting 'extension'. Did you mean 'extensions'"),
+        ("[ops]\nacme.f = v.x", "This is not valid TOML: Invalid value .at line 2"),
+        ('[ops]\n\nacme.f = "v.y"', "Did you mean 'v.x'"),
+        ('extensions = ["./mine.py"]', "GRIDWORK_CONFIG"),
         ("version = 2", "reads version 1"),
-        ('[ops]\n"Acme.F" = "reference"', "line 2: There is no op 'Acme.F' here. Did you mean 'acme.f'"),
-        ('[ops]\n"acme_f " = "v.x"', "line 2: .*Did you mean 'acme.f'"),
-        ('[ops]\nacme.f = "V.X"', "line 2: .*Did you mean 'v.x'"),
+        ('[ops]\n"Acme.F" = "reference"', "There is no op 'Acme.F' here. Did you mean 'acme.f'"),
+        ('[ops]\n"acme_f " = "v.x"', "Did you mean 'acme.f'"),
+        ('[ops]\nacme.f = "V.X"', "Did you mean 'v.x'"),
     ],
 )
-def test_a_bad_file_names_its_line(tmp_path, text, message):
+def test_a_bad_file_names_the_cause(tmp_path, text, message):
     (tmp_path / "gridwork.toml").write_text(text)
     f = owned()
     offer("v.x")
-    with pytest.raises(gw.Error, match=f"gridwork.toml, .*{message}"):
+    with pytest.raises(gw.Error, match=f"gridwork.toml: .*{message}"):
         f(SMALL)
 
 
@@ -179,7 +187,7 @@ def test_pins_of_ops_that_are_not_imported(tmp_path):
     (tmp_path / "gridwork.toml").write_text('[ops]\nother.f = "v.x"\nacme.g = "reference"\ngridwork.summ = "mine"')
     with warnings.catch_warnings(action="error"):
         assert owned()(SMALL) == "reference"
-    with pytest.warns(RuntimeWarning, match="line 4: .*Did you mean 'gridwork.sum'"):
+    with pytest.warns(RuntimeWarning, match="Did you mean 'gridwork.sum'"):
         gw.ops.sum.explain(SMALL)
 
 
@@ -246,9 +254,8 @@ def test_tuning_stores_winners_by_size_and_keeps_other_devices(doubling, project
         f'version = 1\n{other}winners = [{{from_size = 0, use = "x"}}]'
     )
     assert command("tune", "acme.f", "-d", "cpu").exit_code == 0
-    assert (
-        other in path.read_text() and '{ from_size = 201, use = "v.tiled", config = { tile = 2 } }' in path.read_text()
-    )
+    assert other in path.read_text()
+    assert tuning.Winner(201, "v.tiled", {"tile": 2}) in [x for found in tuning.read(path).values() for x in found]
     assert {item.name for item in tmp_path.iterdir()} == {"pyproject.toml", path.name}
     project(), calls.clear()
     doubling(np.ones(200)), doubling(np.ones(201))
@@ -270,6 +277,6 @@ def test_tuning_keeps_comments_and_other_files(doubling, tmp_path):
 
 def test_a_damaged_tuning_file_is_ignored_and_kept(doubling, tmp_path):
     (path := tmp_path / "gridwork-tuning.toml").write_text("version = 1\n<<<<<<< HEAD")
-    with pytest.warns(RuntimeWarning, match="gridwork-tuning.toml, line 2"):
+    with pytest.warns(RuntimeWarning, match="gridwork-tuning.toml: .*line 2"):
         assert (doubling(SMALL) == 2).all()
     assert command("tune", "acme.f").exit_code == 2 and path.read_text().endswith("HEAD")

@@ -3,34 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import importlib.util
 import os
 import sys
 import types
-from typing import Any
+from pathlib import Path
 
 from gridwork.core.errors import LaunchError
+from gridwork.ops.dispatch import config
 from gridwork.ops.dispatch.messages import describe_error
 
 
 def import_module(place: str) -> types.ModuleType:
-    """By its dotted name, or by the path of its file."""
+    """Import a module by its dotted name or its file's path, as if it were a script that prints to stderr."""
     is_file = place.endswith(".py")
     sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
     sys.argv = [place]
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return _import_file(place) if is_file else importlib.import_module(place)
+            return config.import_module(Path(place) if is_file else place)
     except Exception as error:
         raise LaunchError(f"{place!r} cannot be imported. {describe_error(error)}.") from None
-
-
-def _import_file(path: str) -> types.ModuleType:
-    spec: Any = importlib.util.spec_from_file_location("__named_file__", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def parse_block(text: str) -> tuple[int, ...]:

@@ -19,13 +19,13 @@ from rich.table import Table
 
 from gridwork.core import settings
 from gridwork.core.errors import Error, also_builtin
+from gridwork.core.spelling import suggestion
 from gridwork.host import trials
 from gridwork.host.context import DeviceContext
 from gridwork.ops import builtin
-from gridwork.ops.dispatch import choice, config, explaining, plugins, registry, routes, signatures, tuning
-from gridwork.ops.dispatch.messages import describe_error, suggestion
+from gridwork.ops.dispatch import choice, config, explaining, registry, routes, signatures, tuning
+from gridwork.ops.dispatch.messages import describe_arguments, describe_error
 from gridwork.ops.dispatch.registry import REFERENCE, Op
-from gridwork.ops.dispatch.toml_files import as_toml
 from gridwork.runtime import discovery
 
 app = typer.Typer(help="See, check and tune the implementations of ops.", no_args_is_help=True)
@@ -77,10 +77,10 @@ def _find_ops(name: str | None, imports: list[str] | None) -> list[Op]:
     sys.path.append(os.getcwd())  # For `--import`, and the package that NAME starts with.
     for module in imports or []:
         try:
-            plugins.import_one(Path(module) if config.is_path(module) else module)
+            config.import_module(Path(module) if config.is_path(module) else module)
         except Exception as error:
             raise also_builtin(ValueError, f"{module!r} cannot be imported. {describe_error(error)}.") from error
-    plugins.load()
+    config.load_plugins()
     if name is None:
         sys.path.pop()  # A name in gridwork.toml must not run a file of this folder.
         for wanted in sorted({*registry.implementations, *config.current().pins}):
@@ -106,7 +106,7 @@ def _import_owner(name: str) -> str:
         if choice.find_op(name):
             break
         try:
-            plugins.import_one(module)
+            config.import_module(module)
         except Exception as error:
             is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
             return "" if is_absent else f" Importing {module!r} raised {describe_error(error)}."
@@ -131,9 +131,9 @@ def list_ops(name: Name = None, imports: Imports = None) -> None:
             for item in (candidate.implementation for candidate in candidates.values()):
                 targets = ", ".join(target or "any" for target in item.targets)
                 table.add_row("", "", item.name, item.origin.package, targets, _notes(op, item.name, item))
-            if configured.file and (pin := configured.pins.get(op.name)) and pin.name not in (REFERENCE, *candidates):
-                problem = routes.unknown_implementation(op.name, pin.name, [REFERENCE, *candidates])
-                warnings.warn(f"{configured.file.where(pin.keys)}: {problem}", stacklevel=1)
+            if configured.file and (pin := configured.pins.get(op.name)) and pin not in (REFERENCE, *candidates):
+                problem = routes.unknown_implementation(op.name, pin, [REFERENCE, *candidates])
+                warnings.warn(f"{configured.file.path}: {problem}", stacklevel=1)
         if found:
             _console().print(table)
         if name is None:
@@ -144,7 +144,7 @@ def _notes(op: Op, name: str, item: registry.Implementation | None = None) -> st
     pin, results = config.current().pins.get(op.name), tuning.read_once(config.current().tuning)
     tuned = [key.device for key, winners in results.items() if key.op == op.name and name in (w.use for w in winners)]
     notes = [
-        pin and pin.name == name and "pinned",
+        pin == name and "pinned",
         item and item.when and "has a `when`",
         item and item.approximate and "approximate",
         item and len(item.configs) > 1 and f"{len(item.configs)} configs",
@@ -156,7 +156,7 @@ def _notes(op: Op, name: str, item: registry.Implementation | None = None) -> st
 def _list_the_rest(configured: config.Config) -> None:
     for name in sorted({*registry.implementations, *configured.pins} - registry.ops.keys()):
         pin, file = configured.pins.get(name), configured.file
-        users = [*registry.implementations.get(name, ()), *([file.where(pin.keys)] if file and pin else [])]
+        users = [*registry.implementations.get(name, ()), *([str(file.path)] if file and pin else [])]
         if users:
             advice = suggestion(name, choice.known_op_names() - {name})
             warnings.warn(f"No op {name!r} was found, but it is named by {', '.join(users)}.{advice}", stacklevel=1)
@@ -222,7 +222,7 @@ def _verified(op: Op, ctx: DeviceContext) -> trials.Session:
 
 def _label(trial: Any) -> str:
     name = trial.use if isinstance(trial, tuning.Winner) else trial.name
-    return f"{name} {as_toml(trial.config)}" if trial.config else name
+    return f"{name} ({describe_arguments((), trial.config)})" if trial.config else name
 
 
 @app.command()
@@ -249,9 +249,7 @@ def tune(
     """Time the implementations that verify, and store the fastest for each device and range of sizes."""
     with _plain_messages():
         ops, path = _with_samples(_find_ops(name, imports), name), output or config.current().tuning
-        tuning.remarks_in(
-            path
-        )  # If it is damaged, or is something else, say so before the wait, and leave it as it is.
+        tuning.comments_in(path)  # If it is damaged, or is something else, say so before the wait.
         for op in ops:
             for ctx in _contexts(devices):
                 with ctx:
@@ -260,7 +258,7 @@ def tune(
                     tuning.update(path, {tuning.key_for(op, ctx.device): winners})
                     _say(f"Stored in {path}.\n")
             if pin := config.current().pins.get(op.name):
-                _say(f"{op.name} is pinned to {pin.name} in {config.FILE_NAME}, which comes first.\n", "yellow")
+                _say(f"{op.name} is pinned to {pin} in {config.FILE_NAME}, which comes first.\n", "yellow")
 
 
 def _tuned(session: trials.Session) -> list[tuning.Winner]:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gridwork.core.spelling import suggestion
 from gridwork.ops import builtin
 
 if TYPE_CHECKING:  # For editors.
@@ -20,10 +21,10 @@ __all__ = ["use", "map", *builtin.NAMES, *builtin.ALIASES]
 
 
 def __getattr__(name: str) -> Any:
-    from gridwork.ops.dispatch import choice, messages
+    from gridwork.ops.dispatch import choice
 
     if name not in __all__:
-        raise AttributeError(f"gw.ops has no {name!r}.{messages.suggestion(name, __all__)}")
+        raise AttributeError(f"gw.ops has no {name!r}.{suggestion(name, __all__)}")
     if name == "map":
         return importlib.import_module(f"{builtin.__name__}.elementwise.ops").map
     globals()[name] = value = choice.use if name == "use" else builtin.load(name)

@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gridwork.core import spelling
 from gridwork.core.structs import Record
 from gridwork.frontend import registry, type_hints
 from gridwork.frontend.blame import blame_user
@@ -34,10 +35,7 @@ _MOST_NAMES_LISTED = 16
 
 
 def suggestion(name: str, candidates: Iterable[str], prefix: str = "") -> str:
-    import difflib  # Only an error needs it.
-
-    close = difflib.get_close_matches(name, [word for word in candidates if not word.startswith("_")], n=1)
-    return f" Did you mean `{prefix}{close[0]}`?" if close else ""
+    return spelling.suggestion(name, [word for word in candidates if not word.startswith("_")], f"`{prefix}{{}}`")
 
 
 def no_attribute(owner: Any, name: str, names: Iterable[str]) -> Exception:

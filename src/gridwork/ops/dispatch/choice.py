@@ -10,9 +10,10 @@ from typing import Any
 from gridwork.core import settings
 from gridwork.core.errors import also_builtin
 from gridwork.core.settings import STORED_LOG, stored
+from gridwork.core.spelling import suggestion
 from gridwork.ops import builtin
-from gridwork.ops.dispatch import misspellings, places, plugins, registry, routes
-from gridwork.ops.dispatch.messages import describe_arguments, suggestion, warn_once
+from gridwork.ops.dispatch import config, places, registry, routes
+from gridwork.ops.dispatch.messages import describe_arguments, warn_once
 from gridwork.ops.dispatch.places import place_of
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.routes import Route
@@ -72,12 +73,12 @@ def describe_call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 def route_for(op: Op, place: Any) -> Route:
-    plugins.load()
+    config.load_plugins()
     remembered, picks = op.routes, _in_use.get()  # An implementation that arrives meanwhile replaces this dict.
     route = Route(op, places.device_at(place), picks.get(op.name) if picks else None)
     _warn_of_idle_picks(route)
-    if plugins.is_loaded():  # Else a plug-in is making this call, and the others are still to come.
-        misspellings.check(route, _declared_op_names())
+    if config.plugins_loaded.is_set():  # Else a plug-in is making this call, and the others are still to come.
+        routes.check_spelling(route, _declared_op_names())
         remembered[(place, picks.get(op.name)) if picks else place] = route
     return route
 
@@ -112,7 +113,7 @@ def use(picks: Mapping[Any, str]) -> Iterator[None]:
     """Pick implementations for this thread, as in `with gw.ops.use({"acme.fft": "vendor.radix8"}):`."""
     if not isinstance(picks, Mapping):
         raise also_builtin(TypeError, f'`use` takes a dict such as {{"acme.fft": "vendor.radix8"}}, not {picks!r}.')
-    plugins.load()
+    config.load_plugins()
     token = _in_use.set({**(_in_use.get() or {}), **dict(_checked(op, name) for op, name in picks.items())})
     try:
         yield

@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from gridwork.core.errors import also_builtin
+from gridwork.core.spelling import suggestion
 from gridwork.frontend import registry as kernel_calls
 from gridwork.jit.kernel import Kernel
 from gridwork.ops.dispatch import choice, explaining, places, registry, signatures
-from gridwork.ops.dispatch.messages import suggestion
 from gridwork.ops.dispatch.registry import POLICIES, REFERENCE, Implementation, Op, Origin
 from gridwork.ops.dispatch.signatures import Function
 

@@ -6,7 +6,7 @@ import bisect
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gridwork.ops.dispatch import choice, places, plugins
+from gridwork.ops.dispatch import choice, config, places
 from gridwork.ops.dispatch.messages import describe_error, listed
 from gridwork.ops.dispatch.registry import REFERENCE, Candidate, Op
 from gridwork.ops.dispatch.routes import Entry, Route, Rung, how_to_settle
@@ -62,7 +62,7 @@ def explain(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanatio
     notes = [how_to_settle(op.name, rivals[0])] if rivals else []
     if tuned and route.config_number(tuned) is None:
         notes.append(f"{route.tuning_file} names {tuned.use}, but that, or its config, is no longer here.")
-    notes += [f"The plug-in {name!r} failed to import: {why}." for name, why in plugins.failures.items()]
+    notes += [f"The plug-in {name!r} failed to import: {why}." for name, why in config.failed_plugins.items()]
     verdicts.sort(key=lambda verdict: verdict.name != winner.name)
     call = f"{choice.describe_call(op, args, kwargs)} on {route.device.id}"
     return Explanation(call, winner.name, tuple(verdicts), tuple(notes))

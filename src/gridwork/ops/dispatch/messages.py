@@ -21,19 +21,6 @@ def warn_once(subject: Any, message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=first_caller()[1])
 
 
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The name that `word` is a misspelling or the last part of."""
-    import difflib
-
-    word, names = word.casefold(), {name.casefold(): name for name in sorted(known)}
-    endings = [name for name in names if name.endswith(f".{word}")]
-    return next((names[name] for name in endings or difflib.get_close_matches(word, names, 1, cutoff)), None)
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    return f" Did you mean {found!r}?" if (found := nearest(word, known)) else ""
-
-
 def listed(words: Iterable[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last

@@ -13,9 +13,9 @@ import numpy as np
 
 from gridwork.core.errors import also_builtin
 from gridwork.core.settings import STORED_DEVICE, stored
+from gridwork.core.spelling import nearest
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.placement import current
-from gridwork.ops.dispatch.messages import nearest
 from gridwork.runtime import discovery, dlpack
 from gridwork.runtime.device import Device
 

@@ -1,16 +1,21 @@
-"""The order in which an op's implementations are asked, on one device."""
+"""The order in which an op's implementations are asked, on one device; and the misspellings that upset it."""
 
 from __future__ import annotations
 
 import bisect
+import json
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from gridwork.ops.dispatch import config, places, plugins, registry, tuning
-from gridwork.ops.dispatch.messages import describe_error, listed, suggestion, warn_once
+from gridwork.core.spelling import nearest, suggestion
+from gridwork.ops.dispatch import config, places, registry, tuning
+from gridwork.ops.dispatch.messages import describe_arguments, describe_error, listed, warn_once
 from gridwork.ops.dispatch.registry import REFERENCE, Candidate, Op
 from gridwork.ops.dispatch.signatures import Function
-from gridwork.ops.dispatch.toml_files import as_toml
 from gridwork.runtime.device import Device
+
+_CLOSE = 0.85  # How alike two names must be for one to be taken for a misspelling.
 
 
 class Entry(NamedTuple):
@@ -77,11 +82,11 @@ class Route:
     def _requests(self, used: str | None) -> list[Request]:
         op, settings, known = self.op, config.current(), [REFERENCE, *self.candidates]
         requests = [] if used is None else [Request(used, "picked by gw.ops.use")]
-        if settings.file and (pin := settings.pins.get(op.name)):
-            if pin.name in known:
-                requests.append(Request(pin.name, f"pinned in {settings.file.where(pin.keys)}"))
-            elif used is None and plugins.is_loaded():
-                raise settings.file.error(unknown_implementation(op.name, pin.name, known), *pin.keys)
+        if settings.file and (pin := settings.pins.get(op.name)) is not None:
+            if pin in known:
+                requests.append(Request(pin, f"pinned in {settings.file.path}"))
+            elif used is None and config.plugins_loaded.is_set():
+                raise settings.file.error(unknown_implementation(op.name, pin, known))
         return [request for request in requests if request.name in known]
 
     def _ladder(self, winner: tuning.Winner | None) -> list[Rung]:
@@ -105,7 +110,7 @@ class Route:
     def _entry(self, candidate: Candidate, reason: str, winner: tuning.Winner | None) -> Entry:
         number = (self.config_number(winner) or 0) if winner and winner.use == candidate.name else 0
         if chosen := candidate.implementation.configs[number]:
-            reason += f", with {as_toml(chosen)}"
+            reason += f", with {describe_arguments((), chosen)}"
         is_owners = candidate.implementation.origin.package == self.op.owner
         return Entry(candidate.test, candidate.calls[number], candidate.name, reason, is_owners)
 
@@ -113,8 +118,8 @@ class Route:
         """None if the implementation or its config has gone since it was tuned."""
         candidate = self.candidates.get(winner.use)
         configs = candidate.implementation.configs if candidate else ({},) if winner.use == REFERENCE else ()
-        texts = [as_toml(sorted(item.items())) for item in configs]
-        wanted = as_toml(sorted(winner.config.items()))
+        # As text, so that a tuple equals a list, and 1 is neither 1.0 nor True.
+        *texts, wanted = (json.dumps(item, sort_keys=True, default=repr) for item in (*configs, winner.config))
         return texts.index(wanted) if wanted in texts else None
 
     def decide(self, args: tuple[Any, ...], kwargs: dict[str, Any], ties: list[Rung] | None = None) -> Entry:
@@ -168,8 +173,87 @@ def how_to_settle(op_name: str, name: str) -> str:
 
 
 def unknown_implementation(op_name: str, name: str, known: list[str]) -> str:
-    broken = f" Of the plug-ins, {listed(map(repr, plugins.failures))} failed to import." if plugins.failures else ""
+    broken = (
+        f" Of the plug-ins, {listed(map(repr, config.failed_plugins))} failed to import."
+        if config.failed_plugins
+        else ""
+    )
     return (
         f"The op {op_name!r} has no implementation {name!r}.{suggestion(name, known)} "
         f"It has {listed(map(repr, known))}.{broken}"
     )
+
+
+def check_spelling(route: Route, declared: set[str]) -> None:
+    """Find pins, implementations and tuning results that were meant for this op. `declared` has every op's name.
+
+    Each may be for an op that this program never imports. So a name that is only close gets a warning, and one that can
+    mean nothing else is an error.
+    """
+    _check_pins(route, declared)
+    _check_implementations(route, declared)
+    for path in tuning.files_for(route.op):
+        for key, winners in tuning.read_once(path).items():
+            if problem := _problem_with_result(route, declared, key, winners):
+                warn_once((path, key), f"{path}: A result is being ignored. {problem}")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _meant_by(name: str, known: Iterable[str]) -> str | None:
+    """The known name that an unknown one is a misspelling of."""
+    names = sorted(known)
+    if name in names:
+        return None
+    alike = (other for other in names if _letters(other) == _letters(name))
+    return next(alike, None) or nearest(name, names, _CLOSE)
+
+
+def _check_pins(route: Route, declared: set[str]) -> None:
+    op, configured = route.op, config.current()
+    if configured.file is None:
+        return
+    offered = [REFERENCE, *route.candidates]
+    for name, pin in configured.pins.items():
+        if _meant_by(name, declared) != op.name:
+            continue
+        message = f"There is no op {name!r} here. Did you mean {op.name!r}?"
+        if _letters(name) == _letters(op.name) and op.name not in configured.pins:
+            raise configured.file.error(message)
+        suits = op.name not in configured.pins and (pin in offered or _meant_by(pin, offered))
+        if suits or _letters(name) == _letters(op.name) or name.casefold().startswith("gridwork."):
+            warn_once(("pin", name), f"{configured.file.path}: {message}")
+
+
+def _check_implementations(route: Route, declared: set[str]) -> None:
+    op = route.op
+    for name, table in list(registry.implementations.items()):
+        # A package may implement many ops with like names, of which a program imports only some.
+        packages = {item.implementation.origin.package for item in route.candidates.values()}
+        for item in list(table.values()) if _meant_by(name, declared) == op.name else ():
+            if _letters(name) == _letters(op.name) or item.origin.package not in packages:
+                message = (
+                    f"{item.name!r}, from {item.origin.module}, implements {name!r}, but there is no such op here."
+                )
+                warn_once(item, f"{message} Did you mean {op.name!r}?")
+
+
+def _problem_with_result(route: Route, declared: set[str], key: tuning.Key, winners: list[tuning.Winner]) -> str | None:
+    own, offered = tuning.key_for(route.op, route.device), [REFERENCE, *route.candidates]
+    if key == own:
+        for winner in winners:
+            if meant := _meant_by(winner.use, offered):
+                return f"The op {key.op!r} has no implementation {winner.use!r}. Did you mean {meant!r}?"
+            if winner.use in offered and route.config_number(winner) is None:
+                return f"{winner.use!r} has no config {winner.config}. Run `gridwork ops tune {key.op}` again."
+        return None
+    if route.winners:  # Then it is another op's or another device's.
+        return None
+    if key[1:] == own[1:] and _meant_by(key.op, declared) == own.op:
+        return f"There is no op {key.op!r} here. Did you mean {own.op!r}?"
+    is_this_device = _letters(key.device) == _letters(own.device)
+    if key.op == own.op and is_this_device and (key.device != own.device or _meant_by(key.target, [own.target])):
+        return f"It is for {key.device!r} and {key.target!r}. Did you mean {own.device!r} and {own.target!r}?"
+    return None

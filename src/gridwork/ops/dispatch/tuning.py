@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from gridwork.core.errors import Error, also_builtin
 from gridwork.core.files import write_whole
+from gridwork.core.spelling import nearest, suggestion
 from gridwork.ops.dispatch import config
-from gridwork.ops.dispatch.messages import nearest, suggestion, warn_once
+from gridwork.ops.dispatch.config import TomlFile
+from gridwork.ops.dispatch.messages import warn_once
 from gridwork.ops.dispatch.places import target_of
 from gridwork.ops.dispatch.registry import Op
-from gridwork.ops.dispatch.toml_files import TomlFile, as_toml
 from gridwork.runtime.device import Device
 
 _VERSION = 1
@@ -83,7 +84,7 @@ def read(path: Path) -> Results:
         return {}
     file = TomlFile(path)
     if file.data and (version := file.data.get("version")) != _VERSION:
-        raise file.error(f"This gridwork reads tuning files of version {_VERSION}, not {version!r}.", "version")
+        raise file.error(f"This gridwork reads tuning files of version {_VERSION}, not {version!r}.")
     results: Results = {}
     _check(file, {"version": _VERSION, "result": [], **file.data}, {"version": int, "result": list})
     for result in file.data.get("result", []):
@@ -100,51 +101,39 @@ def _check(file: TomlFile, table: Any, fields: dict[str, type]) -> None:
     if not isinstance(table, dict):
         raise file.error(f"Where it has {table!r}, there should be a table of {', '.join(fields)}.")
     for key in table.keys() - fields.keys():
-        raise file.error(f"There is no key {key!r}.{suggestion(key, fields)}", key)
+        raise file.error(f"There is no key {key!r}.{suggestion(key, fields)}")
     for key, kind in fields.items():
         if type(table.get(key)) is not kind:
-            raise file.error(f"`{key}` is missing from {as_toml(table)[:200]}, or is not of type {kind.__name__}.")
+            raise file.error(f"`{key}` is missing from {table!r:.200}, or is not of type {kind.__name__}.")
 
 
-def remarks_in(path: Path) -> list[str]:
+def comments_in(path: Path) -> list[str]:
     """The comments that a user has added to a tuning file, which is about to be replaced. Any other file is refused."""
-    lines = TomlFile(path).lines if os.path.exists(path) else []
-    is_ours = read(path) or _HEADER in lines or "".join("".join(lines).split()) in ("", f"version={_VERSION}")
+    text = TomlFile(path).text if os.path.exists(path) else ""
+    is_ours = read(path) or _HEADER in text or "".join(text.split()) in ("", f"version={_VERSION}")
     if path.name == config.FILE_NAME or not is_ours:
         raise also_builtin(ValueError, f"{path} is not a tuning file, so it is left as it is. Name another.")
-    found = _STRING_OR_COMMENT.findall("\n".join(lines))
-    return [text for text in found if text.startswith("#") and text != _HEADER]
+    return [found for found in _STRING_OR_COMMENT.findall(text) if found.startswith("#") and found != _HEADER]
 
 
 def update(path: Path, new: Results) -> None:
-    """Replace these results and keep the rest."""
+    """Replace these results and keep the rest. Two devices may be tuned at once."""
+    import filelock
+    import tomli_w
+
     path = Path(os.path.realpath(path))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.parent):
-            write_whole(path, _render({**read(path), **new}, remarks_in(path)).encode())
+        with filelock.SoftFileLock(f"{path}.lock", timeout=30):  # This kind leaves no file behind.
+            tables = [
+                {**key._asdict(), "winners": list(map(_as_table, winners))}
+                for key, winners in sorted({**read(path), **new}.items())
+            ]
+            text = tomli_w.dumps({"version": _VERSION, "result": tables})
+            write_whole(path, "\n".join([_HEADER, *comments_in(path), text]).encode())
     except OSError as error:
-        raise also_builtin(ValueError, f"{path} cannot be written: {error.strerror}.") from None
+        raise also_builtin(ValueError, f"{path} cannot be updated: {error}.") from None
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Two devices may be tuned at once. Where there are no locks, the moment of risk is a millisecond."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError, OSError):
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-
-
-def _render(results: Results, remarks: list[str]) -> str:
-    lines = [_HEADER, *remarks, f"version = {_VERSION}\n"]
-    for key, winners in sorted(results.items()):
-        lines += ["[[result]]", *(f"{name} = {as_toml(value)}" for name, value in key._asdict().items()), "winners = ["]
-        for winner in winners:
-            lines.append(f"    {as_toml({name: value for name, value in winner._asdict().items() if value != {}})},")
-        lines.append("]\n")
-    return "\n".join(lines)
+def _as_table(winner: Winner) -> dict[str, Any]:
+    return {name: value for name, value in winner._asdict().items() if value != {}}
