@@ -213,11 +213,6 @@ class _Target:
     def _capability(self) -> int:
         return active().target.capability
 
-    @property
-    @in_cpython
-    def _max_shared_bytes(self) -> int:
-        return active().target.max_shared_bytes
-
     def __repr__(self) -> str:
         return "gw.target"
 

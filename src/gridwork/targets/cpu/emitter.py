@@ -262,7 +262,7 @@ class _Emitter:
         self.region(op.body)
         self.code.begin(self.code.fresh("never"))
 
-    def _lend_lanes(self, op: Op) -> None:
+    def _single_thread_simd(self, op: Op) -> None:
         def emit_body() -> None:
             body, inner = Region(), _Emitter(self.warp)
             body.ops = [step for step in op.body.ops if step.name != "repeat"]
@@ -277,7 +277,7 @@ class _Emitter:
 
     def on_for(self, op: Op) -> None:
         if "lanes" in op.attrs:
-            self._lend_lanes(op)
+            self._single_thread_simd(op)
             return
         if serial.is_better_serial(op, self.lanes):
             serial.run_serially(self.warp, op, lambda: _Emitter(self.warp).on_for(op))
