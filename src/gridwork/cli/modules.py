@@ -13,16 +13,16 @@ from gridwork.ops.dispatch import config
 from gridwork.ops.dispatch.messages import describe_error
 
 
-def import_module(place: str) -> types.ModuleType:
+def import_module(source: str) -> types.ModuleType:
     """Import a module by its dotted name or its file's path, as if it were a script that prints to stderr."""
-    is_file = place.endswith(".py")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(place)) if is_file else os.getcwd())
-    sys.argv = [place]
+    is_file = source.endswith(".py")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(source)) if is_file else os.getcwd())
+    sys.argv = [source]
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return config.import_module(Path(place) if is_file else place)
+            return config.import_module(Path(source) if is_file else source)
     except Exception as error:
-        raise LaunchError(f"{place!r} cannot be imported. {describe_error(error)}.") from None
+        raise LaunchError(f"{source!r} cannot be imported. {describe_error(error)}.") from None
 
 
 def parse_block(text: str) -> tuple[int, ...]:

@@ -200,8 +200,8 @@ def _show_explanation(alike: list[explaining.Explanation]) -> None:
 
 def _verified(op: Op, ctx: DeviceContext) -> trials.Session:
     session = trials.Session(op, ctx)
-    for place in _progress(len(session.samples), f"Verifying {op.name} on {ctx.device.id}"):
-        session.verify(place)
+    for index in _progress(len(session.samples), f"Verifying {op.name} on {ctx.device.id}"):
+        session.verify(index)
     table = _table("Implementation", "Samples", "Result", "Worst error", "Input behind it")
     table.add_row(REFERENCE, str(len(session.samples)), "runs", "", "")
     for trial in session.trials:
@@ -262,17 +262,17 @@ def tune(
 
 
 def _tuned(session: trials.Session) -> list[tuning.Winner]:
-    for place in _progress(len(session.samples), f"Timing {session.op.name} on {session.ctx.device.id}"):
-        session.time(place)
+    for index in _progress(len(session.samples), f"Timing {session.op.name} on {session.ctx.device.id}"):
+        session.time(index)
     table = _table("Input", "Size", "Implementation", "Time", "Speed-up")
     for column in (1, 3, 4):
         table.columns[column].justify = "right"
-    for place, sample in enumerate(session.samples):
-        timed = sorted((item for item in session.contenders() if place in item.seconds), key=lambda t: t.seconds[place])
+    for index, sample in enumerate(session.samples):
+        timed = sorted((item for item in session.contenders() if index in item.seconds), key=lambda t: t.seconds[index])
         for rank, trial in enumerate(timed):
-            seconds, start = trial.seconds[place], ("", "") if rank else (sample.label, f"{sample.size:,}")
+            seconds, start = trial.seconds[index], ("", "") if rank else (sample.label, f"{sample.size:,}")
             taken = f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
-            table.add_row(*start, _label(trial), taken, f"{session.reference.seconds[place] / seconds:.2f}x")
+            table.add_row(*start, _label(trial), taken, f"{session.reference.seconds[index] / seconds:.2f}x")
     _console().print(table)
     winners = session.winners()
     for winner in winners:

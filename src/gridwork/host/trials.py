@@ -97,7 +97,7 @@ class Session:
         return places.device_at(places.place_of((*sample.args, *sample.kwargs.values()))) is self.ctx.device
 
     def _trials_of(self, candidate: Candidate) -> Iterator[Trial]:
-        taken = [place for place, item in enumerate(self.samples) if not refusal(candidate, item.args, item.kwargs)]
+        taken = [index for index, item in enumerate(self.samples) if not refusal(candidate, item.args, item.kwargs)]
         if why := self.route.obstacle(candidate, is_picked=True) or (None if taken else "it takes none of the samples"):
             yield Trial(candidate.name, candidate.calls[0], candidate, not_run=why)
             return
@@ -113,30 +113,30 @@ class Session:
         arrays = {f"the argument `{name}`": value for name, value in after.items() if comparing.holds_arrays(value)}
         return comparing.on_host({"the result": result, **arrays})
 
-    def verify(self, place: int) -> None:
-        sample = self.samples[place]
+    def verify(self, index: int) -> None:
+        sample = self.samples[index]
         try:
             expected = self._outcome(self.reference, sample)
         except Exception as error:
             raise also_builtin(
                 ValueError, f"The reference failed on {sample.label}: {describe_error(error)}."
             ) from error
-        for trial in (trial for trial in self.trials if place in trial.samples):
+        for trial in (trial for trial in self.trials if index in trial.samples):
             try:
                 found = comparing.difference(self._outcome(trial, sample), expected, self.op.rtol, self.op.atol)
             except Exception as error:
                 found = Difference(math.inf, math.inf, f"it raised {describe_error(error)}")
             if trial.worst is None or found > trial.worst:
-                trial.worst, trial.worst_input = found, f"sample {place + 1}, {sample.label}"
+                trial.worst, trial.worst_input = found, f"sample {index + 1}, {sample.label}"
 
     def contenders(self) -> list[Trial]:
         """Those that verified, and that may run without being picked."""
         usable = [trial for trial in self.trials if trial.candidate and not self.route.obstacle(trial.candidate, False)]
         return [self.reference, *(trial for trial in usable if trial.agrees and not trial.not_run)]
 
-    def time(self, place: int) -> None:
+    def time(self, index: int) -> None:
         """The median of several batches, taken in turn, so that a busy moment does not pick the winner."""
-        timers = {trial: self._timer(trial, place) for trial in self.contenders() if place in trial.samples}
+        timers = {trial: self._timer(trial, index) for trial in self.contenders() if index in trial.samples}
         first = {trial: min(timer(1), timer(1)) for trial, timer in timers.items()}
         times = {trial: [] if seconds < _MOST_SECONDS else [seconds] for trial, seconds in first.items()}
         for number in range(_ROUNDS):
@@ -144,10 +144,10 @@ class Session:
                 if (number + 1) * first[trial] < _MOST_SECONDS:
                     times[trial].append(timer(min(math.ceil(_BATCH_SECONDS / first[trial]), 1000)))
         for trial in timers:
-            trial.seconds[place] = statistics.median(times[trial])
+            trial.seconds[index] = statistics.median(times[trial])
 
-    def _timer(self, trial: Trial, place: int) -> Callable[[int], float]:
-        sample = self.samples[place]
+    def _timer(self, trial: Trial, index: int) -> Callable[[int], float]:
+        sample = self.samples[index]
 
         def seconds_for_each(count: int) -> float:
             args, kwargs = _copied(sample.args), _copied(sample.kwargs)
@@ -165,8 +165,8 @@ class Session:
     def winners(self) -> list[Winner]:
         """A range ends midway, by ratio, between the sizes of two samples that have different winners."""
         by_size = defaultdict(list)
-        for place, sample in enumerate(self.samples):
-            by_size[sample.size].append(place)
+        for index, sample in enumerate(self.samples):
+            by_size[sample.size].append(index)
         found: list[Winner] = []
         holder, last_size = self.reference, 0
         for size, group in sorted(by_size.items()):
@@ -180,10 +180,10 @@ class Session:
 
     def _cost(self, trial: Trial, group: list[int]) -> float:
         """A sample that it does not take goes to whatever would run with no tuning."""
-        return sum(trial.seconds.get(place) or self._untuned(place).seconds[place] for place in group)
+        return sum(trial.seconds.get(index) or self._untuned(index).seconds[index] for index in group)
 
-    def _untuned(self, place: int) -> Trial:
-        takers = [trial for trial in self.contenders() if trial.candidate and place in trial.seconds]
+    def _untuned(self, index: int) -> Trial:
+        takers = [trial for trial in self.contenders() if trial.candidate and index in trial.seconds]
         return min(takers, key=lambda trial: self.route.level(trial.candidate), default=self.reference)  # type: ignore[arg-type]
 
 

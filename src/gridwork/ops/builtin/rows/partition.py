@@ -81,7 +81,7 @@ def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     return Team(warp, WARP_SIZE, width) if n > 4 * WARP_SIZE else Team(warp.split(8), 8, width)
 
 
-class Plan(NamedTuple):
+class Partition(NamedTuple):
     """How one launch shares out the rows."""
 
     team: Team
@@ -96,17 +96,17 @@ class Plan(NamedTuple):
         return self.groups * self.pieces, self.threads
 
 
-def whole_rows(queue: Queue, x: Tensor, team: Team) -> Plan:
+def whole_rows(queue: Queue, x: Tensor, team: Team) -> Partition:
     threads = WARP_SIZE if is_cpu(queue) else max(GPU_THREADS, team.lanes)
-    return Plan(team, threads, x.shape[0] * ceildiv(x.shape[1], threads // team.lanes), x.shape[2], 1)
+    return Partition(team, threads, x.shape[0] * ceildiv(x.shape[1], threads // team.lanes), x.shape[2], 1)
 
 
-def leaves_idle(queue: Queue, plan: Plan) -> bool:
+def leaves_idle(queue: Queue, plan: Partition) -> bool:
     """Whether the plan has too few blocks to fill the device."""
     return plan.groups < 2 * queue.device.compute_units
 
 
-def in_pieces(queue: Queue, x: Tensor, team: Team) -> Plan:
+def in_pieces(queue: Queue, x: Tensor, team: Team) -> Partition:
     """Cut rows into enough pieces to fill the device, each so short that rounding does not build up."""
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
@@ -118,7 +118,7 @@ def in_pieces(queue: Queue, x: Tensor, team: Team) -> Plan:
     return plan._replace(length=length, pieces=max(ceildiv(n, length), 1))
 
 
-def for_pieces(queue: Queue, dtype: DType, x: Tensor, plan: Plan) -> Tensor:
+def for_pieces(queue: Queue, dtype: DType, x: Tensor, plan: Partition) -> Tensor:
     """Memory for one number from each piece, in the order in which it is written."""
     outer, inner, _ = x.shape
     if plan.team.lanes == 1:

@@ -19,7 +19,7 @@ from gridwork.lib.scopes import block, warp
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.operands import common_stride, dense_copy, is_on, merged
 from gridwork.ops.builtin.rows import kernels, partition
-from gridwork.ops.builtin.rows.partition import GPU_THREADS, Plan
+from gridwork.ops.builtin.rows.partition import GPU_THREADS, Partition
 from gridwork.ops.builtin.rows.programs import Program, Step, reduction, sliced
 from gridwork.ops.builtin.rows.teams import ITEMS_PER_THREAD, Team
 from gridwork.runtime.device import Queue
@@ -89,7 +89,7 @@ def run_on_rows(queue: Queue, program: Program, length: int, outs: list[Tensor],
         launch(queue, program, plan, rows, outs, operands)
 
 
-def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> Plan:
+def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> Partition:
     """Choose the team, and between pieces, whole rows in passes, and rows in registers."""
     (outer, inner, n), is_cpu = rows.shape, partition.is_cpu(queue)
     team = partition.team_for(queue, rows, *others, passes=program.passes)
@@ -112,12 +112,14 @@ def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> P
         return partition.whole_rows(queue, rows, Team(block, most, team.width))
     width = 1 if n % team.width else team.width
     if needed > WARP_SIZE:
-        return Plan(Team(block, GPU_THREADS, width), needed + -needed % WARP_SIZE, outer * inner, n, 1, True)
+        return Partition(Team(block, GPU_THREADS, width), needed + -needed % WARP_SIZE, outer * inner, n, 1, True)
     lanes = 8 if needed <= 8 else WARP_SIZE
     return partition.whole_rows(queue, rows, Team(warp.split(lanes), lanes, width))._replace(in_registers=True)
 
 
-def launch(queue: Queue, program: Program, plan: Plan, rows: Tensor, outs: list[Tensor], operands: list[Any]) -> None:
+def launch(
+    queue: Queue, program: Program, plan: Partition, rows: Tensor, outs: list[Tensor], operands: list[Any]
+) -> None:
     """One kernel, in which each piece is a row of its own."""
     held = _in_registers if program.padding is None else _padded_in_registers
     kernel, pieces = (held, ()) if plan.in_registers else (_in_passes, (plan.length, plan.pieces))
@@ -125,7 +127,7 @@ def launch(queue: Queue, program: Program, plan: Plan, rows: Tensor, outs: list[
 
 
 def _in_stages(
-    queue: Queue, program: Program, plan: Plan, rows: Tensor, outs: list[Tensor], operands: list[Any]
+    queue: Queue, program: Program, plan: Partition, rows: Tensor, outs: list[Tensor], operands: list[Any]
 ) -> None:
     """Reduce each piece for the reductions that need no other, reduce those results, and then do the rest."""
     steps, operands, waiting = list(program.steps), list(operands), set[int]()
@@ -169,7 +171,7 @@ def _in_stages(
         _in_stages(queue, rest, plan, rows, *arguments)
 
 
-def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, rows: Tensor, plan: Plan) -> Tensor:
+def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, rows: Tensor, plan: Partition) -> Tensor:
     totals = partition.for_pieces(queue, as_dtype(identity.dtype), rows, plan)
     launch(queue, reduction(rows.dtype, combine, identity, totals.dtype, False), plan, rows, [totals], [rows])
     return totals
