@@ -92,6 +92,20 @@ def from_c(function, a, b, c):
     return repeat
 
 
+@gw.kernel
+def multiply(a, b, out):
+    """On sm_90 its launch has a workspace, tensor maps, and blocks that all run at once."""
+    gw.grid.matmul(a, b, out)
+
+
+def multiplying(*matrices):
+    def repeat():
+        for _ in range(CALLS):
+            multiply[gw.AUTO, 256](*matrices)
+
+    return repeat
+
+
 def on_gpu(ctx):
     import cupy
     import torch
@@ -113,6 +127,7 @@ def on_gpu(ctx):
         "gridwork, on PyTorch's tensors": ours(*tensors),
         "gridwork, on its own": ours(*(ctx.full(SIZE, 1.0) for _ in range(3))),
         "gridwork, on CuPy's arrays": ours(*arrays),
+        "gridwork, with grid.matmul": multiplying(*(ctx.zeros((64, 64), gw.f16) for _ in range(3))),
         "CuPy's RawKernel": calling(raw, (1,), (SIZE,), (*arrays, SIZE)),
         "torch.add": calling(torch.add, *tensors[:2], out=tensors[2]),
         "Triton": calling(lambda: in_triton[(1,)](*tensors, SIZE, SIZE)),

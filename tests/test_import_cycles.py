@@ -9,14 +9,6 @@ import pytest
 import gridwork
 
 MAY_HAVE_CYCLES = ["gridwork.frontend.evaluate"]  # An evaluator is recursive by nature.
-# Only until the cycles in these are removed:
-MAY_HAVE_CYCLES += [
-    "gridwork.jit.launch",
-    "gridwork.runtime",
-    "gridwork.ops",
-    "gridwork.host",
-    "gridwork.graphs",
-]
 
 
 def imports_in(statements):

@@ -39,16 +39,20 @@ class _Oracle:
 
     def __init__(self, source):
         self.refusals, self.thread = {".copy()"} if KEEPS_A_REFERENCE in source else set(), types.SimpleNamespace(x=0)
-        self.names = vars(load(source)).copy()
+        self.names, self.swizzled = vars(load(source)).copy(), []
 
         def new(dtype, shape):
             return np.zeros(shape, dtype).view(np.recarray if np.dtype(dtype).names else np.ndarray)
+
+        def swizzled(dtype, shape):
+            self.swizzled.append(new(dtype, shape))
+            return self.swizzled[-1]
 
         def window(flat, start, shape, strides):
             return as_strided(flat[start:], shape, [stride * flat.strides[0] for stride in strides])
 
         stand_in = types.SimpleNamespace(thread_idx=self.thread, local=new, shared=new, workspace=new, array=np.array)
-        self.names |= {"gw": stand_in, "IN_NUMPY": True, "window": window, "swizzled": new, "oracle": self}
+        self.names |= {"gw": stand_in, "IN_NUMPY": True, "window": window, "swizzled": swizzled, "oracle": self}
         self.names["value"] = lambda x: x.copy()
         self.kernel = types.FunctionType(self.names["kernel"].__code__, self.names)
 
@@ -56,6 +60,7 @@ class _Oracle:
         """A large result may be refused if it really overlaps, unless it is a plain shift."""
         met = [x for x in elementwise if np.shares_memory(view, x) and not _is_same(view, x)]
         is_shift = len(met) == 1 and (met[0].shape, met[0].strides) == (view.shape, view.strides)
+        is_shift &= not any(np.shares_memory(view, array) for array in self.swizzled)
         if view.size > _LARGEST_PROMISED and ((met and not is_shift) or any(np.shares_memory(view, x) for x in whole)):
             self.refusals.add("too large for a thread's temporary")
 

@@ -15,7 +15,7 @@ from processes import run_script
 
 import gridwork as gw
 from gridwork import ops
-from gridwork.graphs import calling, running
+from gridwork.graphs import calling, lazy, running
 from gridwork.jit import compiler
 
 pytestmark = pytest.mark.no_ptxas
@@ -92,7 +92,9 @@ def calls_of(ctx):
     yield gw.graph(lambda x, rate: x * rate + 2 * host), True
 
 
-def test_changing_numbers_and_state_stay_one_kernel_and_compile_nothing(cpu, counts):
+def test_changing_numbers_and_state_stay_one_kernel_and_compile_nothing(cpu, counts, monkeypatch):
+    monkeypatch.setenv("GRIDWORK_LAUNCHER", "python")  # A plan would run no steps in Python.
+    monkeypatch.setattr(lazy.LazyRecorder, "was_worth_it", lambda recorder: True)  # As on large tensors.
     x = cpu.full(2, 1.0)
     for place, (step, runs_python) in enumerate(calls_of(cpu)):
         for rate in (0.5, 0.25, 0.125):
@@ -102,6 +104,17 @@ def test_changing_numbers_and_state_stay_one_kernel_and_compile_nothing(cpu, cou
             step(x, 1 / (call + 9))
         del counts["launch"]
         assert +counts == +collections.Counter(fused=80, python=80 * runs_python), place
+
+
+def test_small_steps_with_effects_soon_run_eagerly_and_large_ones_stay_fused(cpu, counts):
+    for size, calls, recorded in ((2, 200, range(1, 10)), (1 << 20, 12, [12])):
+        model, x = Model(cpu), cpu.full(size, 1.0)
+        model.weights, step = cpu.zeros(size), gw.graph(model.scheduled)
+        counts.clear()
+        for _ in range(calls):
+            step(x, 1.0)
+        assert counts["python"] in recorded and model.steps == calls
+        assert np.isclose(model.weights[0], sum(0.5 / math.sqrt(n) for n in range(1, calls + 1)))
 
 
 def test_a_pure_function_is_not_run_again_for_other_objects_of_the_same_kind(cpu, counts):

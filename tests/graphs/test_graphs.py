@@ -468,6 +468,7 @@ def test_numpy_arrays_on_any_device(ctx):
 
 @pytest.fixture
 def replays(monkeypatch):
+    monkeypatch.setattr("gridwork.graphs.replaying.FEWEST_STEPS", 1)
     from gridwork.runtime.cuda.queues import CudaQueue
 
     seen, launch = [], CudaQueue.launch_graph

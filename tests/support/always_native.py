@@ -4,9 +4,9 @@ import collections
 
 from gridwork.jit import compiler
 from gridwork.jit.launch import placement
-from gridwork.jit.launch.native import Launchers
+from gridwork.jit.launch.example import Unsupported
+from gridwork.jit.launch.launchers import Launchers
 from gridwork.jit.launch.native.launcher import Launcher
-from gridwork.jit.launch.native.writer import Unsupported
 
 _run, _learn = placement.run_with_arrays, Launchers.learn
 _counts = collections.Counter()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gridwork.core.arithmetic import compute
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import Location
+from gridwork.core.expression import Expression, apply, leaf
 
 # Packages hold code that relies on all of these numbers, so a change to one needs a new package format.
 # The words of a queue's status block, through which kernels report faults and print.
@@ -21,32 +23,6 @@ HOLD_WORD, HOLD, MOST_HOLD_NANOSECONDS = RECORD_HEADER_WORDS + 6 + MAX_RECORD_VA
 JOB_NEXT_BLOCK, JOB_STOP, JOB_CHUNK, JOB_GRID = 0, 8, 9, 10
 # For blocks that take turns: the bytes of scratch memory that each has, and a function that gives up the processor.
 JOB_BLOCK_BYTES, JOB_YIELD, JOB_BLOCK, JOB_PARAMETERS = 13, 14, 15, 18
-
-
-@dataclass(frozen=True)
-class Expression:
-    """A number computed at launch. Each step is (operation, type, *earlier steps), or a leaf.
-
-    The leaves are ("constant", type, number), ("parameter", type, index), and ("block_dim" or "grid_dim", type, axis).
-    """
-
-    steps: tuple[tuple[Any, ...], ...]
-
-    def evaluate(self, parameters: Any, grid: Any, block: Any) -> Any:
-        leaves = {"parameter": parameters, "grid_dim": grid, "block_dim": block}
-        results: list[Any] = []
-        for name, dtype, *operands in self.steps:
-            if name == "constant":
-                results.append(operands[0])
-            elif name in leaves:
-                results.append(leaves[name][operands[0]])
-            else:
-                results.append(compute(name, dtype, *(results[step] for step in operands)))
-        return results[-1]
-
-    def leaves(self, name: str) -> list[int]:
-        """The indices of the parameters, or the axes, that this reads."""
-        return [step[2] for step in self.steps if step[0] == name]
 
 
 class Field(NamedTuple):
@@ -69,6 +45,8 @@ class Site:
 MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES = 4096, 128  # On CUDA.
 SMALL = 2**29  # Sums of a few such numbers fit in 32 bits.
 SMALL_GRID = 2**23
+TOO_LARGE = 2**62  # The size of memory with a negative extent, or with more bytes than this.
+WORTH_SHARING = 1 << 16  # Threads, times their trips round loops. Fewer are done before another core has woken.
 
 
 class Limits(NamedTuple):
@@ -77,14 +55,18 @@ class Limits(NamedTuple):
     small: tuple[int, ...]  # The parameters that are at most `SMALL` in size.
     block: tuple[int, int, int]
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019
+    def tests(self) -> tuple[Expression, ...]:
+        """All are true of a launch that is within the limits."""
+        grid, block = leaf("grid_dim", 0), [leaf("block_dim", axis) for axis in range(3)]
+        bounds = [(grid, SMALL_GRID), (apply("mul", grid, block[0]), SMALL), *zip(block, self.block, strict=True)]
+        small = (apply("inrange", apply("add", leaf("parameter", at), SMALL), 2 * SMALL + 1) for at in self.small)
+        return *(apply("le", *bound) for bound in bounds), *small
+
     def admit(self, parameters: Any, grid: Any, block: Any) -> bool:
         """A parameter or a grid that is None is not known yet, and passes."""
-        for place in self.small:
-            if abs(parameters[place] or 0) > SMALL:
-                return False
-        if grid is not None and (grid[0] > SMALL_GRID or grid[0] * block[0] > SMALL):
-            return False
-        return block[0] <= self.block[0] and block[1] <= self.block[1] and block[2] <= self.block[2]
+        known = [number or 0 for number in parameters]
+        return all(test.evaluate(known, grid or (1, 1, 1), block) for test in self.tests())
 
 
 class Allocation(NamedTuple):
@@ -150,6 +132,56 @@ class LaunchPlan:
     cluster: int  # How many blocks run side by side, as one cluster.
     tensor_maps: tuple[PlacedMap, ...]
     features: tuple[tuple[str, Location | None], ...] = ()  # Those that a device may lack, with their first uses.
+
+    # The rules of a launch, which every kind of launcher evaluates.
+
+    @functools.cached_property
+    def shared_size(self) -> Expression:
+        return _size(self.shared_bytes, self.shared) if self.shared else leaf("constant", 0)
+
+    @functools.cached_property
+    def workspace_size(self) -> Expression:
+        return _size(self.workspace.total_bytes, self.workspace.allocations) if self.workspace else leaf("constant", 0)
+
+    @functools.cached_property
+    def is_brief(self) -> Expression:
+        """Whether a launch on the CPU ends too soon to need other cores, or Ctrl-C."""
+        if self.loops is None or self.needs_residency or self.spins:
+            return leaf("constant", 0)
+        threads = _bounded_product(leaf(name, axis) for name in ("grid_dim", "block_dim") for axis in range(3))
+        trips = functools.reduce(
+            functools.partial(apply, "add"), map(_bounded_product, self.loops), leaf("constant", 0)
+        )
+        return apply("lt", _bounded_product([threads, trips]), WORTH_SHARING)
+
+    def requires(self, most_shared: int, most_memory: int) -> list[tuple[Expression, str]]:
+        """What must be true of a launch on a device with these limits, each with the name of what is at fault."""
+        tests = [(apply("le", self.shared_size, most_shared), "shared")]
+        tests.append((apply("le", self.workspace_size, most_memory), "workspace"))
+        if self.cluster > 1:
+            tests.append((apply("eq", apply("mod", leaf("grid_dim", 0), self.cluster), 0), "cluster"))
+        return tests
+
+
+def _size(total: Expression, allocations: Iterable[Allocation]) -> Expression:
+    """If an extent is negative or huge, the total may have wrapped, so each part counts too."""
+    for allocation in allocations:
+        size = leaf("constant", allocation.itemsize)
+        for extent in allocation.extents:
+            fits = apply("le", size, apply("floordiv", TOO_LARGE, apply("max", extent, 1)))
+            size = apply("select", fits, apply("mul", size, extent), TOO_LARGE)
+            total = apply("select", apply("lt", extent, 0), TOO_LARGE, total)
+        total = apply("max", total, size)
+    return total
+
+
+def _bounded_product(factors: Iterable[Expression]) -> Expression:
+    """It stops at `WORTH_SHARING`, and takes each factor to be at least 1."""
+    product = leaf("constant", 1)
+    for factor in factors:
+        bounded = apply("min", apply("max", factor, 1), WORTH_SHARING)
+        product = apply("min", apply("mul", product, bounded), WORTH_SHARING)
+    return product
 
 
 @dataclass(frozen=True)

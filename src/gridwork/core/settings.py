@@ -3,15 +3,11 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import SHARED_KIB
 
-DEVICE_VARIABLE = "GRIDWORK_DEVICE"
-# For each launch and call: what is behind `os.environ`, which takes a microsecond to find that a variable is not set.
-stored: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]
-STORED_DEVICE, STORED_LOG = map(os.environ.encodekey, (DEVICE_VARIABLE, "GRIDWORK_LOG"))
+DEVICE_VARIABLE, LOG_VARIABLE = "GRIDWORK_DEVICE", "GRIDWORK_LOG"
 
 
 def default_device() -> str | None:
@@ -73,7 +69,7 @@ def cuda_capability() -> int | None:
 
 
 def logs(topic: str) -> bool:
-    return topic in os.environ.get("GRIDWORK_LOG", "").replace(",", " ").split()
+    return topic in os.environ.get(LOG_VARIABLE, "").replace(",", " ").split()
 
 
 def log(topic: str, message: str) -> None:

@@ -11,7 +11,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from gridwork.core.dtypes import DType
 from gridwork.core.errors import CompileError, Error, Location
-from gridwork.core.plan import Expression, Site
+from gridwork.core.expression import Expression
+from gridwork.core.plan import Site
 from gridwork.core.target import Options, Target
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.growth import Growth

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from gridwork.graphs.calling import GraphFunction
-    from gridwork.graphs.structure import Graph
+    from gridwork.graphs.editing import Graph
 
     Transforms = Sequence[Callable[[Graph], Graph]]
 

@@ -11,21 +11,22 @@ from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import also_builtin
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
 from gridwork.graphs import shortcuts, tracing
 from gridwork.graphs.arguments import Conversion, with_tensors
+from gridwork.graphs.compiled import Compilations, Transform, transformed
 from gridwork.graphs.lazy import LazyRecorder
-from gridwork.graphs.plans import Plans, Transform, transformed
 from gridwork.graphs.reach.effects import Level
 from gridwork.graphs.reach.walk import MOST_ITEMS, Reach
 from gridwork.graphs.shortcuts import MISSED, Shortcut
 from gridwork.graphs.structure import Graph
-from gridwork.jit.launch import placement
-from gridwork.ops.dispatch import choice
 from gridwork.runtime import recording
 
 _MOST_SHORTCUTS = 8
 _PATIENCE, _CALLS_BETWEEN_TRIES = 4, 32  # In calls that take no shortcut.
+_LONGEST_WAIT = 8192
+_PASSED_AS_THEY_ARE = frozenset({Tensor, int, float, bool, str, types.NoneType})
 _MOST_ITEMS_OF_STATE = 64  # A function with state is walked at each call, and its lists may keep growing.
 
 
@@ -39,25 +40,33 @@ class GraphFunction:
             raise also_builtin(TypeError, "`gw.graph` takes a function, and `transforms` is a list of functions.")
         functools.update_wrapper(self, function, updated=())
         self._function, self._name = function, getattr(function, "__name__", type(function).__name__)
-        self._plans = Plans(self._name, own)
+        self._compilations = Compilations(self._name, own)
         self._shortcuts: list[Shortcut] = []  # The latest first.
         self._parameters = _parameters_of(function)
         self._misses, self._level = 0, Level.PURE  # Calls in a row that ran the Python, and what the last could do.
+        self._eager_calls, self._next_wait = 0, _CALLS_BETWEEN_TRIES  # Before its steps are recorded again.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         root = self._function, tuple(kwargs), *args, *kwargs.values()
-        if recording.recorder():
+        if recording.count and recording.recorder():
             return self._call_through(root)
-        setting = choice.state(), placement.ambient_key()
+        missed: Any = None, []
         for shortcut in self._shortcuts:
             if (values := shortcut.guards.follow(root)) is not None:
-                if (result := shortcut.run(values, setting, self._plans)) is MISSED:
-                    return self._call_lazily(root, setting, shortcut, values)
+                if (result := shortcut.run(values, self._compilations)) is MISSED:
+                    missed = shortcut, values
+                    break
                 self._misses = 0
                 if shortcut is not self._shortcuts[0]:
                     self._prefer(shortcut)
                 return result
-        return self._call_lazily(root, setting, None, [])
+        if self._eager_calls <= 0:
+            return self._call_lazily(root, shortcuts.setting_now(), *missed)
+        self._eager_calls -= 1
+        if not kwargs and _PASSED_AS_THEY_ARE.issuperset(map(type, args)):
+            result = self._function(*args)
+            return result if type(result) in _PASSED_AS_THEY_ARE else with_tensors(result, Reach((None, ())), {})
+        return self._call_through(root)
 
     def _prefer(self, shortcut: Shortcut) -> None:
         self._shortcuts = [shortcut, *(other for other in self._shortcuts if other is not shortcut)][:_MOST_SHORTCUTS]
@@ -81,7 +90,9 @@ class GraphFunction:
             self._give_up(f"it can reach `{reach.cause}`, so each step runs at once")
             return self._call_plainly(reach, conversion, root)
         kinds = shortcuts.kinds_of(list(reach.arrays.values())) if reach.level is Level.PURE else None
-        recorder = LazyRecorder(reach, conversion.named(self._parameters), self._plans, kinds is not None, is_hopeful)
+        recorder = LazyRecorder(
+            reach, conversion.named(self._parameters), self._compilations, kinds is not None, is_hopeful
+        )
         try:
             with recorder.watching():
                 result = self._call_plainly(reach, conversion, root)
@@ -89,6 +100,9 @@ class GraphFunction:
             recorder.flush()
             raise
         recorder.finish(result)
+        is_slower = not recorder.was_worth_it() and not self._compilations.transforms
+        if is_slower and self._misses > _PATIENCE:
+            self._eager_calls, self._next_wait = self._next_wait, min(4 * self._next_wait, _LONGEST_WAIT)
         if reach.level > Level.PURE:
             self._give_up(f"it can reach `{reach.cause}`")
         elif not reach.unchanged.holds():
@@ -119,14 +133,14 @@ class GraphFunction:
         reach = Reach((self._function, tuple(kwargs), *args, *kwargs.values()))
         graph = tracing.traced(self._function, reach, self._parameters)
         graph.name = self._name
-        return transformed(graph, self._plans.transforms)
+        return transformed(graph, self._compilations.transforms)
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
         return self if owner is None else types.MethodType(self, owner)
 
     def __reduce__(self) -> Any:
         found = getattr(sys.modules.get(self.__module__), self._name, None)
-        return self._name if found is self else (GraphFunction, (self._function, self._plans.transforms))
+        return self._name if found is self else (GraphFunction, (self._function, self._compilations.transforms))
 
     def __repr__(self) -> str:
         return f"<graph of {self._name}>"

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridwork.core.caches import Cache
 from gridwork.core.dtypes import DType, find_dtype
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import numbers, trees
-from gridwork.graphs.caches import Cache
 from gridwork.graphs.storage import TracedStorage
 from gridwork.jit.launch import placement
 from gridwork.jit.specs import StaticSpec, StructSpec

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import sys
 import threading
@@ -16,8 +17,8 @@ import numpy as np
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import results, trees
+from gridwork.graphs.compiled import Compilations, Compiled, structure_of
 from gridwork.graphs.nodes import Kind, Node, span_of
-from gridwork.graphs.plans import Plan, Plans, structure_of
 from gridwork.graphs.reach.effects import Level
 from gridwork.graphs.reach.objects import is_atom, tensor_of
 from gridwork.graphs.reach.walk import Reach
@@ -25,19 +26,21 @@ from gridwork.graphs.recorder import Call, CannotRecord, Origin, Recorder, flatt
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import recording
-from gridwork.runtime.device import Allocation
+from gridwork.runtime.pool import Allocation
 from gridwork.runtime.storage import DeviceStorage, address_of, as_ndarray, byte_span
 from gridwork.runtime.torch_storage import TorchStorage
 
 _MOST_BYTES_COPIED = 1 << 20  # For more, it is as quick to run the step at once.
 _MOST_PENDING = 2000  # In a call that will not be replayed. Planning takes time that grows with the square of this.
+# How many elements a GPU, and a CPU, reads and writes in the time that it takes to record a step.
+_ELEMENTS_IN_A_STEP = 1 << 24, 1 << 18
 Span = tuple[int, int]
 
 
 class Segment(NamedTuple):
     """The steps between two flushes."""
 
-    plan: Plan
+    compiled: Compiled
     key: Any
     numbers: list[Any]
     origins: list[Any]
@@ -65,9 +68,15 @@ def _or_eagerly(record: Callable[..., Any], eager: Callable[..., Any] | None) ->
 
 class LazyRecorder(Recorder):
     def __init__(
-        self, reach: Reach, inputs: dict[str, Any], plans: Plans, is_repeatable: bool, defers_launches: bool
+        self,
+        reach: Reach,
+        inputs: dict[str, Any],
+        compilations: Compilations,
+        is_repeatable: bool,
+        defers_launches: bool,
     ) -> None:
-        self._reach, self._plans, self._defers_launches = reach, plans, defers_launches
+        self._gain = 0.0  # In the times that it takes to record a step.
+        self._reach, self._compilations, self._defers_launches = reach, compilations, defers_launches
         self._lock = threading.RLock()  # Another thread may come across a pending tensor, and flush.
         self._exposed = [span for array in reach.exposed_arrays() if (span := _span_of_whole(array))]
         self._level, self._watches_torch = reach.level, False
@@ -98,6 +107,10 @@ class LazyRecorder(Recorder):
             stack.enter_context(recording.sent_to(self))
             yield
 
+    def was_worth_it(self) -> bool:
+        """Whether fusing its steps could save more time than it took to record them."""
+        return self._gain > 0
+
     def flush(self) -> None:
         self.is_repeatable = False
         self.finish(None)
@@ -115,14 +128,14 @@ class LazyRecorder(Recorder):
             self._start()
             try:
                 (key, numbers), leaves = structure_of(graph), graph._leaves
-                plan, values = self._plans.find(graph, key, numbers, guards)
-                outputs = self._plans.run(plan, leaves, values)[0]
+                compiled, values = self._compilations.find(graph, key, numbers, guards)
+                outputs = self._compilations.run(compiled, leaves, values)[0]
                 for memory, output in zip(memories, outputs, strict=False):
                     memory.become(output)
             finally:
                 for memory in memories:
                     memory.recorder = memory.node = None
-            self.last = Segment(plan, key, numbers, origins, guards, nodes) if self.is_repeatable else None
+            self.last = Segment(compiled, key, numbers, origins, guards, nodes) if self.is_repeatable else None
             return outputs[-1] if opaque else None
 
     def _now(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -147,10 +160,15 @@ class LazyRecorder(Recorder):
         self._level = max(self._level, Level.OPEN if lends else Level.PURE)
 
     def add(self, kind: Kind, op: str, inputs: Any, result: Any, queue: Any, details: Any = None, **attrs: Any) -> Node:
+        inputs = tuple(inputs)
         if queue not in self._queues and kind not in (Kind.EMPTY, Kind.VIEW):
             if queue.has_failed():  # Eager code raises that here, before the function has assigned anything more.
                 raise CannotRecord
             self._queues.add(queue)
+        if kind not in (Kind.EMPTY, Kind.VIEW):
+            shapes = [item.shape for item in inputs if type(item) is Node] + [result[0] if result else ()]
+            is_host = queue is None or queue.uses_host_memory
+            self._gain += max(math.prod(shape or ()) for shape in shapes) / _ELEMENTS_IN_A_STEP[is_host] - 1
         return super().add(kind, op, inputs, result, queue, details, **attrs)
 
     def _use(self, tensor: Tensor, origin: Origin | None, writes: bool) -> Node | None:
@@ -228,7 +246,7 @@ class LazyRecorder(Recorder):
         self.is_repeatable = False
         try:
             values = [*args, *kwargs.values()]
-            if not self._plans.transforms or not all(is_atom(x) or _is_own(x) for x in values):
+            if not self._compilations.transforms or not all(is_atom(x) or _is_own(x) for x in values):
                 return self._now(chosen, *args, **kwargs)
             with self._lock:
                 leaves: list[Tensor] = []
@@ -241,12 +259,8 @@ class LazyRecorder(Recorder):
     allocate = _or_eagerly(Recorder.allocate, None)
     reduce, matmul = _or_eagerly(Recorder.reduce, None), _or_eagerly(Recorder.matmul, None)
     store, fill = _or_eagerly(Recorder.store, transfers.copy), _or_eagerly(Recorder.fill, transfers.fill)
-    apply = _or_eagerly(Recorder.apply, lambda *step: host_arithmetic.apply(_first_tensor(*step), *step))
+    apply = _or_eagerly(Recorder.apply, host_arithmetic.apply)
     launch = _or_eagerly(_launch, lambda kernel, sizes, args, kwargs: kernel[sizes](*args, **kwargs))
-
-
-def _first_tensor(function: Any, operands: Sequence[Any], out: Any) -> Tensor:
-    return next(value for value in (*operands, out) if isinstance(value, Tensor))
 
 
 def _is_own(value: Any) -> bool:

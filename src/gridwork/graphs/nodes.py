@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from gridwork.core.dtypes import DType
@@ -75,6 +76,17 @@ def span_of(tensor: Tensor) -> tuple[int, int]:
 def _reach_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
     layout = Layout._trusted(shape, strides)
     return layout._lowest_offset(), layout.cosize
+
+
+def regions_of(tensors: Sequence[Tensor]) -> list[int]:
+    """For each, the place of the first that it may overlap, directly or through others."""
+    regions, spans = [0] * len(tensors), list(map(span_of, tensors))
+    first = reach = -1
+    for place in sorted(range(len(tensors)), key=spans.__getitem__):
+        first = place if spans[place][0] >= reach else first
+        regions[place], reach = first, max(reach, spans[place][1])
+    firsts: dict[int, int] = {}
+    return [firsts.setdefault(region, place) for place, region in enumerate(regions)]
 
 
 ANYWHERE = "anywhere"  # The region of a result that another package's op gave, which may be a view of anything.

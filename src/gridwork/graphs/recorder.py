@@ -30,19 +30,6 @@ from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 from gridwork.runtime.torch_storage import TorchStorage
 
-_UFUNC_NAMES = {
-    **{"sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "mod": "remainder"},
-    **{"pow": "power", "and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor", "neg": "negative"},
-    **{"lshift": "left_shift", "rshift": "right_shift", "pos": "positive", "abs": "absolute", "eq": "equal"},
-    **{"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
-}
-_SEEN_THROUGH = (
-    "elementwise.ops",
-    "rows.reductions",
-    "matmul.ops",
-    "copy.ops",
-)  # The modules whose references record themselves.
-
 
 class CannotRecord(BaseException):
     """The step must be done now, as eager code does it. As this is no `Exception`, no handler takes it."""
@@ -344,7 +331,7 @@ def is_plain(tensor: Any) -> bool:
 
 def is_seen_through(op: Any) -> bool:
     short = op.name.removeprefix("gridwork.")
-    return short != op.name and builtin.NAMES[short] in _SEEN_THROUGH
+    return short != op.name and short in builtin.FUSED
 
 
 def _owner_id(tensor: Tensor) -> int:
@@ -366,7 +353,7 @@ def _name_of(function: Any) -> str:
         return "astype"
     name = getattr(function, "__name__", "")
     if getattr(operator, name, None) is function:
-        return _UFUNC_NAMES.get(name, name)
+        return builtin.OPERATORS.get(name, name)
     is_power = name == "power" and not host_arithmetic.is_users(function)
     return name if is_power or vars(np).get(name) is function else "map"
 

@@ -10,18 +10,21 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from gridwork.core.caches import Cache
 from gridwork.core.errors import Error, LaunchError
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind
 from gridwork.graphs.running import Schedule
 from gridwork.runtime.cuda.queues import CudaQueue
-from gridwork.runtime.device import Allocation, Queue
+from gridwork.runtime.device import Queue
+from gridwork.runtime.pool import Allocation
 from gridwork.runtime.storage import DeviceStorage, byte_span
 
 _MOST_RESULT_SETS = 3  # A loop such as `y = f(x)` needs two.
 _MOST_RECORDINGS, _MOST_CALLS_REMEMBERED = 16, 256
 _MISSES_BEFORE_STARTING_AGAIN = 32
+FEWEST_STEPS = 8  # A plan launches fewer as quickly.
+_NO_WORK = (Kind.CONSTANT, Kind.EMPTY, Kind.VIEW, Kind.ITEM)
 _RELAXED = 2
 _MADE_UP = 1 << 56  # An address that no memory has.
 
@@ -54,6 +57,7 @@ class _RecordingQueue(CudaQueue):
         super().__init__(real.gpu)
         self._replayer, self._results, self._spans = replayer, results, spans
         self.programs: list[Any] = []
+        self._state.waiters = 1  # So that no launch passes it by natively.
         self._mailbox = real._mailbox or real._open_mailbox()
         self._state.record, self._state.status = real._state.record, real._state.status
         self._free, self._count = [(size, block.address) for size, block in replayer.scratch], 0
@@ -120,7 +124,9 @@ class _ResultSet(NamedTuple):
 
 
 def queue_to_replay_on(schedule: Schedule) -> CudaQueue | None:
-    """None unless all the work is gridwork's own, on one GPU's queue."""
+    """None unless all the work is gridwork's own, on one GPU's queue, and has enough steps to gain by it."""
+    if sum(node._kind not in _NO_WORK for node in schedule.graph.nodes) < FEWEST_STEPS:
+        return None
     nodes = [*schedule.graph.inputs, *schedule.graph.nodes]
     queues = {node._queue for node in nodes} - {None}
     if len(queues) != 1 or any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in nodes):

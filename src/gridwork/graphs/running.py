@@ -10,12 +10,11 @@ from gridwork.core.errors import LaunchError
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import numbers, trees
-from gridwork.graphs.caches import Cache
 from gridwork.graphs.nodes import Kind, Node
 from gridwork.graphs.programs import Fusion
 from gridwork.graphs.structure import Graph
 from gridwork.host.context import context_of
-from gridwork.jit.launch import recipes
+from gridwork.jit.arguments import Variable, current_value
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
@@ -23,7 +22,7 @@ from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.builtin.elementwise import launch as elementwise
 from gridwork.ops.builtin.matmul import ops as products
 from gridwork.ops.builtin.rows import programs, reductions
-from gridwork.runtime import arrays
+from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 
 _OWNS_ITS_RESULT = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.MATMUL, Kind.FUSED)
@@ -51,11 +50,13 @@ class Schedule:
         # Memory that no view, launch or other op can still be holding.
         lent = {x for node in graph.nodes if node._kind in (Kind.VIEW, Kind.CALL) for x in node._arrays}
         self._spare = {node for node in last_uses if node._kind in _OWNS_ITS_RESULT and node not in lent}
+        self._has_users_code = any("map" in (node.op, *node.attrs.get("ops", ())) for node in graph.nodes)
         self._specs = {node: StaticSpec((node._details.program,)) for node in graph.nodes if node._kind is Kind.FUSED}
-        self._launches = Cache(4 * len(self._specs))  # Working one out takes several times as long as making it.
 
-    def run(self, leaves: Sequence[Tensor], given: Sequence[Any], moved: Callable[[Any], Any] = _itself) -> list[Any]:
+    def run(self, leaves: Sequence[Tensor], given: Any, moved: Callable[[Any], Any] = _itself) -> list[Any]:
         """`given` has the value of each `Number`. `moved` gives what to use for each queue, or for none."""
+        if self._has_users_code and (planner := recording.planner()):
+            planner.has_users_code = True
         values: dict[Node, Any] = {node: leaves[node._details] for node in self.graph.inputs}
 
         def value_of(item: Any) -> Any:
@@ -84,7 +85,7 @@ class Schedule:
                 return inputs[0][node.attrs["index"]]
             case Kind.ELEMENTWISE:
                 out = self._memory_for(node, inputs, queue, [(node.shape, dtype)])[0]
-                return host_arithmetic.apply(out, details, tuple(inputs), out)
+                return host_arithmetic.apply(details, tuple(inputs), out)
             case Kind.REDUCTION:
                 out = transfers.allocate(queue, dtype, node.shape)
                 return reductions.reduce_into(node.op, inputs[0], node.attrs["axes"], out, *details[:3])
@@ -96,7 +97,7 @@ class Schedule:
                 return _store(queue, *inputs)
             case Kind.LAUNCH:
                 sizes, args, kwargs = trees.rebuild(details.arguments, iter(inputs))
-                return details.function[sizes[0], sizes[1], context_of(queue)](*args, **kwargs)
+                return details.function._launch((*map(_fixed, sizes[:2]), context_of(queue)), *args, **kwargs)
         with context_of(details.ambient):
             return _call(node, inputs)
 
@@ -126,15 +127,10 @@ class Schedule:
 
     def _on_elements(self, node: Node, queue: Queue, outs: list[Tensor], inputs: list[Any]) -> None:
         fusion: Fusion = node._details
-        key, addresses = recipes.describe(queue, node, (*outs, *(inputs[how.place] for how in fusion.operands)), None)
-        if launch := self._launches.get(key):
-            return launch.repeat(queue, addresses)
         spread = [
             x._broadcast(fusion.space.shape, "") if isinstance(x, Tensor) else x for x in _operands(fusion, inputs)
         ]
-        launch = elementwise.launch(queue, _composed(programs.on_elements, self._specs[node]), tuple(outs), spread)
-        if key:
-            self._launches.put(key, launch)
+        elementwise.launch(queue, _composed(programs.on_elements, self._specs[node]), tuple(outs), spread)
 
 
 def _operands(fusion: Fusion, inputs: list[Any]) -> list[Any]:
@@ -165,12 +161,19 @@ def _view(node: Node, base: Tensor) -> Tensor:
 
 
 def _store(queue: Queue | None, target: Tensor, source: Any) -> None:
-    if isinstance(source, Tensor) or queue is None or target._storage.on_host or target.dtype.kind == "V":
-        target[...] = source
-    elif transfers.is_dense(target) and target.dtype.itemsize <= 4:
-        target.fill(source)
+    if isinstance(source, Tensor):
+        transfers.copy(target, source)
+    elif queue is None or target._storage.on_host or target.dtype.kind == "V":
+        transfers.fill(target, source)
     else:  # As an argument, since a CUDA graph could not copy it from the host's memory.
-        elementwise.launch(queue, target.dtype, target, [target.dtype(source)])
+        elementwise.launch(queue, target.dtype, target, [source])
+
+
+def _fixed(size: Any) -> Any:
+    """A launch's size, which no plan can take afresh."""
+    if type(size) is Variable:
+        recording.refuse_plan()
+    return type(size)(map(_fixed, size)) if type(size) in (tuple, list) else current_value(size)
 
 
 def _matmul(node: Node, queue: Queue, inputs: list[Any]) -> Tensor:

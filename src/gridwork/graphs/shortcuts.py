@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from gridwork.core.caches import Cache
 from gridwork.core.errors import LaunchError
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
 from gridwork.graphs import replaying, results, tracing
-from gridwork.graphs.caches import Cache
+from gridwork.graphs.compiled import Compilations, Compiled, structure_of
 from gridwork.graphs.lazy import LazyRecorder
+from gridwork.graphs.nodes import regions_of
 from gridwork.graphs.numbers import Tape, example_of, settled, value_of
-from gridwork.graphs.plans import Plan, Plans, regions_of, structure_of
 from gridwork.graphs.reach.objects import tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import CannotRecord, is_plain
 from gridwork.graphs.results import Template
+from gridwork.jit.launch import placement
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import OUT
 from gridwork.lang.tensors.access import WIDEST
+from gridwork.ops.dispatch import choice
 from gridwork.runtime.storage import DeviceStorage, address_of
 from gridwork.runtime.torch_storage import TorchStorage
 
@@ -31,7 +37,7 @@ class Path(NamedTuple):
     """One way through the function, for one kind of arrays, and for the numbers that suit its tape."""
 
     tape: Tape
-    plan: Plan
+    compiled: Compiled
     structure: Any
     numbers: list[Any]  # The plan's, each a literal or one of the tape's.
     origins: list[int]  # The place of each of the plan's leaves among the guards' values.
@@ -49,8 +55,8 @@ def path_of(recorder: LazyRecorder, reach: Reach, result: Any) -> Path | None:
     tape = Tape([reach.values[place] for place in reach.numbers])
     for number in tape.inputs:
         settled(number)
-    guards = list({id(guard): guard for guard in (*segment.guards, *segment.plan.guards)}.values())
-    return Path(tape, segment.plan, segment.key, segment.numbers, segment.origins, guards, *found)
+    guards = list({id(guard): guard for guard in (*segment.guards, *segment.compiled.guards)}.values())
+    return Path(tape, segment.compiled, segment.key, segment.numbers, segment.origins, guards, *found)
 
 
 def for_any_numbers(path: Path, function: Callable[..., Any], reach: Reach, parameters: Sequence[str]) -> Path | None:
@@ -81,6 +87,42 @@ def kinds_of(tensors: Sequence[Any]) -> Any:
     return tuple(key)
 
 
+def setting_now() -> Any:
+    """What decides a call's work, besides the function and its arguments."""
+    return choice.state(), placement.ambient_key()
+
+
+def _getter(indices: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function that picks those items of a list."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+
+class _Ready:
+    """A path whose arrays are known to suit it. It remembers what the last call's numbers came to."""
+
+    def __init__(self, path: Path, numbers: list[int]) -> None:
+        self._path, self._numbers, self._leaves_in = path, numbers, _getter(path.origins)
+        self._is_first_output = path.template.tree is None and path.template.parts == [(results.OUTPUT, 0, None)]
+        self._last: tuple[Any, ...] | None = None
+
+    def run(self, values: list[Any]) -> Any:
+        path, last = self._path, self._last
+        if last is None or self._numbers:
+            given = [values[at] for at in self._numbers]
+            if last is None or not all(map(operator.is_, given, last[0])):
+                found = path.tape.run(given)
+                if found is None or (bound := path.compiled.bind([value_of(x, found) for x in path.numbers])) is None:
+                    return MISSED
+                last = self._last = given, bound, [value_of(x, found) for x in path.returned]
+        for guard in path.guards:
+            if not guard.holds():
+                return MISSED
+        outputs = path.compiled.run(self._leaves_in(values), last[1])
+        return outputs[0] if self._is_first_output else path.template.fill(outputs, values, last[2])
+
+
 class Shortcut:
     """For the calls that pass one set of guards."""
 
@@ -89,6 +131,8 @@ class Shortcut:
         self._both = [*self._arrays, *self._numbers]
         self._paths = Cache(_MOST_KINDS)
         self._replays = Cache(_MOST_REPLAYS)  # By the exact arrays and numbers.
+        self._arrays_in = _getter(self._arrays)
+        self._keys = Plans(tuple, [OUT] * len(self._arrays), is_for_one_queue=True)  # It holds `_Ready` paths.
         self._tries = 0  # To make a path for any numbers, since one was last taken.
 
     def add(self, key: Any, path: Path, for_any_numbers: Callable[[], Path | None] | None) -> None:
@@ -98,30 +142,41 @@ class Shortcut:
             path = for_any_numbers() or path
         self._paths.put(key, [path, *self._paths.get(key, ())][:_MOST_PATHS])
 
-    def run(self, values: list[Any], setting: Any, plans: Plans) -> Any:
+    def run(self, values: list[Any], compilations: Compilations) -> Any:
         """The result, or `MISSED`. `values` are those that the guards found."""
-        exact = replaying.exactly(map(values.__getitem__, self._both)) if plans.replayers else None
+        known, key = self._keys.plans, self._keys.key(*self._arrays_in(values))
+        if key is not None and (queues := placement.current.queues):
+            key = key, queues[-1]
+        for ready in known.get(key, ()):
+            if (result := ready.run(values)) is not MISSED:
+                self._tries = 0
+                return result
+        return self._search(values, compilations, known, key)
+
+    def _search(self, values: list[Any], compilations: Compilations, known: Cache, key: Any) -> Any:
+        setting = setting_now()
+        exact = replaying.exactly(map(values.__getitem__, self._both)) if compilations.replayers else None
         if exact is not None and (found := self._replays.get((setting, exact))):
-            path, key, returned = found
-            leaves, replayer = list(map(values.__getitem__, path.origins)), plans.replayers.get(path.plan)
-            if replayer and _may_run(path, leaves) and (outputs := replayer.replay(key, leaves)) is not None:
+            path, replay, returned = found
+            leaves, replayer = list(map(values.__getitem__, path.origins)), compilations.replayers.get(path.compiled)
+            if replayer and _may_run(path, leaves) and (outputs := replayer.replay(replay, leaves)) is not None:
                 return path.template.fill(outputs, values, returned)
         tensors = {place: tensor_of(values[place]) for place in self._arrays}
         given = [values[place] for place in self._numbers]
         for path in self._paths.get((setting, kinds_of(list(tensors.values()))), ()):
-            if (known := path.tape.run(given)) is None:
+            if (numbers := path.tape.run(given)) is None:
                 continue
             bound, leaves = (
-                path.plan.bind([value_of(x, known) for x in path.numbers]),
+                path.compiled.bind([value_of(x, numbers) for x in path.numbers]),
                 [tensors[x] for x in path.origins],
             )
             if bound is not None and _may_run(path, leaves):
-                (outputs, key), returned = (
-                    plans.run(path.plan, leaves, bound),
-                    [value_of(x, known) for x in path.returned],
-                )
-                if key is not None and exact is not None:
-                    self._replays.put((setting, exact), (path, key, returned))
+                outputs, replay = compilations.run(path.compiled, leaves, bound)
+                returned = [value_of(x, numbers) for x in path.returned]
+                if replay is not None and exact is not None:
+                    self._replays.put((setting, exact), (path, replay, returned))
+                if key is not None and not path.compiled.queue_to_replay_on:
+                    known.put(key, [_Ready(path, self._numbers), *known.get(key, ())][:_MOST_PATHS])
                 self._tries = 0
                 return path.template.fill(outputs, values, returned)
         return MISSED
@@ -136,9 +191,9 @@ def _may_run(path: Path, leaves: list[Any]) -> bool:
         for place, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
                 if type(leaf._storage) is not DeviceStorage:
-                    leaf._storage.access(writes=place in path.plan.written)
-            elif place in path.plan.written or leaf.requires_grad or _is_differentiating_forwards():
-                TorchStorage(leaf, 0).access(writes=place in path.plan.written)
+                    leaf._storage.access(writes=place in path.compiled.written)
+            elif place in path.compiled.written or leaf.requires_grad or _is_differentiating_forwards():
+                TorchStorage(leaf, 0).access(writes=place in path.compiled.written)
     except LaunchError:
         return False
     return True

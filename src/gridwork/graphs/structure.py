@@ -1,8 +1,7 @@
-"""`Graph`: what transforms take and give."""
+"""A graph's nodes, and the checks that it is well formed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from gridwork.core.errors import LaunchError
@@ -27,17 +26,8 @@ class Graph:
         """The nodes that have it among their inputs."""
         return [other for other in self.nodes if node in other._arrays]
 
-    def replace(self, old: Node, new: Node | Callable[..., Any], *args: Any) -> Graph:
-        """Use another value wherever `old` was used, and give this graph.
-
-        `new` is a node; or a function, which is traced in `old`'s place, with tensors for the nodes among `args`.
-        """
-        if old not in self.nodes:
-            raise LaunchError(f"`replace` takes a node of this graph, not {old!r}.")
-        if not isinstance(new, Node):
-            from gridwork.graphs import tracing
-
-            new = tracing.insert(self, old, new, args)
+    def replace(self, old: Node, new: Node) -> Graph:
+        """Use another node wherever `old` was used, and give this graph."""
         if (new.shape, new.dtype) != (old.shape, old.dtype) and not is_opaque(old):
             raise LaunchError(f"{old!r} cannot be replaced by {new!r}, which has another shape or type.")
         if new is not old:
@@ -54,15 +44,6 @@ class Graph:
         for node in nodes:
             node.inputs = tuple(map(current, node.inputs))
         self.outputs = list(map(current, self.outputs))
-
-    def match(self, pattern: Callable[..., Any]) -> Iterator[tuple[Node, tuple[Any, ...]]]:
-        """Each node that is computed as `pattern` computes its result, and what stands for the pattern's parameters.
-
-        The graph may be changed between matches.
-        """
-        from gridwork.graphs import patterns
-
-        return patterns.matches(self, pattern)
 
     def to_dot(self) -> str:
         """The graph as Graphviz text."""

@@ -15,9 +15,8 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import inference, results, running, trees
 from gridwork.graphs.arguments import Conversion, with_tensors
 from gridwork.graphs.inference import Result
-from gridwork.graphs.nodes import Kind, Node, span_of
+from gridwork.graphs.nodes import Kind, Node, regions_of, span_of
 from gridwork.graphs.numbers import Number, Tape
-from gridwork.graphs.plans import regions_of
 from gridwork.graphs.reach.objects import is_array, tensor_of
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import Call, CannotRecord, Recorder, flatten, is_seen_through

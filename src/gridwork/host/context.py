@@ -17,6 +17,8 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch import placement
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import OPTION
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops.builtin.copy import transfers
 from gridwork.runtime import arrays, discovery, recording
@@ -69,7 +71,7 @@ class DeviceContext:
 
     def empty(self, shape: Any, dtype: Any = None) -> Tensor:
         """A new tensor whose elements are not set. It holds `f32` by default."""
-        return transfers.allocate(self._queue, _dtype(f32 if dtype is None else dtype), _shape(shape))
+        return _allocations.call(self._queue, shape, dtype)
 
     def zeros(self, shape: Any, dtype: Any = None) -> Tensor:
         """A new tensor of zeros. It holds `f32` by default."""
@@ -138,6 +140,13 @@ class DeviceContext:
 
     def __repr__(self) -> str:
         return f"DeviceContext({self.device.id!r})"
+
+
+def _empty(queue: Queue, shape: Any, dtype: Any) -> Tensor:
+    return transfers.allocate(queue, _dtype(f32 if dtype is None else dtype), _shape(shape))
+
+
+_allocations = Plans(_empty, [OPTION] * 3)
 
 
 def context_of(queue: Queue) -> DeviceContext:

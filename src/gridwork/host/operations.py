@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import operator
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,15 +19,18 @@ from gridwork.core.tensor.operations import Operations
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.host.context import DeviceContext, context_of
+from gridwork.jit.arguments import Variable
 from gridwork.jit.launch import placement
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import ARRAY, OPERAND, OPTION, OUT
 from gridwork.lang.tensors import assignment as tensor_assignment
 from gridwork.ops import builtin
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.runtime import arrays, discovery, dlpack, recording
-from gridwork.runtime.cuda.memory import CapturedAllocation, DeviceAllocation
+from gridwork.runtime.cuda.memory import CapturedAllocation, CudaLease, DeviceAllocation
 from gridwork.runtime.cuda.queues import borrow_current_streams, queue_for_stream
-from gridwork.runtime.device import Allocation
+from gridwork.runtime.pool import Allocation
 from gridwork.runtime.storage import as_ndarray
 
 
@@ -53,13 +58,65 @@ def _has_only_python_numbers(data: Any) -> bool:
 registry.replaces(array)(tensor_assignment.array)
 
 
+def _store(destination: Tensor, source: Any) -> None:
+    if isinstance(source, np.generic | Variable):
+        transfers.fill(destination, source)
+    else:
+        transfers.copy(destination, transfers.from_host_data(source, destination.dtype))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return _to(tensor, tensor.ctx)
+
+
+_stores, _copies = Plans(_store, [OUT, OPERAND]), Plans(_copy, [ARRAY])
+_casts = Plans(lambda tensor, dtype: host_arithmetic.apply(dtype, (tensor,)), [ARRAY, OPTION])
+
+
 def _assign(tensor: Tensor, value: Any) -> None:
-    if isinstance(value, Record):
-        transfers.copy(tensor, value._element)
-    elif isinstance(value, numbers.Number | np.generic):
+    if not isinstance(value, numbers.Number | np.generic):
+        _stores.call(tensor, value._element if isinstance(value, Record) else value)
+    elif recording.recorder():
         transfers.fill(tensor, value)
     else:
-        transfers.copy(tensor, transfers.from_host_data(value, tensor.dtype))
+        _stores.call(tensor, transfers.as_element(tensor.dtype, value))
+
+
+class _Callers(dict[Any, Any]):
+    """For an operator, a ufunc or a type: something whose `call(*operands, out)` applies it to each element."""
+
+    def __missing__(self, function: Any) -> Any:
+        from gridwork.ops.dispatch import choice, registry  # Slow to import.
+
+        name = getattr(function, "__name__", "")
+        caller: Any = types.SimpleNamespace()
+        if isinstance(function, DType):
+            caller.call = lambda tensor, out: _casts.call(tensor, function)
+        elif getattr(operator, name, None) is function:
+            op = registry.ops[builtin.load(builtin.OPERATORS.get(name, name)).name]
+            special = host_arithmetic.COMPILED_EXPONENTS if function is operator.pow else ()
+            caller = choice.Dispatcher(
+                op, lambda *given: host_arithmetic.apply(function, given[:-1], given[-1]), special
+            )
+        elif name in builtin.UFUNCS and function is getattr(np, name):
+            caller.call = builtin.load(name)
+        else:
+            caller.call = lambda *given: host_arithmetic.apply(function, given[:-1], given[-1])
+        return self.setdefault(function, caller)
+
+
+_callers = _Callers()
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
+    if not isinstance(value, Tensor):
+        return value
+    array = np.asarray(value)
+    # Writing to what may be a copy would be lost.
+    array.flags.writeable = array.flags.writeable and value._storage.on_host and not value._parts
+    return array
 
 
 def _item(tensor: Tensor) -> Any:
@@ -81,7 +138,7 @@ def _lent(tensor: Tensor) -> Tensor:
     memory = tensor._storage
     memory.fix_address()
     if isinstance(memory.owner, Allocation):
-        memory.owner.is_lent = True
+        memory.owner.is_lent = True  # type: ignore[misc]
     return tensor
 
 
@@ -148,7 +205,7 @@ def _export(tensor: Tensor, stream: Any, max_version: Any, device: Any, copy: bo
         borrow_current_streams()
         borrower = queue_for_stream(memory.queue.gpu, stream or 0)
         borrower.follow(memory.queue)
-        if isinstance(memory.owner, DeviceAllocation | CapturedAllocation) and borrower is not memory.queue:
+        if isinstance(memory.owner, CudaLease | DeviceAllocation | CapturedAllocation) and borrower is not memory.queue:
             memory.owner.borrowers.add(borrower)
     return dlpack.lend(tensor, _dlpack_device(tensor), max_version, is_copy=is_copy)
 
@@ -181,12 +238,10 @@ class HostOperations(Operations):
         return element.dtype.plain_class(*self.load(element))  # type: ignore[attr-defined]
 
     def copy(self, tensor: Tensor) -> Tensor:
-        return _to(tensor, tensor.ctx)
+        return _copies.call(tensor)
 
     def apply(self, function: Any, operands: tuple[Any, ...], out: Any) -> Any:
-        return host_arithmetic.apply(
-            next(x for x in (*operands, out) if isinstance(x, Tensor)), function, operands, out
-        )
+        return _callers[function].call(*operands, out)
 
     def reduce(self, tensor: Tensor, name: str, axis: Any, keepdims: bool) -> Any:
         return builtin.load(name)(tensor, axis, keepdims=keepdims)
@@ -195,4 +250,9 @@ class HostOperations(Operations):
         return builtin.load("matmul")(a, b)
 
     def numpy_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return host_arithmetic.numpy_function(function, args, kwargs)
+        """`where` and `clip` are ops. NumPy's other functions get arrays, as they would from `np.asarray`."""
+        tensor = next((item for item in args if isinstance(item, Tensor)), None)
+        is_op = function in (np.where, np.clip) and len(args) == 3 and not kwargs
+        if is_op and tensor is not None and all(map(tensor._accepts, args)):
+            return builtin.load(function.__name__)(*args)
+        return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})

@@ -36,6 +36,19 @@ _PLAIN_FLOAT, _PLAIN_INT = NumberSpec(f64, True), NumberSpec(i64, True)
 _WEAK: dict[Any, DType] = {int: i64, float: f64, complex: c128}
 
 
+class Variable:
+    """A number that a plan takes afresh at each call. It is no number itself, so it cannot be built into the plan."""
+
+    def __init__(self, given: Any, slot: int, value: Any = None) -> None:
+        """`value` is what is passed this time, if it has been converted to another type of integer."""
+        self.given, self.slot, self.value = given, slot, given if value is None else value
+
+
+def current_value(number: Any) -> Any:
+    """A variable's number in this call, from which only its type and the types that can hold it may be learnt."""
+    return number.value if type(number) is Variable else number
+
+
 class Arguments:
     """With `allow_types`, as for `kernel.compile`, a type may stand for an argument, whose numbers are then unknown."""
 
@@ -50,6 +63,7 @@ class Arguments:
         self.values: list[Any] = []
         self.tensors: dict[int, tuple[str, Tensor]] = {}  # By the place of the address among the values.
         self.copies: dict[Any, tuple[arrays.NeedsCopy, np.ndarray]] = {}  # Misaligned arrays, and their copies.
+        self.variables: dict[int, tuple[Variable, DType]] = {}  # By position, with the type that each is passed as.
         self._dims: dict[Dim, tuple[Any, str]] = {}
         self._named = named
         self.specs = tuple([self._take(name, value, annotation) for name, value, annotation in named])
@@ -71,6 +85,10 @@ class Arguments:
         return [value for _, value, _ in self._named]
 
     def _take(self, name: str, value: Any, annotation: Any) -> Any:
+        if type(value) is Variable:
+            position, spec = len(self.values), self._take(name, value.value, annotation)
+            self.variables[position] = value, spec.dtype
+            return spec
         if annotation is None:  # The commonest arguments first, since every launch comes through here.
             kind = type(value)
             if kind is Tensor:

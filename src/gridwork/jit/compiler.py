@@ -11,9 +11,10 @@ from typing import Any
 
 from gridwork.core.dtypes import DType, f32, f64, i64
 from gridwork.core.errors import CompileError, Location
+from gridwork.core.expression import Expression, apply
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.plan import Binary, Expression, LaunchPlan
+from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.promotion import NumberType
 from gridwork.core.target import Options, Target
 from gridwork.core.tensor.annotations import Dim
@@ -185,10 +186,8 @@ def _excess_in_steps(size: Expression, target: Target, grid: Triple | None) -> E
     """By how much that shared memory is too large, if the launch decides that and can tell before it compiles."""
     if not any(map(size.leaves, ("parameter", "block_dim", "grid_dim"))) or (grid is None and size.leaves("grid_dim")):
         return None
-    steps = list(size.steps)
-    for name, number in (("add", _SHARED_STEP - 1 - target.max_shared_bytes), ("floordiv", _SHARED_STEP), ("max", 0)):
-        steps += [("constant", i64, number), (name, i64, len(steps) - 1, len(steps))]
-    return Expression(tuple(steps))
+    excess = apply("add", size, _SHARED_STEP - 1 - target.max_shared_bytes)
+    return apply("max", apply("floordiv", excess, _SHARED_STEP), 0)
 
 
 def _evaluate_and_plan(session: Session, python_function: Any, arguments: Arguments, keywords: Any) -> LaunchPlan:

@@ -7,7 +7,8 @@ from typing import Any
 
 from gridwork.core.arithmetic import can_compute
 from gridwork.core.dtypes import DType
-from gridwork.core.plan import Expression, LaunchPlan, Site
+from gridwork.core.expression import Expression
+from gridwork.core.plan import LaunchPlan, Site
 from gridwork.packages import machines, parameters
 from gridwork.packages.contents import Contents, Entry, Outline, Variant
 

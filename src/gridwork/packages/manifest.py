@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gridwork.core import plan, structs
 from gridwork.core.dtypes import BY_NAME, DType
 from gridwork.core.errors import BarrierError
+from gridwork.core.expression import Expression
 from gridwork.core.tensor.annotations import DYNAMIC, Dim, PointerAnnotation, TensorType
 from gridwork.ir.nodes import GLOBAL
 from gridwork.packages import checking, contents
@@ -131,7 +132,7 @@ _TYPE: Codec = _one_of(
 _KIND = _plain(str, admits=("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY").__contains__)
 _PARAMETER = _record(contents.Parameter, name=_NAME, kind=_KIND, type=_TYPE, is_optional=_FLAG, default=_many(_VALUE))
 
-_EXPRESSION = _record(plan.Expression, steps=_many(Codec(_dump_step, _load_step)))
+_EXPRESSION = _record(Expression, steps=_many(Codec(_dump_step, _load_step)))
 _EXPRESSIONS = _many(_EXPRESSION)
 _GUARD = Codec(
     lambda guard, code: [_EXPRESSION.dump(guard[0], code), guard[1]],
@@ -140,7 +141,7 @@ _GUARD = Codec(
 _ERRORS = {name: item for name, item in vars(builtins).items() if isinstance(item, type) and name.endswith("Error")}
 _ERRORS["BarrierError"] = BarrierError
 _FIELD = _record(plan.Field, dtype=_DTYPE, conversion=_TEXT, spec=_TEXT)
-_PIECE = _one_of(text=(str, _TEXT), field=(plan.Field, _FIELD), expression=(plan.Expression, _EXPRESSION))
+_PIECE = _one_of(text=(str, _TEXT), field=(plan.Field, _FIELD), expression=(Expression, _EXPRESSION))
 _SITE = _record(lambda **site: plan.Site(**site, location=None), error=_or_none(_named(_ERRORS)), message=_many(_PIECE))
 _ALLOCATIONS = _many(
     _record(lambda **fields: plan.Allocation(**fields, location=None), extents=_EXPRESSIONS, itemsize=_COUNT)
@@ -156,7 +157,7 @@ _TENSOR_MAP = _record(
     shape=_EXPRESSIONS,
     strides=_EXPRESSIONS,
 )
-_BASE = _one_of(parameter=(int, _COUNT), workspace=(plan.Expression, _EXPRESSION))
+_BASE = _one_of(parameter=(int, _COUNT), workspace=(Expression, _EXPRESSION))
 _PLAN = _record(
     plan.LaunchPlan,
     name=_plain(str, admits=re.compile(r"\w+", re.ASCII).fullmatch),

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gridwork.core.plan import Expression, LaunchPlan, Site
+from gridwork.core.expression import Expression
+from gridwork.core.plan import LaunchPlan, Site
 from gridwork.core.target import Options, Target
 from gridwork.ir.nodes import Function, PointerType
 from gridwork.ir.ops import can_fail

@@ -17,7 +17,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.runtime import messages
 from gridwork.runtime.cpu import queues as cpu
-from gridwork.runtime.device import Allocation, Device, Program, Triple
+from gridwork.runtime.device import Device, Program, Triple
 
 _RESIDENT_BLOCKS = 4
 _FEATURES = frozenset({"f64", "atomic64", "grid_sync"})
@@ -113,6 +113,8 @@ class _Host:
 
 
 class CheckQueue(cpu.HostQueue):
+    _block_type = CheckedAllocation
+
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         return CheckProgram(binary, plan)
 
@@ -129,6 +131,3 @@ class CheckQueue(cpu.HostQueue):
                 raise lost  # type: ignore[misc]
         if error:
             self._keep_fault(error)
-
-    def _allocate(self, size: int) -> Allocation:
-        return CheckedAllocation(size)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gridwork.core.errors import LaunchError
+from gridwork.core.expression import Expression
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import MOST_RESIDENT_ON_HOST
+from gridwork.runtime import pool
+from gridwork.runtime.pool import Allocation
 
 Triple = tuple[int, int, int]
 
@@ -34,6 +38,8 @@ class Device:
 class Program:
     """Compiled code, loaded on one device."""
 
+    plan: LaunchPlan
+    requires: list[tuple[Expression, str]] | None = None  # The plan's, on this device.
     registers: int | None = None
     local_bytes: int | None = None
 
@@ -73,11 +79,24 @@ class Event:
         raise NotImplementedError
 
 
-class Allocation:
-    """Memory that is given back when this is dropped."""
+class QueueState(ctypes.Structure):
+    """What a queue shares with native launchers. Both sides change it only while they hold the GIL."""
 
-    address: int
-    is_lent = False  # Whether another library has been given an array over it.
+    _fields_ = (
+        # These four are the addresses of objects that the queue holds.
+        ("device", ctypes.c_int64),
+        ("pool", ctypes.c_int64),
+        ("lease_type", ctypes.c_int64),
+        ("faults", ctypes.c_int64),  # On the CPU, the dict of those that wait to be raised.
+        ("waiters", ctypes.c_int64),  # While there are any, launches go through Python and its lock.
+        # The rest are CUDA's.
+        ("stream", ctypes.c_uint64),
+        ("status", ctypes.c_uint64),  # The mailbox's two addresses, once there is one.
+        ("record", ctypes.c_uint64),
+        ("has_launched", ctypes.c_int64),
+        ("launching", ctypes.c_int64),  # How many native launches are in the driver.
+        ("may_be_captured", ctypes.c_int64),  # Whether its owner could be recording a graph.
+    )
 
 
 class Queue:
@@ -86,11 +105,15 @@ class Queue:
     uses_host_memory = False  # Whether kernels here reach host arrays in place.
     pins_host_memory = False  # Whether they reach what `allocate_host` gives.
     dlpack_type: int  # What DLPack calls its device, unless it uses the host's memory.
+    lease_type: type[pool.Lease] | None = None  # If it keeps dropped memory in a pool.
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self.context: Any = None  # The `DeviceContext` that users see.
         self._sources: weakref.WeakSet[Queue] = weakref.WeakSet()  # Those whose results its work has used.
+        self._pool = pool.new_pool() if self.lease_type else ()
+        self._state = QueueState(id(device), id(self._pool), id(self.lease_type))
+        self.state_address = ctypes.addressof(self._state)
         live_queues.add(self)
 
     @property
@@ -114,11 +137,8 @@ class Queue:
             return None
         memory = self.allocate(plan.workspace.total_bytes.evaluate(values, grid, block))
         if zeroed := plan.workspace.zeroed_bytes.evaluate(values, grid, block):
-            self._clear(memory.address, zeroed)
+            self.fill(memory.address, b"\0", zeroed)
         return memory
-
-    def _clear(self, address: int, size: int) -> None:
-        self.fill(address, b"\0", size)
 
     def launch_and_wait(self, *launch: Any) -> None:
         """Raises this launch's fault, even while other threads use the queue."""
@@ -126,6 +146,25 @@ class Queue:
         self.wait_for_results()
 
     def allocate(self, size: int) -> Allocation:
+        if self.lease_type is None or size > pool.LARGEST:
+            return self._new_block(size)
+        spares = self._pool[pool.size_class(size)]
+        try:
+            return self.lease_type(spares.pop(), spares)
+        except IndexError:
+            pass
+        return self.lease_type(self._new_block(spares.size), spares)
+
+    def _new_block(self, size: int) -> Allocation:
+        try:
+            return self._allocate(size)
+        except LaunchError:  # There may be room once the pools have been emptied.
+            for queue in list(live_queues):
+                for spares in queue._pool if queue.device is self.device else ():
+                    spares.clear()
+        return self._allocate(size)
+
+    def _allocate(self, size: int) -> Allocation:
         raise NotImplementedError
 
     def allocate_host(self, size: int) -> Allocation:
@@ -181,13 +220,17 @@ class Queue:
     def finish(self) -> None:
         """Only wait. Ctrl-C ends this wait, where it would not end a copy's."""
 
-    def may_have_news(self) -> bool:
+    def has_pending_messages(self) -> bool:
         """Whether `synchronize` could print or raise."""
         raise NotImplementedError
 
     def has_failed(self) -> bool:
         """Whether a fault is known, without waiting."""
-        return self.may_have_news()
+        return self.has_pending_messages()
+
+    def is_held_up(self) -> bool:
+        """Whether its work is not going straight to the device just now, as when a CUDA graph is being recorded."""
+        return self._state.waiters != 0
 
     def is_usable(self) -> bool:
         """False if the driver's queue may be gone, as after a fork."""
@@ -195,7 +238,7 @@ class Queue:
 
     def drain(self) -> None:
         """The last wait, when the queue is dropped or the program ends."""
-        if self.may_have_news():
+        if self.has_pending_messages():
             self.synchronize()
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from gridwork.core.arithmetic import from_bits
 from gridwork.core.dtypes import DType, f32, f64
 from gridwork.core.errors import Error, LaunchError, also_builtin
-from gridwork.core.plan import MAX_RECORD_VALUES, RECORD_HEADER_WORDS, Expression, Field, LaunchPlan, Site
+from gridwork.core.expression import Expression
+from gridwork.core.plan import MAX_RECORD_VALUES, RECORD_HEADER_WORDS, Field, LaunchPlan, Site
 
 PRINT_WORDS = 1 << 21
 _LAUNCH_SIZES = 6

@@ -1,4 +1,4 @@
-"""While `gw.graph` runs a function, that thread's work goes to a recorder, which does it later."""
+"""Who is noting this thread's work: the recorder of a `gw.graph`, which does it later, or the maker of a plan."""
 
 from __future__ import annotations
 
@@ -12,42 +12,63 @@ from typing import Any
 
 class _Current(threading.local):
     recorder: Any = None
+    planner: Any = None
+    is_busy = False  # Whether it has either.
 
 
-_current, _counting = _Current(), threading.RLock()
-count = ctypes.c_int64()  # Of threads that have a recorder. It is quick to test, and native launchers can read it.
+current, _counting = _Current(), threading.RLock()
+count = ctypes.c_int64()  # Of threads that are busy. It is quick to test, and native launchers can read it.
 
 
 def recorder() -> Any:
-    return _current.recorder if count else None
+    return current.recorder if count else None
+
+
+def planner() -> Any:
+    return current.planner if count else None
+
+
+def sent_to(recorder: Any) -> contextlib.AbstractContextManager[None]:
+    """With None, work is really done."""
+    return _changed_to(recorder, current.planner)
+
+
+def planned_by(planner: Any) -> contextlib.AbstractContextManager[None]:
+    return _changed_to(None, planner)
 
 
 @contextlib.contextmanager
-def sent_to(chosen: Any) -> Iterator[None]:
-    """With None, work is really done."""
-    outer = _current.recorder
-    _change_to(chosen)
+def _changed_to(*chosen: Any) -> Iterator[None]:
+    outer = current.recorder, current.planner
+    _change_to(*chosen)
     try:
         yield
     finally:
-        _change_to(outer)
+        _change_to(*outer)
 
 
-def _change_to(chosen: Any) -> None:
+def _change_to(recorder: Any, planner: Any) -> None:
     with _counting:
-        count.value += (chosen is not None) - (_current.recorder is not None)
-        _current.recorder = chosen
+        is_busy = recorder is not None or planner is not None
+        count.value += is_busy - current.is_busy
+        current.recorder, current.planner, current.is_busy = recorder, planner, is_busy
 
 
 def flush() -> None:
     """Run the work that this thread's recorder has put off, if it has one."""
-    if count and _current.recorder is not None:
-        _current.recorder.flush()
+    if count and current.recorder is not None:
+        current.recorder.flush()
+
+
+def refuse_plan() -> None:
+    """Note work that a plan could not repeat."""
+    if count and current.planner is not None:
+        current.planner.refuse()
 
 
 def _forget_other_threads() -> None:
     global _counting
-    _counting, count.value = threading.RLock(), _current.recorder is not None
+    _counting, count.value = threading.RLock(), current.is_busy
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,6 +17,8 @@ from gridwork.runtime.device import Queue
 
 @dataclasses.dataclass(slots=True, weakref_slot=True, eq=False)
 class DeviceStorage(Storage):
+    is_on_a_device = True
+
     address: int
     owner: Any  # Keeps the memory alive.
     queue: Queue | None  # None for a host array, which no queue orders.
@@ -29,6 +31,7 @@ class DeviceStorage(Storage):
     resize_lock: Any = None  # NumPy never resizes an array that has a weak reference, even with `refcheck=False`.
     recorder: Any = None  # With `node`, the step of a graph that has yet to give it an address.
     node: Any = None
+    slot: Any = None  # While a plan is being made, where that will find the address.
 
     def check(self, tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> Storage:
         for index, extent, axis in indices:
@@ -44,8 +47,13 @@ class DeviceStorage(Storage):
             raise also_builtin(ValueError, str(message))
         return self
 
-    def unchecked(self) -> Storage:
-        return dataclasses.replace(self, checked=False)
+    def clone(self) -> DeviceStorage:
+        return dataclasses.replace(self)
+
+    def unchecked(self) -> DeviceStorage:
+        storage = self.clone()
+        storage.checked = False
+        return storage
 
     def access(self, writes: bool) -> None:
         """Tell the owner of work that is about to be queued. It may refuse."""

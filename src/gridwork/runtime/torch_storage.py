@@ -22,10 +22,11 @@ class GradientError(LaunchError, RuntimeError):
 class TorchStorage(DeviceStorage):
     """Holds the storage that a tensor had when it was viewed, and follows it as PyTorch's own views do."""
 
-    __slots__ = ("_end", "_ordinal", "_queue", "_start", "_untyped")
+    __slots__ = ("_end", "_handle", "_ordinal", "_queue", "_start", "_untyped")
 
     def __init__(self, array: Any, span_bytes: int) -> None:
         self.owner, self._untyped = array, array.untyped_storage()
+        self._handle = self._untyped._cdata  # For native launchers.
         self._start = array.storage_offset() * array.element_size()
         self._end = span_bytes and self._start + span_bytes
         self._ordinal = array.get_device()
@@ -33,7 +34,7 @@ class TorchStorage(DeviceStorage):
         self.on_host = self._ordinal < 0
         self.writable = self.checked = self.freed_in_order = True
         self.is_constant = self.is_loan = False
-        self.resize_lock = self.recorder = self.node = None
+        self.resize_lock = self.recorder = self.node = self.slot = None
 
     @property
     def address(self) -> int:  # type: ignore[override]
@@ -86,11 +87,10 @@ class TorchStorage(DeviceStorage):
             torch = sys.modules["torch"]
             torch.empty(0, dtype=torch.uint8, device="cpu").set_(self._untyped).numpy()
 
-    def unchecked(self) -> DeviceStorage:
+    def clone(self) -> DeviceStorage:
         memory = object.__new__(TorchStorage)
         for name in {*self.__dataclass_fields__, *self.__slots__} - {"address", "queue"}:
             setattr(memory, name, getattr(self, name))
-        memory.checked = False
         return memory
 
 

@@ -8,7 +8,8 @@ import types
 import numpy as np
 
 from gridwork.runtime import discovery
-from gridwork.runtime.device import Allocation, Device, Queue
+from gridwork.runtime.device import Device, Queue
+from gridwork.runtime.pool import Allocation
 
 _CHUNK_BYTES = 1 << 20  # It stays in the cache while it is compared.
 _landings: dict[Device, list[Allocation]] = collections.defaultdict(list)  # Pinned memory is slow to make.

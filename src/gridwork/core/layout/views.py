@@ -267,3 +267,26 @@ def broadcast_shape(shapes: list[tuple[Any, ...]]) -> tuple[Any, ...]:
                 takes_over = is_static(extent) and not is_static(result[axis])
                 result[axis] = extent if takes_over else select(result[axis] == 1, extent, result[axis])
     return tuple(result)
+
+
+def host_subscript(layout: Layout, key: Any) -> tuple[Layout, int] | None:
+    """The layout and offset that `subscript` finds, several times as soon, for plain slices and indices on the host.
+
+    None for any other key, for a wrong one, and for an element.
+    """
+    shape, strides, offset, axis = list(layout.shape), list(layout.strides), 0, 0
+    try:
+        for part in key if type(key) is tuple else (key,):
+            if type(part) is slice:
+                start, stop, step = part.indices(shape[axis])
+                offset += start * strides[axis]
+                shape[axis] = len(range(start, stop, step))
+                strides[axis] *= step
+                axis += 1
+            elif type(part) is int and -shape[axis] <= part < shape[axis]:
+                offset += part % shape.pop(axis) * strides.pop(axis)
+            else:
+                return None
+    except (IndexError, TypeError, ValueError):
+        return None
+    return (Layout._trusted(tuple(shape), tuple(strides)), offset) if shape else None

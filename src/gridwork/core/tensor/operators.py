@@ -18,13 +18,18 @@ Function = Callable[..., Any]
 
 
 def _elementwise(function: Function, reflected: bool = False, in_place: bool = False) -> Any:
-    def method(self: Any, *others: Any) -> Any:
-        if not all(map(self._accepts, others)):
+    def method(self: Any, other: Any) -> Any:
+        kind = type(other)
+        if not (kind is type(self) or kind is float or kind is int or self._accepts(other)):
             return NotImplemented
-        operands = (*others, self) if reflected else (self, *others)
+        operands = (other, self) if reflected else (self, other)
         return self._storage.operations.apply(function, operands, self if in_place else None)
 
     return method
+
+
+def _unary(function: Function) -> Any:
+    return lambda self: self._storage.operations.apply(function, (self,), None)
 
 
 def _three_ways(function: Function) -> tuple[Any, Any, Any]:
@@ -67,8 +72,8 @@ class TensorOperators:
     __eq__, __ne__ = _elementwise(operator.eq), _elementwise(operator.ne)
     __lt__, __le__ = _elementwise(operator.lt), _elementwise(operator.le)
     __gt__, __ge__ = _elementwise(operator.gt), _elementwise(operator.ge)
-    __neg__, __pos__ = _elementwise(operator.neg), _elementwise(operator.pos)
-    __invert__, __abs__ = _elementwise(operator.invert), _elementwise(operator.abs)
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __invert__, __abs__ = _unary(operator.invert), _unary(operator.abs)
     __hash__ = object.__hash__
 
     sum = _reduction("sum", "The sum, accumulated in at least 32 bits")

@@ -29,6 +29,7 @@ class Storage:
 
     __slots__ = ()
     operations: ClassVar[Operations]
+    is_on_a_device: ClassVar[bool] = False  # Then its tensors' extents and strides are all plain ints.
     from_end: ClassVar[type] = object  # The negative indices that count from the end.
 
     @abc.abstractmethod

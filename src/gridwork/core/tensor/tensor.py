@@ -127,11 +127,22 @@ class Tensor(TensorOperators, Subscriptable):
     def _pick(self, key: Any) -> tuple[Tensor, bool]:
         if isinstance(key, str):
             return self._field(key), False
+        if self._storage.is_on_a_device and not self._parts and (found := views.host_subscript(self.layout, key)):
+            return Tensor._make(self._storage, self.dtype, found[0], self._offset + found[1]), False
         if self._parts:
             picks = [part._pick(key) for part in self._parts]
             return self._with_parts(tuple(view for view, _ in picks)), picks[0][1]
         picked = views.subscript(self.layout, key, self._storage.from_end)
         return self._selected(picked), picked.is_element
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._storage.is_on_a_device and not self._parts and (found := views.host_subscript(self.layout, key)):
+            # As `_pick` does, but two calls would take half as long again.
+            view = object.__new__(Tensor)
+            view._storage, view.dtype = self._storage, self.dtype
+            view.layout, view._offset = found[0], self._offset + found[1]
+            return view
+        return super().__getitem__(key)
 
     def _element(self) -> Any:
         """What a view of rank 0 holds: a number, or a reference to a struct."""
@@ -152,7 +163,10 @@ class Tensor(TensorOperators, Subscriptable):
 
     @property
     def T(self) -> Tensor:
-        return self.permute(*reversed(range(self.ndim)))
+        if self._parts:
+            return self.permute(*reversed(range(self.ndim)))
+        layout = Layout._trusted(self.layout.shape[::-1], self.layout.strides[::-1])
+        return Tensor._make(self._storage, self.dtype, layout, self._offset)
 
     @_view_of_each_part
     def permute(self, *axes: Any) -> Tensor:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.plan import Allocation, LaunchPlan, Workspace
+from gridwork.core.expression import Expression
+from gridwork.core.plan import Allocation
 from gridwork.core.target import AUTO, MAX_BLOCK, MAX_BLOCKS, MAX_GRID, MAX_THREADS_PER_BLOCK, Options
 from gridwork.runtime.device import Device, Program, Triple
 
@@ -70,21 +71,26 @@ def expect_resident(program: Program, device: Device, grid: Triple, block: Tripl
         )
 
 
-def expect_workspace(workspace: Workspace, device: Device, *launch: Any) -> None:
-    sizes = _sizes("gw.workspace", workspace.allocations, *launch)
-    if sum(sizes) > device.memory:
-        raise _too_much(workspace.allocations, sizes, f"{sum(sizes):,} bytes of workspace", device.id, device.memory)
-
-
-def shared_size(plan: LaunchPlan, device: Device, values: Sequence[Any], grid: Triple, block: Triple) -> int:
-    if not plan.shared:
-        return 0
-    sizes = _sizes("gw.shared", plan.shared, values, grid, block)
-    total = max(plan.shared_bytes.evaluate(values, grid, block), *sizes)
-    if total > device.max_shared_bytes:
-        what = f"{total:,} bytes of shared memory a block"
+def expect_required(program: Program, device: Device, values: Sequence[Any], grid: Triple, block: Triple) -> None:
+    """Evaluate `plan.requires`, and explain the first thing that is not so."""
+    plan, launch = program.plan, (values, grid, block)
+    for test, subject in requirements(program, device):
+        if test.evaluate(*launch):
+            continue
+        if subject == "cluster":
+            raise LaunchError(f"The grid's x is {grid[0]}, which is not a multiple of `cluster={plan.cluster}`.")
+        if subject == "workspace" and plan.workspace:
+            sizes = _sizes("gw.workspace", allocations := plan.workspace.allocations, *launch)
+            raise _too_much(allocations, sizes, f"{sum(sizes):,} bytes of workspace", device.id, device.memory)
+        sizes = _sizes("gw.shared", plan.shared, *launch)
+        what = f"{max(plan.shared_bytes.evaluate(*launch), *sizes):,} bytes of shared memory a block"
         raise _too_much(plan.shared, sizes, what, device.id, device.max_shared_bytes)
-    return total
+
+
+def requirements(program: Program, device: Device) -> list[tuple[Expression, str]]:
+    if program.requires is None:
+        program.requires = program.plan.requires(device.max_shared_bytes, device.memory)
+    return program.requires
 
 
 def _sizes(function: str, allocations: Sequence[Allocation], *launch: Any) -> list[int]:

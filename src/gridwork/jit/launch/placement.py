@@ -39,7 +39,7 @@ def ambient_queue() -> Queue:
 
 def ambient_key() -> Any:
     """Changes when `ambient_queue` would, and is quicker."""
-    return current.queues[-1] if current.queues else settings.stored.get(settings.STORED_DEVICE)
+    return current.queues[-1] if current.queues else settings.default_device()
 
 
 def choose_queue(named: Queue | None, arguments: Arguments) -> Queue:
@@ -129,6 +129,11 @@ def must_be_copied(memory: DeviceStorage, queue: Queue) -> bool:
     if queue.uses_host_memory or not memory.on_host:
         return queue.uses_host_memory and not memory.on_host
     return not (queue.pins_host_memory and memory.queue is not None and memory.queue.device is queue.device)
+
+
+def is_at_home(memory: DeviceStorage, queue: Queue) -> bool:
+    """Whether work on `queue` can use this memory where it lies, with no other queue to wait for."""
+    return memory.queue in (queue, None) and not must_be_copied(memory, queue)
 
 
 def _leave_running(queue: Queue, owners: dict[Queue, bool], held: list[Tensor]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +14,8 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch import dimensions, placement
-from gridwork.jit.launch.native import Example, Launchers
+from gridwork.jit.launch.example import Example
+from gridwork.jit.launch.launchers import Launchers
 from gridwork.jit.signature import Signature
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.runtime import recording
@@ -77,10 +79,25 @@ class Launchable:
         if grid is not None and 0 in grid:
             return
         variant, launch = self._prepare(queue, arguments, keywords, grid, block)
-        if queue.device.kind != "check" and self._launchers.is_due(launch[0]):
+        if planner := recording.planner():
+            planner.launch(queue, variant, arguments, launch, None)
+        elif queue.device.kind != "check" and self._launchers.is_due(launch[0]):
             places, missed = self._places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
             if places is not None:
                 self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
+        placement.run_with_arrays(queue, variant._plan, arguments, launch)
+
+    def _launch_on(self, queue: Queue, blocks: int | None, threads: int, *args: Any, work: int = 0) -> None:
+        """For gridwork's own kernels. With no count of blocks, the grid is `AUTO`.
+
+        Its work is counted as `work` elements, or else as those of its tensors.
+        """
+        arguments = self._take(args, {})[0]
+        grid = None if blocks is None else (blocks, 1, 1)
+        variant, launch = self._prepare(queue, arguments, (), grid, (threads, 1, 1))
+        if planner := recording.planner():
+            work = work or sum(tensor.size for _, tensor in arguments.tensors.values())
+            planner.launch(queue, variant, arguments, launch, work)
         placement.run_with_arrays(queue, variant._plan, arguments, launch)
 
     def _missed_limits(self, variant: Specialization, arguments: Arguments, *sizes: Any) -> list[Limits]:
@@ -94,17 +111,15 @@ class Launchable:
         device = queue.device
         variant = self._find(arguments, keywords, target_of(device.kind, device.arch), grid, block)
         plan, values, program = variant._plan, arguments.values, variant._program(queue)
-        shared_bytes = dimensions.shared_size(plan, device, values, grid or (1, 1, 1), block)
         if grid is None:
-            blocks = program.resident_blocks(block[0] * block[1] * block[2], shared_bytes)
+            first = plan.cluster, 1, 1
+            dimensions.expect_required(program, device, values, first, block)
+            blocks = program.resident_blocks(math.prod(block), plan.shared_size.evaluate(values, first, block))
             grid = blocks + -blocks % plan.cluster, 1, 1
-            shared_bytes = dimensions.shared_size(plan, device, values, grid, block)
-        if grid[0] % plan.cluster:
-            raise LaunchError(f"The grid's x is {grid[0]}, which is not a multiple of `cluster={plan.cluster}`.")
+        dimensions.expect_required(program, device, values, grid, block)
+        shared_bytes = plan.shared_size.evaluate(values, grid, block)
         if plan.needs_residency:
             dimensions.expect_resident(program, device, grid, block, shared_bytes)
-        if plan.workspace:
-            dimensions.expect_workspace(plan.workspace, device, values, grid, block)
         return variant, (program, grid, block, shared_bytes)
 
 

@@ -19,6 +19,12 @@ ALIASES = {
     "bitwise_not": "invert",
     **{name.replace("arc", "a"): name for name in UFUNCS if name.startswith("arc")},
 }
+OPERATORS = {  # The op behind each of `operator`'s functions, where its name differs.
+    **{"sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "mod": "remainder"},
+    **{"pow": "power", "and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor", "neg": "negative"},
+    **{"lshift": "left_shift", "rshift": "right_shift", "pos": "positive", "abs": "absolute", "eq": "equal"},
+    **{"ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+}
 _MODULES = {
     "matmul.ops": ["matmul"],
     "rows.reductions": ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all"],
@@ -29,6 +35,7 @@ _MODULES = {
     "copy.ops": ["contiguous"],
     "elementwise.ops": ["where", "clip", "round", *UFUNCS],
 }
+FUSED = {*_MODULES["elementwise.ops"], *_MODULES["rows.reductions"], "matmul", "contiguous"}  # Graphs see inside these.
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 # On OpenCL no block may wait for another, and a shuffle may cost a barrier. These register as a vendor's would.
 OPENCL = "gridwork.opencl"

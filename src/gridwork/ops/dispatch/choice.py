@@ -1,16 +1,18 @@
-"""Chooses the implementation for each call, and `gw.ops.use`."""
+"""The one dispatcher: it chooses the implementation for each call of an op. And `gw.ops.use`."""
 
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
 from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.errors import also_builtin
-from gridwork.core.settings import STORED_LOG, stored
 from gridwork.core.spelling import suggestion
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import ARRAY, OPERAND, OPTION, OUT
+from gridwork.jit.launch.tables import picks as _in_use
 from gridwork.ops import builtin
 from gridwork.ops.dispatch import config, places, registry, routes
 from gridwork.ops.dispatch.messages import describe_arguments, warn_once
@@ -20,44 +22,76 @@ from gridwork.ops.dispatch.routes import Route
 from gridwork.ops.dispatch.signatures import Function
 from gridwork.runtime import recording
 
-_in_use: ContextVar[dict[str, str] | None] = ContextVar("gridwork.ops.use", default=None)
+Operand = Any  # As an annotation of a built-in op: an array, or a number that its plans take afresh at each call.
+_picks_by_items: dict[Any, dict[str, str]] = {}  # Equal picks are one object, since plans are keyed by that.
 
 
-def chooser(op: Op) -> Function:
-    """A function from a call's arguments to what runs it. Every call comes through this, so it does little."""
-    name, picks_in_use, tracing = op.name, _in_use.get, recording.count
+def choose(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Function, Route]:
+    """The implementation that a call gets."""
+    place, picks = place_of((*args, *kwargs.values()) if kwargs else args), _in_use.get()
+    route = op.routes.get((place, picks.get(op.name)) if picks else place) or route_for(op, place)
+    if settings.logs("ops"):
+        entry = route.decide(args, kwargs)
+        settings.log("ops", f"{describe_call(op, args, kwargs)} on {route.device.id}: {entry.name} ({entry.reason})")
+        return entry.run, route
+    return route.fixed or route.decide(args, kwargs).run, route
 
-    def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:
-        place = place_of((*args, *kwargs.values()) if kwargs else args)
-        picks = picks_in_use()
-        route = op.routes.get((place, picks.get(name)) if picks else place) or route_for(op, place)
-        if tracing and (recorder := recording.recorder()):
-            return recorder.implementation(op, _traced(route, args, kwargs))
-        if STORED_LOG in stored and settings.logs("ops"):
-            return _traced(route, args, kwargs)
-        if route.fixed:
-            return route.fixed
-        try:
-            for test, run in route.line:
-                if test is None or (test(*args, **kwargs) if kwargs else test(*args)):
-                    return run
-        except Exception:
-            pass  # `decide` meets it again, and warns.
-        return route.decide(args, kwargs).run
 
-    return choose
+def dispatch(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a user's op, whose implementations are host functions that may do anything."""
+    chosen, recorder = choose(op, args, kwargs)[0], recording.recorder()
+    return (recorder.implementation(op, chosen) if recorder else chosen)(*args, **kwargs)
+
+
+class Dispatcher(Plans):
+    """Calls a built-in op, with all of its arguments by position. Where gridwork's own code wins, that is a plan.
+
+    An operator has a `reference` of its own, since Python's meaning is not always NumPy's.
+    """
+
+    __slots__ = ("by_reference", "keywords", "op")
+
+    def __init__(self, op: Op, reference: Function | None = None, special: tuple[float, ...] = ()) -> None:
+        parameters = op.signature.parameters.values()
+        self.op, self.keywords = op, [item.name for item in parameters if item.kind is item.KEYWORD_ONLY]
+        super().__init__(reference or self._by_position(op.reference), list(map(_role_of, parameters)), special)
+        self.by_reference = Plans(self.function, self.roles, special)  # For when another package may have to be asked.
+
+    def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        count = len(arguments) - len(self.keywords)
+        return arguments[:count], dict(zip(self.keywords, arguments[count:], strict=True))
+
+    def _by_position(self, function: Function) -> Function:
+        def call(*arguments: Any) -> Any:
+            args, kwargs = self._split(arguments)
+            return function(*args, **kwargs)
+
+        return call if self.keywords else function
+
+    def choose(self, arguments: tuple[Any, ...]) -> tuple[Function, bool]:
+        op, (chosen, route) = self.op, choose(self.op, *self._split(arguments))
+        if recorder := recording.recorder():
+            recorded = recorder.implementation(op, chosen)
+            is_operator = chosen is op.reference and self.function is not chosen and not self.keywords
+            return self.function if is_operator else self._by_position(recorded), False
+        rivals = (item for item in route.candidates.values() if not item.implementation.is_built_in)
+        is_fixed = route.fixed or all(route.obstacle(item, is_picked=True) for item in rivals)
+        is_fixed = bool(is_fixed) and config.plugins_loaded.is_set() and not settings.logs("ops")
+        if not (is_fixed and registry.is_built_in(op, chosen)):
+            recording.refuse_plan()
+            return self.by_reference.call if chosen is op.reference else self._by_position(chosen), False
+        return self.function if chosen is op.reference else self._by_position(chosen), True
+
+
+def _role_of(parameter: inspect.Parameter) -> int:
+    if parameter.annotation == "Operand":
+        return OPERAND
+    return OUT if parameter.name == "out" else ARRAY if parameter.default is parameter.empty else OPTION
 
 
 def state() -> Any:
     """Changes whenever a call might get another implementation."""
-    picks = _in_use.get()
-    return registry.changes, picks and tuple(picks.items())
-
-
-def _traced(route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function:
-    entry = route.decide(args, kwargs)
-    settings.log("ops", f"{describe_call(route.op, args, kwargs)} on {route.device.id}: {entry.name} ({entry.reason})")
-    return entry.run
+    return registry.changes, id(_in_use.get())
 
 
 def describe_call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -114,7 +148,8 @@ def use(picks: Mapping[Any, str]) -> Iterator[None]:
     if not isinstance(picks, Mapping):
         raise also_builtin(TypeError, f'`use` takes a dict such as {{"acme.fft": "vendor.radix8"}}, not {picks!r}.')
     config.load_plugins()
-    token = _in_use.set({**(_in_use.get() or {}), **dict(_checked(op, name) for op, name in picks.items())})
+    merged = {**(_in_use.get() or {}), **dict(_checked(op, name) for op, name in picks.items())}
+    token = _in_use.set(_picks_by_items.setdefault(frozenset(merged.items()), merged))
     try:
         yield
     finally:

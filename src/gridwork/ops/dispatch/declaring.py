@@ -61,9 +61,18 @@ def op(
 
 
 def _as_function(record: Op) -> Any:
-    function: Any = signatures.dispatcher(record.signature, choice.chooser(record))
+    function: Any
+    if record.owner == "gridwork":
+        dispatcher = choice.Dispatcher(record)
+        function, reference = (
+            signatures.by_position(record.signature, x) for x in (dispatcher, dispatcher.by_reference)
+        )
+        functools.update_wrapper(reference, record.reference)
+    else:
+        function = signatures.with_packed_arguments(record.signature, functools.partial(choice.dispatch, record))
+        reference = record.reference
     functools.update_wrapper(function, record.reference)
-    function.name, function.reference = record.name, record.reference
+    function.name, function.reference = record.name, reference
     function.explain = signatures.with_packed_arguments(record.signature, functools.partial(explaining.explain, record))
     function.explain.__qualname__ = f"{function.__qualname__}.explain"
     function.explain.__doc__ = "Which implementation these arguments would get, and why each other one would not."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -11,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core import settings
 from gridwork.core.errors import also_builtin
-from gridwork.core.settings import STORED_DEVICE, stored
 from gridwork.core.spelling import nearest
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.placement import current
@@ -28,7 +27,7 @@ Finder = Callable[[Any], Any]
 
 
 def place_of(values: Iterable[Any]) -> Any:
-    """Where a launch with these arguments would run: a device's name, or GRIDWORK_DEVICE as it is stored, or None."""
+    """Where a launch with these arguments would run: a device's name, or None for the CPU."""
     fallback = None
     for value in values:
         kind = type(value)
@@ -47,11 +46,11 @@ def place_of(values: Iterable[Any]) -> Any:
     if fallback:
         return fallback
     queues = current.queues
-    return queues[-1].device.id if queues else stored.get(STORED_DEVICE)
+    return queues[-1].device.id if queues else settings.default_device()
 
 
 def device_at(place: Any) -> Device:
-    name = (os.fsdecode(place or "").strip()) or "cpu"
+    name = place or "cpu"
     return discovery.default_queue(discovery.stand_in_for(name) if name != "cpu" else name).device
 
 

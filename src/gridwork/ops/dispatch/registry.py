@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gridwork.core.errors import Error, also_builtin
+from gridwork.jit.launch import plans
 from gridwork.ops.dispatch import signatures
 from gridwork.ops.dispatch.messages import warn_once
 from gridwork.ops.dispatch.signatures import Function
@@ -149,7 +150,9 @@ def forget_choices(op_name: str) -> None:
     global changes
     for op in (ops.get(op_name), *_replaced):
         if op and op.name == op_name:
-            changes += bool(op.routes)
+            if op.routes:
+                changes += 1
+                plans.forget_all()
             op.routes = {}
 
 

@@ -56,10 +56,9 @@ def with_packed_arguments(op: Signature, function: Function) -> Function:
     return _define(op, f"__function({_packed(op)})", {"__function": function})
 
 
-def dispatcher(op: Signature, choose: Function) -> Function:
-    """Takes what the op takes, and passes it to the function that `choose(args, kwargs)` gives."""
-    passed = ", ".join(map(_as_passed, op.parameters.values()))
-    return _define(op, f"__choose({_packed(op)})({passed})", {"__choose": choose})
+def by_position(op: Signature, plans: Any) -> Function:
+    """Takes what the op takes, and passes it all to `plans.call`."""
+    return _define(op, f"__plans.call({', '.join(op.parameters)})", {"__plans": plans})
 
 
 def has_defaults(op: Signature, names: Collection[str]) -> Function:

@@ -18,7 +18,6 @@ from gridwork.packages.contents import Contents, Entry, Fixed, Parameter, Struct
 from gridwork.packages.for_c import plans
 from gridwork.packages.for_c.plans import string
 from gridwork.runtime import messages
-from gridwork.runtime.cpu import queues as cpu
 from gridwork.targets import cpu as cpu_target
 from gridwork.targets import cuda, parse_target
 from gridwork.targets.names import entry_name
@@ -32,7 +31,6 @@ _NUMBERS = {
     "MAX_PARAMETERS": MAX_PARAMETERS,
     "CPU_SHARED_BYTES": CPU_SHARED_BYTES,
     "MOST_RESIDENT": MOST_RESIDENT_ON_HOST,
-    "WORTH_SHARING": cpu.WORTH_SHARING,
 }
 # Each x86 level's features that every GCC and Clang can ask about. No processor has these without the rest.
 _X86_PROBES = ("sse4.2", "popcnt", "avx2", "fma", "bmi2", "avx512f", "avx512bw", "avx512dq", "avx512vl")

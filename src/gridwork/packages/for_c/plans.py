@@ -7,7 +7,8 @@ from typing import Any
 from gridwork.core import plan as layout
 from gridwork.core.dtypes import DType, bool_, f32, f64, i64
 from gridwork.core.errors import CompileError
-from gridwork.core.plan import Allocation, Expression, Field, LaunchPlan, Site
+from gridwork.core.expression import Expression
+from gridwork.core.plan import Field, LaunchPlan, Site
 from gridwork.packages.contents import Variant
 
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
@@ -70,43 +71,25 @@ class Statements:
             names.append(self._names[text])
         return names[-1]
 
-    def size(self, field: str, total: Expression, allocations: tuple[Allocation, ...]) -> None:
-        """If an extent is negative or huge, the total may have wrapped, so each part counts too."""
-        self.lines.append(f"needs->{field} = {self.value(total)};")
-        for allocation in allocations:
-            size = str(allocation.itemsize)
-            for extent in allocation.extents:
-                size = f"gw_product_({size}, {self.value(extent)})"
-            self.lines.append(f"if ({size} > needs->{field}) needs->{field} = {size};")
-
 
 def plan_function(name: str, variant: Variant) -> str:
     """Gives whether the variant admits a launch, and fills in what the launch needs."""
     plan, body, tests = variant.plan, Statements(), []
     if variant.block:
         tests += [f"block[{axis}] == {extent}" for axis, extent in enumerate(variant.block)]
-    if plan.limits:
-        tests += [f"block[{axis}] <= {extent}" for axis, extent in enumerate(plan.limits.block)]
-        tests += [f"grid[0] <= {layout.SMALL_GRID}", f"grid[0] * block[0] <= {layout.SMALL}"]
-        tests += [f"values[{place}] + {layout.SMALL} <= {2 * layout.SMALL}" for place in plan.limits.small]
+    tests += map(body.value, plan.limits.tests() if plan.limits else ())
     tests += [f"{body.value(expression)} == {int(expected) % 2**64}ull" for expression, expected in plan.guards]
     body.lines += [f"if (!({test})) return 0;" for test in tests]
-    body.size("shared", plan.shared_bytes, plan.shared)
+    body.lines.append(f"needs->shared = {body.value(plan.shared_size)};")
     if plan.workspace:
-        body.size("workspace", plan.workspace.total_bytes, plan.workspace.allocations)
+        body.lines.append(f"needs->workspace = {body.value(plan.workspace_size)};")
         body.lines.append(f"needs->zeroed = {body.value(plan.workspace.zeroed_bytes)};")
-    body.lines.append(f"needs->trips = {_trips(body, plan)};")
+    if not any(step[1] in (f32, f64) for step in plan.is_brief.steps):
+        body.lines.append(f"needs->is_brief = {body.value(plan.is_brief)};")
     heading = (
         f"static inline int {name}(const uint64_t *values, const int64_t *grid, const int64_t *block, gw_needs_ *needs)"
     )
     return "\n    ".join([heading + " {", "(void)values, (void)grid, (void)block;", *body.lines, "return 1;"]) + "\n}"
-
-
-def _trips(body: Statements, plan: LaunchPlan) -> str:
-    if plan.loops is None or any(step[1] in (f32, f64) for nest in plan.loops for loop in nest for step in loop.steps):
-        return "1e30"
-    nests = [[f"(int64_t){body.value(loop)}" for loop in nest] for nest in plan.loops]
-    return " + ".join(" * ".join(f"({trips} > 1 ? (double){trips} : 1)" for trips in nest) for nest in nests) or "1"
 
 
 def site_text(plan: LaunchPlan, site: Site) -> str:

@@ -71,7 +71,7 @@ static inline const char *gw_error(void);
 enum { GW_TRY_NEXT_ = -1, GW_MOST_WORKERS_ = 256, GW_MOST_CONTEXTS_ = 16 };
 /* LAYOUT */
 
-typedef struct { uint64_t shared, workspace, zeroed; double trips; } gw_needs_;
+typedef struct { uint64_t shared, workspace, zeroed, is_brief; } gw_needs_;
 typedef struct {
     int (*plan)(const uint64_t *values, const int64_t *grid, const int64_t *block, gw_needs_ *needs);
     const char *const *sites;
@@ -102,9 +102,6 @@ static inline uint64_t gw_f64_(double x) { uint64_t bits; memcpy(&bits, &x, 8); 
 static inline uint64_t gw_floordiv_(int64_t a, int64_t b) {
     if (b == 0 || b == -1) return b ? 0 - (uint64_t)a : 0;
     return (uint64_t)(a / b - (a % b != 0 && (a < 0) != (b < 0)));
-}
-static inline uint64_t gw_product_(uint64_t size, uint64_t extent) {
-    return extent >> 48 || (extent && size > (1ull << 48) / extent) ? 1ull << 48 : size * extent;
 }
 
 static inline int gw_check_tensor_(const char *name, const gw_tensor *tensor, int rank, int alignment) {
@@ -200,7 +197,7 @@ static inline int gw_run_on_cpu_(gw_code_ *code, uint64_t *values, gw_dim3 grid,
     if (code->needs_residency && blocks > GW_MOST_RESIDENT_)
         return gw_fail_(GW_BAD_LAUNCH, "This kernel waits at grid scope, so it can have %d blocks.", GW_MOST_RESIDENT_);
 
-    int is_brief = needs.trips * (double)blocks * (double)(b[0] * b[1] * b[2]) < GW_WORTH_SHARING_;
+    int is_brief = needs.is_brief != 0;
     int cores = is_brief && !code->spins ? 1 : gw_cores_(), count = 1;
     uint64_t record[GW_RECORD_WORDS_], status[GW_STATUS_WORDS_] = {0};
     uint64_t job[GW_JOB_PARAMETERS_ + GW_MAX_PARAMETERS_ + 3] __attribute__((aligned(64))) = {0};

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.arithmetic import can_compute
-from gridwork.core.plan import Expression
+from gridwork.core.expression import Expression
 from gridwork.ir.nodes import Function, Value
 
 _LAUNCH_SIZES = ("block_dim", "grid_dim")

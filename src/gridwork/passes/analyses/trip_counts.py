@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gridwork.core.dtypes import i64
-from gridwork.core.plan import Expression
+from gridwork.core.expression import Expression
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
 from gridwork.passes.analyses.launch_slice import LaunchSlicer
 

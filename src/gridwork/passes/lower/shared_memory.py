@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from gridwork.core.dtypes import i64
-from gridwork.core.plan import Allocation, Expression, Workspace
+from gridwork.core.expression import Expression
+from gridwork.core.plan import Allocation, Workspace
 from gridwork.ir.builder import Builder
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
 from gridwork.passes.analyses.launch_slice import LaunchSlicer, dependencies

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import math
 import os
 import platform
 import signal
@@ -24,9 +23,9 @@ from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK
 from gridwork.runtime import messages, unraised
 from gridwork.runtime.cpu import threads as cpu_pool
-from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple
+from gridwork.runtime.device import Device, Event, Program, Queue, Triple
+from gridwork.runtime.pool import Allocation, Lease
 
-WORTH_SHARING = 1 << 16  # Threads, times their trips round loops. Fewer are done before another core has woken.
 _CHUNKS_PER_THREAD = 32
 _MOST_KEPT = 256 << 20
 _JOB_START = (0,) * layout.JOB_CHUNK
@@ -153,10 +152,12 @@ class HostQueue(Queue):
     """Runs each launch before it returns, on the host's own memory. Faults wait, as a GPU's do."""
 
     uses_host_memory = True
+    _block_type = HostAllocation
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self._faults: dict[int, Error] = {}  # By the thread that launched.
+        self._state.faults = id(self._faults)
 
     def _keep_fault(self, fault: Error) -> None:
         self._faults[threading.get_ident()] = fault
@@ -170,16 +171,14 @@ class HostQueue(Queue):
         self._raise_own_fault()
         self.raise_inherited_faults()
 
-    def allocate(self, size: int) -> Allocation:
+    def _allocate(self, size: int) -> Allocation:
         try:
-            return self._allocate(size)
+            return self._block_type(size)
         except (MemoryError, ValueError):
             raise LaunchError(f"The host has no room for {size:,} more bytes.") from None
 
-    allocate_host = allocate
-
-    def _allocate(self, size: int) -> Allocation:
-        return HostAllocation(size)
+    def allocate_host(self, size: int) -> Allocation:
+        return self.allocate(size)
 
     def copy(self, destination: int, source: int, size: int) -> None:
         ctypes.memmove(destination, source, size)
@@ -193,7 +192,7 @@ class HostQueue(Queue):
             if fault := self._faults.pop(ident, None):
                 raise fault
 
-    def may_have_news(self) -> bool:
+    def has_pending_messages(self) -> bool:
         return bool(self._faults)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
@@ -202,6 +201,8 @@ class HostQueue(Queue):
 
 
 class CpuQueue(HostQueue):
+    lease_type = Lease
+
     def __init__(self) -> None:
         super().__init__(device())
 
@@ -231,7 +232,7 @@ class CpuQueue(HostQueue):
         try:
             if program.plan.needs_residency or (program.plan.spins and blocks <= program.resident_blocks(0, 0)):
                 self._run_resident(program, job_of, blocks, threads, block_bytes)
-            elif not _is_brief(program.plan, values, grid, block):
+            elif not program.plan.is_brief.evaluate(values, grid, block):
                 job = job_of(1 if program.plan.spins else min(blocks // (threads * _CHUNKS_PER_THREAD) or 1, 1024))
                 _run_interruptibly(program, job, lambda: _mine.worker.run(program, job, block_bytes), threads - 1)
             else:
@@ -252,8 +253,11 @@ class CpuQueue(HostQueue):
             starts = [memory.address + place * each for place in range(helpers + 1)]
             _run_interruptibly(program, job, lambda: program.run(job, starts.pop()), helpers)
 
-    def _clear(self, address: int, size: int) -> None:
-        ctypes.memset(address, 0, size)
+    def fill(self, address: int, pattern: bytes, count: int) -> bool:
+        if any(pattern):
+            return False
+        ctypes.memset(address, 0, len(pattern) * count)
+        return True
 
     def _collect(self, mine: _Worker) -> None:
         status = mine.status
@@ -267,14 +271,6 @@ class CpuQueue(HostQueue):
                 raise lost  # type: ignore[misc]
         if fault:
             self._keep_fault(fault)
-
-
-def _is_brief(plan: LaunchPlan, values: Sequence[Any], grid: Triple, block: Triple) -> bool:
-    threads = math.prod(grid) * math.prod(block)
-    if plan.loops is None or threads >= WORTH_SHARING:
-        return False
-    trips = (math.prod(max(loop.evaluate(values, grid, block), 1) for loop in nest) for nest in plan.loops)
-    return threads * max(sum(trips), 1) < WORTH_SHARING
 
 
 def _run_interruptibly(program: CpuProgram, job: Any, work: Callable[[], None], helpers: int) -> None:

@@ -14,8 +14,8 @@ from gridwork.core.errors import CompileError, LaunchError
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES, Binary, LaunchPlan
 from gridwork.core.target import SHARED_KIB
 from gridwork.runtime import messages
+from gridwork.runtime.cuda import tensor_maps
 from gridwork.runtime.cuda.driver import NOT_READY, Driver, DriverError, LaunchConfig, new_result
-from gridwork.runtime.cuda.tensor_maps import TensorMaps
 from gridwork.runtime.device import Device, Program
 
 # The driver's numbers for attributes and options.
@@ -155,7 +155,7 @@ class CudaProgram(Program):
         self.number = messages.register(plan)
         self.packer = messages.packer(messages.parameter_format(plan))
         self._resident: dict[tuple[int, int], int] = {}
-        self.tensor_maps = TensorMaps(gpu, plan.tensor_maps) if plan.tensor_maps else None
+        self.map_words = [word for placed in plan.tensor_maps for word in tensor_maps.words_of(placed)]
         size = self.packer.size
         if plan.tensor_maps:
             size += -size % TENSOR_MAP_BYTES + TENSOR_MAP_BYTES * len(plan.tensor_maps)
@@ -218,10 +218,11 @@ class CudaProgram(Program):
         return self._narrower[rounded]
 
     @functools.cached_property
-    def offsets(self) -> list[int]:
+    def offsets(self) -> ctypes.Array[ctypes.c_int64]:
         """Of each parameter, once they are packed."""
         codes = self.packer.format[1:]
-        return [struct.calcsize(codes[: place + 1]) - struct.calcsize(code) for place, code in enumerate(codes)]
+        starts = (struct.calcsize(codes[: index + 1]) - struct.calcsize(code) for index, code in enumerate(codes))
+        return (ctypes.c_int64 * len(codes))(*starts)
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
         if (threads, shared_bytes) not in self._resident:

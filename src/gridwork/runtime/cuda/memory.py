@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from gridwork.runtime.cuda.capture import captures
 from gridwork.runtime.cuda.mailbox import PORTABLE_AND_MAPPED
-from gridwork.runtime.device import Allocation
+from gridwork.runtime.pool import Allocation, Lease
 
 if TYPE_CHECKING:
     from gridwork.runtime.cuda.queues import CudaQueue
@@ -28,11 +29,31 @@ class DeviceAllocation(Allocation):
         """Make its queue's later work wait for the streams that it was lent to."""
         _take_back(self.queue, self.borrowers)
 
+    def may_be_recorded(self) -> bool:
+        return not self.queue.gpu.can_clean_up() or self.queue.is_being_recorded()
+
     def __del__(self) -> None:
         queue = self.queue
         if hasattr(self, "address") and queue.gpu.can_clean_up():
             is_plain = queue.gpu.pool and not self.borrowers
             queue.clean_up(functools.partial(_free, queue, self.address, self.borrowers), may_wait=not is_plain)
+
+
+class CudaLease(Lease):
+    __slots__ = ()
+
+    @property
+    def borrowers(self) -> set[CudaQueue]:
+        return self.block.borrowers
+
+    def take_back(self) -> None:
+        self.block.take_back()
+
+    def __del__(self, captures: dict[int, Any] = captures) -> None:
+        """A block that a recording may have used must last as long as that graph, which its own `__del__` sees to."""
+        spares, block = self.spares, self.block
+        if len(spares) < spares.most and not self.is_lent and not (captures and block.may_be_recorded()):
+            spares.append(block)
 
 
 def _take_back(queue: CudaQueue, borrowers: set[CudaQueue]) -> None:

@@ -19,17 +19,19 @@ from gridwork.runtime import dlpack, messages, unraised, waiting
 from gridwork.runtime.cpu import queues as cpu
 from gridwork.runtime.cuda import capture as cuda_capture
 from gridwork.runtime.cuda import devices as cuda_device
+from gridwork.runtime.cuda import tensor_maps
 from gridwork.runtime.cuda import watcher as cuda_watcher
 from gridwork.runtime.cuda.capture import Capture, capture_on
 from gridwork.runtime.cuda.devices import CudaProgram, Gpu
 from gridwork.runtime.cuda.driver import OUT_OF_MEMORY, DriverError, LaunchConfig
 from gridwork.runtime.cuda.mailbox import Mailbox
-from gridwork.runtime.cuda.memory import CapturedAllocation, DeviceAllocation, PinnedAllocation
-from gridwork.runtime.device import Allocation, Device, Event, Program, Queue, Triple, live_queues
+from gridwork.runtime.cuda.memory import CapturedAllocation, CudaLease, DeviceAllocation, PinnedAllocation
+from gridwork.runtime.device import Device, Event, Program, Queue, Triple, live_queues
+from gridwork.runtime.pool import Allocation
 
 _NO_TIMING = 2
 PARAMETER_BUFFER, PARAMETER_SIZE = 1, 2
-_EARLY_START = (ctypes.c_int * 18)(6, 0, 1)  # A CUlaunchAttribute: programmatic stream serialisation, allowed.
+EARLY_START = (ctypes.c_int * 18)(6, 0, 1)  # A CUlaunchAttribute: programmatic stream serialisation, allowed.
 _LEGACY_STREAM = 1  # The default stream, as DLPack and the CUDA array interface number it.
 _PER_THREAD_STREAM = 2  # In each thread, this names another stream.
 _SPIN_SECONDS = 0.02
@@ -137,20 +139,6 @@ def _reuse(spares: list[Any], make: Any) -> Any:
         return make()
 
 
-class QueueState(ctypes.Structure):
-    """What a queue shares with native launchers. Both sides change it only while they hold the GIL."""
-
-    _fields_ = (
-        ("stream", ctypes.c_uint64),
-        ("status", ctypes.c_uint64),  # The mailbox's two addresses, once there is one.
-        ("record", ctypes.c_uint64),
-        ("has_launched", ctypes.c_uint64),
-        ("launching", ctypes.c_uint64),  # How many native launches are in the driver.
-        ("waiters", ctypes.c_uint64),  # While there are any, launches go through Python and its lock.
-        ("may_be_captured", ctypes.c_uint64),  # Whether its owner could be recording a graph.
-    )
-
-
 class _Joined(NamedTuple):
     """One thread's work on a queue goes to another's stream, for as long as that is being recorded."""
 
@@ -162,6 +150,7 @@ class _Joined(NamedTuple):
 class CudaQueue(Queue):
     dlpack_type = dlpack.CUDA
     pins_host_memory = True
+    lease_type = CudaLease
     _mailbox: Mailbox | None = None  # Made at the first launch.
     _joined: _Joined | None = None
     _is_abandoned = False  # Whether Ctrl-C or an error ended its last wait, so that the exit should not wait again.
@@ -182,11 +171,9 @@ class CudaQueue(Queue):
             PARAMETER_SIZE,
             ctypes.addressof(self._parameter_size),
         )
-        self._state = QueueState()
-        self.state_address = ctypes.addressof(self._state)
-        self._state.may_be_captured = bool(stream)  # The default stream cannot be.
-        self._state.stream = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
+        handle = _reuse(_spare_streams[gpu], gpu.new_stream) if stream is None else stream
         super().__init__(gpu.device)
+        self._state.stream, self._state.may_be_captured = handle, bool(stream)  # The default stream cannot be.
         self.handle = self._state.stream
 
     @property
@@ -256,8 +243,9 @@ class CudaQueue(Queue):
             workspace = self._workspace(program.plan, grid, block, values)
             hidden = workspace.address if workspace else 0, mailbox.status, number
             program.packer.pack_into(self._parameters, 0, *values, *hidden)
-            if program.plan.needs_residency or program.tensor_maps:
-                maps = program.tensor_maps.encode(values, grid, block, hidden[0]) if program.tensor_maps else None
+            if program.plan.needs_residency or program.map_words:
+                words = [word.evaluate(values, grid, block) for word in program.map_words]
+                _kept, maps = tensor_maps.encode(gpu, words, hidden[0])
                 self._launch_by_pointers(program, function, (*grid, *block, shared_bytes), maps)
             else:
                 self._parameter_size.value = program.packer.size
@@ -294,14 +282,14 @@ class CudaQueue(Queue):
             self.gpu.call("cuCtxSynchronize")  # A replay of a graph may be on any stream.
             self.synchronize()
 
-    def _launch_by_pointers(self, program: CudaProgram, function: int, sizes: tuple[int, ...], maps: Any) -> None:
+    def _launch_by_pointers(self, program: CudaProgram, function: int, sizes: tuple[int, ...], maps: list[int]) -> None:
         start = ctypes.addressof(self._parameters)
-        places = [start + offset for offset in program.offsets] + (maps.addresses if maps else [])
+        places = [start + offset for offset in program.offsets] + maps
         pointers = (ctypes.c_void_p * len(places))(*places)
         if program.plan.needs_residency:
             self.gpu.call("cuLaunchCooperativeKernel", function, *sizes, self.stream, pointers)
         else:
-            config = LaunchConfig(sizes, self.stream, ctypes.addressof(_EARLY_START), program.plan.starts_early)
+            config = LaunchConfig(sizes, self.stream, ctypes.addressof(EARLY_START), program.plan.starts_early)
             self.gpu.call("cuLaunchKernelEx", ctypes.byref(config), function, pointers, None)
 
     def launch_graph(self, executable: int) -> None:
@@ -314,6 +302,9 @@ class CudaQueue(Queue):
     def is_being_recorded(self) -> bool:
         """By its owner, into a CUDA graph of its own."""
         return self.capture() is not None
+
+    def is_held_up(self) -> bool:
+        return super().is_held_up() or self.is_being_recorded()
 
     def launch_and_wait(self, *launch: Any) -> None:
         with self._alone():
@@ -333,13 +324,16 @@ class CudaQueue(Queue):
 
     def allocate(self, size: int) -> Allocation:
         if capture := self.capture():
-            return self._allocate(CapturedAllocation, size, self.device, capture)
-        return self._allocate(DeviceAllocation, size, self.device, self.handle)
+            return self._make(CapturedAllocation, size, self.device, capture)
+        return super().allocate(size)
+
+    def _allocate(self, size: int) -> Allocation:
+        return self._make(DeviceAllocation, size, self.device, self.handle)
 
     def allocate_host(self, size: int) -> Allocation:
-        return self._allocate(PinnedAllocation, size, cpu.device())
+        return self._make(PinnedAllocation, size, cpu.device())
 
-    def _allocate(self, kind: Any, size: int, device: Device, *more: Any) -> Allocation:
+    def _make(self, kind: Any, size: int, device: Device, *more: Any) -> Allocation:
         try:
             if size <= device.memory:
                 return kind(self, max(size, 1), *more)

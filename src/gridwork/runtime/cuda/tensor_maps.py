@@ -3,64 +3,64 @@
 from __future__ import annotations
 
 import ctypes
-import functools
+import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from gridwork.core.plan import TENSOR_MAP_BYTES, Expression, PlacedMap
-from gridwork.runtime.device import Triple
+from gridwork.core.expression import Expression, apply, leaf
+from gridwork.core.plan import TENSOR_MAP_BYTES, PlacedMap
 
 # The driver's numbers.
 _UNSIGNED_TYPES, _TF32 = {1: 0, 2: 1, 4: 2, 8: 4}, 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
-_NOT_INTERLEAVED, _FETCH_128_BYTES, _PAD_WITH_ZEROS = 0, 2, 0
-_MOST_REMEMBERED = 64
+NOT_INTERLEAVED, FETCH_128_BYTES, PAD_WITH_ZEROS = 0, 2, 0
+_MOST_AXES = 5
+ONES = (ctypes.c_uint32 * _MOST_AXES)(*[1] * _MOST_AXES)
 
 
-class Encoded(NamedTuple):
-    memory: Any
-    addresses: list[int]
+class MapWords(ctypes.Structure):
+    """What the driver needs to know of one map. It lists axes from the innermost."""
+
+    _fields_ = (
+        ("address", ctypes.c_int64),
+        ("is_in_workspace", ctypes.c_int64),  # Then the address is an offset.
+        ("is_usable", ctypes.c_int64),  # If not, the kernel makes the same test, and never uses it.
+        ("type", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+        ("swizzle", ctypes.c_int64),
+        ("shape", ctypes.c_int64 * _MOST_AXES),
+        ("strides", ctypes.c_int64 * _MOST_AXES),
+        ("box", ctypes.c_int64 * 3),  # Of 32 bits each.
+    )
 
 
-class TensorMaps:
-    def __init__(self, gpu: Any, maps: tuple[PlacedMap, ...]) -> None:
-        self._gpu, self._maps = gpu, maps
-        inputs = {base for _, base in maps if isinstance(base, int)}
-        for item, base in maps:
-            expressions = item.is_usable, item.offset, *item.shape, *item.strides, base
-            inputs.update(*(part.leaves("parameter") for part in expressions if isinstance(part, Expression)))
-        self._inputs = sorted(inputs)
-        self._needs_workspace = any(isinstance(base, Expression) for _, base in maps)
-        self._remembered = functools.lru_cache(_MOST_REMEMBERED)(self._encode)
+MAP_WORDS = ctypes.sizeof(MapWords) // 8
 
-    def encode(self, values: Sequence[Any], grid: Triple, block: Triple, workspace: int) -> Encoded:
-        inputs = tuple([values[place] for place in self._inputs])
-        return self._remembered(inputs, grid, block, workspace * self._needs_workspace)
 
-    def _encode(self, inputs: tuple[Any, ...], grid: Triple, block: Triple, workspace: int) -> Encoded:
-        values = dict(zip(self._inputs, inputs, strict=True))
-        launch, memory = (values, grid, block), ctypes.create_string_buffer(TENSOR_MAP_BYTES * (len(self._maps) + 1))
-        first = ctypes.addressof(memory) + -ctypes.addressof(memory) % TENSOR_MAP_BYTES
-        addresses = [first + TENSOR_MAP_BYTES * number for number in range(len(self._maps))]
-        for (item, base), address in zip(self._maps, addresses, strict=True):
-            if not item.is_usable.evaluate(*launch):
-                continue  # The kernel makes the same test, and never uses it.
-            size, rank = item.dtype.itemsize, len(item.box)
-            start = values[base] if isinstance(base, int) else workspace + base.evaluate(*launch)
-            # The driver lists axes from the innermost.
-            self._gpu.call(
-                "cuTensorMapEncodeTiled",
-                address,
-                _TF32 if item.rounds_to_tf32 else _UNSIGNED_TYPES[size],
-                rank,
-                start + item.offset.evaluate(*launch) * size,
-                (ctypes.c_uint64 * rank)(*[extent.evaluate(*launch) for extent in item.shape[::-1]]),
-                (ctypes.c_uint64 * rank)(*[stride.evaluate(*launch) * size for stride in item.strides[::-1]]),
-                (ctypes.c_uint32 * rank)(*item.box[::-1]),
-                (ctypes.c_uint32 * rank)(*[1] * rank),
-                _NOT_INTERLEAVED,
-                _SWIZZLES[item.swizzle],
-                _FETCH_128_BYTES,
-                _PAD_WITH_ZEROS,
-            )
-        return Encoded(memory, addresses)
+def words_of(placed: PlacedMap) -> list[Expression]:
+    """How to compute each word of a `MapWords`."""
+    (item, base), size = placed, placed.map.dtype.itemsize
+    is_in_workspace = isinstance(base, Expression)
+    start = base if isinstance(base, Expression) else leaf("parameter", base)
+    kind = _TF32 if item.rounds_to_tf32 else _UNSIGNED_TYPES[size]
+    words: list[Any] = [apply("add", start, apply("mul", item.offset, size)), int(is_in_workspace), item.is_usable]
+    words += kind, len(item.box), _SWIZZLES[item.swizzle]
+    for axes in (item.shape, [apply("mul", stride, size) for stride in item.strides]):
+        words += [*axes[::-1], *[0] * _MOST_AXES][:_MOST_AXES]
+    words += struct.unpack("3q", struct.pack("6I", *[*item.box[::-1], *[0] * 6][:6]))
+    return [word if isinstance(word, Expression) else leaf("constant", word) for word in words]
+
+
+def encode(gpu: Any, words: Sequence[int], workspace: int) -> tuple[Any, list[int]]:
+    """The memory that holds the maps, and the address of each."""
+    count = len(words) // MAP_WORDS
+    memory = ctypes.create_string_buffer(TENSOR_MAP_BYTES * (count + 1))
+    first = ctypes.addressof(memory) + -ctypes.addressof(memory) % TENSOR_MAP_BYTES
+    addresses = [first + TENSOR_MAP_BYTES * number for number in range(count)]
+    maps = (MapWords * count).from_buffer((ctypes.c_int64 * len(words))(*words))
+    for item, address in zip(maps, addresses, strict=True):
+        if item.is_usable:
+            start, axes = item.address + workspace * item.is_in_workspace, (item.shape, item.strides, item.box, ONES)
+            options = NOT_INTERLEAVED, item.swizzle, FETCH_128_BYTES, PAD_WITH_ZEROS
+            gpu.call("cuTensorMapEncodeTiled", address, item.type, item.rank, start, *axes, *options)
+    return memory, addresses

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridwork.core.errors import LaunchError
-from gridwork.runtime.device import Allocation
 from gridwork.runtime.opencl.devices import Processor
+from gridwork.runtime.pool import Allocation
 
 _RANGE_BITS = 41  # A buffer starts in the middle of its range, since an empty view may lie before it.
 _FIRST_RANGE = 1 << 62 - _RANGE_BITS

@@ -15,10 +15,11 @@ from gridwork.core.errors import BarrierError, Error, LaunchError
 from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
 from gridwork.runtime import messages, unraised, waiting
 from gridwork.runtime.cpu.queues import HostAllocation
-from gridwork.runtime.device import Allocation, Event, Program, Queue, Triple
+from gridwork.runtime.device import Event, Program, Queue, Triple
 from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor
 from gridwork.runtime.opencl.programs import OpenCLProgram
+from gridwork.runtime.pool import Allocation
 
 _FILL_SIZES = (1, 2, 4, 8, 16)
 _SPIN_SECONDS = 0.0005  # The device may be this very processor.
@@ -49,7 +50,7 @@ class OpenCLQueue(Queue):
     _is_abandoned = False  # Whether Ctrl-C ended its last wait.
 
     def __init__(self, processor: Processor) -> None:
-        self.processor, self.cl, self._pool = processor, processor.cl, pool_of(processor)
+        self.processor, self.cl, self._buffers = processor, processor.cl, pool_of(processor)
         self._lock = threading.RLock()
         self._reporters: dict[int, LaunchPlan] = {}  # The plans that records not yet read may name.
         self._status: Any = None  # Each is made when a kernel first needs it.
@@ -102,9 +103,9 @@ class OpenCLQueue(Queue):
         with self._lock:
             super().launch_and_wait(*launch)
 
-    def allocate(self, size: int) -> Allocation:
+    def _allocate(self, size: int) -> Allocation:
         with self.processor.calling():
-            return self._pool.allocate(size, self.commands)
+            return self._buffers.allocate(size, self.commands)
 
     def allocate_host(self, size: int) -> Allocation:
         try:
@@ -182,7 +183,7 @@ class OpenCLQueue(Queue):
         words[opencl_image.PRINT_CAPACITY] = messages.PRINT_WORDS
         self.copy(self._status.address, words.ctypes.data, words.nbytes)
 
-    def may_have_news(self) -> bool:
+    def has_pending_messages(self) -> bool:
         return bool(self._reporters)
 
     def is_usable(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 import types
@@ -16,18 +17,20 @@ from gridwork.core.tensor.annotations import Dim
 from gridwork.frontend.own_attributes import ANY, slots_of
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
-from gridwork.jit.launch.native import arrays
+from gridwork.jit.launch.example import Unsupported
+from gridwork.jit.launch.native import arrays, kinds, library
 from gridwork.jit.launch.native.expressions import cast
-from gridwork.jit.launch.native.writer import NULL, Unsupported, Writer
+from gridwork.jit.launch.native.writer import NULL, Writer
 from gridwork.jit.specs import NumberSpec, StaticSpec, TensorSpec, has_fixed_key
-from gridwork.targets.llvm.text import Operand
+from gridwork.targets.llvm.text import Operand, word
 
 
 class Reader:
     def __init__(self, code: Writer, plan: LaunchPlan, examples: Arguments) -> None:
         self.code, self.plan, self.examples = code, plan, examples
         self.values: list[Operand] = []
-        self.queues: list[Operand | None] = []  # One for each array.
+        self.queues: list[Operand] = []  # One for each array. It is 0 for a host array.
+        self.written: list[Operand] = []  # The views of those that may be written.
         self._dims: dict[Dim, Operand] = {}
 
     def read(self, found: Operand, example: Any, spec: Any) -> None:
@@ -66,32 +69,60 @@ class Reader:
                 )
 
     def _read_array(self, found: Operand, example: Any, spec: TensorSpec) -> None:
-        code, place = self.code, len(self.values)
-        is_written = place in self.plan.written or place in self.plan.exposed
-        view = arrays.read(code, found, example, self.examples.tensors[place][1], is_written)
-        self.values.append(view.address)
-        self.queues.append(view.queue)
-        for extent, rule in zip(view.shape, spec.shape, strict=True):
+        code, position = self.code, len(self.values)
+        is_written = position in self.plan.written or position in self.plan.exposed
+        view, (address, queue, shape, strides) = _read_view(code, found, example, is_written)
+        self.values.append(address)
+        self.queues.append(queue)
+        self.written += [view] * is_written
+        for extent, rule in zip(shape, spec.shape, strict=True):
             if rule is None or (isinstance(rule, Dim) and self._dims.setdefault(rule, extent) is extent):
                 code.expect_between(extent, 1, MAX_EXTENT)
                 self.values.append(extent)
             else:
                 code.expect(extent, "eq", self._dims[rule] if isinstance(rule, Dim) else rule)
-        _expect_strides(code, view, spec)
-        self.values += [stride for stride, known in zip(view.strides, spec.strides, strict=True) if known is None]
+        _expect_strides(code, shape, strides, spec)
+        self.values += [stride for stride, known in zip(strides, spec.strides, strict=True) if known is None]
 
 
-def _expect_strides(code: Writer, view: arrays.View, spec: TensorSpec) -> None:
+def _read_view(code: Writer, found: Operand, example: Any, is_written: bool) -> tuple[Operand, tuple[Any, ...]]:
+    """An array of the same kind as the example: its `View`, and its address, queue, shape and strides."""
+    kind, like = kinds.classify(type(example)), arrays.View()
+    read = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p)
+    try:
+        is_read = read(library.address_of(arrays.read_array))(example, kind, ctypes.addressof(like))
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
+        is_read = False
+    if not is_read or 0 in like.shape[: like.rank]:
+        raise Unsupported
+    view = code.alloca(f"[{ctypes.sizeof(like)} x i8]")
+
+    def field(name: str, count: int = 1) -> list[Operand]:
+        return code.words(code.at(view, getattr(arrays.View, name).offset), count)
+
+    code.expect_type(found, type(example))
+    code.expect(code.library(arrays.read_array, found, word(kind), view), "ne", 0)
+    code.constant(ctypes.cast(like.dtype, ctypes.py_object).value)
+    for name in ("dtype", "rank", "traits"):
+        code.expect(field(name)[0], "eq", getattr(like, name))
+    flags = arrays.ON_HOST | arrays.CHECKED | arrays.WRITABLE * is_written
+    code.expect(code.binary("and", field("flags")[0], word(flags)), "eq", like.flags & flags)
+    code.expect(queue := field("queue")[0], "ne" if like.queue else "eq", 0)
+    axes = field("shape", like.rank), field("strides", like.rank)
+    return view, (field("address")[0], queue if like.queue else word(0), *axes)
+
+
+def _expect_strides(code: Writer, shape: list[Operand], strides: list[Operand], spec: TensorSpec) -> None:
     """Those compiled in must be right; and where they would be, quicker code must get the launch."""
     dense = 1
     for axis in reversed(range(len(spec.shape))):
-        is_dense = code.binary("or", code.test(view.strides[axis], "eq", dense), code.test(view.shape[axis], "eq", 1))
+        is_dense = code.binary("or", code.test(strides[axis], "eq", dense), code.test(shape[axis], "eq", 1))
         code.expect(is_dense, "eq", int(spec.strides[axis] is not None))
         if spec.strides[axis] is None or not isinstance(extent := spec.shape[axis], int):
             break
         dense *= extent
     if len(spec.shape) > 1 and spec.strides[-1] is None:
-        code.expect(view.strides[-2], "ne" if spec.strides[-2] is None else "eq", 1)
+        code.expect(strides[-2], "ne" if spec.strides[-2] is None else "eq", 1)
 
 
 def _read_number(code: Writer, found: Operand, example: Any, spec: NumberSpec) -> Operand:

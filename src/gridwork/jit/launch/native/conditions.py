@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from gridwork.core.arithmetic import to_bits
-from gridwork.core.plan import SMALL, SMALL_GRID, LaunchPlan, Limits
+from gridwork.core.expression import Expression
 from gridwork.core.target import AUTO, MAX_BLOCKS, MAX_GRID
 from gridwork.frontend.evaluations import Evaluations
 from gridwork.frontend.guards import Guard
+from gridwork.jit.launch import dimensions
+from gridwork.jit.launch.example import Example, Unsupported
 from gridwork.jit.launch.native.expressions import Inputs, evaluate
-from gridwork.jit.launch.native.writer import DECLINE, NULL, Unsupported, Writer
+from gridwork.jit.launch.native.writer import DECLINE, NULL, Writer
 from gridwork.runtime.device import Triple
 from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import TRUE, Operand, word
@@ -55,43 +58,22 @@ def product(code: Writer, numbers: Any) -> Operand:
     return functools.reduce(functools.partial(code.binary, "mul"), numbers)
 
 
-def are_admitted(code: Writer, limits: Limits, inputs: Inputs) -> Operand:
-    """`Limits.admit`."""
-    tests = [code.test(inputs.grid_dim[0], "ule", SMALL_GRID)]
-    tests.append(code.test(code.binary("mul", inputs.grid_dim[0], inputs.block_dim[0]), "ule", SMALL))
-    tests += [code.test(extent, "ule", most) for extent, most in zip(inputs.block_dim, limits.block, strict=True)]
-    for place in limits.small:
-        number = inputs.parameter[place]
-        if number.type != "i64":
-            raise Unsupported
-        tests.append(code.test(code.binary("add", number, word(SMALL)), "ule", 2 * SMALL))
-    return functools.reduce(functools.partial(code.binary, "and"), tests, TRUE)
+def all_hold(code: Writer, tests: Iterable[Expression], inputs: Inputs) -> Operand:
+    answers = (evaluate(code, test, inputs) for test in tests)
+    return functools.reduce(functools.partial(code.binary, "and"), answers, TRUE)
 
 
-def expect_plan(code: Writer, plan: LaunchPlan, inputs: Inputs) -> None:
-    if plan.limits:
-        code.jump_unless(are_admitted(code, plan.limits, inputs), DECLINE)
+def expect_plan(code: Writer, example: Example, inputs: Inputs) -> None:
+    plan, requires = example.variant._plan, dimensions.requirements(example.launch[0], example.queue.device)
+    tests = [*(plan.limits.tests() if plan.limits else ()), *(test for test, _ in requires)]
+    code.jump_unless(all_hold(code, tests, inputs), DECLINE)
     for expression, expected in plan.guards:
         bits = to_bits(expected, expression.steps[-1][1])
         code.expect(as_word(code, evaluate(code, expression, inputs)), "eq", bits)
-    if plan.cluster > 1:
-        code.expect(code.binary("urem", inputs.grid_dim[0], word(plan.cluster)), "eq", 0)
-
-
-def shared_size(code: Writer, plan: LaunchPlan, inputs: Inputs, most: int) -> Operand:
-    if not plan.shared:
-        return word(0)
-    total = evaluate(code, plan.shared_bytes, inputs)
-    code.expect(total, "ule", most)
-    for allocation in plan.shared:
-        size = word(allocation.itemsize)
-        for expression in allocation.extents:
-            extent = evaluate(code, expression, inputs)
-            code.expect(extent, "ule", most)
-            size = code.binary("mul", size, extent)
-            code.expect(size, "ule", most)
-        total = code.select(code.test(size, "ugt", total), size, total)
-    return total
+    for limits in example.missed:
+        code.expect(all_hold(code, limits.tests(), inputs), "eq", 0)
+    for guard in example.variant._guards:
+        expect_unchanged(code, guard)
 
 
 def expect_unchanged(code: Writer, guard: Guard | Evaluations) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType
-from gridwork.core.plan import Expression
+from gridwork.core.expression import Expression
 from gridwork.ir.nodes import Op, Value
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import Code, Operand, scalar_type

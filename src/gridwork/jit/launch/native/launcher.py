@@ -4,40 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
 from collections.abc import Callable
 from typing import Any
 
+from gridwork.core import settings
 from gridwork.core.target import AUTO
 from gridwork.jit import compiler
 from gridwork.jit.launch import placement
-from gridwork.jit.launch.native import Example, conditions, queues
+from gridwork.jit.launch.example import Example, Unsupported
+from gridwork.jit.launch.native import arrays, conditions, launches, library, objects, start
 from gridwork.jit.launch.native.arguments import Reader
-from gridwork.jit.launch.native.expressions import Inputs
-from gridwork.jit.launch.native.writer import DECLINE, DONE, FAIL, NULL, Unsupported, Writer, function_address, pointer
+from gridwork.jit.launch.native.expressions import Inputs, evaluate
+from gridwork.jit.launch.native.words import api
+from gridwork.jit.launch.native.writer import DECLINE, DONE, FAIL, NULL, Writer, pointer
 from gridwork.runtime import discovery, recording
 from gridwork.runtime.cpu import queues as cpu
+from gridwork.runtime.cuda.devices import CudaProgram
+from gridwork.runtime.device import Queue, QueueState
 from gridwork.targets.llvm import toolchain
+from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import Operand, word
 
-_FAST_CALL_WITH_KEYWORDS, _ONE_ARGUMENT = 0x82, 0x8
-_NAME = ctypes.c_char_p(b"launch")
-_SIGNATURE = ctypes.c_char_p(b"launch(sizes, /, *args, **kwargs)\n--\n\n")  # As `inspect` reads it.
 _ARGUMENTS, _COUNT, _KEYWORDS = Operand("ptr", "%arguments"), Operand("i64", "%count"), Operand("ptr", "%keywords")
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
-
-
-def _define(address: int, flags: int) -> bytes:
-    """A `PyMethodDef`."""
-    name, doc = (ctypes.cast(text, ctypes.c_void_p).value for text in (_NAME, _SIGNATURE))
-    return struct.pack("PPiP", name, address, flags, doc)
-
-
-_BIND = _define(function_address(ctypes.pythonapi.PyMethod_New), _ONE_ARGUMENT)  # `types.MethodType`, but quicker.
-for _needed_until_exit in (_NAME, _SIGNATURE, _BIND):
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_needed_until_exit))
+_BIND = library.immortal(library.define(api.PyMethod_New, library.ONE_ARGUMENT))  # `types.MethodType`, but quicker.
 
 
 class Launcher:
@@ -55,20 +44,17 @@ class Launcher:
         with compiler.lock:
             engine = cpu.load_object(toolchain.quick_object(self.text))
             address = engine.get_function_address("launch")
-        definition = _define(address, _FAST_CALL_WITH_KEYWORDS)
+        definition = library.define(address, library.FAST_CALL_WITH_KEYWORDS)
         # As bytes in a tuple, the definition is something that the garbage collector cannot free too soon.
-        self.function = _new_function(definition, (*self._kept, engine, definition), None)
-        self.bind = _new_function(_BIND, self.function, None)
+        self.function = library.built_in(definition, (*self._kept, engine, definition))
+        self.bind = library.built_in(_BIND, self.function)
 
 
 def _is_plain(example: Example) -> bool:
     """Whether the arrays are used where they lie, and no other queue must be waited for."""
-    usable = (example.queue, None) if example.queue.uses_host_memory else (example.queue,)
-    for place, (_, tensor) in example.arguments.tensors.items():
-        memory = tensor._storage
-        if memory.queue not in usable or (place in example.variant._plan.written and not memory.writable):
-            return False
-        if placement.must_be_copied(memory, example.queue):
+    for position, (_, tensor) in example.arguments.tensors.items():
+        is_writable = tensor._storage.writable or position not in example.variant._plan.written
+        if not (is_writable and placement.is_at_home(tensor._storage, example.queue)):
             return False
     return not (example.arguments.copies or discovery.checks_everything())
 
@@ -77,23 +63,20 @@ def _write_launch(code: Writer, example: Example) -> None:
     (program, grid, block, shared_bytes), plan, queue = example.launch, example.variant._plan, example.queue
     if not _is_plain(example):
         raise Unsupported
-    code.constant(program)
-
     code.expect(code.load("i64", pointer(ctypes.addressof(recording.count))), "eq", 0)
     sizes, given = _read_call(code, example)
     conditions.expect_block(code, sizes[1], example.sizes[1], block)
     blocks = conditions.read_grid(code, sizes[0], example.sizes[0], grid)
     reader = Reader(code, plan, example.arguments)
-    for place, value, spec in zip(example.places, example.arguments.given, example.arguments.specs, strict=True):
+    for place, value, spec in zip(example.positions, example.arguments.given, example.arguments.specs, strict=True):
         reader.read(code.constant(value) if place is None else given[place], value, spec)
     inputs = Inputs(reader.values, blocks, list(map(word, block)))
 
-    conditions.expect_plan(code, plan, inputs)
-    for limits in example.missed:
-        code.expect(conditions.are_admitted(code, limits, inputs), "eq", 0)
-    for guard in example.variant._guards:
-        conditions.expect_unchanged(code, guard)
-    shared = conditions.shared_size(code, plan, inputs, queue.device.max_shared_bytes)
+    conditions.expect_plan(code, example, inputs)
+    shared, *others = (as_word(code, evaluate(code, item, inputs)) for item in launches.size_words(program))
+    launch = launches.describe(program, block, shared_bytes)
+    if isinstance(program, CudaProgram) and launch.function:
+        code.expect(shared, "ule", program.shared_allowed(launch.function))
     if example.sizes[0] is AUTO or plan.needs_residency:  # How many blocks fit depends on their shared memory.
         if plan.shared_bytes.leaves("grid_dim"):
             raise Unsupported
@@ -102,10 +85,35 @@ def _write_launch(code: Writer, example: Example) -> None:
         most = program.most_resident_blocks(math.prod(block), shared_bytes)
         code.expect(conditions.product(code, blocks), "ule", most)
 
-    chosen = queues.choose(code, _named_queue(code, sizes, example.sizes), reader.queues, queue)
-    for write in code.before_launch:
-        write()
-    queues.start(code, chosen, program, inputs, (block, shared_bytes), shared, waits=None in reader.queues)
+    chosen, state = _choose_queue(code, [_named_queue(code, sizes, example.sizes), *reader.queues], queue)
+    for view in reader.written:
+        code.expect(code.library(arrays.note_write, view), "ne", 0, FAIL)
+    words = [*blocks, shared, *others, *(as_word(code, value) for value in reader.values)]
+    words += [as_word(code, evaluate(code, item, inputs)) for item in launches.map_words(program)]
+    code.kept.append(launch)
+    described = code.c_call("ptr", "PyLong_AsVoidPtr", code.helper(ctypes.addressof(launch)))
+    code.expect(code.constant(program), "ne", NULL)  # So that launchers of different programs differ in their text.
+    waits = word(int(word(0) in reader.queues))
+    code.expect(code.library(start.start, described, chosen, state, code.array(words), waits), "ne", start.FAILED, FAIL)
+    code.jump(DONE)
+
+
+def _choose_queue(code: Writer, given: list[Operand], example: Queue) -> tuple[Operand, Operand]:
+    """The queue and its state, in the plain case: all that have a queue have the same one."""
+    setting = ctypes.PYFUNCTYPE(ctypes.c_int64)(library.address_of(objects.device_setting))()
+    code.expect(code.library(objects.device_setting), "eq", setting)
+    queue, *others = [item for item in given if item != word(0)] or [code.library(objects.current_queue)]
+    for other in others:
+        code.expect(other, "eq", queue)
+    if set(given) == {word(0)} and not placement.current.queues:
+        code.expect(queue, "eq", 0)
+        default = discovery.default_queue(settings.default_device() or "cpu")
+        queue = code.convert("ptrtoint", code.constant(default), "i64")
+    code.expect(queue, "ne", 0)
+    state = code.library(start.state_of, queue)
+    device = code.field("i64", code.convert("inttoptr", state, "ptr"), QueueState.device.offset)
+    code.expect(device, "eq", id(example.device))
+    return queue, state
 
 
 def _read_call(code: Writer, example: Example) -> tuple[list[Operand], list[Operand]]:
@@ -119,11 +127,13 @@ def _read_call(code: Writer, example: Example) -> tuple[list[Operand], list[Oper
     return code.expect_tuple(sizes, example.sizes), given
 
 
-def _named_queue(code: Writer, sizes: list[Operand], example: tuple[Any, ...]) -> Operand | None:
-    if len(example) < 3:
-        return None
-    code.expect_type(sizes[2], type(example[2]))
-    return None if example[2] is None else code.attribute(sizes[2], "_queue")
+def _named_queue(code: Writer, sizes: list[Operand], example: tuple[Any, ...]) -> Operand:
+    """0 for none."""
+    if len(example) == 3:
+        code.expect_type(sizes[2], type(example[2]))
+    if len(example) < 3 or example[2] is None:
+        return word(0)
+    return code.convert("ptrtoint", code.attribute(sizes[2], "_queue"), "i64")
 
 
 def _write_endings(code: Writer, fallback: list[Callable[..., None]]) -> None:
@@ -133,10 +143,7 @@ def _write_endings(code: Writer, fallback: list[Callable[..., None]]) -> None:
     code.do(f"ret {pointer(id(None))}")
 
     code.begin(DECLINE)
-    with code.only_if(code.test(code.c_call("ptr", "PyErr_Occurred"), "ne", NULL)):
-        # Python will meet the same error, and explain it. But Ctrl-C comes only once.
-        code.expect(code.c_call("i32", "PyErr_ExceptionMatches", code.constant(Exception)), "ne", 0, FAIL)
-        code.c_call("void", "PyErr_Clear")
+    code.expect(code.library(objects.recover), "ne", 0, FAIL)
     code.release()
     following = code.c_call("ptr", "PySequence_GetItem", code.helper(fallback), word(0))
     result = code.c_call("ptr", "PyObject_Vectorcall", following, _ARGUMENTS, _COUNT, _KEYWORDS)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
+from gridwork.jit.launch.native import library
+from gridwork.jit.launch.native.words import api
 from gridwork.targets.llvm.text import Code, Operand, word
 
 NULL = Operand("ptr", "null")
@@ -15,10 +14,6 @@ SELF = Operand("ptr", "%self")  # A tuple of `Writer.kept`.
 DONE, DECLINE, FAIL = "done", "decline", "fail"  # Labels.
 _TYPE_FIELD, _SIZE_FIELD = object.__basicsize__ - 8, object.__basicsize__
 _EQUALS = 2
-
-
-class Unsupported(Exception):
-    """This kind of launch is left to Python."""
 
 
 def pointer(address: int) -> Operand:
@@ -29,46 +24,15 @@ def small(number: int) -> Operand:
     return Operand("i32", str(number))
 
 
-def function_address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def offset_of(number: int, start: int, size: int) -> int:
-    """Where a 64-bit number first lies in some memory. It finds a field whose place no interface promises."""
-    for offset in range(0, size, 8):
-        if ctypes.c_uint64.from_address(start + offset).value == number:
-            return offset
-    raise Unsupported
-
-
-@functools.cache
-def _slot_offset(kind: Any, name: str) -> int:
-    probe, mark = object.__new__(kind), object()
-    setattr(probe, name, mark)
-    return offset_of(id(mark), id(probe), kind.__basicsize__)
-
-
 class Writer(Code):
     def __init__(self) -> None:
         super().__init__()
         self.kept: list[Any] = []
-        self.before_launch: list[Callable[[], Any]] = []  # Each writes code to run once the launch is accepted.
         self._owned: list[Operand] = []
-        self._seen: set[Any] = set()
-
-    def is_first(self, key: Any) -> bool:
-        """For a check that several arguments share."""
-        is_new = key not in self._seen
-        self._seen.add(key)
-        return is_new
 
     def constant(self, value: Any) -> Operand:
         self.kept.append(value)
         return pointer(id(value))
-
-    def known(self, found: Operand) -> Any:
-        """The object, if this is a constant; else None."""
-        return next((value for value in self.kept if pointer(id(value)) == found), None)
 
     def helper(self, value: Any) -> Operand:
         """An object made for this launcher. The text does not show its address, so equal launchers have equal text."""
@@ -77,12 +41,15 @@ class Writer(Code):
 
     def c_call(self, type: str, function: str | int, *arguments: Operand) -> Operand:
         """Call an address, or a function of CPython's by its name."""
-        address = function_address(getattr(ctypes.pythonapi, function)) if isinstance(function, str) else function
+        address = getattr(api, function) if isinstance(function, str) else function
         text = f"call {type} {pointer(address).name}({', '.join(map(str, arguments))})"
         if type != "void":
             return self.emit(type, text)
         self.do(text)
         return NULL
+
+    def library(self, function: Any, *arguments: Operand) -> Operand:
+        return self.c_call("i64", library.address_of(function), *arguments)
 
     def expect(self, a: Operand, predicate: str, b: Operand | int, otherwise: str = DECLINE) -> None:
         self.jump_unless(self.test(a, predicate, b), otherwise)
@@ -124,10 +91,6 @@ class Writer(Code):
     def item(self, of_tuple: Operand, place: int) -> Operand:
         return self.field("ptr", of_tuple, tuple.__basicsize__ + 8 * place)
 
-    def slot(self, owner: Operand, kind: type, name: str) -> Operand:
-        """An attribute in `kind.__slots__`, which needs no lookup."""
-        return self.field("ptr", owner, _slot_offset(kind, name))
-
     def attribute(self, owner: Operand, name: str) -> Operand:
         return self.own(self.c_call("ptr", "PyObject_GetAttr", owner, self.constant(sys.intern(name))))
 
@@ -163,9 +126,3 @@ class Writer(Code):
     def release(self) -> None:
         for place in self._owned:
             self.c_call("void", "Py_DecRef", self.load("ptr", place))
-
-    def without_the_gil(self, type: str, function: int, *arguments: Operand) -> Operand:
-        state = self.c_call("ptr", "PyEval_SaveThread")
-        result = self.c_call(type, function, *arguments)
-        self.c_call("void", "PyEval_RestoreThread", state)
-        return result

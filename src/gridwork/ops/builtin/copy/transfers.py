@@ -15,8 +15,9 @@ from gridwork.core.structs import StructType, find_struct
 from gridwork.core.target import Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
+from gridwork.jit.arguments import Variable, current_value
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch import recipes
+from gridwork.jit.launch import placement
 from gridwork.lang.tensors.access import on_parts
 from gridwork.ops.builtin.copy import kernels
 from gridwork.ops.builtin.elementwise import launch as elementwise
@@ -36,10 +37,12 @@ def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool =
     if recorder := recording.recorder():
         return recorder.allocate(queue, dtype, shape)
     layout = Layout.row_major(*shape)
-    allocation = (queue.allocate_host if on_host else queue.allocate)(layout.size * dtype.itemsize)
-    return Tensor._make(
-        DeviceStorage(allocation.address, allocation, queue, on_host or queue.uses_host_memory), dtype, layout
-    )
+    size = layout.size * dtype.itemsize
+    allocation = (queue.allocate_host if on_host else queue.allocate)(size)
+    storage = DeviceStorage(allocation.address, allocation, queue, on_host or queue.uses_host_memory)
+    if planner := recording.planner():
+        planner.refuse() if on_host else planner.allocated(storage, size)
+    return Tensor._make(storage, dtype, layout)
 
 
 def wait_for(tensor: Tensor) -> None:
@@ -54,8 +57,13 @@ def from_host_data(data: Any, dtype: DType | None = None) -> Tensor:
     try:
         if (tensor := None if isinstance(data, np.generic) else arrays.as_tensor(data)) is not None:
             return tensor
-    except LaunchError:
-        pass  # Converting it may mend it; if not, the error comes again below.
+    except LaunchError as problem:  # Converting may mend a NumPy array; if not, the error comes again below.
+        if (
+            hasattr(data, "__dlpack__")
+            and not isinstance(data, np.ndarray)
+            and not isinstance(problem, arrays.NeedsCopy)
+        ):
+            raise LaunchError(f"The data cannot be used: {problem}.") from None
     if _has_masked_elements(data):
         raise LaunchError(f"The data cannot be used: {arrays.MASKED}.")
     try:
@@ -98,13 +106,21 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return result
 
 
+def as_element(dtype: DType, value: Any) -> np.generic:
+    if isinstance(value, complex | np.complexfloating) and not dtype.is_complex:
+        raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
+    return dtype.holding(value)
+
+
 def fill(tensor: Tensor, value: Any) -> None:
+    """`value` is a number, or a variable that has the tensor's type."""
     dtype, queue = tensor.dtype, tensor._storage.queue
     if recorder := recording.recorder():
         return recorder.fill(tensor, value)
-    if np.iscomplexobj(value) and not dtype.is_complex:
-        raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
-    element = np.array(dtype.holding(value))
+    if (home := _queue_for_plan(tensor)) and tensor._storage.writable and not tensor._parts and dtype.kind != "V":
+        return elementwise.launch(home, dtype, tensor, [value if type(value) is Variable else as_element(dtype, value)])
+    recording.refuse_plan()
+    element = np.array(as_element(dtype, current_value(value)))
     memory = tensor._storage
     if not memory.on_host and memory.writable and memory.freed_in_order and is_dense(tensor):
         memory.access(writes=True)
@@ -126,6 +142,14 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
     source._storage.access(writes=False)
     destination._storage.access(writes=True)
     note_written(destination)
+    if home := _queue_for_plan(destination, source):
+        if not _is_one_block(destination, source):
+            return _launch_copy(home, destination, source)
+        recording.planner().copy(home, destination, source, size := source.size * source.dtype.itemsize)
+        if None in (destination._storage.queue, source._storage.queue):
+            home.wait_for_results()
+        return home.copy(address_of(destination), address_of(source), size)
+    recording.refuse_plan()
     on_device = [side._storage.queue for side in (destination, source) if not side._storage.on_host]
     if not on_device:
         _copy_on_host(destination, source)
@@ -147,6 +171,18 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
             queue.keep_alive((destination, source))
 
 
+def _queue_for_plan(*tensors: Tensor) -> Queue | None:
+    """While a plan is being made, the queue whose kernels can reach all of these with no waiting."""
+    queue = recording.planner() and recording.planner().queue
+    return queue if queue and all(placement.is_at_home(tensor._storage, queue) for tensor in tensors) else None
+
+
+def _is_one_block(destination: Tensor, source: Tensor) -> bool:
+    """Whether a copy only has to move bytes."""
+    is_same_kind = destination.dtype is source.dtype and destination.size == source.size
+    return is_same_kind and is_dense(destination) and is_dense(source) and not overlap(destination, source)
+
+
 def store_changes(tensor: Tensor, before: np.ndarray, after: np.ndarray) -> None:
     """Write the elements that differ between two copies of a device's tensor, and no others."""
     for name in after.dtype.names or ():
@@ -159,7 +195,7 @@ def store_changes(tensor: Tensor, before: np.ndarray, after: np.ndarray) -> None
     elif where.any():
         sources = (arrays.view_of(np.ascontiguousarray(array)) for array in (after, where))
         blocks = min(-(-tensor.size // _BLOCK), _MOST_BLOCKS)
-        recipes.launch(_copy_where, tensor._storage.queue.for_work(), blocks, _BLOCK, tensor, *sources)
+        _copy_where._launch_on(tensor._storage.queue.for_work(), blocks, _BLOCK, tensor, *sources)
 
 
 def _can_convert(source: DType, destination: DType) -> bool:
@@ -203,8 +239,7 @@ def _is_pinned_for(tensor: Tensor, queue: Queue) -> bool:
 
 
 def _copy_through(queue: Queue, destination: Tensor, source: Tensor) -> None:
-    is_same_kind = destination.dtype is source.dtype and destination.size == source.size
-    if is_same_kind and is_dense(destination) and is_dense(source) and not overlap(destination, source):
+    if _is_one_block(destination, source):
         waits = not (_is_pinned_for(destination, queue) and _is_pinned_for(source, queue))
         if waits and source.size == 1 and _is_pinned_for(destination, queue):
             # The driver takes ordinary memory at once. Another library's may be pinned, and so be read later.
@@ -262,6 +297,6 @@ def _launch_copy(queue: Queue, destination: Tensor, source: Tensor) -> None:
     source = _stretched(copy_of(queue, source) if overlap(destination, source) else source, destination)
     if destination._parts or source._parts or destination.dtype.kind == "V":
         blocks = min(-(-destination.size // _BLOCK), _MOST_BLOCKS)
-        recipes.launch(_copy_elements, queue, blocks, _BLOCK, destination, source)
+        _copy_elements._launch_on(queue, blocks, _BLOCK, destination, source)
     else:
         elementwise.launch(queue, destination.dtype, destination, [source])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.guards import can_change
 from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
-from gridwork.jit.launch import placement, recipes
+from gridwork.jit.arguments import Variable, current_value
+from gridwork.jit.launch import placement
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import launch as elementwise
@@ -28,16 +30,25 @@ from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
 from gridwork.targets import parse_target
 
-_COMPILED_EXPONENTS = (-1, 0.5, 2, 3)  # They need no `pow`.
+COMPILED_EXPONENTS = (-1, 0.5, 2, 3)  # They need no `pow`.
 
 
-def apply(tensor: Tensor, function: Any, operands: tuple[Any, ...], out: Any) -> Any:
+def apply(function: Any, operands: tuple[Any, ...], out: Any = None) -> Any:
+    """`function` of each element, with broadcasting."""
+    if all(isinstance(value, numbers.Number) for value in operands):
+        operands = transfers.from_host_data(operands[0]), *operands[1:]
     if recorder := recording.recorder():
         return recorder.apply(function, operands, out)
-    queue = tensor._storage.queue
-    key, addresses = recipes.describe(None if is_users(function) else queue, function, operands, out)
-    result = recipes.follow(key, queue, addresses, out)
-    return _work_out(function, operands, out, key) if result is None else result
+    if is_users(function) and (planner := recording.planner()):
+        planner.has_users_code = True
+    function, operands = with_exponent_compiled_in(function, operands)
+    values, dtype, shape, queue, destination = check(function, operands, out)
+    result = transfers.allocate(queue, dtype, shape) if destination is None or destination._parts else destination
+    sources = [transfers.readable(queue, value, result) if isinstance(value, Tensor) else value for value in values]
+    elementwise.launch(queue, function, result, sources)
+    if destination is not None and destination is not result:
+        transfers.copy(destination, result)
+    return result if out is None else out
 
 
 def is_users(function: Any) -> bool:
@@ -54,8 +65,9 @@ class Work(NamedTuple):
 
 
 def with_exponent_compiled_in(function: Any, operands: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-    if function is operator.pow and type(operands[1]) in (int, float) and operands[1] in _COMPILED_EXPONENTS:
-        return _power(operands[1]), operands[:1]
+    exponent = current_value(operands[-1])
+    if function is operator.pow and type(exponent) in (int, float) and exponent in COMPILED_EXPONENTS:
+        return _power(exponent), operands[:1]
     return function, operands
 
 
@@ -69,7 +81,7 @@ def check(function: Any, operands: tuple[Any, ...], out: Any) -> Work:
     find_type = _result_type.__wrapped__ if is_users(function) else _result_type
     default_float = f64 if any(item.dtype.real is f64 for item in tensors) else f32
     dtype = find_type(function, tuple(map(_type_of, values)), default_float, "f64" in queue.device.features)
-    for value in values if function in WRAPPING else ():
+    for value in map(current_value, values) if function in WRAPPING else ():
         if isinstance(value, int):
             dtype.holding(value)
     shapes = [tensor.shape for tensor in tensors]
@@ -83,24 +95,6 @@ def check(function: Any, operands: tuple[Any, ...], out: Any) -> Work:
     return Work(values, dtype, shape, queue, destination)
 
 
-def _work_out(function: Any, operands: tuple[Any, ...], out: Any, key: Any) -> Any:
-    function, operands = with_exponent_compiled_in(function, operands)
-    values, dtype, shape, queue, destination = check(function, operands, out)
-    result = transfers.allocate(queue, dtype, shape) if destination is None or destination._parts else destination
-    sources = [transfers.readable(queue, value, result) if isinstance(value, Tensor) else value for value in values]
-    launch = elementwise.launch(queue, function, result, sources)
-    pairs = zip(values, sources, strict=True)
-    if (
-        key
-        and launch
-        and all(value._storage is source._storage for value, source in pairs if isinstance(value, Tensor))
-    ):
-        recipes.remember(key, launch, result)
-    if destination is not None and destination is not result:
-        transfers.copy(destination, result)
-    return result if out is None else out
-
-
 @functools.lru_cache(typed=True)
 def _power(exponent: Any) -> Any:
     def power(base: Any) -> Any:
@@ -111,7 +105,9 @@ def _power(exponent: Any) -> Any:
 
 
 def _as_operand(value: Any) -> Any:
-    if isinstance(value, int | float | complex) or (isinstance(value, np.generic) and find_dtype(value.dtype)):
+    if isinstance(value, int | float | complex | Variable) or (
+        isinstance(value, np.generic) and find_dtype(value.dtype)
+    ):
         return value
     tensor = transfers.from_host_data(value)
     if tensor.dtype.kind == "V":
@@ -122,10 +118,14 @@ def _as_operand(value: Any) -> Any:
 def typed_if_it_fits(value: Any, met: Sequence[DType]) -> Any:
     """A kernel cannot see the size of an int that is passed to it, and so would widen `x // 2` to 64 bits."""
     dtype = functools.reduce(promote, met, bool_)
-    return dtype(value) if type(value) is int and dtype.is_integer and dtype.min <= value <= dtype.max else value
+    number = current_value(value)
+    if not (type(number) is int and dtype.is_integer and dtype.min <= number <= dtype.max):
+        return value
+    return Variable(value.given, value.slot, dtype(number)) if type(value) is Variable else dtype(number)
 
 
 def _type_of(value: Any) -> NumberType:
+    value = current_value(value)
     if isinstance(value, int | float | complex):
         return type_of_constant(value)._replace(span=None)
     return NumberType(find_dtype(value.dtype))  # type: ignore[arg-type]
@@ -168,28 +168,3 @@ def queue_for(tensors: list[Tensor]) -> Queue:
     return next(
         (queue for queue in (*on_device, *(item.queue for item in memories)) if queue), placement.ambient_queue()
     ).for_work()
-
-
-def numpy_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`where` and `clip` are launches. NumPy's other functions get arrays, as they would from `np.asarray`."""
-    tensor = next((item for item in args if isinstance(item, Tensor)), None)
-    if (
-        function in (np.where, np.clip)
-        and tensor is not None
-        and len(args) == 3
-        and not kwargs
-        and all(map(tensor._accepts, args))
-    ):
-        return apply(tensor, function, args, None)
-    return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})
-
-
-def _as_arrays(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
-    if not isinstance(value, Tensor):
-        return value
-    array = np.asarray(value)
-    # Writing to what may be a copy would be lost.
-    array.flags.writeable = array.flags.writeable and value._storage.on_host and not value._parts
-    return array

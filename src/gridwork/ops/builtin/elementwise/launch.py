@@ -11,9 +11,7 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch import recipes
 from gridwork.jit.launch.python import run_length
-from gridwork.jit.launch.recipes import Launch
 from gridwork.ops.builtin.elementwise import kernels
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
@@ -23,20 +21,20 @@ _in_rows = Kernel(kernels.in_rows, Options(checked=False))
 _BLOCK = 256
 
 
-def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operands: list[Any]) -> Launch | None:
+def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operands: list[Any]) -> None:
     """Each operand is a number or a strided tensor shaped like `out`, and overlaps it only element for element.
 
     For a tuple of tensors, the function gives a tuple.
     """
     outs = out if isinstance(out, tuple) else (out,)
     if not outs[0].size:
-        return None
+        return
     views = _collapsed(outs[0], [*outs[1:], *operands])
     run = _launch_in_rows if queue.device.kind == "cpu" else _launch_in_runs
-    return run(queue, function, views[: len(outs)], views[len(outs) :])
+    run(queue, function, views[: len(outs)], views[len(outs) :])
 
 
-def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
     size, dense = outs[0].size, Layout.row_major(*outs[0].shape).strides
     flat = Layout._trusted((size,), (1,))
     views = [
@@ -47,18 +45,16 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
     is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
     runs, inner_axes = kernels.Runs(width, is_aligned), tuple(map(_divisor, outs[0].shape[1:]))
     arrays = tuple(views[: len(outs)]), *views[len(outs) :]
-    return recipes.launch(
-        _in_runs, queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays
-    )
+    _in_runs._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays)
 
 
-def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> Launch:
+def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
     views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
     blocks, inner_axes = (
         ceildiv(outs[0].size, kernels.ELEMENTS_PER_CPU_BLOCK),
         tuple(map(_divisor, outs[0].shape[1:])),
     )
-    return recipes.launch(_in_rows, queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
+    _in_rows._launch_on(queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
 
 
 def _collapsed(out: Tensor, operands: list[Any]) -> list[Any]:

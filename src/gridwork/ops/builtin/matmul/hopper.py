@@ -10,7 +10,6 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch import recipes
 from gridwork.lang.nvidia.hopper.tma import GRAIN
 from gridwork.lib.matmul.hopper.plans import ELEMENTS, LEAST_SPLIT_DEPTH, LINE
 from gridwork.ops.builtin.copy import transfers
@@ -62,22 +61,21 @@ def choose(count: int, m: int, n: int, k: int, a: Tensor, units: int) -> Choice:
     return min(filter(fits, _COSTS), key=duration)
 
 
-def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> Any:
-    """The launch and the operands that it used; or None, if another kernel must do it."""
+def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> bool:
+    """Launch the product, unless another kernel must do it. Give whether it did."""
     (count, m, n), k, device = out.shape, a.shape[2], queue.device
     if device.arch != "sm_90" or a.dtype is not b.dtype or max(count, m, n, k) > _LARGEST_EXTENT:
-        return None
+        return False
     if a.dtype not in ELEMENTS and not (a.dtype is f32 and precision):
-        return None
+        return False
     sides = [(a, n), (b.permute(0, 2, 1), m)]
     # A single product's kernel makes its own copies.
     if any((count == 1 or uses < _LEAST_USES_OF_A_COPY) and not _suits_tma(side) for side, uses in sides):
-        return None
+        return False
     a, b = (side if _suits_tma(side) else _repacked(queue, side) for side, _ in sides)
     b, choice = b.permute(0, 2, 1), choose(count, m, n, k, a, device.compute_units)
-    return recipes.launch(
-        _kernels[choice.cluster], queue, None, choice.threads, out, a, b, precision, choice, finish
-    ), [a, b]
+    _kernels[choice.cluster]._launch_on(queue, None, choice.threads, out, a, b, precision, choice, finish)
+    return True
 
 
 def _suits_tma(operand: Tensor) -> bool:

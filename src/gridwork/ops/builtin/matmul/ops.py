@@ -15,12 +15,10 @@ from gridwork.core.promotion import promote
 from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch import recipes
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.builtin.matmul import hopper, kernels
-from gridwork.ops.builtin.rows import partition
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
@@ -30,6 +28,7 @@ _by_blocks = Kernel(kernels.by_blocks, Options(checked=False))
 _by_threads = Kernel(kernels.by_threads, Options(checked=False))
 _THREADS, _MOST_BLOCKS = 256, 1 << 20
 _MOST_FOR_THREADS = 16**3  # Multiplications in one product.
+_MOST_FOR_ONE_CORE = 1 << 22  # They are done before another has woken.
 
 
 def _samples() -> Iterator[tuple[Tensor, Tensor]]:
@@ -51,19 +50,12 @@ def matmul(a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, precision: 
 
 
 def matmul_by(run: Callable[..., Any], a: Any, b: Any, out: Any, dtype: Any, precision: Any) -> Any:
-    """`run` is like `launch`. It gives None if it made several launches."""
+    """Check the arguments, and multiply them with `run`, which is like `launch`."""
     if not (precision is None or (isinstance(precision, str) and precision == "tf32")):
         raise also_builtin(ValueError, f'`precision` must be None or "tf32", but is {precision!r}.')
     a, b = _operand(a, "a"), _operand(b, "b")
     destination = None if out is None else arrays.view_of(out, "`out`")
-    wanted, queue = None if dtype is None else operands.number_type(dtype), a._storage.queue
-    if recording.recorder():
-        result = _work_out(run, a, b, destination, wanted, precision, None)
-        return result if out is None else out
-    key, addresses = recipes.describe(queue, (run, wanted, precision), (a, b), destination)
-    result = recipes.follow(key, queue, addresses, destination)
-    if result is None:
-        result = _work_out(run, a, b, destination, wanted, precision, key)
+    result = _work_out(run, a, b, destination, None if dtype is None else operands.number_type(dtype), precision)
     return result if out is None else out
 
 
@@ -87,9 +79,7 @@ def _shapes(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return batch, (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-def _work_out(
-    run: Any, a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, precision: Any, key: Any
-) -> Tensor:
+def _work_out(run: Any, a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None, precision: Any) -> Tensor:
     batch, shape = _shapes(a, b)
     natural = promote(a.dtype, b.dtype)
     dtype = dtype or (f32 if natural.is_float and natural.bits == 8 else natural)
@@ -106,11 +96,8 @@ def _work_out(
     result = out
     if result is None or not _can_fill(result, len(batch), a, b):
         result = transfers.allocate(queue, dtype if out is None else out.dtype, shape)
-    if result.size and (launched := run(queue, *_as_batches(queue, result, a, b, batch), precision)):
-        made, used = launched
-        is_direct = all(x._storage is given._storage for x, given in zip(used, (a, b), strict=True))
-        if key and is_direct and (out is None or out is result):
-            recipes.remember(key, made, result)
+    if result.size:
+        run(queue, *_as_batches(queue, result, a, b, batch), precision)
     if out is not None and out is not result:
         transfers.copy(out, result)
     return result if out is None else out
@@ -144,21 +131,24 @@ def _as_batch(queue: Queue, matrix: Tensor, batch: tuple[int, ...]) -> Tensor:
     return _merged(matrix.view(u8) if matrix.dtype is bool_ else matrix, len(batch))
 
 
-def launch(
-    queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any = None
-) -> tuple[recipes.Launch, list[Tensor]]:
-    """Also gives the operands that were used, which may be copies. `finish` is for one product; see `kernels`."""
+def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any = None) -> None:
+    """Pick a kernel for these batches, and launch it. `finish` is for one product; see `kernels`."""
     if not b.strides[0] and all(operands.common_stride(x, range(2)) is not None for x in (a, out)):
         a, b, out = _merged(a, 2)[None], b[:1], _merged(out, 2)[None]  # One taller matrix.
     (count, m, n), k, is_cpu = out.shape, a.shape[2], queue.device.kind == "cpu"
+    work = count * m * n * k
     if m * n * k <= _MOST_FOR_THREADS or out.dtype is bool_:
-        blocks = min(ceildiv(out.size, _THREADS), _MOST_BLOCKS)
-        return recipes.launch(_by_threads, queue, blocks, _THREADS, out, a, b, finish), [a, b]
-    if found := hopper.launch(queue, out, a, b, precision, finish):
-        return found
-    if count == 1 and partition.blocks_can_wait(queue):
-        return recipes.launch(_by_the_grid, queue, None, _THREADS, out[0], a[0], b[0], precision, finish), [a, b]
-    side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
-    blocks = min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS)
-    threads = WARP_SIZE if is_cpu else 2 * side
-    return recipes.launch(_by_blocks, queue, blocks, threads, out, a, b, precision, side, finish), [a, b]
+        _by_threads._launch_on(
+            queue, min(ceildiv(out.size, _THREADS), _MOST_BLOCKS), _THREADS, out, a, b, finish, work=work
+        )
+    elif hopper.launch(queue, out, a, b, precision, finish):
+        return
+    elif count == 1 and "grid_sync" in queue.device.features and not (is_cpu and work <= _MOST_FOR_ONE_CORE):
+        _by_the_grid._launch_on(queue, None, _THREADS, out[0], a[0], b[0], precision, finish)
+    else:
+        side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
+        blocks, threads = (
+            min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS),
+            WARP_SIZE if is_cpu else 2 * side,
+        )
+        _by_blocks._launch_on(queue, blocks, threads, out, a, b, precision, side, finish, work=ceildiv(work, 16))

@@ -10,7 +10,6 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch import recipes
 from gridwork.jit.launch.python import run_length
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
@@ -29,7 +28,7 @@ def unchecked(function: Any, **options: Any) -> Kernel:
 
 def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args: Any) -> None:
     """With no count of blocks, the grid is `AUTO`."""
-    recipes.launch(kernel, queue, blocks, threads, *args)
+    kernel._launch_on(queue, blocks, threads, *args)
 
 
 def is_cpu(queue: Queue) -> bool:

@@ -1,4 +1,4 @@
-"""Finds or makes the plan for a recorded graph, by its structure, and runs it."""
+"""A function's graphs once they have been transformed, each by its structure."""
 
 from __future__ import annotations
 
@@ -6,30 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gridwork.core import settings
+from gridwork.core.caches import Cache
 from gridwork.core.errors import CompileError, Error
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
-from gridwork.graphs import replaying, transforms
-from gridwork.graphs.caches import Cache
-from gridwork.graphs.nodes import Kind, Node, root_of, span_of, written_by
-from gridwork.graphs.numbers import Tape
+from gridwork.graphs import editing, replaying, transforms
+from gridwork.graphs.nodes import Kind, Node, regions_of, root_of, written_by
+from gridwork.graphs.numbers import Number, Tape
 from gridwork.graphs.running import Schedule
 from gridwork.graphs.structure import Graph, fault_in, signature_of
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import ARRAY, OPERAND, OUT
 from gridwork.jit.specs import StaticSpec
+from gridwork.runtime import arrays
 
-_MOST_PLANS, _MOST_REPLAYERS = 64, 4
+_MOST_KEPT, _MOST_REPLAYERS = 64, 4
 Transform = Callable[[Graph], Graph]
-
-
-def regions_of(tensors: Sequence[Tensor]) -> list[int]:
-    """For each, the place of the first that it may overlap, directly or through others."""
-    regions, spans = [0] * len(tensors), list(map(span_of, tensors))
-    first = reach = -1
-    for place in sorted(range(len(tensors)), key=spans.__getitem__):
-        first = place if spans[place][0] >= reach else first
-        regions[place], reach = first, max(reach, spans[place][1])
-    firsts: dict[int, int] = {}
-    return [firsts.setdefault(region, place) for place, region in enumerate(regions)]
 
 
 def structure_of(graph: Graph) -> tuple[Any, list[Any]]:
@@ -63,7 +55,7 @@ def transformed(graph: Graph, own: Sequence[Transform]) -> Graph:
         if node._kind in (Kind.INPUT, Kind.CONSTANT):
             node._region = regions[node._details]
     results = [(item.shape, item.dtype) if type(item) is Node and item.dtype else None for item in graph.outputs]
-    leaves = graph._leaves
+    graph, leaves = editing.Graph(graph), graph._leaves
     for transform in (*own, *transforms.BUILT_IN):
         graph = _applied(transform, graph, results)
         graph._leaves = leaves
@@ -84,10 +76,10 @@ def _applied(transform: Transform, graph: Graph, results: list[Any]) -> Graph:
     return changed
 
 
-class Plan:
+class Compiled:
     """A schedule for one structure. Each number is a literal until it is seen to change, and then a `Number`."""
 
-    def __init__(self, graph: Graph, numbers: list[Any], guards: list[Any], own: Any, earlier: Plan | None) -> None:
+    def __init__(self, graph: Graph, numbers: list[Any], guards: list[Any], own: Any, earlier: Compiled | None) -> None:
         self.guards, self._examples, self._tape = guards, numbers, Tape(numbers)
         # For each number that changes, the first that has always been equal to it. Steps on those may be merged.
         self._leaders: list[int | None] = [None] * len(numbers) if earlier is None else earlier._leaders_with(numbers)
@@ -102,6 +94,21 @@ class Plan:
         self.schedule = Schedule(graph := transformed(graph, own), layouts)
         self.constants, graph._leaves = graph._leaves[count:], []  # Those that a transform brought in.
         self.queue_to_replay_on = replaying.queue_to_replay_on(self.schedule)
+        used = (item for node in graph.nodes for item in node.inputs)
+        self._passed = sorted({item.place for item in used if type(item) is Number})
+        roles = [OUT if at in self.written else ARRAY for at in range(count + len(self.constants))]
+        self._launches = Plans(self._carry_out, roles + [OPERAND] * len(self._passed), is_for_one_queue=True)
+        self._is_own_work = not any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in graph.nodes)
+
+    def run(self, leaves: Sequence[Any], values: Sequence[Any]) -> Sequence[Any]:
+        """The outputs. A leaf may be any library's array, and `values` are what `bind` gave."""
+        run = self._launches.call if self._is_own_work else self._carry_out
+        return run(*leaves, *self.constants, *[values[at] for at in self._passed] if self._passed else ())
+
+    def _carry_out(self, *given: Any) -> tuple[Any, ...]:
+        count = len(given) - len(self._passed)
+        numbers = dict(zip(self._passed, given[count:], strict=True))
+        return tuple(self.schedule.run([arrays.view_of(leaf) for leaf in given[:count]], numbers))
 
     def _leaders_with(self, numbers: list[Any]) -> list[int | None]:
         firsts: dict[Any, int] = {}
@@ -111,40 +118,42 @@ class Plan:
         ]
 
     def bind(self, numbers: list[Any]) -> list[Any] | None:
-        """The value of each `Number`, or None if this plan is not for these numbers."""
+        """The value of each `Number`, or None if it is not for these numbers."""
         for number, example, leader in zip(numbers, self._examples, self._leaders, strict=True):
             if not same(number, example if leader is None else numbers[leader]):
                 return None
         return self._tape.run(numbers)
 
 
-class Plans:
-    """One function's."""
+class Compilations:
+    """One function's compiled graphs."""
 
     def __init__(self, name: str, own: Sequence[Transform]) -> None:
         self.name, self.transforms = name, tuple(own)
-        self._plans = Cache(_MOST_PLANS)
-        self.replayers = Cache(_MOST_REPLAYERS)  # By plan. Each holds memory, so only the latest few are kept.
+        self._compiled = Cache(_MOST_KEPT)
+        self.replayers = Cache(
+            _MOST_REPLAYERS
+        )  # By compiled graph. Each holds memory, so only the latest few are kept.
 
-    def find(self, graph: Graph, key: Any, numbers: list[Any], guards: list[Any]) -> tuple[Plan, list[Any]]:
-        """The plan, and the values that it takes. If a new one is needed, `graph` becomes its own."""
-        plan = self._plans.get(key)
-        values = plan.bind(numbers) if plan and all(guard.holds() for guard in plan.guards) else None
-        if plan is None or values is None:
+    def find(self, graph: Graph, key: Any, numbers: list[Any], guards: list[Any]) -> tuple[Compiled, list[Any]]:
+        """The compiled graph, and the values that it takes. If a new one is needed, `graph` becomes its own."""
+        compiled = self._compiled.get(key)
+        values = compiled.bind(numbers) if compiled and all(guard.holds() for guard in compiled.guards) else None
+        if compiled is None or values is None:
             graph.name = self.name
-            plan = self._plans.put(key, Plan(graph, numbers, guards, self.transforms, plan))
-            values = plan.bind(numbers)
+            compiled = self._compiled.put(key, Compiled(graph, numbers, guards, self.transforms, compiled))
+            values = compiled.bind(numbers)
         assert values is not None
-        return plan, values
+        return compiled, values
 
-    def run(self, plan: Plan, leaves: list[Tensor], values: list[Any]) -> tuple[list[Any], Any]:
+    def run(self, compiled: Compiled, leaves: list[Tensor], values: list[Any]) -> tuple[Sequence[Any], Any]:
         """The outputs; and, if they came from a CUDA graph, the key by which to replay it."""
-        for constant in plan.constants:
-            constant._storage.access(writes=False)
-        leaves = leaves + plan.constants
-        if queue := plan.queue_to_replay_on:
-            replayer = self.replayers.get(plan) or self.replayers.put(plan, replaying.Replayer(plan.schedule, queue))
-            outputs, key = replayer.run(leaves, values)
+        if queue := compiled.queue_to_replay_on:
+            for constant in compiled.constants:
+                constant._storage.access(writes=False)
+            replayer = self.replayers.get(compiled)
+            replayer = replayer or self.replayers.put(compiled, replaying.Replayer(compiled.schedule, queue))
+            outputs, key = replayer.run(leaves + compiled.constants, values)
             if outputs is not None:
-                return outputs, None if plan.constants else key
-        return plan.schedule.run(leaves, values), None
+                return outputs, None if compiled.constants else key
+        return compiled.run(leaves, values), None

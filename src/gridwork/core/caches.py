@@ -1,4 +1,4 @@
-"""What a graph remembers. There is no lock, so a fork at any moment leaves it usable."""
+"""The one bounded cache. There is no lock, so a fork at any moment leaves it usable."""
 
 from __future__ import annotations
 

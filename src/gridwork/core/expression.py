@@ -1,0 +1,60 @@
+"""Numbers that are computed at launch, as plain data. Python, native launchers and C headers each evaluate them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from gridwork.core.arithmetic import compute
+from gridwork.core.dtypes import DType, bool_, i64
+
+_LEAVES = ("constant", "parameter", "grid_dim", "block_dim")
+_TESTS = ("eq", "ne", "lt", "le", "inrange")
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Each step is (operation, type, *earlier steps), or a leaf.
+
+    The leaves are ("constant", type, number), ("parameter", type, index), and ("block_dim" or "grid_dim", type, axis).
+    """
+
+    steps: tuple[tuple[Any, ...], ...]
+
+    def evaluate(self, parameters: Any, grid: Any, block: Any) -> Any:
+        leaves = {"parameter": parameters, "grid_dim": grid, "block_dim": block}
+        results: list[Any] = []
+        for name, dtype, *operands in self.steps:
+            if name == "constant":
+                results.append(operands[0])
+            elif name in leaves:
+                results.append(leaves[name][operands[0]])
+            else:
+                results.append(compute(name, dtype, *[results[step] for step in operands]))
+        return results[-1]
+
+    def leaves(self, name: str) -> list[int]:
+        """The indices of the parameters, or the axes, that this reads."""
+        return [step[2] for step in self.steps if step[0] == name]
+
+
+def leaf(name: str, value: Any, dtype: DType = i64) -> Expression:
+    return Expression(((name, dtype, value),))
+
+
+def apply(name: str, *operands: Expression | int) -> Expression:
+    """One of the IR's operations, on `i64`s and bools. What the operands have in common is computed once."""
+    parts = [item if isinstance(item, Expression) else leaf("constant", item) for item in operands]
+    dtype = bool_ if name in _TESTS else parts[-1].steps[-1][1]
+    if all(part.steps[-1][0] == "constant" for part in parts):
+        return leaf("constant", compute(name, dtype, *(part.steps[-1][2] for part in parts)), dtype)
+    numbers: dict[Any, int] = {}
+    steps, results = list[tuple[Any, ...]](), list[int]()
+    for part in parts:
+        moved: list[int] = []
+        for kind, type, *inputs in part.steps:
+            step = kind, type, *(inputs if kind in _LEAVES else (moved[index] for index in inputs))
+            moved.append(numbers.setdefault(repr(step), len(steps)))  # As text, since 0.0 equals -0.0.
+            steps += [step] * (moved[-1] == len(steps))
+        results.append(moved[-1])
+    return Expression((*steps, (name, dtype, *results)))
