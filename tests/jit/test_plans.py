@@ -1,6 +1,7 @@
 """An op's plan gives what its Python gives, for any arguments that have its key."""
 
 import concurrent.futures
+import gc
 import operator
 import re
 import sys
@@ -117,6 +118,15 @@ def test_results_are_never_shared_and_are_given_back(ctx):
     learn(lambda: ops.add(x, x, out=results[0]))
     results.clear()
     assert owner() is None and sys.getrefcount(x) == references
+
+
+def test_a_block_that_the_garbage_collector_gives_back_is_still_whole(ctx):
+    cycle = [numbers(ctx, 100)]
+    cycle.append(cycle)
+    block = weakref.ref(getattr(cycle[0]._storage.owner, "block", ctx))  # Those to garbage are cleared.
+    del cycle
+    gc.collect()
+    assert block() is not None and ctx.full(100, 7.0).numpy().tolist() == [7] * 100
 
 
 def test_every_size_has_a_block_that_holds_it():

@@ -16,9 +16,11 @@ def test_the_cuda_runtime_with_a_pretend_driver():
     if gw.has_accelerator():
         pytest.skip("there is a real GPU to test it with")
     tests = Path(__file__).parents[1]
-    files = [next(tests.glob(f"*/test_{name}.py")) for name in ("arguments", "context", "launch", "native_launcher")]
+    files = [
+        next(tests.glob(f"*/test_{name}.py")) for name in ("arguments", "context", "launch", "native_launcher", "plans")
+    ]
     # The pretend driver keeps each kernel's arguments, is too slow for billions of threads, and has no grid barrier.
-    beyond_it = ("keeps_nothing", "2_to_the_32", "leaks", "grid_barrier", "torch")
+    beyond_it = ("keeps_nothing", "2_to_the_32", "leaks", "grid_barrier", "torch", "matmul")
     chosen = ["-k", " and not ".join(["cuda", *beyond_it]), "-p", "pretend_gpu", "-p", "no:cacheprovider"]
     variables = {"GRIDWORK_TEST_DEVICES": "cuda:0", "PYTEST_ADDOPTS": None}
     assert " passed" in finish(start("-m", "pytest", "-q", *files, *chosen, **variables)).stdout

@@ -153,7 +153,8 @@ class Queue:
             return self.lease_type(spares.pop(), spares)
         except IndexError:
             pass
-        return self.lease_type(self._new_block(spares.size), spares)
+        spares.blocks.add(block := self._new_block(spares.size))
+        return self.lease_type(block, spares)
 
     def _new_block(self, size: int) -> Allocation:
         try:
@@ -161,7 +162,7 @@ class Queue:
         except LaunchError:  # There may be room once the pools have been emptied.
             for queue in list(live_queues):
                 for spares in queue._pool if queue.device is self.device else ():
-                    spares.clear()
+                    spares.release()
         return self._allocate(size)
 
     def _allocate(self, size: int) -> Allocation:

@@ -23,10 +23,16 @@ class Allocation:
 class Spares(list[Allocation]):
     """The dropped blocks of one size."""
 
-    __slots__ = ("most", "size")
+    __slots__ = ("blocks", "most", "size")
 
     def __init__(self, size: int) -> None:
         self.size, self.most = size, min(max(_BYTES_OF_ONE_SIZE // size, _FEWEST), _MOST)
+        # Those in use too. The garbage collector would free a block that only a dead lease held, as that gave it back.
+        self.blocks: set[Allocation] = set()
+
+    def release(self) -> None:
+        while self:
+            self.blocks.discard(self.pop())
 
 
 class Lease(Allocation):
@@ -41,6 +47,8 @@ class Lease(Allocation):
         spares = self.spares
         if len(spares) < spares.most and not self.is_lent:
             spares.append(self.block)
+        else:
+            spares.blocks.discard(self.block)
 
 
 def size_class(size: int) -> int:

@@ -54,6 +54,8 @@ class CudaLease(Lease):
         spares, block = self.spares, self.block
         if len(spares) < spares.most and not self.is_lent and not (captures and block.may_be_recorded()):
             spares.append(block)
+        else:
+            spares.blocks.discard(block)
 
 
 def _take_back(queue: CudaQueue, borrowers: set[CudaQueue]) -> None:
@@ -84,6 +86,7 @@ class CapturedAllocation(Allocation):
         else:
             gpu = queue.gpu
             self._block = DeviceAllocation(queue, size, gpu.side_stream)
+            capture.held.append(self._block)
             gpu.call("cuStreamSynchronize", gpu.side_stream)
         self.address, self.borrowers = self._block.address, self._block.borrowers
 

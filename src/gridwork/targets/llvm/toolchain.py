@@ -21,18 +21,11 @@ def machine(triple: str, cpu: str, features: str, jit: bool = False) -> Any:
     return binding().Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3, jit=jit)
 
 
-@functools.cache
-def _quick_machine() -> Any:
+def host_object(text: str) -> bytes:
+    """Code for this process, lightly optimised, for what does little but call and compare."""
     triple = binding().get_process_triple()
-    return binding().Target.from_triple(triple + "-elf" * ("windows" in triple)).create_target_machine(opt=0, jit=True)
-
-
-def quick_object(text: str) -> bytes:
-    """Unoptimised code for this process, for what does little but call and compare."""
-    llvm, host = binding(), _quick_machine()
-    module = llvm.parse_assembly(f'target datalayout = "{host.target_data}"\n{text}', llvm.create_context())
-    module.verify()
-    return host.emit_object(module)
+    host = machine(triple + "-elf" * ("windows" in triple), "", "", jit=True)
+    return host.emit_object(optimise(text, host, speed_level=1))
 
 
 def optimise(text: str, target_machine: Any, speed_level: int) -> Any:

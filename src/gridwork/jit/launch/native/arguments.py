@@ -31,6 +31,7 @@ class Reader:
         self.values: list[Operand] = []
         self.queues: list[Operand] = []  # One for each array. It is 0 for a host array.
         self.written: list[Operand] = []  # The views of those that may be written.
+        self._stream = code.array([word(0)] * (ctypes.sizeof(arrays.Stream) // 8))
         self._dims: dict[Dim, Operand] = {}
 
     def read(self, found: Operand, example: Any, spec: Any) -> None:
@@ -71,7 +72,7 @@ class Reader:
     def _read_array(self, found: Operand, example: Any, spec: TensorSpec) -> None:
         code, position = self.code, len(self.values)
         is_written = position in self.plan.written or position in self.plan.exposed
-        view, (address, queue, shape, strides) = _read_view(code, found, example, is_written)
+        view, (address, queue, shape, strides) = _read_view(code, found, example, is_written, self._stream)
         self.values.append(address)
         self.queues.append(queue)
         self.written += [view] * is_written
@@ -85,12 +86,16 @@ class Reader:
         self.values += [stride for stride, known in zip(strides, spec.strides, strict=True) if known is None]
 
 
-def _read_view(code: Writer, found: Operand, example: Any, is_written: bool) -> tuple[Operand, tuple[Any, ...]]:
+def _read_view(
+    code: Writer, found: Operand, example: Any, is_written: bool, stream: Operand
+) -> tuple[Operand, tuple[Any, ...]]:
     """An array of the same kind as the example: its `View`, and its address, queue, shape and strides."""
     kind, like = kinds.classify(type(example)), arrays.View()
-    read = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p)
+    read = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     try:
-        is_read = read(library.address_of(arrays.read_array))(example, kind, ctypes.addressof(like))
+        is_read = read(library.address_of(arrays.read_array))(
+            example, kind, ctypes.byref(like), ctypes.byref(arrays.Stream())
+        )
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):
         is_read = False
     if not is_read or 0 in like.shape[: like.rank]:
@@ -101,7 +106,7 @@ def _read_view(code: Writer, found: Operand, example: Any, is_written: bool) -> 
         return code.words(code.at(view, getattr(arrays.View, name).offset), count)
 
     code.expect_type(found, type(example))
-    code.expect(code.library(arrays.read_array, found, word(kind), view), "ne", 0)
+    code.expect(code.library(arrays.read_array, found, word(kind), view, stream), "ne", 0)
     code.constant(ctypes.cast(like.dtype, ctypes.py_object).value)
     for name in ("dtype", "rank", "traits"):
         code.expect(field(name)[0], "eq", getattr(like, name))

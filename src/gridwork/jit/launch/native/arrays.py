@@ -19,7 +19,7 @@ from gridwork.jit.launch.native.objects import (
     length,
     type_of,
 )
-from gridwork.jit.launch.native.words import FALSE, TRUE, Address, Word, api, increment32, int32, load32, stack
+from gridwork.jit.launch.native.words import FALSE, TRUE, Address, Word, api, increment32, int32, load8, load32, stack
 from gridwork.runtime import dlpack, torch_storage
 from gridwork.runtime.storage import DeviceStorage
 from gridwork.runtime.torch_storage import TorchStorage
@@ -50,6 +50,12 @@ class View(ctypes.Structure):
     )
 
 
+class Stream(ctypes.Structure):
+    """A library's current stream on one GPU, which a call's arrays ask for only once. `key` starts as 0."""
+
+    _fields_ = (("key", ctypes.c_int64), ("queue", ctypes.c_int64), ("torch_stream", ctypes.c_int64))
+
+
 def kind_of(value: Word) -> Word:
     if type_of(value) is Tensor:
         return kinds.TENSOR
@@ -57,16 +63,16 @@ def kind_of(value: Word) -> Word:
     return integer(found) if found else kinds.OTHER
 
 
-def read_array(array: Word, kind: Word, view: View) -> Word:
+def read_array(array: Word, kind: Word, view: View, stream: Stream) -> Word:
     """Fill in `view`, and give whether that could be done. If not, an error may be set."""
     view.traits, view.torch, view.queue = 0, 0, 0
     if kind == kinds.TENSOR:
-        return _read_tensor(array, view)
+        return _read_tensor(array, view, stream)
     if kind == kinds.TORCH:
-        return _read_torch(array, view)
+        return _read_torch(array, view, stream)
     if kind == kinds.NUMPY:
         return _read_numpy(array, view)
-    return kind == kinds.CUPY and _read_cupy(array, view)
+    return kind == kinds.CUPY and _read_cupy(array, view, stream)
 
 
 def note_write(view: View) -> Word:
@@ -129,12 +135,12 @@ def _strides_in_elements(view: View) -> Word:
     return 1
 
 
-def _read_tensor(tensor: Tensor, view: View) -> Word:
+def _read_tensor(tensor: Tensor, view: View, stream: Stream) -> Word:
     storage: DeviceStorage = tensor._storage
     layout: Layout = tensor.layout
     if type_of(storage) is DeviceStorage:
         view.address, view.queue = integer(storage.address), 0 if storage.queue is None else storage.queue
-    elif type_of(storage) is not TorchStorage or not _read_torch_storage(storage, view):
+    elif type_of(storage) is not TorchStorage or not _read_torch_storage(storage, view, stream):
         return 0
     offset = integer(tensor._offset)
     if storage.is_loan is TRUE or storage.freed_in_order is FALSE or offset == INVALID or view.address == INVALID:
@@ -152,11 +158,15 @@ def _read_numpy(array: Word, view: View) -> Word:
     return has_axes and _take_type(array[_DTYPE], view) and _strides_in_elements(view)
 
 
-def _read_cupy(array: Word, view: View) -> Word:
-    queue = answer(kinds.cupy_queue, array, 0)
-    if not queue or queue is None:
+def _read_cupy(array: Word, view: View, stream: Stream) -> Word:
+    data = attribute(array, "data")
+    key = data and -1 - integer_attribute(data, "device_id")
+    if key != stream.key:
+        queue = answer(kinds.cupy_queue, data, 0)
+        stream.key, stream.queue = key, 0 if queue is None else queue
+    if not stream.queue:
         return 0
-    view.address, view.queue, view.flags = integer_attribute(attribute(array, "data"), "ptr"), queue, WRITABLE | CHECKED
+    view.address, view.queue, view.flags = integer_attribute(data, "ptr"), stream.queue, WRITABLE | CHECKED
     shape, strides = api.PyObject_GetAttr(array, "shape"), api.PyObject_GetAttr(array, "strides")
     has_axes = shape and strides and _read_axes(shape, strides, view)
     api.Py_DecRef(shape)
@@ -164,15 +174,16 @@ def _read_cupy(array: Word, view: View) -> Word:
     return has_axes and _take_type(attribute(array, "dtype"), view) and _strides_in_elements(view)
 
 
-def _read_torch(array: Word, view: View) -> Word:
+def _read_torch(array: Word, view: View, stream: Stream) -> Word:
     described: dlpack.Description = stack(6)
     if not _needs_no_gradient(array, view) or int32(torch_fields.describe(array, described)) or not described.data:
         return 0
     view.address, view.flags = described.data + described.byte_offset, WRITABLE | CHECKED
-    code = api.PyLong_FromLongLong(load32(described + _CODE))
-    has_type = _take_type(code, view)
-    api.Py_DecRef(code)
-    if not has_type or not _copy_axes(load32(described + _NDIM), described.shape, described.strides, view):
+    view.itemsize = load8(described + _CODE + 1) // 8
+    view.dtype = kinds.by_dlpack_code[load8(described + _CODE) * 32 + view.itemsize]
+    if not view.dtype or view.address & (view.itemsize - 1):
+        return 0
+    if not _copy_axes(load32(described + _NDIM), described.shape, described.strides, view):
         return 0
     # A storage can be made smaller than its tensors, as FSDP does to free one.
     storage = _field(_field(array, torch_fields.implementation), torch_fields.storage)
@@ -181,23 +192,23 @@ def _read_torch(array: Word, view: View) -> Word:
     if load32(described + _DEVICE_TYPE) == dlpack.CPU:
         view.flags |= ON_HOST
         return 1
-    found = load32(described + _DEVICE_TYPE) == dlpack.CUDA and _current_stream(load32(described + _DEVICE_ID))
-    view.queue = found and item(found, 0)
-    # It may have been made on another stream, which could reuse its memory too soon.
-    return found and (
-        item(found, 1) is None or answer(attribute(type_of(array), "record_stream"), array, item(found, 1))
+    view.queue = load32(described + _DEVICE_TYPE) == dlpack.CUDA and _torch_queue(
+        load32(described + _DEVICE_ID), stream
     )
+    if not view.queue or stream.torch_stream is None:
+        return view.queue
+    # It may have been made on another stream, which could reuse its memory too soon.
+    return answer(attribute(type_of(array), "record_stream"), array, stream.torch_stream)
 
 
-def _read_torch_storage(storage: TorchStorage, view: View) -> Word:
+def _read_torch_storage(storage: TorchStorage, view: View, stream: Stream) -> Word:
     if _PROTECTING[0] or kind_of(storage.owner) != kinds.TORCH:
         return 0
     untyped, ordinal = integer(storage._handle), integer(storage._ordinal)
     if _field(untyped, torch_fields.nbytes) < integer(storage._end) or not _needs_no_gradient(storage.owner, view):
         return 0
     view.address = _field(untyped, torch_fields.data) + integer(storage._start)
-    found = ordinal >= 0 and _current_stream(ordinal)
-    view.queue = found and item(found, 0)
+    view.queue = ordinal >= 0 and _torch_queue(ordinal, stream)
     return ordinal < 0 or view.queue is storage._queue
 
 
@@ -211,12 +222,16 @@ def _needs_no_gradient(array: Word, view: View) -> Word:
     return attribute(array, "requires_grad") is FALSE or answer(torch_fields.is_grad_enabled, 0, 0) is FALSE
 
 
-def _current_stream(ordinal: Word) -> Word:
-    """An entry of `kinds.torch_streams`, or 0."""
-    handle = stack(1)
-    if int32(torch_fields.current_stream(dlpack.CUDA, ordinal, handle)):
-        return 0
-    key = api.PyLong_FromLongLong(handle[0] * 256 + ordinal)
-    found = key and (api.PyDict_GetItem(kinds.torch_streams, key) or answer(kinds.torch_stream, key, 0))
-    api.Py_DecRef(key)
-    return 0 if found is None else found
+def _torch_queue(ordinal: Word, stream: Stream) -> Word:
+    """That of PyTorch's current stream, or 0."""
+    if stream.key != ordinal + 1:
+        handle = stack(1)
+        if int32(torch_fields.current_stream(dlpack.CUDA, ordinal, handle)):
+            return 0
+        key = api.PyLong_FromLongLong(handle[0] * 256 + ordinal)
+        found = key and (api.PyDict_GetItem(kinds.torch_streams, key) or answer(kinds.torch_stream, key, 0))
+        api.Py_DecRef(key)
+        if not found or found is None:
+            return 0
+        stream.key, stream.queue, stream.torch_stream = ordinal + 1, item(found, 0), item(found, 1)
+    return stream.queue

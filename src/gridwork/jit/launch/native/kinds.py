@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core import dtypes
 from gridwork.core.caches import Cache
 from gridwork.core.dtypes import DType, find_dtype
 from gridwork.core.structs import find_struct
@@ -48,7 +47,10 @@ class TorchFields(ctypes.Structure):
 
 torch_fields = TorchFields()
 by_type = Cache(1024)
-element_types = Cache(1024)  # By NumPy's dtype, or by DLPack's code: the `DType`, its size and its alignment.
+element_types = Cache(1024)  # By NumPy's dtype: the `DType`, its size and its alignment.
+by_dlpack_code = (ctypes.c_int64 * (256 * 32))()  # At 32 times the code, plus the size: a `DType`'s address.
+for _dtype, (_code, _) in dlpack.CODES.items():
+    by_dlpack_code[32 * _code + _dtype.itemsize] = id(_dtype)
 torch_streams = Cache(
     256
 )  # By a stream's handle and its GPU: the queue, and PyTorch's object unless it is the default.
@@ -72,16 +74,9 @@ def classify(kind: type) -> int:
 
 
 def element_type(key: Any) -> tuple[DType, int, int] | None:
-    if isinstance(key, int):
-        dtype = next((item for item in dtypes.ALL if _packed(*dlpack.CODES[item]) == key), None)
-    else:
-        dtype = find_dtype(key) or find_struct(key)
-        dtype = dtype if dtype and dtype.dtype == key else None  # Or it is byte-swapped, say.
-    return element_types.put(key, dtype and (dtype, dtype.itemsize, dtype.real.itemsize))
-
-
-def _packed(code: int, bits: int) -> int:
-    return code | bits << 8 | 1 << 16  # With one lane.
+    dtype = find_dtype(key) or find_struct(key)
+    is_usable = dtype and dtype.dtype == key  # Or it is byte-swapped, say.
+    return element_types.put(key, (dtype, dtype.itemsize, dtype.real.itemsize) if dtype and is_usable else None)
 
 
 def torch_stream(key: int) -> tuple[Queue, Any] | None:
@@ -91,11 +86,14 @@ def torch_stream(key: int) -> tuple[Queue, Any] | None:
     return torch_streams.put(key, None if queue.is_transient else (queue, stream))
 
 
-def cupy_queue(array: Any) -> Queue | None:
+def cupy_queue(data: Any) -> Queue | None:
     """Only on its default stream is an array freed in order."""
-    ordinal = array.data.device_id
-    if sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr:
-        return None
+    ordinal = data.device_id
+    return None if sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr else _default_stream(ordinal)
+
+
+@functools.cache
+def _default_stream(ordinal: int) -> Queue:
     return queue_for_stream(cuda_devices.find_gpu(ordinal), 0)
 
 

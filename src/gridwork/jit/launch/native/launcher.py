@@ -42,7 +42,7 @@ class Launcher:
 
     def load(self) -> None:
         with compiler.lock:
-            engine = cpu.load_object(toolchain.quick_object(self.text))
+            engine = cpu.load_object(toolchain.host_object(self.text))
             address = engine.get_function_address("launch")
         definition = library.define(address, library.FAST_CALL_WITH_KEYWORDS)
         # As bytes in a tuple, the definition is something that the garbage collector cannot free too soon.
@@ -100,12 +100,12 @@ def _write_launch(code: Writer, example: Example) -> None:
 
 def _choose_queue(code: Writer, given: list[Operand], example: Queue) -> tuple[Operand, Operand]:
     """The queue and its state, in the plain case: all that have a queue have the same one."""
-    setting = ctypes.PYFUNCTYPE(ctypes.c_int64)(library.address_of(objects.device_setting))()
-    code.expect(code.library(objects.device_setting), "eq", setting)
     queue, *others = [item for item in given if item != word(0)] or [code.library(objects.current_queue)]
     for other in others:
         code.expect(other, "eq", queue)
     if set(given) == {word(0)} and not placement.current.queues:
+        setting = ctypes.PYFUNCTYPE(ctypes.c_int64)(library.address_of(objects.device_setting))()
+        code.expect(code.library(objects.device_setting), "eq", setting)
         code.expect(queue, "eq", 0)
         default = discovery.default_queue(settings.default_device() or "cpu")
         queue = code.convert("ptrtoint", code.constant(default), "i64")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-import sys
 from typing import Any
 
 from gridwork.core.plan import Binary
@@ -37,15 +36,8 @@ def immortal(value: Any) -> Any:
 @functools.cache
 def _load() -> dict[Any, int]:
     module = immortal(words.Module(_EXPORTED))
-
-    def generate() -> Binary:
-        triple = toolchain.binding().get_process_triple() + "-elf" * (sys.platform == "win32")
-        machine = toolchain.machine(triple, "", "", jit=True)
-        return Binary(machine.emit_object(toolchain.optimise(module.text, machine, speed_level=1)))
-
-    engine = immortal(
-        cpu.load_object(cache.fetch(cache.key_for(module.text, parse_target("cpu"), Options()), generate).image)
-    )
+    key = cache.key_for(module.text, parse_target("cpu"), Options())
+    engine = immortal(cpu.load_object(cache.fetch(key, lambda: Binary(toolchain.host_object(module.text))).image))
     table = (ctypes.c_uint64 * len(module.addresses)).from_address(engine.get_global_value_address(words.TABLE))
     table[:] = module.addresses
     return {function: engine.get_function_address(function.__name__) for function in _EXPORTED}

@@ -54,12 +54,16 @@ class Key(ctypes.Structure):
         ("count", ctypes.c_int64),
         ("queue", ctypes.c_int64),
         ("waits", ctypes.c_int64),
+        ("stream", ctypes.c_int64 * 3),
     )
+
+
+_KEY_WORDS = ctypes.sizeof(Key) // 8
 
 
 def call(table: PlanTable, arguments: Word, count: Word) -> Word:
     views = stack(min(count, _MOST_ARGUMENTS) * _VIEW_WORDS)
-    key: Key = stack(4)
+    key: Key = stack(_KEY_WORDS)
     found = _key_of(table, arguments, count, views, key)
     if not found and not objects.recover():
         return 0
@@ -79,7 +83,7 @@ def call(table: PlanTable, arguments: Word, count: Word) -> Word:
 
 def key(table: PlanTable, arguments: Word, count: Word) -> Word:
     """The key alone, as `bytes`; or None."""
-    found = _key_of(table, arguments, count, stack(min(count, _MOST_ARGUMENTS) * _VIEW_WORDS), stack(4))
+    found = _key_of(table, arguments, count, stack(min(count, _MOST_ARGUMENTS) * _VIEW_WORDS), stack(_KEY_WORDS))
     return found or (objects.recover() and shared(None))
 
 
@@ -98,7 +102,7 @@ def _put(key: Key, value: Word) -> None:
 
 def _key_of(table: PlanTable, arguments: Word, count: Word, views: Word, key: Key) -> Word:
     """All that a plan may depend on, as `bytes`; or 0. It fills in `views`, and the queue in `key`."""
-    key.count, key.queue, key.waits = 0, 0, 0
+    key.count, key.queue, key.waits, key.stream[0] = 0, 0, 0, 0
     is_recording = _RECORDING[0] and attribute(recording.current, "is_busy") is not FALSE
     if is_recording or count > _MOST_ARGUMENTS or count != length(table.roles):
         return 0
@@ -108,10 +112,10 @@ def _key_of(table: PlanTable, arguments: Word, count: Word, views: Word, key: Ke
             return 0
     if not _note_overlaps(table, views, count, key):
         return 0
+    _put(key, not key.queue and objects.device_setting())
     key.queue = key.queue or objects.current_queue()
     state: QueueState = key.queue and state_of(key.queue)
     _put(key, key.queue if table.is_for_one_queue is not FALSE else state and state.device)
-    _put(key, objects.device_setting())
     _put(key, objects.log_setting())
     if int32(api.PyContextVar_Get(picks, 0, key.words + 8 * key.count)):
         return 0
@@ -131,7 +135,11 @@ def _describe(table: PlanTable, value: Word, role: Word, view: View, key: Key) -
     kind = kind_of(value)
     view.rank, view.torch = -1, 0
     if kind <= kinds.CUPY:
-        return role != OPTION and read_array(value, kind, view) and _describe_array(view, kind == kinds.TENSOR, key)
+        return (
+            role != OPTION
+            and read_array(value, kind, view, key.stream)
+            and _describe_array(view, kind == kinds.TENSOR, key)
+        )
     _put(key, type_of(value))
     if kind == kinds.IDENTITY:
         _put(key, value)
