@@ -38,14 +38,14 @@ def same(a: Any, b: Any) -> bool:
         return True
     if type(a) is not type(b):
         return False
+    if type(a) is tuple:  # The commonest, at each call of a graph.
+        return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
     if isinstance(a, int | str | bytes | range):
         return a == b
     if isinstance(a, float | complex | np.generic):
         return repr(a) == repr(b)  # Tells -0.0 from 0.0, and makes NaN equal itself.
     if isinstance(a, tuple):
-        if len(a) != len(b) or getattr(a, "__dict__", None) or getattr(b, "__dict__", None):
-            return False
-        return all(map(operator.is_, a, b)) or all(map(same, a, b))
+        return not (getattr(a, "__dict__", None) or getattr(b, "__dict__", None)) and same(tuple(a), tuple(b))
     if isinstance(a, types.MethodType):
         return a.__func__ is b.__func__ and a.__self__ is b.__self__
     return isinstance(a, types.BuiltinMethodType) and a == b

@@ -26,7 +26,7 @@ from gridwork.runtime import recording
 _MOST_SHORTCUTS = 8
 _PATIENCE, _CALLS_BETWEEN_TRIES = 4, 32  # In calls that take no shortcut.
 _LONGEST_WAIT = 8192
-_PASSED_AS_THEY_ARE = frozenset({Tensor, int, float, bool, str, types.NoneType})
+_PLAIN = frozenset({Tensor, int, float, bool, str, types.NoneType})  # What is passed and returned as it is.
 _MOST_ITEMS_OF_STATE = 64  # A function with state is walked at each call, and its lists may keep growing.
 
 
@@ -47,7 +47,11 @@ class GraphFunction:
         self._eager_calls, self._next_wait = 0, _CALLS_BETWEEN_TRIES  # Before its steps are recorded again.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        root = self._function, tuple(kwargs), *args, *kwargs.values()
+        if self._eager_calls > 0 and not (self._shortcuts or kwargs) and _PLAIN.issuperset(map(type, args)):
+            self._eager_calls -= 1
+            result = self._function(*args)
+            return result if type(result) in _PLAIN else with_tensors(result, Reach((None, ())), {})
+        root = (self._function, tuple(kwargs), *args, *kwargs.values()) if kwargs else (self._function, (), *args)
         if recording.count and recording.recorder():
             return self._call_through(root)
         missed: Any = None, []
@@ -63,9 +67,6 @@ class GraphFunction:
         if self._eager_calls <= 0:
             return self._call_lazily(root, shortcuts.setting_now(), *missed)
         self._eager_calls -= 1
-        if not kwargs and _PASSED_AS_THEY_ARE.issuperset(map(type, args)):
-            result = self._function(*args)
-            return result if type(result) in _PASSED_AS_THEY_ARE else with_tensors(result, Reach((None, ())), {})
         return self._call_through(root)
 
     def _prefer(self, shortcut: Shortcut) -> None:

@@ -97,13 +97,17 @@ class Compiled:
         used = (item for node in graph.nodes for item in node.inputs)
         self._passed = sorted({item.place for item in used if type(item) is Number})
         roles = [OUT if at in self.written else ARRAY for at in range(count + len(self.constants))]
-        self._launches = Plans(self._carry_out, roles + [OPERAND] * len(self._passed), is_for_one_queue=True)
-        self._is_own_work = not any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in graph.nodes)
+        self.launches = Plans(self._carry_out, roles + [OPERAND] * len(self._passed), is_for_one_queue=True)
+        self.is_own_work = not any(node._kind is Kind.CALL and node.attrs["_is_foreign"] for node in graph.nodes)
 
     def run(self, leaves: Sequence[Any], values: Sequence[Any]) -> Sequence[Any]:
         """The outputs. A leaf may be any library's array, and `values` are what `bind` gave."""
-        run = self._launches.call if self._is_own_work else self._carry_out
-        return run(*leaves, *self.constants, *[values[at] for at in self._passed] if self._passed else ())
+        run = self.launches.call if self.is_own_work else self._carry_out
+        return run(*leaves, *self.other_arguments(values))
+
+    def other_arguments(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """Those that `launches` takes after the leaves."""
+        return *self.constants, *[values[at] for at in self._passed]
 
     def _carry_out(self, *given: Any) -> tuple[Any, ...]:
         count = len(given) - len(self._passed)

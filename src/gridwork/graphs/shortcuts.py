@@ -115,11 +115,15 @@ class _Ready:
                 found = path.tape.run(given)
                 if found is None or (bound := path.compiled.bind([value_of(x, found) for x in path.numbers])) is None:
                     return MISSED
-                last = self._last = given, bound, [value_of(x, found) for x in path.returned]
+                last = self._last = (
+                    given,
+                    path.compiled.other_arguments(bound),
+                    [value_of(x, found) for x in path.returned],
+                )
         for guard in path.guards:
             if not guard.holds():
                 return MISSED
-        outputs = path.compiled.run(self._leaves_in(values), last[1])
+        outputs = path.compiled.launches.call(*self._leaves_in(values), *last[1])
         return outputs[0] if self._is_first_output else path.template.fill(outputs, values, last[2])
 
 
@@ -175,7 +179,7 @@ class Shortcut:
                 returned = [value_of(x, numbers) for x in path.returned]
                 if replay is not None and exact is not None:
                     self._replays.put((setting, exact), (path, replay, returned))
-                if key is not None and not path.compiled.queue_to_replay_on:
+                if key is not None and path.compiled.is_own_work and not path.compiled.queue_to_replay_on:
                     known.put(key, [_Ready(path, self._numbers), *known.get(key, ())][:_MOST_PATHS])
                 self._tries = 0
                 return path.template.fill(outputs, values, returned)

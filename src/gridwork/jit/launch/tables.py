@@ -34,7 +34,7 @@ class Command(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in ("size", "kind", "buffer", "bytes", "launch", "word_count"))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class Plan:
     """The allocations and launches that carry out an op, for arguments of some types and layouts."""
 

@@ -46,11 +46,13 @@ class TomlFile:
                 raw = file.read(_LARGEST + 1)
             if len(raw) > _LARGEST:
                 raise self.error("It is over the limit of 1 MiB.")
-            text = webencodings.decode(raw, "utf-8", errors="strict")[0]
+            text = webencodings.decode(raw, "utf-8")[0]
             if "\0" in text:
                 raise UnicodeError("it has NUL characters")
             self.text = io.StringIO(text.replace("\ufeff", ""), newline=None).read()
             self.data = tomllib.loads(self.text)
+            if "\ufffd" in str(self.data):  # In a comment, it does no harm.
+                raise UnicodeError("a name or a value has bytes that are not UTF-8")
         except OSError as error:
             raise self.error(f"It cannot be read: {error.strerror}.") from None
         except UnicodeError as error:
