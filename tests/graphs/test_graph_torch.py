@@ -107,6 +107,9 @@ def story_of_state_that_is_kept_by_parameter(wrap, t, device):
     state = {p: t(1, 2)}
     step = wrap(lambda parameters: [ops.add(p, state[p], out=p) for p in parameters])
     yield [step([p]) for _ in range(REPEATS)], p
+    calls = []
+    counted = wrap(lambda p: calls.append(ops.add(p, state[p])))  # Too small to be worth recording for long.
+    yield [counted(p) for _ in range(12)], calls
 
 
 def story_of_versions(wrap, t, device):

@@ -154,6 +154,19 @@ def test_operators_and_ufuncs_obey_overrides(ctx, monkeypatch):
         registry.forget_choices("gridwork.subtract")
 
 
+def test_an_override_that_uses_its_own_operator_gets_the_reference(ctx, monkeypatch):
+    from gridwork.ops.dispatch import registry
+
+    x, fused = ctx.full(4, 3.0), gw.graph(lambda x: (x - x) * 2)
+    monkeypatch.setitem(registry.implementations, "gridwork.subtract", {})
+    gw.implement(ops.subtract, name="tests.one_more")(lambda x1, x2: np.subtract(x1 - x2, -1))
+    try:
+        assert [[(x - x)[0], fused(x)[0]] for _ in range(12)] == [[1, 2]] * 12
+    finally:
+        monkeypatch.undo()
+        registry.forget_choices("gridwork.subtract")
+
+
 def test_an_operator_keeps_pythons_meaning(ctx):
     flags = ctx.tensor(np.array([True, False]))
     for _ in range(12):

@@ -121,6 +121,8 @@ class GraphFunction:
     def _call_through(self, root: Any) -> Any:
         """Call the function with its work going wherever this thread's does."""
         reach = Reach((None, *root[1:]))
+        if reach.has_foreign_arguments:  # One that the function knows by its identity must stay as it is.
+            reach = Reach(root, _MOST_ITEMS_OF_STATE)
         return self._call_plainly(reach, Conversion(reach), root)
 
     def _give_up(self, reason: str) -> None:

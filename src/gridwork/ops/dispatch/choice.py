@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from gridwork.core import settings
@@ -21,6 +23,8 @@ from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.ops.dispatch.routes import Route
 from gridwork.ops.dispatch.signatures import Function
 from gridwork.runtime import recording
+
+_running: ContextVar[tuple[Function, ...]] = ContextVar("running", default=())  # Overrides of built-in ops.
 
 Operand = Any  # As an annotation of a built-in op: an array, or a number that its plans take afresh at each call.
 _picks_by_items: dict[Any, dict[str, str]] = {}  # Equal picks are one object, since plans are keyed by that.
@@ -70,6 +74,11 @@ class Dispatcher(Plans):
 
     def choose(self, arguments: tuple[Any, ...]) -> tuple[Function, bool]:
         op, (chosen, route) = self.op, choose(self.op, *self._split(arguments))
+        if not registry.is_built_in(op, chosen):
+            if chosen in _running.get():  # As when an override of `add` says `x + y`.
+                recording.refuse_plan()
+                return self.by_reference.call, False
+            chosen = _noting_that_it_runs(chosen)
         if recorder := recording.recorder():
             recorded = recorder.implementation(op, chosen)
             is_operator = chosen is op.reference and self.function is not chosen and not self.keywords
@@ -81,6 +90,19 @@ class Dispatcher(Plans):
             recording.refuse_plan()
             return self.by_reference.call if chosen is op.reference else self._by_position(chosen), False
         return self.function if chosen is op.reference else self._by_position(chosen), True
+
+
+@functools.lru_cache(maxsize=256)
+def _noting_that_it_runs(override: Function) -> Function:
+    @functools.wraps(override)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        token = _running.set((*_running.get(), override))
+        try:
+            return override(*args, **kwargs)
+        finally:
+            _running.reset(token)
+
+    return call
 
 
 def _role_of(parameter: inspect.Parameter) -> int:
