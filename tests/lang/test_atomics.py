@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
+from gridwork.lang.threads.atomics import add_run
 
 NUMBERS = [gw.i32, gw.u32, gw.i64, gw.u64, gw.f32, gw.f64]
 THREADS = 192
@@ -137,3 +138,33 @@ def test_an_atomic_is_bounds_checked(ctx):
         stray[1, 1](cells, olds)
         ctx.synchronize()
     assert cells.numpy().tolist() == [2, 5, 5] and olds.numpy().tolist() == [0]
+
+
+@gw.kernel
+def add_runs(x, out, length: gw.Static[int], start):
+    row = x[gw.thread_idx.x]
+    add_run(out[start:], [row[k] for k in gw.unroll(range(length))])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length"), [(gw.f32, 2), (gw.f32, 8), (gw.f16, 2), (gw.f16, 8), (gw.bf16, 4), (gw.i32, 4)]
+)
+def test_a_run_is_added_element_by_element(ctx, dtype, length):
+    x = np.random.default_rng(0).integers(-3, 4, (32, length)).astype(dtype.dtype)
+    out = ctx.zeros(3 * length, dtype)
+    add_runs[2, 32](x, out, length, length)
+    expected = np.zeros((3, length))
+    expected[1] = 2 * x.astype(np.float64).sum(axis=0)
+    np.testing.assert_array_equal(out.numpy().astype(np.float64), expected.ravel())
+
+
+def test_a_run_is_one_instruction_on_hopper():
+    for dtype, form in ((np.float32, "add.v4.f32"), (np.float16, "add.noftz.v2.f16x2")):
+        code = add_runs.compile(np.zeros((32, 4), dtype), np.zeros(4, dtype), 4, 0, target="cuda:sm_90").code
+        assert code.count(f"red.relaxed.gpu.global.{form}") == 1
+
+
+def test_the_checker_finds_a_run_that_is_not_aligned():
+    with gw.DeviceContext("check:sm_90") as ctx, pytest.raises(ValueError, match="not aligned to 16 bytes"):
+        add_runs[1, 1](np.ones((1, 4), np.float32), ctx.zeros(8, gw.f32), 4, 2)
+        ctx.synchronize()

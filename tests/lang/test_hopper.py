@@ -8,6 +8,8 @@ from matrices import exact, integers
 
 import gridwork as gw
 from gridwork import cuda
+from gridwork.frontend.registry import in_cpython
+from gridwork.frontend.session import active
 
 pytestmark = pytest.mark.no_ptxas
 
@@ -262,3 +264,73 @@ def test_bad_calls_are_explained(body, target, message):
 def test_a_cluster_needs_sm_90():
     with pytest.raises(gw.CompileError, match="`cluster=2`, which needs sm_90"):
         share.compile(np.zeros((2, 32)), np.zeros((2, 2, 32)), target="cpu")
+
+
+@gw.kernel
+def store_matrices(registers, out, count: gw.Static[int], transpose: gw.Static[bool], shift):
+    tile, w, lane = gw.shared(gw.u16, (2 * 8 * count, 8)), gw.warp.index, gw.warp.rank
+    mine = [registers[w, m, lane] for m in gw.unroll(range(count))]
+    cuda.stmatrix(tile.ptr + 8 * (8 * count * w + lane) + shift, mine, transpose)  # Unused lanes point outside.
+    gw.barrier()
+    for i in gw.block.range(len(tile)):
+        out[i] = tile[i]
+
+
+@pytest.mark.parametrize(("count", "transpose"), [(1, False), (2, True), (4, False), (4, True)])
+def test_stmatrix_gathers_rows(ctx, count, transpose):
+    matrices = np.arange(2 * count * 64, dtype=np.uint16).reshape(2, count, 8, 8)
+    out = np.zeros((2 * count * 8, 8), np.uint16)
+    arguments = matrices.view(np.uint32).reshape(2, count, 32), out, count, transpose, 0
+    store_matrices[1, 64](*arguments)
+    np.testing.assert_array_equal(out.reshape(matrices.shape), matrices.swapaxes(2, 3) if transpose else matrices)
+    assembles(store_matrices, *arguments, block=64)
+
+
+@pytest.mark.parametrize(("shift", "error"), [(8, IndexError), (-8, IndexError), (4, (ValueError, IndexError))])
+def test_stmatrix_is_checked(ctx, shift, error):
+    with pytest.raises(error, match=r"out of bounds|not aligned"):
+        store_matrices[1, 64](np.ones((2, 4, 32), np.uint32), np.zeros((64, 8), np.uint16), 4, False, shift)
+        ctx.synchronize()
+
+
+def test_stmatrix_needs_a_barrier_before_others_read(checker):
+    @gw.kernel
+    def early(out):
+        tile = gw.shared(gw.u32, (8, 4))
+        cuda.stmatrix(tile[gw.warp.rank % 8], [gw.u32(gw.warp.rank)])
+        out[gw.warp.rank] = tile[3, 0]
+
+    with pytest.raises(gw.RaceError):
+        early[1, 32](np.zeros(32, np.uint32))
+
+
+@in_cpython
+def renew(barriers, arrivals):
+    pointer = barriers._words._storage.address.value
+    active().emit("mbarrier_inval", [pointer], count=2)
+    if arrivals:
+        active().emit("mbarrier_init", [pointer], arrivals=arrivals)
+
+
+@gw.kernel
+def twice(out, arrivals: gw.Static[tuple]):
+    barriers = cuda.mbarrier([1, 1])
+    if gw.thread_idx.x == 0:
+        barriers[1].arrive()
+        renew(barriers, arrivals)
+    gw.barrier()
+    barriers[1].arrive()
+    barriers[1].wait(0)
+    out[gw.thread_idx.x] = 1
+
+
+def test_an_invalidated_barrier_starts_again(ctx):
+    out = np.zeros(32, np.int32)
+    twice[1, 32](out, (1, 32))
+    assert out.all()
+    assembles(twice, out, (1, 32), block=32)
+
+
+def test_an_invalidated_barrier_cannot_be_used(checker):
+    with pytest.raises(gw.BarrierError, match="after it has been invalidated"):
+        twice[1, 32](np.zeros(32, np.int32), ())

@@ -86,6 +86,7 @@ def test_it_has_every_operation_that_can_reach_it():
     known |= {"barrier", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
     needed = {name for name, declared in TRAITS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
+    for_other_targets |= {"red"}  # The checker is given an atomic for each element.
     assert needed - known == for_other_targets | {
         "deferred",
         "shared_at",

@@ -23,7 +23,7 @@ from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.simplify import simplify
 from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
-from gridwork.passes.optimise.whole_warps import fold_active_masks
+from gridwork.passes.optimise.whole_warps import mark_whole_warps
 
 
 def fix_roundings(function: Function, target: Target) -> None:
@@ -39,8 +39,6 @@ def _cleanup(function: Function) -> None:
 
 
 def _optimise(function: Function, target: Target) -> None:
-    if target.emulates_warps and fold_active_masks(function):
-        _cleanup(function)
     if unroll_for_registers(function):
         _cleanup(function)
     hoist_checks(function)
@@ -66,6 +64,8 @@ def run_passes(
     if simplify(function):
         simplify(function)
     remove_dead_code(function)
+    while target.is_gpu and mark_whole_warps(function, target, guards, launch[2]):
+        _cleanup(function)  # Slow paths go, which may show more.
     if not target.interpreted:
         _optimise(function, target)
     verify(function)

@@ -3,6 +3,7 @@
 from gridwork.ir.ops.declaration import Effect, Memory, Traits, Uniform, declare
 
 # Each of these three waits for the threads of `scope`, which may be a group of a warp's lanes.
+# With `is_whole`, none of them is missing.
 declare(
     Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {"barrier": "Wait for the threads of `scope` that have not exited, and fence."},

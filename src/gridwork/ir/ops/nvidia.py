@@ -13,6 +13,13 @@ declare(
     Traits(Effect.READS, Uniform.GRID, Memory.READS, predicated=False),
     {"sample": "(handle, *coordinates) -> the four f32 channels that a CUDA texture object gives."},
 )
+declare(
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=True),
+    {
+        "red": "(predicate, pointer, index, *words). Add to neighbouring `element`s of global memory, each atomically "
+        "and relaxed. A word is an f32, or a u32 of two narrower floats. The index counts elements.",
+    },
+)
 
 # Tensor cores.
 declare(
@@ -25,6 +32,10 @@ declare(
         "ldmatrix": "(predicate, pointer, index) -> a u32 of each matrix; zeros if any lane's predicate is false. "
         "The index counts `unit` bytes. Has `transpose`.",
     },
+)
+declare(
+    Traits(Effect.COLLECTIVE, Uniform.NO_RESULT, Memory.WRITES, predicated=True),
+    {"stmatrix": "(predicate, pointer, index, *registers). The mirror of `ldmatrix`."},
 )
 declare(
     Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
@@ -75,6 +86,7 @@ declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
     {
         "mbarrier_init": "(pointer). Make a barrier of each u64 there, for that many `arrivals`.",
+        "mbarrier_inval": "(pointer). Invalidate `count` barriers there, so that they can be made again.",
         "mbarrier_arrive": "(enabled, pointer, index, bytes, *block). Arrive, here or in that block of the cluster, "
         "and expect that many bytes.",
         "mbarrier_wait": "(enabled, pointer, index, parity). Wait until the phase has another parity.",

@@ -14,6 +14,7 @@ from gridwork.frontend.values import type_of
 from gridwork.lang.math import basic
 from gridwork.lang.math.basic import choose
 from gridwork.lang.math.dispatch import float_function, predicate, require
+from gridwork.lang.numbers import extremes
 from gridwork.lang.numbers.complex_numbers import from_parts, is_real
 from gridwork.lang.numbers.conversion import bitcast, settled
 from gridwork.lang.numbers.deferred import continuous
@@ -108,22 +109,22 @@ def bitwise_count(x: Number) -> Any:
 
 @continuous
 def maximum(a: Number, b: Number) -> Number:
-    return max(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, max(a, b))
+    return extremes.of_floats(extremes.maximum, a, b) if _kind(a, b) == "f" else max(a, b)
 
 
 @continuous
 def minimum(a: Number, b: Number) -> Number:
-    return min(a, b) if _kind(a, b) in "bi" else choose(b != b, b + a, min(a, b))
+    return extremes.of_floats(extremes.minimum, a, b) if _kind(a, b) == "f" else min(a, b)
 
 
 @continuous
 def fmax(a: Number, b: Number) -> Number:
-    return max(a, b) if _kind(a, b) in "bi" else choose(a != a, max(b, a), max(a, b))
+    return extremes.of_floats(extremes.maximum_number, a, b) if _kind(a, b) == "f" else max(a, b)
 
 
 @continuous
 def fmin(a: Number, b: Number) -> Number:
-    return min(a, b) if _kind(a, b) in "bi" else choose(a != a, min(b, a), min(a, b))
+    return extremes.of_floats(extremes.minimum_number, a, b) if _kind(a, b) == "f" else min(a, b)
 
 
 def floor(x: Number) -> Any:

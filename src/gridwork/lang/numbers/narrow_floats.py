@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from gridwork.core.aliases import Number
@@ -10,6 +11,7 @@ from gridwork.core.layout.symbolic import Symbolic
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar, storage_of
+from gridwork.ir.nodes import constant
 from gridwork.lang.numbers.intrinsic import intrinsic
 
 _MAGNITUDE = 0x7FFFFFFF
@@ -23,6 +25,16 @@ _select = Symbolic._select
 def reinterpret(x: Scalar, dtype: DType) -> Scalar:
     """The bits of a typed real number as another type of its size."""
     return scalar(active().builder.pure("bitcast", x.value, type=storage_of(dtype)), dtype)
+
+
+@in_cpython
+def side_by_side(numbers: Sequence[Scalar]) -> Scalar:
+    """A `u32` of two 16-bit numbers or four 8-bit ones, with the first in its lowest bits."""
+    pure, word = active().builder.pure, constant(0, u32)
+    for position, number in enumerate(numbers):
+        bits = pure("cast", pure("bitcast", number.value, type=number.dtype.unsigned), type=u32)
+        word = pure("or", word, pure("shl", bits, constant(position * number.dtype.bits, u32)))
+    return scalar(word)
 
 
 def widen(x: Number) -> Any:

@@ -1,4 +1,4 @@
-"""The tensor cores' multiplication, and the two instructions that feed it."""
+"""The tensor cores' multiplication, and the instructions that move its matrices."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar, type_of
-from gridwork.ir.nodes import GLOBAL, SHARED
+from gridwork.ir.nodes import GLOBAL, SHARED, Value
 from gridwork.lang.numbers.conversion import expect_integer, value_of
+from gridwork.lang.nvidia import instruction_operands
 from gridwork.lang.nvidia.instruction_operands import (
     address_operands,
     checked_start,
@@ -75,17 +76,32 @@ def ldmatrix(row: Tensor | Pointer, count: int = 4, transpose: bool = False) -> 
     """
     need("`gw.cuda.ldmatrix`", 75)
     count = one_of("The count of `gw.cuda.ldmatrix`", count, (1, 2, 4), "1, 2 or 4")
+    operands, attrs = _rows_of_matrices("ldmatrix", row, count, transpose)
+    return tuple(map(scalar, active().emit("ldmatrix", operands, [u32] * count, **attrs).results))
+
+
+@in_cpython
+def stmatrix(row: Tensor | Pointer, registers: Any, transpose: bool = False) -> None:
+    """Store 1, 2 or 4 8x8 matrices of 16-bit elements to shared memory, from a `u32` of each. It mirrors `ldmatrix`."""
+    need("`gw.cuda.stmatrix`", 90)
+    words = instruction_operands.registers("stmatrix", "registers", registers, u32)
+    one_of("The number of registers in `gw.cuda.stmatrix`", len(words), (1, 2, 4), "1, 2 or 4")
+    operands, attrs = _rows_of_matrices("stmatrix", row, len(words), transpose)
+    freshness.note_store()
+    active().emit("stmatrix", [*operands, *words], **attrs)
+
+
+def _rows_of_matrices(call: str, row: Any, count: int, transpose: bool) -> tuple[list[Value], dict[str, Any]]:
+    """The predicate, pointer and index of `ldmatrix` or `stmatrix`, and its attributes."""
     transpose = bool(one_of("`transpose`", transpose, (False, True), "True or False"))
-    session, what = active(), "The row of `gw.cuda.ldmatrix`"
+    session, what = active(), f"The row of `gw.cuda.{call}`"
     is_used = 8 * count == WARP_SIZE or scalar(session.builder.pure("thread_rank", type=i64)) % WARP_SIZE < 8 * count
     first = checked_start(what, pointer_to(what, row, SHARED), _ROW_BYTES, select(is_used, _ROW_BYTES, 0))
     if session.target.capability < 80 or first._storage.checked is not False:
         # Turing wants a valid address even from the lanes that it ignores.
         first = Tensor._make(first._storage, first.dtype, POINT, select(is_used, first._offset, 0))
     pointer, index, unit = address_operands(first)
-    operands = [value_of(first._storage.valid, bool_), pointer, index]
-    op = session.emit("ldmatrix", operands, [u32] * count, site=0, unit=unit, transpose=transpose)
-    return tuple(map(scalar, op.results))
+    return [value_of(first._storage.valid, bool_), pointer, index], {"site": 0, "unit": unit, "transpose": transpose}
 
 
 @in_cpython

@@ -106,14 +106,26 @@ def _all(tensor: Tensor, dtype: DTypeLike) -> Any:
     return holds
 
 
-def _extreme(tensor: Tensor, greatest: bool) -> tuple[Any, Any]:
-    """The extreme element and its index. As in NumPy, the first NaN wins."""
+def _extreme(tensor: Tensor, greatest: bool) -> Any:
+    best = _worst(tensor.dtype, greatest)
+    for (element,) in _elements(tensor):
+        best = (np.maximum if greatest else np.minimum)(best, _comparable(element, tensor.dtype))
+    return tensor.dtype(best)
+
+
+def _index_of_extreme(tensor: Tensor, greatest: bool) -> Any:
+    """As in NumPy, the first NaN wins."""
     best, where, index = _worst(tensor.dtype, greatest), i64(0), i64(0)
     for (element,) in _elements(tensor):
-        value = f32(element) if tensor.dtype.is_float and tensor.dtype.bits < 32 else element
+        value = _comparable(element, tensor.dtype)
         wins = (value > best if greatest else value < best) | ((value != value) & (best == best))
         best, where, index = select(wins, value, best), select(wins, index, where), index + 1
-    return tensor.dtype(best), where
+    return where
+
+
+@in_cpython
+def _comparable(element: Any, dtype: DType) -> Any:
+    return cast(f32, element) if dtype.is_float and dtype.bits < 32 else element
 
 
 @in_cpython
@@ -124,19 +136,19 @@ def _worst(dtype: DType, greatest: bool) -> Any:
 
 
 def _min(tensor: Tensor, dtype: DTypeLike) -> Any:
-    return _extreme(tensor, False)[0]
+    return _extreme(tensor, False)
 
 
 def _max(tensor: Tensor, dtype: DTypeLike) -> Any:
-    return _extreme(tensor, True)[0]
+    return _extreme(tensor, True)
 
 
 def _argmin(tensor: Tensor, dtype: DTypeLike) -> Any:
-    return _extreme(tensor, False)[1]
+    return _index_of_extreme(tensor, False)
 
 
 def _argmax(tensor: Tensor, dtype: DTypeLike) -> Any:
-    return _extreme(tensor, True)[1]
+    return _index_of_extreme(tensor, True)
 
 
 def _dot(a: Any, b: Any, dtype: DTypeLike) -> Any:

@@ -122,7 +122,7 @@ class _Unpacking:
         written = _pointers([one.view for one in self.waiting])
         for index in range(self.start, len(self.region.ops)):
             between = [] if any(index in made for made in self.made) else [self.region.ops[index]]
-            for op in (op for op in walk(between) if op.name in ("load", "store", "atomic")):
+            for op in (op for op in walk(between) if op.name in ("load", "store", "atomic", "red")):
                 is_late = index >= self.first_wait and op.operands[1] in written
                 if is_late or (op.name != "load" and op.operands[1] in read):
                     raise active().error(_OUT_OF_ORDER)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 from typing import Any
 
 from gridwork.core.aliases import Index, Number
-from gridwork.core.dtypes import DType, i64
+from gridwork.core.dtypes import DType, bf16, bool_, f16, f32, i64
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
@@ -14,7 +15,9 @@ from gridwork.frontend.session import active
 from gridwork.frontend.values import describe, scalar
 from gridwork.ir.nodes import GLOBAL, SHARED
 from gridwork.lang.numbers.conversion import bitcast, cast, expect_number, is_narrow_float, value_of
+from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.tensors import storage as tensors
+from gridwork.lang.tensors.access import WIDEST, at
 
 Array = Tensor | Pointer
 
@@ -167,6 +170,36 @@ def compare_exchange(
 def load(tensor: Array, index: Index, *, order: str = "relaxed", scope: Any = None) -> Number:
     """Read the element as other threads have left it."""
     return _update("load", tensor, index, (), order, scope)
+
+
+@in_cpython
+def add_run(run: Tensor, values: Any) -> None:
+    """Add `values` to 2, 4 or 8 neighbours in global memory, each atomically and relaxed.
+
+    The caller promises that they are in bounds, and aligned as one, or to 16 bytes if they are more than that.
+    """
+    dtype, intrinsics = run.dtype, active().target.intrinsics
+    values = [cast(dtype, value) for value in values]
+    if len(values) not in (2, 4, 8) or run._storage.address.value.type is not GLOBAL:
+        raise ValueError("`add_run` adds to 2, 4 or 8 elements of global memory.")
+    size = builtins.min(len(values) * dtype.itemsize, WIDEST)
+    if active().target.interpreted:
+        is_aligned = tensors.base_is_aligned(run, size) & (run._offset * dtype.itemsize % size == 0)
+        active().require(value_of(is_aligned, bool_), ValueError, f"This atomic add is not aligned to {size} bytes")
+    if dtype in (f32, f16, bf16) and "vector_red" in intrinsics:
+        step = size // dtype.itemsize
+    elif dtype is f16 and "red_f16x2" in intrinsics:
+        step = 2
+    else:
+        for position, value in enumerate(values):
+            add(run, position, value)
+        return
+    for first in range(0, len(values), step):
+        part, element = values[first : first + step], at(run, first)
+        words = part if dtype is f32 else [side_by_side(part[i : i + 2]) for i in range(0, step, 2)]
+        operands, site = tensors.access(element)
+        operands += [value_of(element._offset, i64), *(word.value for word in words)]
+        active().emit("red", operands, element=dtype, site=site)
 
 
 @in_cpython

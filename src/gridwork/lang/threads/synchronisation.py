@@ -127,10 +127,13 @@ def type_of_number(number: Number) -> DType:
 
 
 @in_cpython
-def read_lane(value: Any, lane: Int, scope: str = "warp", may_be_absent: bool = False) -> Any:
-    """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended."""
+def read_lane(value: Any, lane: Int, scope: str = "warp", may_be_absent: bool = False, is_whole: bool = False) -> Any:
+    """`value` as lane `lane` (0 to 31) of this warp has it. Unless `may_be_absent`, that lane is here or has ended.
+
+    `is_whole` promises that all the lanes of `scope` are here, and that `lane` is one of them.
+    """
     session, source = active(), value_of(lane, i64)
-    attrs = {"may_be_absent": True} if may_be_absent and is_users_call() else {}
+    attrs = {"is_whole": True} if is_whole else {"may_be_absent": True} if may_be_absent and is_users_call() else {}
 
     def move(number: Number) -> Any:
         if not isinstance(known(number), Scalar):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gridwork.core.aliases import Bool, Int, Number, Operator
 from gridwork.core.dtypes import u32
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
@@ -25,23 +27,26 @@ from gridwork.lib.scopes.parts import has_ended
 
 def vote_of(flag: Bool, scope: str) -> Int:
     """The ballot of `flag`, with a bit for each rank in `scope`."""
-    lanes, bits = LANE_SCOPES[scope], vote(flag, scope)
+    return _by_rank(vote(flag, scope), LANE_SCOPES[scope])
+
+
+def _by_rank(bits: Int, lanes: int) -> Int:
     return bits if lanes == WARP_SIZE else bits >> (geometry.lane() & -lanes) & (1 << lanes) - 1
 
 
 def across_lanes(value: Any, op: Operator, commutes: bool = False, scope: str = "warp") -> tuple[Any, Any, Any]:
-    lanes, lane, running = LANE_SCOPES[scope], geometry.lane(), vote_of(True, scope)
+    lanes, lane, present = LANE_SCOPES[scope], geometry.lane(), vote(True, scope)
     has_before, before, total = False, value, value
-    if running == (1 << lanes) - 1:
+    if not _by_rank(~present, lanes):
         # After each step, `total` covers an aligned group of lanes twice as wide.
         for distance in (1, 2, 4, 8, 16)[: lanes.bit_length() - 1]:
-            other, is_upper = read_lane(total, lane ^ distance, scope), lane & distance != 0
+            other, is_upper = read_lane(total, lane ^ distance, scope, is_whole=True), lane & distance != 0
             before = select(is_upper, select(has_before, op(other, before), other), before)
             has_before = has_before | is_upper
             total = op(total, other) if commutes else op(select(is_upper, other, total), select(is_upper, total, other))
         return has_before, before, total
     # A lane that is gone cannot pass anything on, so each of the rest is heard in turn.
-    first = lane & -lanes if lanes < WARP_SIZE else 0
+    first, running = lane & -lanes if lanes < WARP_SIZE else 0, _by_rank(present, lanes)
     total = read_lane(value, first + ctz(running), scope)
     while running := running & (running - 1):
         if lane == first + ctz(running):
@@ -145,9 +150,9 @@ class Mailboxes:
 
 
 def least(a: Any, b: Any) -> Number:
-    """The lesser of two. NaN wins, as in NumPy, so that the answer is the same in every order."""
-    return select((b < a) | (b != b), b, a)
+    """The lesser of two. NaN wins, and -0.0 is less than 0.0, so the answer is the same in every order."""
+    return np.minimum(a, b)
 
 
 def greatest(a: Any, b: Any) -> Number:
-    return select((b > a) | (b != b), b, a)
+    return np.maximum(a, b)

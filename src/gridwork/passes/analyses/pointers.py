@@ -11,7 +11,8 @@ def written_parameters(function: Function) -> frozenset[int]:
     def writes(op: Op) -> list[Value]:
         if op.name == "tma_store":
             return [op.operands[3]]
-        return [op.operands[1]] if op.name == "store" or (op.name == "atomic" and op.attrs["kind"] != "load") else []
+        is_write = op.name in ("store", "red") or (op.name == "atomic" and op.attrs["kind"] != "load")
+        return [op.operands[1]] if is_write else []
 
     return _parameters_behind(function, writes)
 

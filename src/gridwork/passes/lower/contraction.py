@@ -20,8 +20,9 @@ from gridwork.ir.nodes import Function, Op, Region, Value, identity
 from gridwork.ir.ops import carried_values, is_pure, passed_on
 from gridwork.passes.optimise.dead_code import live_values
 
-_COPIES = ("select", "shuffle", "neg", "magnitude", "cast")
-_MAY_GIVE_PRODUCTS = ("mul", "load", "atomic", "asm", "bitcast")
+_COPIES = ("select", "shuffle", "neg", "magnitude", "cast", "maximum", "minimum", "maximum_number", "minimum_number")
+# A widening ends in a `bitcast` where there is no instruction for it, and all targets must decide alike.
+_MAY_GIVE_PRODUCTS = ("mul", "load", "atomic", "asm", "bitcast", "f16_to_f32")
 
 
 class _Term(NamedTuple):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Any
 
 from gridwork.core.dtypes import u32
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.expression import Expression, apply, leaf
+from gridwork.core.target import LANE_SCOPES, WARP_SIZE, Target
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
 from gridwork.passes.analyses.uniformity import WARP, Uniformity, level_of_group
 
+_OF_LANES = ("barrier", "shuffle", "ballot")
+_WHOLE = {"scope": "warp", "is_whole": True}
 _DEEPEST_SEARCH = 6  # How far back through a value's operands to look.
 
 
@@ -89,19 +94,42 @@ class WarpUniformity(Uniformity):
         return min(math.prod(factors), WARP_SIZE) if op.name == "mul" else min(factors)
 
 
-def fold_active_masks(function: Function) -> bool:
-    """Answer each `ballot(True)` at which no lane can be missing. Give whether there was any.
+def mark_whole_warps(
+    function: Function, target: Target, guards: dict[Expression, Any], block: tuple[int, int, int]
+) -> bool:
+    """Find the collectives at which no lane can be missing. Give whether that answered any `ballot(True)`.
 
-    It is for a target that emulates warps, where each ballot costs a barrier.
+    If the block's shape is not compiled in, the plan gets `guards` on it. A package must serve any, and gets none.
     """
-    calls = [op for op in function.body.walk() if op.name == "ballot" and op.operands[0].constant is True]
-    if not calls or function.block is None or math.prod(function.block) % WARP_SIZE:
+    calls = [op for op in function.body.walk() if op.name in _OF_LANES and op.attrs["scope"] in LANE_SCOPES]
+    if all(op.name == "barrier" or op.attrs == _WHOLE for op in calls):
         return False
-    uniformity, whole = WarpUniformity(function), set[Op]()
-    _find_whole(function.body, uniformity, whole)
-    for op in whole.intersection(calls):
+    if function.block:
+        whole = [] if math.prod(function.block) % WARP_SIZE else _run_by_whole_warps(function, calls)
+    else:
+        whole = [] if target.hides_source else _run_by_whole_warps(function, calls, x_factor=WARP_SIZE)
+        if whole and not _assume_whole(guards, block, axes=1):
+            whole = _run_by_whole_warps(function, calls) if _assume_whole(guards, block, axes=3) else []
+    masks = [op for op in whole if op.name == "ballot" and op.operands[0].constant is True]
+    for op in () if target.emulates_warps else whole:
+        op.attrs = dict(_WHOLE)  # Groups that are in step need no mask of their own.
+    for op in masks:
         op.name, op.operands, op.attrs = "cast", [constant(u32.max, u32)], {}
-    return not whole.isdisjoint(calls)
+    return bool(masks)
+
+
+def _assume_whole(guards: dict[Expression, Any], block: tuple[int, int, int], axes: int) -> bool:
+    """Whether the block's first `axes` make whole warps. A launch with the other answer is compiled again."""
+    threads = functools.reduce(functools.partial(apply, "mul"), (leaf("block_dim", axis) for axis in range(axes)))
+    test = apply("eq", apply("and", threads, WARP_SIZE - 1), 0)
+    guards[test] = math.prod(block[:axes]) % WARP_SIZE == 0
+    return guards[test]
+
+
+def _run_by_whole_warps(function: Function, calls: list[Op], x_factor: int = 1) -> list[Op]:
+    whole: set[Op] = set()
+    _find_whole(function.body, WarpUniformity(function, x_factor), whole)
+    return [op for op in calls if op in whole]
 
 
 def _find_whole(region: Region, uniformity: Uniformity, whole: set[Op]) -> bool:

@@ -48,7 +48,7 @@ def _describe(arch: str | None) -> Target:
         features = levels[arch]
     else:
         raise LaunchError(f"A CPU target is one of {', '.join([host, *levels])}, not {arch!r}.")
-    intrinsics = {"popcount", "leading_zeros", "trailing_zeros"}
+    intrinsics = {"popcount", "leading_zeros", "trailing_zeros", "maximum", "minimum"}
     if "+f16c" in features.split(",") or triple.startswith(("aarch64", "arm64")):
         intrinsics |= {"f16_to_f32", "f32_to_f16"}
     return Target("cpu", arch, frozenset(intrinsics), features, fixed_block=True)

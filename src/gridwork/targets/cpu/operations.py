@@ -180,7 +180,7 @@ def _shuffle(warp: Warp, op: Op) -> None:
             warp, code.convert("zext", own, vector_of("i8")) if value.type is bool_ else own, lane, sources
         )
         moved = code.convert("trunc", moved, own.type)
-    if active != ALL:
+    if active != ALL and "is_whole" not in op.attrs:
         is_running = code.convert("trunc", code.binary("lshr", warp.splat(active), sources), masks.FLAGS)
         moved = code.select(is_running, moved, own)
     warp.define(op.result, moved)

@@ -54,7 +54,7 @@ class Warp:
         self.frame = CoroutineFrame(self.code)
         self.lanes = LaneAnalysis(function)
         self.scalars = Arithmetic(self.code)
-        self.vectors = Arithmetic(self.code, WARP_SIZE)
+        self.vectors = Arithmetic(self.code, WARP_SIZE, is_x86="+avx2" in features)
         self.held: dict[Value, list[Kept]] = {}
         self.lazy: dict[Value, Mask] = {}
         self.fault = self.frame.at(FAULT_AT)  # The first site that failed, in the high half, and its lanes.

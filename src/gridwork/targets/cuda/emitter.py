@@ -10,7 +10,7 @@ from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import TERMINATORS, carried_values, initial_values
 from gridwork.passes.analyses.uniformity import BLOCK, Uniformity
-from gridwork.targets.cuda import instructions
+from gridwork.targets.cuda import collectives, instructions
 from gridwork.targets.cuda.line_table import LineTable
 from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
@@ -56,7 +56,8 @@ class Emitter:
         self.shared_alignment = max(op.attrs.get("needs_alignment", 128) for op in function.body.walk())
         self.exits_early = names.count("exit") > (function.body.ops[-1].name == "exit")
         self.uniformity = Uniformity(function) if "barrier" in names else None
-        self.running_lanes = instructions.ballot(self.code, Operand("i1", "true")) if "shuffle" in names else None
+        may_lack_lanes = any(op.name == "shuffle" and "is_whole" not in op.attrs for op in function.body.walk())
+        self.running_lanes = collectives.ballot(self.code, Operand("i1", "true")) if may_lack_lanes else None
 
     def module(self) -> str:
         code, parameters = self.code, []

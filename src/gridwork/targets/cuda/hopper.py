@@ -90,6 +90,13 @@ def _initialise(emitter: Emitter, op: Op, pointer: Operand) -> None:
     assembly(emitter.code, [], " ".join([*lines, fence]), emitter.code.convert("ptrtoint", pointer, "i32"))
 
 
+@rule("mbarrier_inval")
+def _invalidate(emitter: Emitter, op: Op, pointer: Operand) -> None:
+    offsets = range(0, op.attrs["count"] * _BARRIER_BYTES, _BARRIER_BYTES)
+    text = " ".join(f"mbarrier.inval.shared::cta.b64 [$0+{offset}];" for offset in offsets)
+    assembly(emitter.code, [], text, emitter.code.convert("ptrtoint", pointer, "i32"))
+
+
 @rule("mbarrier_arrive")
 def _arrive(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     code, (_, _, count, *block) = emitter.code, operands

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gridwork.core.dtypes import f32
-from gridwork.core.target import LANE_SCOPES, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
+from gridwork.core.target import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op
 from gridwork.ir.ops import can_fail
 from gridwork.targets.llvm.text import TRUE, Code, Operand, quoted, scalar_type, word
@@ -20,18 +20,17 @@ RULES = Rules()
 rule = RULES.rule
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 WORKSPACE = Operand("ptr addrspace(1)", "%workspace")
-_ALL_LANES = Operand("i32", "-1")
 _BANK_BYTES = 64 * 1024
 _SCOPES = {"block": "cta", "grid": "gpu"}
 
 
 def supported_intrinsics(architecture: int) -> frozenset[str]:
     names = {"popcount", "leading_zeros", "trailing_zeros", "high_product", "f16_to_f32", "f32_to_f16", "asm"}
-    names |= {"atomic_add_f16", "sample"}
+    names |= {"atomic_add_f16", "red_f16x2", "sample"}
     if architecture >= 80:
-        names |= {"f32_to_bf16", "pack_f16", "pack_bf16"}
+        names |= {"maximum", "minimum", "f32_to_bf16", "pack_f16", "pack_bf16"}
     if architecture >= 90:
-        names |= {"atomic_add_bf16"}
+        names |= {"atomic_add_bf16", "vector_red"}
     return frozenset(names)
 
 
@@ -111,6 +110,15 @@ def _divide(emitter: Emitter, op: Op, a: Operand, b: Operand) -> Operand:
     if "approximate" in op.attrs and op.result.type is f32:
         return assembly(emitter.code, "float", "div.approx.ftz.f32 $0, $1, $2;", a, b, pure=True)
     return emitter.math.apply(op, [a, b])
+
+
+@rule("maximum", "minimum")
+def _extreme(emitter: Emitter, op: Op, a: Operand, b: Operand) -> Operand:
+    if op.result.type is f32:
+        return emitter.math.apply(op, [a, b])
+    # There is no `max.NaN.f64`, and what LLVM writes in its place is twice as long as this.
+    code, nan = emitter.code, emitter.math.constant(math.nan, op.result.type)
+    return code.select(code.compare("fcmp uno", a, b), nan, code.call(a.type, f"llvm.{op.name}num", a, b))
 
 
 @rule("pack_f16", "pack_bf16")
@@ -243,68 +251,19 @@ def _atomic(
     return _predicated(emitter, op, predicate, access)
 
 
+@rule("red")
+def _red(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, *words: Operand) -> None:
+    element, count = op.attrs["element"], len(words)
+    address = _element(emitter, op, pointer, f"i{element.bits}", index)
+    form = f"{'.noftz' * (element is not f32)}{f'.v{count}' * (count > 1)}.{element}{'x2' * (element is not f32)}"
+    inputs = ", ".join(f"${position + 1}" for position in range(count))
+    text = f"red.relaxed.gpu.global.add{form} [$0], {f'{{{inputs}}}' if count > 1 else inputs};"
+    _predicated(emitter, op, predicate, lambda: assembly(emitter.code, [], text, address, *words))
+
+
 @rule("fence")
 def _fence(emitter: Emitter, op: Op) -> None:
     assembly(emitter.code, [], f"fence.sc.{_SCOPES[op.attrs['scope']]};")
-
-
-# Threads together.
-
-
-def _members(code: Code, op: Op) -> Operand:
-    """The lanes that take part with this one."""
-    if op.attrs["scope"] == "warp":
-        return _ALL_LANES
-    count = LANE_SCOPES[op.attrs["scope"]]
-    first = code.binary("and", code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"), Operand("i32", str(-count)))
-    return code.binary("shl", Operand("i32", str((1 << count) - 1)), first)
-
-
-@rule("resident")
-def _resident(emitter: Emitter, op: Op) -> None:
-    """The launch sees to it."""
-
-
-@rule("barrier")
-def _barrier(emitter: Emitter, op: Op) -> None:
-    if op.attrs["scope"] in LANE_SCOPES:
-        emitter.code.do(f"call void @llvm.nvvm.bar.warp.sync({_members(emitter.code, op)})")
-    else:
-        emitter.code.do(f"call void @llvm.nvvm.barrier.cta.sync{'.aligned' * emitter.is_aligned(op)}.all(i32 0)")
-
-
-def ballot(code: Code, flag: Operand, members: Operand = _ALL_LANES) -> Operand:
-    """A warp's vote. Lanes that have exited, or never existed, are not waited for, and give 0."""
-    return code.call("i32", "llvm.nvvm.vote.ballot.sync", members, flag)
-
-
-@rule("ballot")
-def _ballot(emitter: Emitter, op: Op, flag: Operand) -> Operand:
-    return ballot(emitter.code, flag, _members(emitter.code, op))
-
-
-@rule("shuffle")
-def _shuffle(emitter: Emitter, op: Op, value: Operand, lane: Operand) -> Operand:
-    code, bits = emitter.code, op.result.type.bits
-    members = _members(code, op)
-    may_be_absent = emitter.exits_early or "may_be_absent" in op.attrs
-    running = ballot(code, TRUE, members) if may_be_absent else emitter.running_lanes
-    assert running is not None
-    source = code.convert("trunc", lane, "i32")
-    is_running = code.convert("trunc", code.binary("lshr", running, source), "i1")
-    source = code.select(is_running, source, code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"))
-
-    def move(part: Operand) -> Operand:
-        return code.call("i32", "llvm.nvvm.shfl.sync.idx.i32", members, part, source, "i32 31")
-
-    integer = code.convert("bitcast", value, f"i{bits}")
-    if bits <= 32:
-        moved = code.convert("trunc", move(code.convert("zext", integer, "i32")), integer.type)
-    else:
-        halves = (integer, code.binary("lshr", integer, Operand("i64", "32")))
-        low, high = (code.convert("zext", move(code.convert("trunc", half, "i32")), "i64") for half in halves)
-        moved = code.binary("or", low, code.binary("shl", high, Operand("i64", "32")))
-    return code.convert("bitcast", moved, value.type)
 
 
 # Messages.

@@ -1,4 +1,4 @@
-"""`mma`, `ldmatrix` and `cp.async`."""
+"""`mma`, `ldmatrix`, `stmatrix` and `cp.async`."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ def ptx_version(op: Op) -> int:
     """The first version that has `op`, where that is later than its architecture's first."""
     if op.name == "mma" and op.attrs["element"].startswith("f8"):
         return 84 if op.attrs["depth"] == 2 else 87
+    if op.name == "red" and len(op.operands) > 4:
+        return 81
     return 74 if op.name == "cp_async" else 0
 
 
@@ -93,6 +95,16 @@ def _ldmatrix(emitter: Emitter, op: Op, predicate: Operand, *_: Operand) -> Any:
         for register, slot in zip(assembly(code, ["i32"] * count, text, address, convergent=True), slots, strict=True):
             code.store(register, slot)
     return [code.load("i32", slot) for slot in slots]
+
+
+@rule("stmatrix")
+def _stmatrix(emitter: Emitter, op: Op, predicate: Operand, _: Operand, index: Operand, *registers: Operand) -> None:
+    code, count = emitter.code, len(registers)
+    address, offset = shared_address(emitter, op, 1, op.attrs["unit"])
+    form = f"x{count}{'.trans' * op.attrs['transpose']}"
+    text = f"stmatrix.sync.aligned.m8n8.{form}.shared.b16 [${count}+{offset}], {register_lists(count)[0]};"
+    with code.only_if(TRUE if predicate == TRUE else code.call("i1", "llvm.nvvm.vote.all.sync", "i32 -1", predicate)):
+        assembly(code, [], text, *registers, address, convergent=True)
 
 
 @rule("cp_async")

@@ -45,6 +45,10 @@ def _select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return if_true if condition else if_false
 
 
+def _maximum_number(a: Any, b: Any) -> Any:
+    return _select((a != a) | (b > a) | ((b == a) & np.signbit(a)), b, a)
+
+
 def in_range(index: Any, extent: Any) -> Any:
     return (index >= 0) & (index < extent)
 
@@ -115,6 +119,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mod": _modulo,
     "min": np.minimum,
     "max": np.maximum,
+    "minimum_number": lambda a, b: -_maximum_number(-a, -b),
+    "maximum_number": _maximum_number,
     "inrange": in_range,
     "select": _select,
     "fused_multiply_add": _fused_multiply_add,

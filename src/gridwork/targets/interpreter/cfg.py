@@ -145,8 +145,8 @@ def _plain_accesses(op: Op) -> list[Op]:
         access.location = op.location
         return access
 
-    if op.name == "ldmatrix":
-        return [part("load", op.operands[1:], u32)]
+    if op.name in ("ldmatrix", "stmatrix"):
+        return [part("load" if op.results else "store", op.operands[1:3], u32)]
     if op.name == "cp_async":
         unit = {1: u8, 2: u16}.get(op.attrs["source_unit"], u32)
         return [part("load", op.operands[3:5], unit), part("store", op.operands[1:3], u32, verb="starts a copy to it")]

@@ -29,6 +29,14 @@ class Counter:
 class Barriers(dict[Any, Counter]):
     """The state of each barrier, by (block, memory, index), or for a named one by (block, number)."""
 
+    def valid(self, executor: Executor, op: Op, group: Group, keys: list[Any]) -> list[Counter]:
+        """The `mbarrier`s that `op` uses, and a fault if one has been invalidated."""
+        for position, key in enumerate(keys):
+            if key not in self:
+                executor.launch.stop(reports.invalid_barrier(executor.batch, (op, group["thread"][position])))
+                self[key] = Counter(1)
+        return [self[key] for key in keys]
+
 
 def _rows(group: Group, *values: Any) -> list[tuple[Any, ...]]:
     return list(zip(*(as_lanes(value, group.size).tolist() for value in values), strict=True))
@@ -70,18 +78,25 @@ def mbarrier_init(executor: Executor, op: Op, group: Group, pointer: Any) -> Non
             executor.barriers[block, memory, index] = Counter(arrivals)
 
 
+def mbarrier_inval(executor: Executor, op: Op, group: Group, pointer: Any) -> None:
+    for block, memory in _rows(group, group["block"], pointer):
+        for index in range(op.attrs["count"]):
+            executor.barriers.pop((block, memory, index), None)
+
+
 def mbarrier_arrive(executor: Executor, op: Op, group: Group, predicate: Any, *operands: Any) -> None:
     pointer, index, count, *rank = operands
     blocks = first_of_cluster(executor, group["block"]) + rank[0] if rank else group["block"]
     rows = [row[1:] for row in _rows(group, predicate, blocks, pointer, index, count) if row[0]]
     if rows:
-        counters = [executor.barriers[row[:3]] for row in rows]
-        signal(executor, op, group.only(as_lanes(predicate, group.size)), counters, [(1, row[3]) for row in rows])
+        group = group.only(as_lanes(predicate, group.size))
+        counters = executor.barriers.valid(executor, op, group, [row[:3] for row in rows])
+        signal(executor, op, group, counters, [(1, row[3]) for row in rows])
 
 
 def mbarrier_test(executor: Executor, op: Op, group: Group, pointer: Any, index: Any, parity: Any) -> Any:
     rows = _rows(group, group["block"], pointer, index, parity)
-    counters = [executor.barriers[row[:3]] for row in rows]
+    counters = executor.barriers.valid(executor, op, group, [row[:3] for row in rows])
     passes = [counter.phase % 2 != row[3] for counter, row in zip(counters, rows, strict=True)]
     return _acquire(executor, group, counters, passes)
 
@@ -106,4 +121,5 @@ def barrier_test(executor: Executor, op: Op, group: Group, number: Any, ticket: 
     return _acquire(executor, group, counters, passes)
 
 
-RULES = {rule.__name__: rule for rule in (mbarrier_init, mbarrier_arrive, mbarrier_test, barrier_arrive, barrier_test)}
+_MODELS = mbarrier_init, mbarrier_inval, mbarrier_arrive, mbarrier_test, barrier_arrive, barrier_test
+RULES = {rule.__name__: rule for rule in _MODELS}

@@ -163,6 +163,8 @@ def _in_bounds(executor: Executor, op: Op, group: Group, *numbers: Any) -> Any:
 
 @rule("shuffle")
 def _shuffle(executor: Executor, op: Op, group: Group, value: Any, lane: Any) -> Any:
+    if "is_whole" in op.attrs and op.attrs["scope"] == "warp":
+        tensor_cores.is_whole(executor, op, group)
     if not value.ndim:
         return value
     if "seats" not in group.memo:

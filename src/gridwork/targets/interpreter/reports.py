@@ -161,6 +161,14 @@ def unfenced(batch: Batch, buffer: Buffer, byte: int, write: Act, read: Act) -> 
     return RaceError("\n".join(lines), read[0].location)
 
 
+def invalid_barrier(batch: Batch, use: Act) -> BarrierError:
+    lines = [
+        "A barrier is used before it has been set up, or after it has been invalidated.",
+        _did(batch, use, "uses it"),
+    ]
+    return BarrierError("\n".join(lines), use[0].location)
+
+
 def too_many_arrivals(batch: Batch, arrival: Act, count: int) -> BarrierError:
     lines = [
         f"A barrier for {count} arrivals gets more than that in one phase.",
@@ -230,8 +238,9 @@ def skipped_collective(batch: Batch, collective: Op, waiter: Any, skipper: Any) 
 
 
 def partial_warp(batch: Batch, op: Op, threads: Any) -> BarrierError:
+    what = "This call" if op.name == "shuffle" else f"`gw.cuda.{op.name}`"
     lines = [
-        f"`gw.cuda.{op.name}` needs all 32 lanes of a warp, but only {len(threads)} reach it together.",
+        f"{what} needs all 32 lanes of a warp, but only {len(threads)} reach it together.",
         _did(batch, (op, threads[0]), "is one of them"),
         "Make the block a multiple of 32 threads, and let no `if`, loop or `return` part a warp before this.",
     ]

@@ -1,4 +1,4 @@
-"""Models of `mma`, `ldmatrix` and `cp.async`. Lane `4 * g + t` of a warp is at `[g, t]` in the arrays here."""
+"""Models of `mma`, `ldmatrix`, `stmatrix` and `cp.async`. Lane `4 * g + t` of a warp is at `[g, t]` in the arrays."""
 
 from __future__ import annotations
 
@@ -87,10 +87,8 @@ def _indices(first_byte: Any, lanes: int, times: int, itemsize: int) -> np.ndarr
     return (as_lanes(first_byte // itemsize, lanes)[:, None] + np.arange(times)).ravel()
 
 
-def ldmatrix(executor: Executor, op: Op, group: Group, predicate: Any, pointer: Any, index: Any) -> Any:
-    count, (read,) = len(op.results), executor.cfg.parts[op]
-    if not is_whole(executor, op, group):
-        return _result([np.uint32(0)] * count)
+def _matrix_words(op: Op, group: Group, count: int, predicate: Any, pointer: Any, index: Any) -> tuple[Any, ...]:
+    """The group, predicate, pointer and index of an access to each word of the rows that the lanes give."""
     if not predicate.all():
         predicate = np.repeat(as_lanes(predicate, group.size).reshape(-1, WARP_SIZE).all(axis=1), WARP_SIZE)
     operands, rows = (predicate, pointer, index), group
@@ -101,10 +99,28 @@ def ldmatrix(executor: Executor, op: Op, group: Group, predicate: Any, pointer: 
         is_used, rows = group.memo["rows", count]
         predicate, pointer, index = (value[is_used] if value.ndim else value for value in operands)
     indices = _indices(index * op.attrs["unit"], rows.size, 4, 4)
-    words = access(executor, read, each_repeated(rows, 4), _repeated(predicate, 4), _repeated(pointer, 4), indices)
-    if op.attrs["transpose"]:
-        words = words.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy().view(np.uint32)
+    return each_repeated(rows, 4), _repeated(predicate, 4), _repeated(pointer, 4), indices
+
+
+def _transposed(op: Op, words: np.ndarray) -> np.ndarray:
+    if not op.attrs["transpose"]:
+        return words
+    return words.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).ravel().view(np.uint32)
+
+
+def ldmatrix(executor: Executor, op: Op, group: Group, *address: Any) -> Any:
+    count, (read,) = len(op.results), executor.cfg.parts[op]
+    if not is_whole(executor, op, group):
+        return _result([np.uint32(0)] * count)
+    words = _transposed(op, access(executor, read, *_matrix_words(op, group, count, *address)))
     return _result(words.reshape(-1, count, WARP_SIZE).transpose(1, 0, 2).reshape(count, -1))
+
+
+def stmatrix(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
+    address, registers, (write,) = operands[:3], operands[3:], executor.cfg.parts[op]
+    if is_whole(executor, op, group):
+        words = np.stack([as_lanes(register, group.size).reshape(-1, WARP_SIZE) for register in registers], 1).ravel()
+        access(executor, write, *_matrix_words(op, group, len(registers), *address), _transposed(op, words))
 
 
 class _Copy(NamedTuple):
@@ -210,4 +226,4 @@ def _finish(executor: Executor, wait: Op, copy: _Copy) -> None:
         shadow.last_write[shadow.slots(offsets * cells + part)] = stamps
 
 
-RULES = {rule.__name__: rule for rule in (mma, ldmatrix, cp_async, cp_async_commit, cp_async_wait)}
+RULES = {rule.__name__: rule for rule in (mma, ldmatrix, stmatrix, cp_async, cp_async_commit, cp_async_wait)}

@@ -98,7 +98,8 @@ def tma_load(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
         if op.attrs["multicast"]:
             first = mbarriers.first_of_cluster(executor, blocks[0])
             blocks = [first + rank for rank in range(executor.launch.host.plan.cluster) if mask >> rank & 1]
-        counters = [executor.barriers[block, int(barrier), int(position)] for block in blocks]
+        keys = [(block, int(barrier), int(position)) for block in blocks]
+        counters = executor.barriers.valid(executor, op, each_repeated(lane, len(keys)), keys)
         inside, indices, words = _box(executor, op, index * op.attrs["unit"], corner)
         data, buffer = np.zeros(len(inside), element_type(source).dtype), executor.launch.buffers[pointer]
         if predicate and len(indices):

@@ -19,10 +19,11 @@ rule = RULES.rule
 class Arithmetic:
     """`trusts_ranges` is for code in which every thread that computes a value is one for which it was proved."""
 
-    def __init__(self, code: Code, lanes: int = 0, trusts_ranges: bool = False) -> None:
+    def __init__(self, code: Code, lanes: int = 0, trusts_ranges: bool = False, is_x86: bool = False) -> None:
         self.code = code
         self.lanes = lanes
         self.trusts_ranges = trusts_ranges
+        self.is_x86 = is_x86
 
     def of(self, element: str) -> str:
         return f"<{self.lanes} x {element}>" if self.lanes else element
@@ -64,6 +65,25 @@ def _bitwise(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
 @rule("min", "max")
 def _extreme(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
     return math.code.call(a.type, f"llvm.{_sign(op.result.type)}{op.name}", a, b)
+
+
+@rule("minimum", "maximum")
+def _float_extreme(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
+    code, bits = math.code, op.result.type.unsigned
+    if not math.is_x86 or any(value.constant is not None for value in op.operands):
+        return code.call(a.type, f"llvm.{op.name}", a, b)
+    # x86's instruction gives its second operand for a NaN or two zeros, so its two answers are merged as bits.
+    # LLVM's blends have more latency, which counts in a reduction.
+    beats = "fcmp olt" if op.name == "minimum" else "fcmp ogt"
+    x, y = (
+        code.convert("bitcast", code.select(code.compare(beats, *pair), *pair), math.type(bits))
+        for pair in ((a, b), (b, a))
+    )
+    merged = code.binary("or", x, y)
+    if op.name == "maximum":
+        sign_of_both = code.binary("or", code.binary("and", x, y), math.constant(bits.signed.max, bits))
+        merged = code.binary("and", merged, sign_of_both)
+    return code.convert("bitcast", merged, a.type)
 
 
 @rule("shl", "shr")
@@ -217,6 +237,8 @@ _LLVM_INTRINSICS = {
     "round_towards_zero": "trunc",
     "round_to_even": "rint",
     "popcount": "ctpop",
+    "maximum_number": "maximumnum",
+    "minimum_number": "minimumnum",
 }
 
 

@@ -84,6 +84,15 @@ def _extreme(emitter: Emitter, op: Op, a: str, b: str) -> str:
     return f"{a} {'<' if op.name == 'min' else '>'} {b} ? {a} : {b}"
 
 
+@rule("minimum_number", "maximum_number")
+def _float_extreme(emitter: Emitter, op: Op, a: str, b: str) -> str:
+    """OpenCL's `fmin` and `fmax` may give either zero."""
+    dtype, (beats, merge) = op.result.type, "<|" if op.name == "minimum_number" else ">&"
+    bits = f"as_{c_type(dtype.unsigned)}"
+    of_equals = f"as_{c_type(dtype)}({bits}({a}) {merge} {bits}({b}))"
+    return f"{a} == {b} ? {of_equals} : ({a} {beats} {b}) | ({b} != {b}) ? {a} : {b}"
+
+
 @rule("select")
 def _select(emitter: Emitter, op: Op, condition: str, a: str, b: str) -> str:
     return f"{condition} ? {a} : {b}"

@@ -6,11 +6,14 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from gridwork.core.dtypes import DType, f32, f64
 from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.conversion import select
+from gridwork.lang.python.compile_time import target
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.rows import partition, planner
 from gridwork.ops.builtin.rows.programs import Builder, Program
@@ -69,8 +72,8 @@ def _normalising(source: DType, result: DType, has_totals: bool) -> Program:
 
 
 def _greater(a: Any, b: Any) -> Any:
-    """A cheap maximum. It may drop a NaN, which then spoils the sum."""
-    return select(b > a, b, a)
+    """A maximum in one instruction. It may drop a NaN, which then spoils the sum, or give either zero."""
+    return np.fmax(a, b) if target.kind == "cuda" else select(b > a, b, a)
 
 
 def _weight(value: Any, top: Any) -> Any:
