@@ -39,9 +39,11 @@ if _typing.TYPE_CHECKING:
     from gridwork import cuda, fast, random
     from gridwork.host.textures import Texture
     from gridwork.host.timing import benchmark
+    from gridwork.lib.tiles.build.tile import Tile, scan
     from gridwork.ops.dispatch.declaring import implement, op
 else:
     _HOMES = {"Texture": "host.textures", "benchmark": "host.timing"}
+    _HOMES |= dict.fromkeys(["Tile", "scan"], "lib.tiles.build.tile")
     _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
     def __getattr__(name: str) -> object:
@@ -71,7 +73,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64", "c64", "c128", "bitcast",
     "Tensor", "Layout", "Pointer", "array", "Dim", "DYNAMIC", "shared", "local", "workspace", "constant", "Texture",
     "thread_idx", "block_idx", "block_dim", "grid_dim", "global_idx",
-    "thread", "warp", "block", "grid", "barrier", "fence", "atomic",
+    "thread", "warp", "block", "grid", "barrier", "fence", "atomic", "Tile", "scan",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
     "cuda", "graph", "load", "op", "implement", "ops",

@@ -1,6 +1,7 @@
 """Runs `gridwork build` in this process."""
 
 import sys
+from pathlib import Path
 
 from typer.testing import CliRunner
 
@@ -11,6 +12,8 @@ def build(*words, status=0):
     paths, arguments = list(sys.path), sys.argv
     result = CliRunner().invoke(app, ["build", *map(str, words)], catch_exceptions=False)
     sys.path[:], sys.argv = paths, arguments
+    for name in [name for name in sys.modules if name.rstrip("_") == Path(words[0]).stem]:
+        del sys.modules[name]  # As it would be in the next command's process.
     assert result.exit_code == status, result.output
     return result.output
 

@@ -25,6 +25,7 @@ unevaluated: set[int] = set()  # Callables that are given the frame and their ar
 indexers: set[int] = set()  # Callables whose second argument, `index`, is read as a subscript is.
 unpacking: Callable[[list[Any]], AbstractContextManager[None]]  # Is entered while these items are stored.
 naming: Callable[[str, Any], None]  # For the `check` device, is told what each of the user's variables is given.
+make_tile: Callable[[Any], Any]  # From an IR value.
 _kept_alive: list[Any] = []  # So that no id above is used again.
 
 

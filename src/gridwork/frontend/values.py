@@ -149,7 +149,7 @@ def is_run_time(value: Any) -> bool:
         return any(map(is_run_time, value.values() if isinstance(value, dict) else value))
     if isinstance(value, slice):
         return is_run_time((value.start, value.stop, value.step))
-    return isinstance(known(value), Scalar | Closure | Method | Text | MaybeBound | Conflict)
+    return isinstance(known(value), Scalar | TileValue | Closure | Method | Text | MaybeBound | Conflict)
 
 
 def describe(value: Any) -> str:
@@ -182,6 +182,19 @@ class Address:
     """An IR pointer."""
 
     value: Value
+
+
+class TileValue:
+    """An IR tile. `lib/tiles/` has the class that users see."""
+
+    described_as = "tile"
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def _apply(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+        """`function` of each element of the tiles among `operands`."""
+        raise NotImplementedError
 
 
 class Origins(frozenset[Any]):

@@ -10,7 +10,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_
 from gridwork.core.errors import Location
 from gridwork.ir.folding import COMMUTATIVE, fold
-from gridwork.ir.nodes import Function, Op, Region, Value, constant
+from gridwork.ir.nodes import Function, Op, Region, TileType, Value, constant
 from gridwork.ir.ops import COMPARISONS, is_pure
 from gridwork.ir.ops.declaration import TRAITS
 
@@ -56,7 +56,8 @@ class Builder:
 
     def close_block(self, block: Op) -> list[Value]:
         """Append a finished block, or selects in its place if it is short and pure. Give its results."""
-        if _cost_of_speculating(block.body, block) <= _SPECULATION_BUDGET:
+        has_tiles = any(isinstance(result.type, TileType) for result in block.results)
+        if not has_tiles and _cost_of_speculating(block.body, block) <= _SPECULATION_BUDGET:
             return self._speculate(block.body.ops)
         return self.append(block).results
 

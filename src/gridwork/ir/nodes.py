@@ -29,11 +29,22 @@ class PointerType:
 
 GLOBAL, SHARED, LOCAL, CONSTANT = map(PointerType, ("global", "shared", "local", "constant"))
 
+
+@dataclass(frozen=True)
+class TileType:
+    shape: tuple[int, ...]
+    dtype: DType
+    scope: Any  # Whose threads hold it.
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
 next_serial = itertools.count().__next__
 
 
 class Value:
-    """A bool, an integer, an `f32`, an `f64` or a pointer. Narrower floats travel as their bits."""
+    """A bool, an integer, an `f32`, an `f64`, a pointer or a tile. Narrower floats travel as their bits."""
 
     __slots__ = ("bounds", "constant", "op", "serial", "type")
 
@@ -132,3 +143,4 @@ class Function:
     reported: list[Value] = field(default_factory=list)  # What a failed check reports, to let the host name shapes.
     tensors: dict[Value, TensorNote] = field(default_factory=dict)  # By pointer. Only the interpreter needs them.
     variables: dict[Value, list[TensorNote]] = field(default_factory=dict)  # Likewise, the views that have names.
+    tile_notes: list[str] = field(default_factory=list)  # What became of each tile, for people to read.

@@ -200,7 +200,8 @@ def _evaluate_and_plan(session: Session, python_function: Any, arguments: Argume
         values = [builder.build(*pair) for pair in zip(arguments.names, arguments.specs, strict=True)]
         positional = len(values) - len(keywords)
         named = dict(zip(keywords, values[positional:], strict=True))
-        evaluate_kernel(python_function, tuple(values[:positional]), named, [checks.add_checks, hooks.attach])
+        finishers = [checks.add_checks, hooks.lower_libraries, hooks.attach]
+        evaluate_kernel(python_function, tuple(values[:positional]), named, finishers)
         pipeline.fix_roundings(session.function, target)
         # The interpreter runs what the frontend made, so that it can catch the passes' mistakes too.
         uniformity.resolve_partial_blocks(session.function)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_
-from gridwork.core.promotion import NumberType, join, mixes_signs
+from gridwork.core.promotion import NumberType, join, mixes_signs, promote
 from gridwork.frontend import objects, registry
 from gridwork.frontend.guards import same
 from gridwork.frontend.session import active
@@ -28,12 +28,13 @@ from gridwork.frontend.values import (
     Origins,
     Scalar,
     Text,
+    TileValue,
     describe,
     scalar,
     storage_of,
     type_of,
 )
-from gridwork.ir.nodes import Op, PointerType, Value, constant, identity
+from gridwork.ir.nodes import Op, PointerType, TileType, Value, constant, identity
 
 
 class Path(NamedTuple):
@@ -68,7 +69,7 @@ class Maybe:
     child: Form
 
 
-Form = Same | NumberType | PointerType | Parts | Maybe | Conflict
+Form = Same | NumberType | PointerType | TileType | Parts | Maybe | Conflict
 
 
 def _identical(a: Any, b: Any) -> bool:
@@ -76,6 +77,8 @@ def _identical(a: Any, b: Any) -> bool:
         return a.type == b.type and list(map(identity, a.parts)) == list(map(identity, b.parts))
     if isinstance(a, Address) and isinstance(b, Address):
         return a.value is b.value
+    if isinstance(a, TileValue) and isinstance(b, TileValue):
+        return a._value is b._value
     return a == b if isinstance(a, Origins) else same(a, b)
 
 
@@ -87,6 +90,8 @@ def form_of(value: Any, path: Path) -> Form:
     if isinstance(value, (Scalar, Address)):
         parts = value.parts if isinstance(value, Scalar) else [value.value]
         is_new = any(part.constant is None and part.serial >= path.first_serial for part in parts)
+    elif isinstance(value, TileValue):
+        is_new = value._value.serial >= path.first_serial
     elif isinstance(value, Closure):
         is_new = value.serial >= path.first_serial
     else:
@@ -103,6 +108,8 @@ def loosened(value: Any, path: Path) -> Form:
     """The form of a variable that a loop will assign to: even its constant numbers are taken to vary."""
     if isinstance(value, NUMBERS):
         return type_of(value)
+    if isinstance(value, TileValue):
+        return value._value.type
     if isinstance(value, tuple):
         return Parts(type(value), None, tuple(loosened(item, path) for item in value))
     return form_of(value, path)
@@ -112,6 +119,8 @@ def types_in(value: Any, path: Path) -> Any:
     """Something that is equal for two values if they hold numbers of the same types in the same places."""
     if isinstance(value, NUMBERS):
         return type_of(value)._replace(span=None)
+    if isinstance(value, TileValue):
+        return value._value.type
     split = (None, (value.value,)) if isinstance(value, MaybeBound) else _split(value, path)
     return type(value), split and (split[0], [types_in(child, path) for child in split[1]])
 
@@ -122,7 +131,7 @@ def as_loose_as(model: Form, value: Any, path: Path) -> Form:
         return _maybe(as_loose_as(model.child, value.value, path))
     if isinstance(model, Maybe) and isinstance(model.child, NumberType) and value is UNBOUND:
         return model
-    if isinstance(model, NumberType) and isinstance(value, NUMBERS):
+    if isinstance(model, NumberType | TileType) and isinstance(value, (*NUMBERS, TileValue)):
         return model
     if isinstance(model, Parts) and isinstance(own := opened(value, path), Parts) and _outline(own) == _outline(model):
         pairs = zip(model.children, (_split(value, path) or ((), ()))[1], strict=True)
@@ -172,6 +181,8 @@ def opened(value: Any, path: Path) -> Form | None:
         return type_of(value)
     if isinstance(value, Address):
         return value.value.type
+    if isinstance(value, TileValue):
+        return value._value.type
     if (split := _split(value, path)) is None:
         return None
     keys, children = split
@@ -220,6 +231,8 @@ def unify(a: Form, b: Form) -> Form:
         return join(left, right, active().default_float)
     if isinstance(left, PointerType) and left is right:
         return left
+    if isinstance(left, TileType) or isinstance(right, TileType):
+        return _unify_tiles(left or a, right or b)
     if isinstance(left, Parts) and isinstance(right, Parts) and _outline(left) == _outline(right):
         children = tuple(map(unify, left.children, right.children))
         if registry.composites.get(left.kind):
@@ -231,6 +244,13 @@ def unify(a: Form, b: Form) -> Form:
     first, second = _describe(a), _describe(b)
     second = "a different one" if first == second else second
     return Conflict(f"it is {first} on one path and {second} on another", _advice(a, b))
+
+
+def _unify_tiles(a: Form, b: Form) -> Form:
+    if isinstance(a, TileType) and isinstance(b, TileType) and (a.shape, a.scope) == (b.shape, b.scope):
+        return dataclasses.replace(a, dtype=promote(a.dtype, b.dtype))
+    advice = "Give it one shape on every path, starting from `scope.zeros(shape)` or `scope.full(shape, value)`."
+    return Conflict(f"it is {_describe(a)} on one path and {_describe(b)} on another", advice)
 
 
 def _advice(*forms: Form) -> str:
@@ -261,6 +281,8 @@ def _describe(form: Form) -> str:
         if isinstance(value, Address):
             return _describe(value.value.type)
         return repr(value) if isinstance(value, DType | str) else describe(value)
+    if isinstance(form, TileType):
+        return f"a tile of shape {form.shape} in {form.scope}"
     if isinstance(form, Parts):
         length = f" of {len(form.children)}" if form.kind in (tuple, list) else ""
         return f"a {form.kind.__name__.lstrip('_')}{length}"
@@ -282,6 +304,11 @@ def flatten(form: Form, value: Any, path: Path) -> list[Value]:
         return converted.parts if isinstance(converted, Scalar) else [constant(converted, bool_)]
     if isinstance(form, PointerType):
         return [Value(form, constant=0) if value is UNBOUND else value.value]
+    if isinstance(form, TileType):
+        is_made = value is not UNBOUND
+        return [
+            registry.replacements[id(DType.__call__)](form.dtype, value)._value if is_made else Value(form, None, 0)
+        ]
     split = None if value is UNBOUND else _split(value, path)
     children = split[1] if split else [UNBOUND] * len(form.children)
     return [part for pair in zip(form.children, children, strict=True) for part in flatten(*pair, path)]
@@ -300,6 +327,8 @@ def rebuild(form: Form, take: Callable[[Any], Value], as_copy: bool = False) -> 
         return MaybeBound(rebuild(NumberType(bool_), take), rebuild(form.child, take))
     if isinstance(form, PointerType):
         return Address(take(form))
+    if isinstance(form, TileType):
+        return registry.make_tile(take(form))
     if isinstance(form, NumberType):
         value = take(storage_of(form.dtype))
         if form.dtype.is_complex:

@@ -16,7 +16,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import F, builtin, in_cpython
 from gridwork.frontend.session import active
-from gridwork.frontend.values import Scalar, type_of
+from gridwork.frontend.values import Scalar, TileValue, type_of
 from gridwork.lang.numbers.arithmetic import common_type
 from gridwork.lang.numbers.conversion import as_type, cast, expect_number, in_f32, is_narrow_float, value_of
 from gridwork.lang.numbers.deferred import defer
@@ -107,11 +107,13 @@ def predicate(original: Any = None) -> Callable[[Function], Function]:
 
 
 def elementwise(function: F) -> F:
-    """Let a function of numbers take tensors too, as a ufunc does."""
+    """Let a function of numbers take tensors and tiles too, as a ufunc does."""
 
     @in_cpython
     @functools.wraps(function)
     def rule(*operands: Any) -> Any:
+        for tile in (operand for operand in operands if isinstance(operand, TileValue)):
+            return tile._apply(function, operands)
         for tensor in (operand for operand in operands if isinstance(operand, Tensor)):
             return tensor._storage.operations.apply(function, operands, None)
         return function(*operands)

@@ -20,7 +20,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
-from gridwork.frontend.values import NUMBERS, Scalar, describe, scalar, type_of
+from gridwork.frontend.values import NUMBERS, Scalar, TileValue, describe, scalar, type_of
 from gridwork.ir.nodes import Op, Value, constant
 from gridwork.lang.numbers import narrow_floats
 
@@ -32,6 +32,8 @@ def expect_number(value: Any, what: str) -> Any:
         advice = "Use an int, a float or a bool."
         if isinstance(value, Tensor | tuple | list):
             advice = "Index it to get an element."
+        elif isinstance(value, TileValue):
+            advice = "Use NumPy's function, such as `np.exp` or `np.maximum`; or `tile.map(f)`; or reduce the tile."
         elif hasattr(type(value), "x") or dataclasses.is_dataclass(value):
             advice = "Use one of its fields."
         raise TypeError(f"{what} needs a number, but got {describe(value)}. {advice}")
@@ -62,6 +64,8 @@ def cast(dtype: DType, value: Any = 0) -> Number:
             return value
         first, *rest = map(_opaque, value.parts) if may_narrow(value.type) else value.parts
         return Scalar(first, NumberType(dtype), *rest)
+    if isinstance(value, TileValue):
+        return value if value._value.type.dtype is dtype else value._apply(dtype, (value,))
     if isinstance(value, str) and dtype.is_float:
         value = call(float, value)
     source = type_of(value := expect_number(value, f"`gw.{dtype}`")).dtype
@@ -153,6 +157,8 @@ def settled(number: Number) -> Number:
 def bitcast(value: Any, dtype: DTypeLike) -> Number:
     """The same bits as another type of the same size."""
     target = as_dtype(dtype)
+    if isinstance(value, TileValue):
+        return value._apply(bitcast, (value, target))
     source = type_of(value := expect_number(value, "`gw.bitcast`"))
     if source.weak and not source.dtype.is_complex:
         same_size = find_dtype(f"{source.dtype.kind}{target.bits}")

@@ -20,7 +20,7 @@ from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
 from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
-from gridwork.frontend.values import describe
+from gridwork.frontend.values import TileValue, describe
 from gridwork.lang.numbers.conversion import cast, select
 from gridwork.lang.numbers.integer_facts import upper_bound
 from gridwork.lang.tensors.access import at, each_run, read_all, with_shape
@@ -188,7 +188,7 @@ _EXTREMES = {"min": _min, "max": _max, "argmin": _argmin, "argmax": _argmax}
 _REDUCTIONS = {"sum": _sum, "prod": _prod, "mean": _mean, "any": _any, "all": _all, **_EXTREMES}
 
 
-def _result_type(name: str, dtype: DType) -> DType:
+def reduced_type(name: str, dtype: DType) -> DType:
     if name in _EXTREMES:
         if dtype.is_complex:
             raise TypeError(f"Complex numbers have no order, so there is no `{name}`. Take their `abs` first.")
@@ -202,7 +202,7 @@ def _result_type(name: str, dtype: DType) -> DType:
 
 def reduce(tensor: Tensor, name: str, axis: Any, keepdims: bool = False) -> Any:
     tensor = as_operand(tensor)
-    dtype = _result_type(name, tensor.dtype)
+    dtype = reduced_type(name, tensor.dtype)
     wanted = range(tensor.ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     reduced = sorted(views.as_axis(item, tensor.ndim) for item in wanted)
     if len(set(reduced)) < len(reduced):
@@ -274,6 +274,8 @@ def _dot_at(rows: Tensor, columns: Tensor, dtype: DType, row: Int, column: Int) 
 def _define_numpy_function(name: str) -> None:
     @builtin(getattr(np, name))
     def rule(values: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if isinstance(values, TileValue):
+            return getattr(values, name)(axis, keepdims=keepdims)
         return reduce(_expect_tensor(values, name), name, axis, keepdims)
 
 
@@ -292,7 +294,7 @@ def _norm(values: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
 def _as_floats(values: Any) -> Tensor:
     """The square of a narrow float soon overflows."""
     tensor = _expect_tensor(values, "linalg.norm")
-    dtype = _result_type("mean", tensor.dtype)
+    dtype = reduced_type("mean", tensor.dtype)
     return tensor if dtype is tensor.dtype else tensor.astype(dtype)
 
 

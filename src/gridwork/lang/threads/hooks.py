@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 prologue = SessionVar(Region)
 start_results = SessionVar[dict[Callable[[], Any], Any]](dict)  # Of each function that `at_start` has called.
+lowerings = SessionVar[dict[Callable[[], None], None]](dict)  # Each turns a library's own IR into threads' code.
 _exit_hooks = SessionVar[list[tuple[Any, ...]]](list)  # (Frame, node, function, arguments).
 
 
@@ -32,6 +33,11 @@ def at_start(function: Callable[[], T]) -> T:
 def at_exit(function: Callable[..., None], *args: Any) -> None:
     """Have each thread call `function(*args)` as it ends, however it does. For use under `at_start`."""
     _exit_hooks.get().append((active().frame, active().node, function, args))
+
+
+def lower_libraries() -> None:
+    for lower in lowerings.get():
+        lower()
 
 
 def attach() -> None:

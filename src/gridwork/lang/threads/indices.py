@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gridwork.core.aliases import Int, Number
@@ -81,9 +82,9 @@ def pinned(number: Number) -> Any:
     return scalar(active().emit("pin", [number.value], [number.value.type]).result)
 
 
-@in_cpython
-def without_hoisting(function: Any) -> Any:
-    """Call `function`, and keep what it works out from the thread's rank from moving ahead of the call.
+@contextmanager
+def rank_pinned() -> Iterator[None]:
+    """Keep what is worked out from the thread's rank, inside the `with`, from moving ahead of it.
 
     An optimiser would hoist all of that out of the loops around it, and run out of registers.
     """
@@ -91,4 +92,11 @@ def without_hoisting(function: Any) -> Any:
     threads = math.prod(session.function.block or (MAX_THREADS_PER_BLOCK,))
     rank = cast(i64, pinned(cast(u32, scalar(session.builder.pure("thread_rank", type=i64)))))
     with pinned_rank.holding(rank & (1 << (threads - 1).bit_length()) - 1):
+        yield
+
+
+@in_cpython
+def without_hoisting(function: Any) -> Any:
+    """`rank_pinned`, for kernel code."""
+    with rank_pinned():
         return call(function)

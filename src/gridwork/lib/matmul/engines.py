@@ -19,7 +19,7 @@ from gridwork.lang.nvidia.tensor_cores import ldmatrix, mma
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all
 from gridwork.lang.threads.indices import thread_rank
-from gridwork.lib.matmul.problem import Problem
+from gridwork.lib.matmul.problem import Problem, sum_type
 
 _EVEN_BYTES, _ODD_BYTES = 0x00FF00FF, 0xFF00FF00
 _SIGN_AND_EXPONENT = 0xFF800000
@@ -66,7 +66,7 @@ class TensorCores(NamedTuple):
             position = warp_row + (lane >> 2), (lane & 3) * (4 // size)
             quarters = [(i >> 1, i & 1) if side else (i & 1, i >> 1) for i in (0, 1, 2, 3)]
             registers = tuple([_packed(source, position, row + i * 8, k + j * half_depth) for i, j in quarters])
-        return tuple([_to_nearest_tf32(bits) for bits in registers]) if self.dtype is f32 else registers
+        return tuple([to_nearest_tf32(bits) for bits in registers]) if self.dtype is f32 else registers
 
     def _interleaves(self, source: Any) -> bool:
         """Whether even rows are in one half and odd rows in the other, as `ldmatrix` leaves transposed bytes."""
@@ -98,7 +98,7 @@ def _packed(source: Any, position: Any, row: Int, k: Int) -> Any:
     return bits
 
 
-def _to_nearest_tf32(bits: Any) -> Any:
+def to_nearest_tf32(bits: Any) -> Any:
     """The tensor cores drop the low bits, so add half of the last place that they keep."""
     return bitcast(fma(bitcast(bits & _SIGN_AND_EXPONENT, f32), 2.0**-11, bitcast(bits, f32)), u32)
 
@@ -167,14 +167,19 @@ def _outer_product(a: Any, b: Any, acc: Any) -> Any:
     return tuple(acc[i * 4 + j] + x * y for i, x in enumerate(a) for j, y in enumerate(b))
 
 
-@in_cpython
-def engine_for(problem: Problem) -> Engine:
-    capability, kinds = active().target.capability, {problem.a.dtype, problem.b.dtype}
+def tensor_core_type(a: DType, b: DType, precision: str | None, capability: int) -> DType | None:
+    """The type in which tensor cores would multiply these, if any. `f32` stands for tf32."""
+    kinds, total = {a, b}, sum_type(a, b)
     # For each type that tensor cores multiply: the first architecture, and the types that it holds exactly.
     choices = [(dtype, 89, {dtype}) for dtype in (f8e4m3, f8e5m2)] + [(dtype, 80, {dtype}) for dtype in (i8, u8)]
     choices += [(f16, 75, {f16, f8e4m3, f8e5m2, i8, u8}), (bf16, 80, {bf16, f8e4m3, f8e5m2, i8, u8})]
-    choices += [(f32, 80, kinds)] if problem.precision == "tf32" and problem.total is f32 else []
-    for dtype, first, holds in choices:
-        if capability >= first and kinds <= holds and dtype.is_float == problem.total.is_float:
-            return TensorCores(dtype, problem.total, capability >= 80)
-    return FmaUnits(problem.total, problem.total)
+    choices += [(f32, 80, kinds)] if precision == "tf32" and total is f32 else []
+    usable = (dtype for dtype, first, holds in choices if capability >= first and kinds <= holds)
+    return next((dtype for dtype in usable if dtype.is_float == total.is_float), None)
+
+
+@in_cpython
+def engine_for(problem: Problem) -> Engine:
+    capability = active().target.capability
+    dtype = tensor_core_type(problem.a.dtype, problem.b.dtype, problem.precision, capability)
+    return TensorCores(dtype, problem.total, capability >= 80) if dtype else FmaUnits(problem.total, problem.total)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
-from gridwork.core.aliases import Bool, Int, Number, Operator
+from gridwork.core.aliases import Bool, DTypeLike, Int, Number, Operator, ShapeLike
+from gridwork.core.dtypes import f32
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import select, settled
 from gridwork.lang.python.compile_time import static_assert
 from gridwork.lang.tensors.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
@@ -25,6 +27,9 @@ from gridwork.lib import matmul
 from gridwork.lib.operands import keeping_fresh, note_operands
 from gridwork.lib.scopes import moving
 from gridwork.lib.scopes.combining import greatest, least
+
+if TYPE_CHECKING:
+    from gridwork.lib.tiles.build.tile import Tile
 
 
 class Scope:
@@ -184,6 +189,65 @@ class Scope:
         read = problem.a, problem.b, problem.alpha, problem.beta
         self._together(lambda: matmul.multiply(self, problem) if is_usable else None, problem.out, read)
 
+    # Tiles. A block, a warp or a range of warps holds each, and all of its threads make each call.
+
+    def load(
+        self,
+        view: Tensor,
+        shape: ShapeLike,
+        fill: Number = 0,
+        at: Any = None,
+        mask: Tile | Bool | None = None,
+        rows: Tile | Tensor | None = None,
+    ) -> Tile:
+        """The tile of this shape from the view's start, or from the offsets `at`. With `rows`, those rows.
+
+        What lies outside the view, or where `mask` is false, is `fill`.
+        """
+        return _tiles().load(self, view, shape, fill, at, mask, rows)
+
+    def store(
+        self,
+        view: Tensor,
+        tile: Tile,
+        at: Any = None,
+        mask: Tile | Bool | None = None,
+        rows: Tile | Tensor | None = None,
+    ) -> None:
+        """Write those of the tile's elements that lie inside the view and are not masked, converting them."""
+        _tiles().store(self, view, tile, at, mask, rows, False)
+
+    def atomic_add(
+        self,
+        view: Tensor,
+        tile: Tile,
+        at: Any = None,
+        mask: Tile | Bool | None = None,
+        rows: Tile | Tensor | None = None,
+    ) -> None:
+        """As `store`, but add each element atomically, so that `rows` may repeat."""
+        _tiles().store(self, view, tile, at, mask, rows, True)
+
+    def zeros(self, shape: ShapeLike, dtype: DTypeLike = f32) -> Tile:
+        """A tile of zeros."""
+        return _tiles().full(self, shape, 0, dtype)
+
+    def full(self, shape: ShapeLike, value: Number, dtype: DTypeLike | None = None) -> Tile:
+        """A tile whose elements are all `value`."""
+        return _tiles().full(self, shape, value, dtype)
+
+    def arange(self, n: int) -> Tile:
+        """The tile 0, 1, …, `n - 1`, of `i64`."""
+        return _tiles().arange(self, n)
+
+    def dot(self, a: Tile, b: Tile, acc: Tile | None = None, precision: str | None = None) -> Tile:
+        """`acc + a @ b`. With `precision="tf32"`, tensor cores may multiply `f32` tiles."""
+        return _tiles().dot(self, a, b, acc, precision)
+
+    def pipeline(self, steps: Any, fetch: Callable[[Int], Any], stages: int | None = None) -> Iterable[tuple[Int, Any]]:
+        """Give `(i, fetch(i))` for each `i` in a range, with later steps' loads already under way."""
+        return _tiles().pipeline(self, steps, fetch, stages)
+
     def __repr__(self) -> str:
         return f"gw.{self._name}"
 
@@ -228,6 +292,13 @@ class Part(Scope):
 
     def __repr__(self) -> str:
         return f"gw.{self._name}.{self._units}({self._start}, {self._stop})"
+
+
+@in_cpython
+def _tiles() -> Any:
+    from gridwork.lib.tiles.build import calls  # Only now, so that `import gridwork` stays quick.
+
+    return calls
 
 
 def _operand_for(op: Operator, value: Any) -> tuple[Any, Any]:

@@ -1,0 +1,258 @@
+"""Goes through a kernel, and puts each thread's code in the place of its tile operations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gridwork.core.dtypes import bool_, u32
+from gridwork.frontend.flow import control
+from gridwork.frontend.session import active
+from gridwork.ir.nodes import Op, Region, Value, walk
+from gridwork.ir.ops import carried_values
+from gridwork.lang.numbers.conversion import cast, value_of
+from gridwork.lang.numbers.narrow_floats import side_by_side
+from gridwork.lang.nvidia.hopper.groups import barrier_count
+from gridwork.lang.threads.synchronisation import vote
+from gridwork.lib.tiles.bodies import number_from, parts_of
+from gridwork.lib.tiles.buffers import Buffer
+from gridwork.lib.tiles.emit import accesses, products, reductions, scans, sorting
+from gridwork.lib.tiles.emit.elements import Elements, Registers
+from gridwork.lib.tiles.emit.rings import Rings
+from gridwork.lib.tiles.emit.runs import Run, unpack
+from gridwork.lib.tiles.plan.graph import (
+    LOOPS,
+    has_tiles,
+    is_tile,
+    is_tile_op,
+    jumps_out_of,
+    take_over,
+    tiles_in,
+)
+from gridwork.lib.tiles.plan.planner import Plan, strays_in
+from gridwork.lib.tiles.teams import Team
+
+_RULES: dict[str, Callable[[Op, Elements], list[Any]]] = {
+    **dict.fromkeys(["tile_map", "tile_each", "tile_copy"], lambda op, elements: elements.elementwise(op)),
+    "tile_load": accesses.load,
+    "tile_store": accesses.store,
+    "tile_reduce": reductions.reduce,
+    "tile_item": reductions.item,
+    "tile_scan": scans.scan,
+    "tile_sort": sorting.sort,
+    "tile_dot": products.dot,
+    "tile_wait": products.wait,
+}
+
+
+class Emitter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.session = plan, active()
+        self.strays: set[str] = set()  # What may have been split by a thread's ending: "warp" or "block".
+        self._receivers: dict[Op, list[Value]] = {}  # Each block's results and each loop's variables, as they were.
+        self._with_buffers: set[Op] = set()  # The blocks and loops in which buffers are used.
+
+    def kernel(self, body: Region) -> None:
+        with self.session.builder.inside(start := Region()):
+            self.elements = Elements(self.plan)
+            self.rings = {pipeline: Rings(pipeline, self.elements) for pipeline in self.plan.pipelines}
+        self._region(body)
+        body.ops[:0] = start.ops
+
+    def _region(self, region: Region, first: Callable[[], Any] = lambda: None) -> None:
+        ops, region.ops = region.ops, []
+        with self.session.builder.inside(region):
+            first()
+            for op in ops:
+                self.elements.forget()
+                self.session.frame, self.session.node = op.attrs.get("cursor") or (
+                    self.session.frame,
+                    self.session.node,
+                )
+                if is_tile_op(op):
+                    self._tile_op(op)
+                elif op.regions and (has_tiles(op) or jumps_out_of(op)):
+                    self._nested(op)
+                else:
+                    self._pass_on(op)
+                    self.session.builder.append(op)
+                self.strays |= strays_in(op)
+
+    # Operations on tiles.
+
+    def _tile_op(self, op: Op) -> None:
+        if op.name == "tile_fetched" or any(result in self.plan.placement.lazy for result in op.results):
+            return
+        team, memory = self.plan.team(op), self.plan.memory
+        arena = self.elements.arenas[team]
+        self._end_if_short(team)
+        if op.name.startswith("ring_"):
+            arena.prepare(memory.reads[op], [])
+            pipeline = op.attrs.get("pipeline") or op.attrs["ring"].pipeline
+            if (number := getattr(self.rings[pipeline], op.name)(op)) is not None:
+                self._define(op.result, number)
+            return
+        scratch, outputs = memory.scratch.get(op, []), tiles_in(op.results)
+        if op.attrs.get("waits_before"):
+            arena.flush(whole_scope=True)
+        arena.prepare(memory.reads[op], [*scratch, *self._buffers(outputs)])
+        held = [tile for tile in outputs if tile in self.elements.layouts]
+
+        def work() -> tuple[Any, ...]:
+            found = _RULES[op.name](op, self.elements)
+            return tuple(found) if op.name == "tile_item" else tuple(x for part in found for x in part.values())
+
+        def nothing() -> tuple[Any, ...]:
+            zeros = [cast(tile.type.dtype, 0) for tile in held for _ in self.elements.layouts[tile].places]
+            return tuple(zeros if outputs else [cast(result.type, 0) for result in op.results])
+
+        numbers = iter(team.as_member(work, nothing))
+        for result in op.results:
+            if not is_tile(result):
+                self._define(result, next(numbers))
+            elif result in held:
+                self._hold(result, {offset: next(numbers) for offset in self.elements.layouts[result].places})
+            else:
+                arena.note_write(self.elements.buffers[result])
+        arena.note_reads(scratch)
+        if op.attrs.get("waits_after"):
+            arena.flush(whole_scope=True)
+
+    def _buffers(self, tiles: list[Value]) -> list[Buffer]:
+        return [self.elements.buffers[tile] for tile in tiles if tile in self.elements.buffers]
+
+    def _define(self, result: Value, number: Any) -> None:
+        self.session.builder.append(take_over(Op("cast", [value_of(number, result.type)]), [result]))
+
+    def _hold(self, tile: Value, registers: Registers) -> None:
+        """Note a tile's registers, and write its copy if some thread needs one. The buffer must be free."""
+        self.elements.registers[tile] = registers
+        if buffer := self.elements.buffers.get(tile):
+            arena = self.elements.arena(tile)
+            arena.team.as_member(lambda: arena.spill(buffer, self.elements.layouts[tile], registers))
+            arena.note_write(buffer)
+
+    def _end_if_short(self, team: Team) -> None:
+        """A thread that has failed has reported why. The rest end too, since the hardware would wait for it."""
+        if team.capability and team.is_block and self.strays:
+            control.branch(barrier_count() != team.size, control.end_thread, lambda: None)
+            self.strays = set()
+        elif team.has_warps and not team.is_cpu and "warp" in self.strays:
+            control.branch(
+                team.as_member(lambda: vote(True) != u32.max, lambda: False), control.end_thread, lambda: None
+            )
+            self.strays = {"block"} if not team.scope._is_part else self.strays
+
+    # Control flow. A tile in registers travels as its elements, and one in memory is copied to its receiver's buffer.
+
+    def _uses_buffers(self, op: Op) -> bool:
+        def uses(inner: Op) -> bool:
+            made = [*inner.results, *(value for region in inner.regions for value in region.params)]
+            return bool(self.plan.memory.reads.get(inner) or self.plan.memory.scratch.get(inner) or self._buffers(made))
+
+        return any(map(uses, walk([op]))) or any(jump.target in self._with_buffers for jump in jumps_out_of(op))
+
+    def _flush(self) -> None:
+        for arena in self.elements.arenas.values():
+            arena.flush()
+
+    def _forget_reads(self) -> None:
+        for arena in self.elements.arenas.values():
+            arena.forget_reads()
+
+    def _nested(self, op: Op) -> None:
+        uses_buffers, strays = self._uses_buffers(op), set(self.strays)
+        inner_strays, results = strays_in(op), op.results
+        variables = list(carried_values(op)) if op.name in LOOPS else []
+        self._receivers[op] = variables if op.name in LOOPS else results
+        if op.name in LOOPS:
+            kept = len(op.operands) - len(variables)
+            op.operands[kept:] = self._pass(op, variables, op.operands[kept:])
+            op.body.params[len(op.body.params) - len(variables) :] = params = self._receiving(op, variables)
+        op.results = self._receiving(op, results)
+        if uses_buffers:
+            self._with_buffers.add(op)
+            self._flush()
+        self.session.builder.append(op)
+        states = {arena: arena.state() for arena in self.elements.arenas.values()}
+        for region in op.regions:
+            self.strays = strays | inner_strays if op.name in LOOPS else set(strays)
+            if uses_buffers and op.name != "block":
+                self._forget_reads()
+            self._region(region, lambda: self._receive(variables, iter(params)) if variables else None)
+            if uses_buffers and not region.terminated:
+                with self.session.builder.inside(region):
+                    self._flush()
+            for arena, state in states.items():
+                arena.restore(state)
+        self.strays = strays | inner_strays
+        if uses_buffers:
+            self._forget_reads()
+        self._receive(results, iter(op.results))
+
+    def _pass_on(self, op: Op) -> None:
+        """Give a jump the elements of its tiles."""
+        if op.target in self._receivers:
+            op.operands = self._pass(op, self._receivers[op.target], op.operands)
+            if op.target in self._with_buffers:
+                self._flush()
+
+    def _run_of(self, tile: Value) -> Run:
+        """Narrow elements travel in words, as `mma` wants them."""
+        dtype, count = tile.type.dtype, self.elements.layouts[tile].count
+        fits = dtype.itemsize < 4 and dtype is not bool_ and count * dtype.itemsize % 4 == 0
+        return Run(dtype, 4 // dtype.itemsize if fits else 1)
+
+    def _pass(self, op: Op, receivers: list[Value], sources: list[Value]) -> list[Value]:
+        values: list[Value] = []
+        pairs = list(zip(receivers, sources, strict=True))
+        copied = [(x, y) for x, y in pairs if is_tile(x) and x not in self.elements.layouts and x is not y]
+        for arena in self.elements.arenas.values():
+            arena.prepare(self.plan.memory.reads[op], self._buffers([receiver for receiver, _ in copied]))
+        for receiver, source in pairs:
+            if not is_tile(receiver):
+                values.append(source)
+            elif receiver in self.elements.layouts:
+                numbers, run = (
+                    list(self.elements.all_in(source, self.elements.layouts[receiver]).values()),
+                    self._run_of(receiver),
+                )
+                if run.is_packed:
+                    values += (
+                        side_by_side(numbers[at : at + run.width]).value for at in range(0, len(numbers), run.width)
+                    )
+                else:
+                    values += (part for number in numbers for part in parts_of(number, run.dtype))
+        for receiver, source in copied:
+            arena = self.elements.arena(receiver)
+            arena.team.as_member(
+                lambda pair=(receiver, source): self.elements.fill(pair[0], lambda at: self.elements.at(pair[1], at))
+            )
+            arena.note_write(self.elements.buffers[receiver])
+        return values
+
+    def _receiving(self, op: Op, receivers: list[Value]) -> list[Value]:
+        values = []
+        for receiver in receivers:
+            if not is_tile(receiver):
+                values.append(receiver)
+            elif receiver in self.elements.layouts:
+                run, count = self._run_of(receiver), self.elements.layouts[receiver].count
+                parts = count // run.width * (1 + run.dtype.is_complex)
+                values += [Value(bool_ if run.dtype is bool_ else run.stored, op) for _ in range(parts)]
+        return values
+
+    def _receive(self, receivers: list[Value], values: Iterator[Value]) -> None:
+        for receiver in receivers:
+            if not is_tile(receiver):
+                next(values)
+            elif layout := self.elements.layouts.get(receiver):
+                run = self._run_of(receiver)
+                runs = (
+                    unpack(next(values), run.dtype) if run.is_packed else [number_from(values, run.dtype)]
+                    for _ in range(layout.count // run.width)
+                )
+                self.elements.arena(receiver).prepare([], self._buffers([receiver]))
+                self._hold(
+                    receiver, dict(zip(layout.places, [number for found in runs for number in found], strict=True))
+                )

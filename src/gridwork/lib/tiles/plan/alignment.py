@@ -1,0 +1,139 @@
+"""How wide a load's or a store's accesses can be. What the launch decides becomes a guard."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gridwork.core.aliases import Bool, Int
+from gridwork.core.dtypes import bool_, i64, u64
+from gridwork.core.layout.symbolic import known
+from gridwork.frontend.session import active
+from gridwork.frontend.values import scalar
+from gridwork.ir.nodes import GLOBAL, SHARED, Op, Region, Value
+from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.tensors.access import WIDEST
+from gridwork.lib.tiles.buffers import last_long_axis
+from gridwork.lib.tiles.plan.graph import definition
+from gridwork.lib.tiles.teams import Team
+from gridwork.lib.tiles.views import Broadcast
+from gridwork.lib.tiles.windows import Window, moved_type, window_of
+
+_DEEPEST_SEARCH = 32
+
+
+class Access(NamedTuple):
+    axis: int  # Neighbours along it are the likeliest to be neighbours in memory.
+    width: int  # Runs of this many are contiguous and aligned.
+    is_even: bool  # Whether each such run is wholly inside the window, or wholly outside.
+
+
+def holds_at_launch(condition: Callable[[], Bool]) -> bool:
+    """Whether the launch can tell that `condition()` holds. With no example to go by, it is taken to, under a guard."""
+    session = active()
+    with session.builder.inside(Region()):
+        if isinstance(flag := known(condition()), bool):
+            return flag
+        expression = session.slicer.expression(value_of(flag, bool_))
+    if expression is None:
+        return False
+    try:
+        holds = bool(expression.evaluate(*session.argument_values))
+    except (KeyError, TypeError):
+        if session.target.hides_source:  # A package must serve any launch.
+            return False
+        holds = True
+    session.launch_guards[expression] = holds
+    return holds
+
+
+def is_known_at_launch(value: Value) -> bool:
+    return active().slicer.expression(value) is not None
+
+
+def is_multiple(value: Value, factor: int, depth: int = _DEEPEST_SEARCH) -> bool:
+    """Whether a power of two surely divides an integer."""
+    answers: dict[tuple[Value, int], bool] = {}
+
+    def divides(value: Value, factor: int, depth: int) -> bool:
+        if factor == 1 or value.constant is not None:
+            return factor == 1 or value.constant % factor == 0
+        if (value, factor) not in answers:
+            answers[value, factor] = by_structure(value, factor, depth - 1) or (
+                is_known_at_launch(value) and holds_at_launch(lambda: scalar(value) % factor == 0)
+            )
+        return answers[value, factor]
+
+    def by_structure(value: Value, factor: int, depth: int) -> bool:
+        op = value.op
+        if op is None or not depth or not value.type.is_integer or is_known_at_launch(value):
+            return False
+        if op.name == "for":
+            return value is op.body.params[0] and all(divides(op.operands[at], factor, depth) for at in (0, 2))
+        if op.name in ("add", "sub", "min", "max", "select", "cast"):
+            return all(x.type.is_integer and divides(x, factor, depth) for x in op.operands[-2:])
+        a, b = op.operands if len(op.operands) == 2 else (value, value)
+        if op.name in ("mul", "shl") and b.constant is not None:
+            times = b.constant if op.name == "mul" else 1 << min(max(b.constant, 0), 63)
+            return divides(a, factor // math.gcd(factor, times), depth)
+        if op.name == "floordiv" and (b.constant or 0) > 0 and b.constant.bit_count() == 1:
+            return divides(a, factor * b.constant, depth)
+        return op.name in ("mul", "and") and any(divides(x, factor, depth) for x in (b, a))
+
+    return divides(value, factor, depth)
+
+
+def is_natural(value: Value, depth: int = 8) -> bool:
+    """Whether an integer is not negative, unless it has wrapped."""
+    op = value.op
+    if value.constant is not None or is_known_at_launch(value):
+        return holds_at_launch(lambda: scalar(value) >= 0)
+    if op is None or not depth or op.name in ("block_idx", "thread_idx", "thread_rank"):
+        return op is not None and bool(depth)
+    if op.name == "for":
+        return value is op.body.params[0] and is_natural(op.operands[0], depth - 1)
+    operands = op.operands[-1:] if op.name == "mod" else op.operands[-2:]
+    test = {"max": any, "and": any}.get(op.name, all)
+    is_kept = op.name in ("add", "mul", "min", "max", "and", "select", "floordiv", "mod", "shr")
+    return is_kept and test(is_natural(operand, depth - 1) for operand in operands)
+
+
+def is_base_aligned(pointer: Value, size: int) -> bool:
+    if pointer.type is SHARED or (pointer.op and pointer.op.name == "workspace"):
+        return True
+    if pointer.op and pointer.op.name == "select":
+        return all(is_base_aligned(option, size) for option in pointer.op.operands[1:])
+    return pointer.type is GLOBAL and holds_at_launch(lambda: address_of(pointer) % size == 0)
+
+
+def address_of(pointer: Value) -> Int:
+    return scalar(value_of(scalar(active().builder.pure("address", pointer, type=u64, only_tested=True)), i64))
+
+
+def access_of(op: Op, team: Team) -> Access:
+    window, type = window_of(op), moved_type(op)
+    axes = [axis for axis, stride in enumerate(window.strides) if stride.constant == 1 and type.shape[axis] > 1]
+    if not axes or (window.rows and axes[-1] == 0):
+        return Access(last_long_axis(type.shape), 1, True)
+    axis, size = axes[-1], type.dtype.itemsize
+    if team.digits and active().target.has_wide_accesses and type.dtype is not bool_:
+        others = [stride for other, stride in enumerate(window.strides) if other != axis]
+        for most in (WIDEST, 4):
+            width = math.gcd(type.shape[axis], max(most // size, 1))
+            starts = (window.offset, window.corner[axis], *others)
+            if (
+                width > 1
+                and all(is_multiple(x, width) for x in starts)
+                and is_base_aligned(window.pointer, width * size)
+            ):
+                return Access(axis, width, is_multiple(window.extents[axis], width) and _masks_runs(window, axis))
+    return Access(axis, 1, True)
+
+
+def _masks_runs(window: Window, axis: int) -> bool:
+    """Whether the mask is the same all along an axis."""
+    if window.mask is None:
+        return True
+    view = definition(window.mask).attrs.get("view")
+    return isinstance(view, Broadcast) and (*[1] * len(window.extents), *view.source)[axis - len(window.extents)] == 1

@@ -1,0 +1,124 @@
+"""The steps of planning, in order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from gridwork.core.target import WARP_SIZE
+from gridwork.frontend.session import active
+from gridwork.ir.nodes import Function, Op, walk
+from gridwork.lang.threads.budget import budget, disable, is_disabled
+from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lib.tiles.plan import overlap, pipelines, tidying
+from gridwork.lib.tiles.plan.alignment import access_of
+from gridwork.lib.tiles.plan.graph import Graph
+from gridwork.lib.tiles.plan.memory import Memory
+from gridwork.lib.tiles.plan.ordering import Ordering
+from gridwork.lib.tiles.plan.pipelines import Pipeline
+from gridwork.lib.tiles.plan.placement import Placement
+from gridwork.lib.tiles.plan.products import choose_atom
+from gridwork.lib.tiles.teams import Team
+from gridwork.passes.analyses.uniformity import BLOCK, WARP
+from gridwork.passes.optimise.dead_code import remove_dead_code
+from gridwork.passes.optimise.whole_warps import WarpUniformity
+
+_RINGS, _TENSOR_CORES = "rings of tiles", "tiles on tensor cores"
+_REGISTER_FILE, _MOST_REGISTERS = 64 * 1024, 255
+_RESERVED_BYTES = 1024  # For barriers in memory, and for alignment.
+_USUAL_STAGES = 6
+
+
+class Plan:
+    """If it does not `fit`, it has asked for the kernel to be compiled again, with less ambition."""
+
+    def __init__(self, function: Function) -> None:
+        self.team_of: Callable[[Any], Team] = functools.cache(Team)
+        body, threads, options = function.body, fixed_block_size(), active().options
+        self.registers = min(
+            _REGISTER_FILE // (threads * (options.min_blocks or 1)), options.max_registers or _MOST_REGISTERS
+        )
+        remove_dead_code(function)
+        _mark_stray_exits(function)
+        tidying.tidy(body)
+        tidying.fuse_sums(body)
+        graph, ordering = Graph(body), Ordering(function)
+        for op in list(body.walk()):
+            if op.name in ("tile_load", "tile_store"):
+                op.attrs["access"] = access_of(op, self.team(op))
+            if op.name in ("tile_load", "tile_store", "tile_each"):
+                ordering.mark(op, graph)
+            elif op.name == "tile_dot":
+                choose_atom(op, self.team(op), graph, not is_disabled(_TENSOR_CORES))
+        self.pipelines: list[Pipeline] = []
+        for marker in [op for op in body.walk() if op.name == "tile_fetched"]:
+            graph = Graph(body)
+            may_use_rings = not is_disabled(_RINGS) and not strays_in(graph.owner[graph.region[marker]])
+            self.pipelines += filter(
+                None, [pipelines.prefetch(marker, self.team(marker), graph, ordering, may_use_rings)]
+            )
+        for pipeline in reversed(self.pipelines):
+            overlap.overlap_steps(pipeline, body, self.registers)
+        remove_dead_code(function)
+        tidying.copy_what_jumps_pass(body)
+        overlap.insert_waits(body)
+        pipelines.synchronise(body)
+        self.placement = Placement(body, self.team_of)
+        self.memory = Memory(self.placement, self.team_of)
+        self.teams = list(dict.fromkeys(self.team_of(tile.type.scope) for tile in self.placement.tiles))
+        self.has_wgmma = any(map(overlap.is_async, body.walk()))
+        self.fits = self._fit(min(budget.get().shared_bytes, active().target.max_shared_bytes) - _RESERVED_BYTES)
+
+    def team(self, op: Op) -> Team:
+        if "ring" in op.attrs:
+            return op.attrs["ring"].pipeline.team
+        scopes = (value.type.scope for value in (*op.results, *op.operands) if hasattr(value.type, "scope"))
+        return self.team_of(op.attrs.get("scope") or next(scopes))
+
+    def shared_bytes(self) -> int:
+        return sum(self.memory.pack(team, True) * team.count for team in self.teams)
+
+    def _fit(self, room: int) -> bool:
+        """Take fewer stages, then none, then give up tensor cores, and then put the largest tiles in a workspace."""
+        share = room // self._blocks_at_once()
+        for pipeline in self.pipelines:
+            pipeline.stages = max(pipeline.marker.attrs["stages"] or _USUAL_STAGES, pipeline.fewest_stages)
+        self._drop_stages(share, lambda item: item.stages if item.marker.attrs["stages"] else 3 + item.overlaps)
+        self._drop_stages(room, lambda item: item.fewest_stages)
+        if self.shared_bytes() <= room:
+            return True
+        dots = [op for op in self.placement.ops if op.name == "tile_dot"]
+        if self.pipelines or any(op.attrs["atom"].kind in ("wgmma", "mma") for op in dots):
+            disable(_RINGS if self.pipelines else _TENSOR_CORES)
+            return False
+        for buffer in sorted(self.memory.all_buffers, key=lambda buffer: -buffer.size):
+            buffer.is_shared = self.shared_bytes() <= room
+        return True
+
+    def _drop_stages(self, room: int, fewest: Callable[[Pipeline], int]) -> None:
+        while self.shared_bytes() > room and (deep := [item for item in self.pipelines if item.stages > fewest(item)]):
+            max(deep, key=lambda item: item.stages).stages -= 1
+
+    def _blocks_at_once(self) -> int:
+        """How many blocks a multiprocessor's registers should hold."""
+        layouts = [(layout, tile) for tile in self.placement.tiles if (layout := self.placement.layouts.get(tile))]
+        held = (
+            layout.count * tile.type.dtype.itemsize // 4 for layout, tile in layouts if tile not in self.placement.lazy
+        )
+        registers = min(max(held, default=0) * 3 // 2 + 2 * WARP_SIZE, self.registers)
+        return max(min(_REGISTER_FILE // (registers * fixed_block_size()), 4), active().options.min_blocks or 1)
+
+
+def _mark_stray_exits(function: Function) -> None:
+    """Mark each place where part of a warp, or of the block, may end. Tensor cores would wait for those for ever."""
+    uniformity = WarpUniformity(function)
+    for op in function.body.walk():
+        if op.name == "exit" and uniformity.of_control(op) > BLOCK:
+            op.attrs["splits"] = "warp" if uniformity.of_control(op) > WARP else "block"
+        elif op.name == "tile_each" and any(inner.name == "exit" for inner in walk(op.attrs["body"].ops)):
+            op.attrs["splits"] = "warp"
+
+
+def strays_in(op: Op) -> set[str]:
+    return {inner.attrs["splits"] for inner in walk([op]) if "splits" in inner.attrs}

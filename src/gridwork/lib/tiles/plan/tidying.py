@@ -1,0 +1,80 @@
+"""Puts tile operations in the forms that the other steps expect."""
+
+from __future__ import annotations
+
+from gridwork.core.dtypes import bool_
+from gridwork.ir.nodes import Op, Region, Value
+from gridwork.ir.ops import passed_on
+from gridwork.lang.numbers.conversion import cast
+from gridwork.lib.tiles.bodies import trace
+from gridwork.lib.tiles.plan.graph import JUMPS, LOOPS, VIEWS, Graph, copy_op, definition, is_tile, new_op, take_over
+
+
+def tidy(body: Region) -> None:
+    graph = Graph(body)
+    for op in list(body.walk()):
+        for position, value in enumerate(op.operands):
+            if is_tile(value) and value.constant is not None:  # A variable that this path never assigned.
+                graph.insert([zeros := _zeros(value, op)], before=op)
+                graph.set_operand(op, position, zeros.result)
+        if op.name == "select" and is_tile(op.result):
+            _as_branch(op, graph)
+        elif op.name == "tile_view" and graph.loops_around(op) != graph.loops_around_value(op.operands[0]):
+            graph.remove(op)
+            graph.define_early(op)
+
+
+def _zeros(value: Value, like: Op) -> Op:
+    return new_op("tile_map", like, [], [value.type], body=trace("", lambda: [cast(value.type.dtype, 0)], []))
+
+
+def _as_branch(select: Op, graph: Graph) -> None:
+    assert select.operands[0].type is bool_
+    block, branch = Op("block", regions=1), Op("if", select.operands[:1], regions=2)
+    for arm, tile in zip(branch.regions, select.operands[1:], strict=True):
+        arm.ops.append(Op("leave", [tile]))
+        arm.ops[-1].target = block
+    block.body.ops = [branch, Op("unreachable")]
+    graph.insert([take_over(block, select.results)], before=select)
+    graph.remove(select)
+
+
+def fuse_sums(body: Region) -> None:
+    """Make `acc + a @ b` one operation. Not for `f8`, whose sums tensor cores keep too few bits of."""
+    graph = Graph(body)
+    for op in [op for op in body.walk() if op.name == "tile_map" and _is_sum(op)]:
+        for product, other in (op.operands[::-1], op.operands):
+            dot = definition(product)
+            is_free = dot.name == "tile_dot" and len(dot.operands) == 2 and graph.users[product] == [op]
+            if is_free and graph.region[dot] is graph.region[op] and not _is_f8(dot):
+                fused = new_op("tile_dot", dot, [*dot.operands, other], precision=dot.attrs["precision"])
+                graph.insert([take_over(fused, op.results)], before=op)
+                graph.remove(op)
+                graph.remove(dot)
+                break
+
+
+def _is_f8(dot: Op) -> bool:
+    return all(tile.type.dtype.is_float and tile.type.dtype.bits == 8 for tile in dot.operands)
+
+
+def _is_sum(op: Op) -> bool:
+    body = op.attrs["body"]
+    if len(body.ops) != 1 or body.ops[0].name != "add" or body.results != body.ops[0].results:
+        return False
+    return body.ops[0].operands == body.parameters and {tile.type for tile in op.operands} == {op.result.type}
+
+
+def copy_what_jumps_pass(body: Region) -> None:
+    """A jump overwrites its receivers, and leaves its step. So it must not read a receiver, nor a stage."""
+    graph = Graph(body)
+    for op in [op for op in body.walk() if op.name in JUMPS]:
+        for position, (receiver, source) in enumerate(passed_on(op)):
+            if is_tile(source) and source is not receiver and _is_borrowed(source):
+                graph.insert([copy := copy_op(source, op)], before=op)
+                graph.set_operand(op, position, copy.result)
+
+
+def _is_borrowed(tile: Value) -> bool:
+    op = definition(tile)
+    return op.name in (*VIEWS, "ring_stage") or (op.name in LOOPS and tile not in op.results)
