@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import packed_models
 import processes
 import pytest
 from helpers import on_device
@@ -87,6 +88,7 @@ def test_it_has_every_operation_that_can_reach_it():
     needed = {name for name, declared in TRAITS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
     for_other_targets |= {"red"}  # The checker is given an atomic for each element.
+    for_other_targets |= packed_models.MODELS.keys() - PORTABLE  # These come from a pass.
     assert needed - known == for_other_targets | {
         "deferred",
         "shared_at",

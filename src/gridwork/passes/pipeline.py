@@ -13,6 +13,7 @@ from gridwork.passes.analyses.pointers import exposed_parameters, written_parame
 from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
 from gridwork.passes.analyses.trip_counts import loop_nests
 from gridwork.passes.lower.contraction import contract
+from gridwork.passes.lower.packing import pack
 from gridwork.passes.lower.precision import choose_precision
 from gridwork.passes.lower.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.lower.tensor_maps import plan_tensor_maps
@@ -45,6 +46,8 @@ def _optimise(function: Function, target: Target) -> None:
     _cleanup(function)
     if unroll_for_speed(function, unasked=target.is_gpu and not target.loops_over_threads):
         _cleanup(function)
+    if "permute" in target.intrinsics:
+        pack(function, target)
     if target.is_gpu:
         narrow_integers(function)
         remove_dead_code(function)

@@ -23,6 +23,7 @@ declare(
 declare(ARITHMETIC, {"address": "(pointer) -> its address as a u64, for inline assembly."})
 
 # On a GPU, a load or a store may be part of a wide access: `beyond` elements past the index, and aligned to `align`.
+# With `unit`, an element is that many bytes, whatever is moved.
 declare(Traits(Effect.READS, Uniform.GRID, Memory.READS, predicated=True), {"load": "(predicate, pointer, index)"})
 declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=True),

@@ -3,7 +3,7 @@
 A false `enabled` skips an operation. Unlike a predicate, it notes no fault.
 """
 
-from gridwork.ir.ops.declaration import Effect, Memory, Traits, Uniform, declare
+from gridwork.ir.ops.declaration import ARITHMETIC, Effect, Memory, Traits, Uniform, declare
 
 declare(
     Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.CLOBBERS, predicated=False),
@@ -18,6 +18,19 @@ declare(
     {
         "red": "(predicate, pointer, index, *words). Add to neighbouring `element`s of global memory, each atomically "
         "and relaxed. A word is an f32, or a u32 of two narrower floats. The index counts elements.",
+    },
+)
+
+# Narrow numbers side by side, the first in the lowest bits. `passes/lower/packing/` makes these.
+declare(
+    ARITHMETIC,
+    {
+        "permute": "(a, b, selector) -> a u32 with one of their eight bytes for each nibble of the selector.",
+        "join_halves": "(low, high) -> a u32 of two 16-bit integers.",
+        "and_xor": "(x, mask, flip) -> x & mask ^ flip",
+        "narrow_pair": "(low, high) -> the two f32s, as a cast to `element` gives them.",
+        "widen_pair": "(u16) -> its two 8-bit `element`s as f16s.",
+        "narrow_arithmetic": "(a, b) -> the `operation` on each 16-bit `element` of two u32s or u16s.",
     },
 )
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.aliases import Bool, DTypeLike, Number
-from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype, i64
+from gridwork.core.dtypes import DType, bf16, bool_, f32, f64, find_dtype, i64
 from gridwork.core.layout.symbolic import Symbolic, known
 from gridwork.core.promotion import NumberType, adaptive, join, settle
 from gridwork.core.structs import as_dtype
@@ -103,10 +103,15 @@ def rounded(number: Number) -> Number:
 
 def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
     if is_narrow_float(source):
-        return cast(dtype, call(narrow_floats.widen, value))
-    exact = source is f32 or source.bits <= 16 or may_narrow(type_of(value))
-    single = cast(f32, value) if exact else call(narrow_floats.round_to_odd, cast(f64, value))
-    return call(narrow_floats.narrow, single, dtype)
+        return cast(dtype, narrow_floats.widen(value))
+    # An integer that an `f32` cannot hold is out of range for all but `bf16`.
+    if source is f32 or source.bits <= 16 or may_narrow(type_of(value)) or (source.is_integer and dtype is not bf16):
+        single = cast(f32, value)
+    elif source.is_integer and isinstance(value, Scalar):
+        single = narrow_floats.integer_to_odd(value)
+    else:
+        single = call(narrow_floats.round_to_odd, cast(f64, value))
+    return narrow_floats.narrow(single, dtype)
 
 
 def in_f32(narrow: DType, number: Number) -> Number:

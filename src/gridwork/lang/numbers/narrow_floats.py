@@ -8,6 +8,7 @@ from typing import Any
 from gridwork.core.aliases import Number
 from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64, u16, u32
 from gridwork.core.layout.symbolic import Symbolic
+from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, scalar, storage_of
@@ -37,16 +38,32 @@ def side_by_side(numbers: Sequence[Scalar]) -> Scalar:
     return scalar(word)
 
 
-def widen(x: Number) -> Any:
-    if x.dtype is bf16:
-        return reinterpret(u32(reinterpret(x, u16)) << 16, f32)
-    return f16_to_f32(x) if x.dtype is f16 else _decode(x)
+@in_cpython
+def widen(x: Scalar) -> Any:
+    if x.dtype is not bf16:
+        return {f16: f16_to_f32, f8e4m3: f8e4m3_to_f32, f8e5m2: f8e5m2_to_f32}[x.dtype](x)
+    pure = active().builder.pure
+    return scalar(pure("bitcast", pure("shl", pure("cast", x.value, type=u32), constant(16, u32)), type=f32))
 
 
-def narrow(x: Number, dtype: DType) -> Any:
-    if dtype is bf16:
-        return f32_to_bf16(x)
-    return f32_to_f16(x) if dtype is f16 else _encode(x, dtype)
+@in_cpython
+def narrow(x: Scalar, dtype: DType) -> Any:
+    return {f16: f32_to_f16, bf16: f32_to_bf16, f8e4m3: f32_to_f8e4m3, f8e5m2: f32_to_f8e5m2}[dtype](x)
+
+
+@in_cpython
+def integer_to_odd(x: Scalar) -> Any:
+    """`round_to_odd` for an integer. Of one whose range shows that it fits in an `f32`, only a cast is left."""
+    pure, dtype = active().builder.pure, x.dtype
+    fits = pure("le", x.value, constant(2**24, dtype))
+    if dtype.kind == "i":
+        fits = pure("and", fits, pure("le", constant(-(2**24), dtype), x.value))
+    if dtype.bits == 64:
+        rounded = call(round_to_odd, scalar(pure("cast", x.value, type=f64))).value
+        return scalar(pure("select", fits, pure("cast", x.value, type=f32), rounded))
+    sticky = pure("add", pure("and", x.value, constant(255, dtype)), constant(255, dtype))
+    rounded = pure("and", pure("or", x.value, sticky), constant(~255, dtype))
+    return scalar(pure("cast", pure("select", fits, x.value, rounded), type=f32))
 
 
 def round_to_odd(x: Number) -> Any:
@@ -77,16 +94,28 @@ def f32_to_bf16(x: Number) -> Any:
     return reinterpret(u16(_select(x != x, bits | 0x400000, rounded) >> 16), bf16)
 
 
-@intrinsic(result=u32)
-def pack_f16(low: Number, high: Number) -> Any:
-    """Round two `f32`s to `f16`, side by side."""
-    return u32(reinterpret(f32_to_f16(low), u16)) | u32(reinterpret(f32_to_f16(high), u16)) << 16
+@intrinsic(result=f32)
+def f8e4m3_to_f32(x: Number) -> Any:
+    """Widen an `f8e4m3`, exactly."""
+    return _decode(x)
 
 
-@intrinsic(result=u32)
-def pack_bf16(low: Number, high: Number) -> Any:
-    """Round two `f32`s to `bf16`, side by side."""
-    return u32(reinterpret(f32_to_bf16(low), u16)) | u32(reinterpret(f32_to_bf16(high), u16)) << 16
+@intrinsic(result=f32)
+def f8e5m2_to_f32(x: Number) -> Any:
+    """Widen an `f8e5m2`, exactly."""
+    return _decode(x)
+
+
+@intrinsic(result=f8e4m3)
+def f32_to_f8e4m3(x: Number) -> Any:
+    """Round to the nearest `f8e4m3`, with ties to even. It saturates."""
+    return _encode(x, f8e4m3)
+
+
+@intrinsic(result=f8e5m2)
+def f32_to_f8e5m2(x: Number) -> Any:
+    """Round to the nearest `f8e5m2`, with ties to even. A finite number saturates."""
+    return _encode(x, f8e5m2)
 
 
 def _decode(x: Number) -> Any:

@@ -22,7 +22,7 @@ from gridwork.passes.optimise.dead_code import live_values
 
 _COPIES = ("select", "shuffle", "neg", "magnitude", "cast", "maximum", "minimum", "maximum_number", "minimum_number")
 # A widening ends in a `bitcast` where there is no instruction for it, and all targets must decide alike.
-_MAY_GIVE_PRODUCTS = ("mul", "load", "atomic", "asm", "bitcast", "f16_to_f32")
+_MAY_GIVE_PRODUCTS = ("mul", "load", "atomic", "asm", "bitcast", "f16_to_f32", "f8e4m3_to_f32", "f8e5m2_to_f32")
 
 
 class _Term(NamedTuple):

@@ -9,7 +9,7 @@ from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
 from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.nodes import Function
-from gridwork.targets.cuda import approximations, hopper, tensor_cores, textures  # noqa: F401 (it registers a rule)
+from gridwork.targets.cuda import approximations, hopper, packed, tensor_cores, textures  # noqa: F401 (it registers a rule)
 from gridwork.targets.cuda.emitter import Emitter
 from gridwork.targets.cuda.instructions import supported_intrinsics
 from gridwork.targets.llvm import toolchain
@@ -31,6 +31,8 @@ def llvm_machine_for(function: Function, target: Target) -> Any:
     ops = list(function.body.walk())
     level = max(known for known in _PTX_VERSIONS if known <= target.capability)
     version = max(_PTX_VERSIONS[level], *map(tensor_cores.ptx_version, ops))
+    if level == 89 and any(map(packed.is_on_f8, ops)):
+        version = max(version, 81)
     suffix = "a" * any(op.name in hopper.ONLY_ON_HOPPER for op in ops)
     return toolchain.machine("nvptx64-nvidia-cuda", f"sm_{level}{suffix}", f"+ptx{version}")
 

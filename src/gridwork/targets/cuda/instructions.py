@@ -26,9 +26,11 @@ _SCOPES = {"block": "cta", "grid": "gpu"}
 
 def supported_intrinsics(architecture: int) -> frozenset[str]:
     names = {"popcount", "leading_zeros", "trailing_zeros", "high_product", "f16_to_f32", "f32_to_f16", "asm"}
-    names |= {"atomic_add_f16", "red_f16x2", "sample"}
+    names |= {"atomic_add_f16", "red_f16x2", "sample", "permute"}
     if architecture >= 80:
-        names |= {"maximum", "minimum", "f32_to_bf16", "pack_f16", "pack_bf16"}
+        names |= {"maximum", "minimum", "f32_to_bf16", "narrow_pair"}
+    if architecture >= 89:
+        names |= {"f32_to_f8e4m3", "f32_to_f8e5m2", "f8e4m3_to_f32", "f8e5m2_to_f32"}
     if architecture >= 90:
         names |= {"atomic_add_bf16", "vector_red"}
     return frozenset(names)
@@ -121,11 +123,6 @@ def _extreme(emitter: Emitter, op: Op, a: Operand, b: Operand) -> Operand:
     return code.select(code.compare("fcmp uno", a, b), nan, code.call(a.type, f"llvm.{op.name}num", a, b))
 
 
-@rule("pack_f16", "pack_bf16")
-def _pack(emitter: Emitter, op: Op, low: Operand, high: Operand) -> Operand:
-    return assembly(emitter.code, "i32", f"cvt.rn.{op.name[5:]}x2.f32 $0, $2, $1;", low, high, pure=True)
-
-
 @rule("cast")
 def _cast(emitter: Emitter, op: Op, x: Operand) -> Operand:
     source, target = op.operands[0].type, op.result.type
@@ -189,6 +186,7 @@ def _require(emitter: Emitter, op: Op, predicate: Operand) -> None:
 
 def _element(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Operand) -> Operand:
     flags = "inbounds " * (op.operands[1].type in (GLOBAL, LOCAL))
+    type = f"i{8 * op.attrs['unit']}" if "unit" in op.attrs else type
     address = emitter.code.element(pointer, type, index, flags)
     # Constant steps from one address are what lets LLVM merge aligned neighbours into a wide access.
     return emitter.code.element(address, type, word(op.attrs["beyond"]), flags) if "beyond" in op.attrs else address

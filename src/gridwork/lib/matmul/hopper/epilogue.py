@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.aliases import Bool, Int
-from gridwork.core.dtypes import f16, i32, u32
+from gridwork.core.dtypes import i32, u32
 from gridwork.core.layout.symbolic import surely
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import bitcast, cast
-from gridwork.lang.numbers.narrow_floats import pack_bf16, pack_f16
+from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.nvidia.hopper.groups import elect
 from gridwork.lang.nvidia.hopper.tma import fence_async, tensor_map, tma_commit, tma_store, tma_wait
 from gridwork.lang.python.ranges import unroll
@@ -139,7 +139,7 @@ def _rounded(problem: Problem, acc: Any) -> list[Any]:
     dtype, values = problem.out.dtype, acc if problem.is_unscaled else [problem.alpha * total for total in acc]
     if dtype.itemsize == 4:
         return _pairs([cast(dtype, value) for value in values])
-    return [[(pack_f16 if dtype is f16 else pack_bf16)(*values[i : i + 2])] for i in range(0, len(values), 2)]
+    return [[side_by_side([cast(dtype, value) for value in values[i : i + 2]])] for i in range(0, len(values), 2)]
 
 
 @in_cpython
