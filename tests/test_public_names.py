@@ -20,7 +20,13 @@ def public_callables():
 
 def test_each_has_its_own_name_a_docstring_and_named_parameters():
     functions = public_callables()
-    assert {"gridwork.comptime", "gridwork.fast.exp", "gw.warp.shuffle_up", "gridwork.Tensor.fill"} <= functions.keys()
+    assert {
+        "gridwork.comptime",
+        "gridwork.autotune",
+        "gridwork.fast.exp",
+        "gw.warp.shuffle_up",
+        "gridwork.Tensor.fill",
+    } <= functions.keys()
     assert [name for name, function in functions.items() if not function.__doc__] == []
     assert [name for name, function in functions.items() if function.__name__ != name.rpartition(".")[2]] == []
     of_a_wrapper = ({"args", "kwargs"}, {"args"}, {"numbers"}, {"operands"})

@@ -40,8 +40,9 @@ if _typing.TYPE_CHECKING:
     from gridwork.host.textures import Texture
     from gridwork.host.timing import benchmark
     from gridwork.ops.dispatch.declaring import implement, op
+    from gridwork.tuner.autotune import autotune
 else:
-    _HOMES = {"Texture": "host.textures", "benchmark": "host.timing"}
+    _HOMES = {"Texture": "host.textures", "benchmark": "host.timing", "autotune": "tuner.autotune"}
     _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
     def __getattr__(name: str) -> object:
@@ -74,6 +75,6 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
-    "cuda", "graph", "load", "op", "implement", "ops",
+    "cuda", "graph", "autotune", "load", "op", "implement", "ops",
 ]
 # fmt: on

@@ -15,7 +15,7 @@ from gridwork.host import timing
 def test_it_gives_the_median_of_warm_calls(monkeypatch, usual_ms):
     clock = [0.0]
     monkeypatch.setattr(timing, "_now_ms", lambda: clock[0])
-    monkeypatch.setattr(timing, "_live_queues", list)
+    monkeypatch.setattr(timing, "live_queues", list)
     costs = itertools.chain([5000, 2 * usual_ms], [usual_ms] * 3, [50 * usual_ms], itertools.repeat(usual_ms))
 
     def work():

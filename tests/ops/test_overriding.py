@@ -4,6 +4,7 @@ import itertools
 import sys
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ from typer.testing import CliRunner
 
 import gridwork as gw
 from gridwork.cli import app
-from gridwork.host import trials
 from gridwork.ops import builtin
 from gridwork.ops.dispatch import config, messages, registry, tuning
+from gridwork.tuner.ops import Session
 
 pytestmark = [pytest.mark.no_ptxas, pytest.mark.filterwarnings("error")]
 SMALL, LARGE = np.ones(4), np.ones(10_000)
@@ -239,27 +240,74 @@ def test_verify_names_the_worst_input(doubling):
     assert "Did you mean 'acme.f'" in command("verify", "acme.ff").output
 
 
+def pretend_times(monkeypatch, cost):
+    def time(session, index):
+        for trial in session.contenders():
+            trial.seconds[index] = 1e-3 * cost(trial, *session.samples[index].args)
+
+    monkeypatch.setattr(Session, "time", time)
+
+
 def test_tuning_stores_winners_by_size_and_keeps_other_devices(doubling, project, tmp_path, monkeypatch):
     calls = []
     offer("v.tiled", lambda x, tile: calls.append(tile) or 2 * x, configs=[{"tile": 1}, {"tile": 2}], target="cpu")
     offer("w.wrong", lambda x: x)
 
-    def timer(session, trial, place):
-        seconds = 0.1 if trial.name == "w.wrong" else [5, 9, 7][trial.config.get("tile", 0)]
-        return lambda count: 1e-3 * (seconds if place == 0 or trial.config else 20)
-
-    monkeypatch.setattr(trials.Session, "_timer", timer)
+    pretend_times(monkeypatch, lambda trial, x: [5 if x is SMALL else 20, 9, 7][trial.config.get("tile", 0)])
     other = '[[result]]\nop = "acme.f"\ndevice = "Other"\ntarget = "cuda:sm_89"\n'
     (path := tmp_path / "gridwork-tuning.toml").write_text(
         f'version = 1\n{other}winners = [{{from_size = 0, use = "x"}}]'
     )
     assert command("tune", "acme.f", "-d", "cpu").exit_code == 0
-    assert other in path.read_text()
+    assert other in path.read_text() and "version = 1\n" in path.read_text()
     assert tuning.Winner(201, "v.tiled", {"tile": 2}) in [x for found in tuning.read(path).values() for x in found]
     assert {item.name for item in tmp_path.iterdir()} == {"pyproject.toml", path.name}
     project(), calls.clear()
     doubling(np.ones(200)), doubling(np.ones(201))
     assert calls == [2]
+
+
+def test_tuning_tells_shapes_of_one_size_apart(project, tmp_path, monkeypatch):
+    calls, samples = [], [(np.ones((64, 512)),), (np.ones((8, 4096)),)]
+    f = in_package("acme", gw.op, "acme.f", samples=lambda: samples)(lambda x: 2 * x)
+    offer("v.tiled", lambda x, tile: calls.append(tile) or 2 * x, configs=[{"tile": 8}, {"tile": 64}])
+    pretend_times(monkeypatch, lambda trial, x: 1 if trial.config.get("tile") == len(x) else 2)
+    assert "Near [8, 4096]: v.tiled (tile=8)" in command("tune", "acme.f", "-d", "cpu").output
+    assert "version = 2\n" in (tmp_path / "gridwork-tuning.toml").read_text()
+    project(), calls.clear()
+    for shape in [(64, 512), (8, 4096), (100, 400), (6, 3000), (8, 4096)]:
+        f(np.ones(shape))
+    assert calls == [64, 8, 64, 8, 8]
+    assert "the fastest near [64, 512]" in str(f.explain(np.ones((64, 512))))
+    assert "the fastest from size 0" in str(f.explain(np.ones(5)))
+
+
+def test_tuning_undoes_each_write_to_a_sample():
+    def double(x):
+        assert (x == 1).all()
+        x *= 2
+
+    sample = np.ones((4, 6))[:, ::2]
+    in_package("acme", gw.op, "acme.f", samples=lambda: [(sample,)])(double)
+    offer("v.same", lambda x: double(x)), offer("w.idle", lambda x: None)
+    result = command("tune", "acme.f", "-d", "cpu")
+    assert result.exit_code == 0 and "the argument `x` has 1.0 at [0, 0], not 2.0" in result.output
+    assert (sample == 1).all()
+
+
+def test_a_tuning_file_of_version_1_is_obeyed_and_kept(project, tmp_path, monkeypatch):
+    """Release 0.1.0 wrote it. Never write it again."""
+    calls, path = [], tmp_path / "gridwork-tuning.toml"
+    path.write_bytes(Path(__file__).with_name("tuning_version_1.toml").read_bytes())
+    monkeypatch.setattr(tuning, "key_for", lambda op, device: tuning.Key(op.name, "Some CPU", "cpu:znver3"))
+    f = in_package("acme", gw.op, "acme.f")(lambda x: calls.append("reference"))
+    offer("v.tiled", lambda x, tile: calls.append(tile), configs=[{"tile": (4, 4)}, {"tile": (8, 2)}, {"tile": 1}])
+    for shape in [200, 201, (8, 4096), (64, 512), 100_000]:
+        f(np.ones(shape))
+    assert calls == ["reference", (8, 2), (8, 2), (8, 2), 1]
+    before, new = tuning.read(path), {tuning.Key("acme.g", "GPU", "cuda"): [tuning.Winner(0, "x", {}, ((2, 3),))]}
+    tuning.update(path, new)
+    assert len(before) == 2 and tuning.read(path) == before | new
 
 
 def test_tuning_keeps_comments_and_other_files(doubling, tmp_path):

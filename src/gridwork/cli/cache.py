@@ -34,7 +34,7 @@ def info() -> None:
 
 @app.command()
 def clear() -> None:
-    """Delete all compiled code. Other files in the folder stay."""
+    """Delete all compiled code, and the choices of gw.autotune. Other files in the folder stay."""
     sizes = _sizes()
     try:
         cache.clear()

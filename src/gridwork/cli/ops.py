@@ -20,13 +20,13 @@ from rich.table import Table
 from gridwork.core import settings
 from gridwork.core.errors import Error, also_builtin
 from gridwork.core.spelling import suggestion
-from gridwork.host import trials
 from gridwork.host.context import DeviceContext
 from gridwork.ops import builtin
 from gridwork.ops.dispatch import choice, config, explaining, registry, routes, signatures, tuning
 from gridwork.ops.dispatch.messages import describe_arguments, describe_error
 from gridwork.ops.dispatch.registry import REFERENCE, Op
 from gridwork.runtime import discovery
+from gridwork.tuner.ops import Session, samples_of
 
 app = typer.Typer(help="See, check and tune the implementations of ops.", no_args_is_help=True)
 
@@ -182,7 +182,7 @@ def explain(name: Name = None, imports: Imports = None, devices: Devices = None)
         for op in _with_samples(_find_ops(name, imports), name):
             for ctx in _contexts(devices):
                 with ctx:
-                    found = [explaining.explain(op, item.args, item.kwargs) for item in trials.samples_of(op)]
+                    found = [explaining.explain(op, item.args, item.kwargs) for item in samples_of(op)]
                 for verdicts in dict.fromkeys(item.candidates for item in found):
                     alike = [item for item in found if item.candidates == verdicts]
                     _show_explanation(alike)
@@ -198,8 +198,8 @@ def _show_explanation(alike: list[explaining.Explanation]) -> None:
     _say("".join(f"{note}\n" for note in first.notes))
 
 
-def _verified(op: Op, ctx: DeviceContext) -> trials.Session:
-    session = trials.Session(op, ctx)
+def _verified(op: Op, ctx: DeviceContext) -> Session:
+    session = Session(op, ctx)
     for index in _progress(len(session.samples), f"Verifying {op.name} on {ctx.device.id}"):
         session.verify(index)
     table = _table("Implementation", "Samples", "Result", "Worst error", "Input behind it")
@@ -246,7 +246,7 @@ def tune(
     devices: Devices = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The tuning file to add to.")] = None,
 ) -> None:
-    """Time the implementations that verify, and store the fastest for each device and range of sizes."""
+    """Time the implementations that verify, and store the fastest for each device and size or shape."""
     with _plain_messages():
         ops, path = _with_samples(_find_ops(name, imports), name), output or config.current().tuning
         tuning.comments_in(path)  # If it is damaged, or is something else, say so before the wait.
@@ -261,7 +261,7 @@ def tune(
                 _say(f"{op.name} is pinned to {pin} in {config.FILE_NAME}, which comes first.\n", "yellow")
 
 
-def _tuned(session: trials.Session) -> list[tuning.Winner]:
+def _tuned(session: Session) -> list[tuning.Winner]:
     for index in _progress(len(session.samples), f"Timing {session.op.name} on {session.ctx.device.id}"):
         session.time(index)
     table = _table("Input", "Size", "Implementation", "Time", "Speed-up")
@@ -276,5 +276,5 @@ def _tuned(session: trials.Session) -> list[tuning.Winner]:
     _console().print(table)
     winners = session.winners()
     for winner in winners:
-        _say(f"From size {winner.from_size:,}: {_label(winner)}", "green")
+        _say(f"{winner.extent.capitalize()}: {_label(winner)}", "green")
     return winners

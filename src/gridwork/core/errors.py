@@ -73,6 +73,10 @@ class LaunchError(Error):
     __module__ = "gridwork"
 
 
+class OutOfResources(LaunchError):
+    """A launch that needs more threads, registers or shared memory than its device has. The tuner skips it."""
+
+
 class _Finding(Error):
     """What the `check` device found. The message itself shows the lines, since there may be two."""
 

@@ -18,7 +18,7 @@ from gridwork.graphs.structure import Graph, fault_in, signature_of
 from gridwork.jit.launch.plans import Plans
 from gridwork.jit.launch.tables import ARRAY, OPERAND, OUT
 from gridwork.jit.specs import StaticSpec
-from gridwork.runtime import arrays
+from gridwork.runtime import arrays, recording
 
 _MOST_KEPT, _MOST_REPLAYERS = 64, 4
 Transform = Callable[[Graph], Graph]
@@ -152,7 +152,7 @@ class Compilations:
 
     def run(self, compiled: Compiled, leaves: list[Tensor], values: list[Any]) -> tuple[Sequence[Any], Any]:
         """The outputs; and, if they came from a CUDA graph, the key by which to replay it."""
-        if queue := compiled.queue_to_replay_on:
+        if (queue := compiled.queue_to_replay_on) and not recording.journal():  # A replay tells it of no write.
             for constant in compiled.constants:
                 constant._storage.access(writes=False)
             replayer = self.replayers.get(compiled)

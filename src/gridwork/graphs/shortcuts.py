@@ -26,6 +26,7 @@ from gridwork.jit.launch.plans import Plans
 from gridwork.jit.launch.tables import OUT
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.ops.dispatch import choice
+from gridwork.runtime import recording
 from gridwork.runtime.storage import DeviceStorage, address_of
 from gridwork.runtime.torch_storage import TorchStorage
 
@@ -159,7 +160,8 @@ class Shortcut:
 
     def _search(self, values: list[Any], compilations: Compilations, known: Cache, key: Any) -> Any:
         setting = setting_now()
-        exact = replaying.exactly(map(values.__getitem__, self._both)) if compilations.replayers else None
+        may_replay = compilations.replayers and not recording.journal()
+        exact = replaying.exactly(map(values.__getitem__, self._both)) if may_replay else None
         if exact is not None and (found := self._replays.get((setting, exact))):
             path, replay, returned = found
             leaves, replayer = list(map(values.__getitem__, path.origins)), compilations.replayers.get(path.compiled)

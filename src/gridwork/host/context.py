@@ -99,6 +99,7 @@ class DeviceContext:
         if isinstance(dst, np.ndarray) and dst.flags.writeable and not (dst.dtype.isnative and dst.flags.aligned):
             staged = np.empty(dst.shape, dst.dtype.newbyteorder("="))
             self.enqueue_copy(staged, src)
+            recording.before_write(dst)
             dst[...] = staged
             return
         destination = arrays.view_of(dst, "The destination")

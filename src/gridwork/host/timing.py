@@ -1,4 +1,4 @@
-"""`gw.benchmark`."""
+"""`gw.benchmark`, and the timer that it shares with the tuner."""
 
 from __future__ import annotations
 
@@ -23,6 +23,10 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 5, 50
 _HOST_BATCH_MS, _GPU_BATCH_MS, _LARGEST_GPU_BATCH = 1, 20, 32
 _LONGEST_HIDDEN_MS = 1  # A call that keeps the host for longer than this is doing work there.
 _SHORTEST_ON_A_GPU_MS = 0.0004  # Even an empty kernel takes longer.
+_EVENT_NOISE_MS = 0.001
+
+Timer = Callable[[], float]  # It takes one sample, and gives the milliseconds of a call.
+Reset = Callable[[], None] | None
 
 
 def benchmark(function: Callable[[], object], *, samples: int | None = None) -> float:
@@ -39,30 +43,50 @@ def benchmark(function: Callable[[], object], *, samples: int | None = None) -> 
         )
     if samples is not None and (type(samples) is not int or samples < 1):
         raise LaunchError(f"`samples` must be a whole number of 1 or more, not {samples!r}.")
+    result = _median(timer(function), samples)
+    wait_for_all()  # Raises the fault of any call.
+    return result
+
+
+def timer(function: Callable[[], object], reset: Reset = None, steps: int = 1) -> Timer:
+    """Warm a function up, and choose its clock.
+
+    `reset` is called before each call, and is not timed. A call that queues many `steps` may take longer over it.
+    """
+    if reset:
+        reset()
     if hasattr(first := function(), "block_until_ready"):  # JAX has streams of its own.
         function = functools.partial(_call_and_wait, function)
         first.block_until_ready()
     del first
-    queues = _live_queues()
+    queues = live_queues()
     streams = [queue for queue in queues if isinstance(queue, CudaQueue)]
-    queuing_ms, whole_ms = _warm_up(function, queues)
-    result = None
-    if streams and queuing_ms <= _LONGEST_HIDDEN_MS and not discovery.checks_everything():
-        result = _time_on_gpus(function, streams, queuing_ms, whole_ms, samples)
-    if result is None:  # If a call is short, it has just been found to give the GPU nothing to wait for.
-        awaited: list[Queue] = [queue for queue in queues if not queue.uses_host_memory and queue not in streams]
-        call_ms = whole_ms if awaited else queuing_ms
-        awaited += streams if queuing_ms > _LONGEST_HIDDEN_MS else []
-        result = _time_on_host(function, awaited, call_ms, samples)
-    _wait_for(queues)  # Raises the fault of any call.
-    return result
+    reset = functools.partial(_reset_and_wait, reset, queues) if reset else None
+    queuing_ms, whole_ms = _warm_up(function, reset, queues)
+    only_queues = queuing_ms <= steps * _LONGEST_HIDDEN_MS
+    if streams and only_queues and not discovery.checks_everything():
+        if on_gpus := _gpu_timer(function, reset, streams, queuing_ms, whole_ms):
+            return on_gpus
+    # If a call is short, it has just been found to give the GPU nothing to wait for.
+    awaited: list[Queue] = [queue for queue in queues if not queue.uses_host_memory and queue not in streams]
+    call_ms = whole_ms if awaited else queuing_ms
+    return _host_timer(function, reset, awaited if only_queues else [*awaited, *streams], call_ms)
+
+
+def wait_for_all() -> None:
+    _wait_for(live_queues())
+
+
+def _reset_and_wait(reset: Callable[[], None], queues: list[Queue]) -> None:
+    reset()
+    _wait_for(queues)
 
 
 def _call_and_wait(function: Callable[[], Any]) -> None:
     function().block_until_ready()
 
 
-def _live_queues() -> list[Queue]:
+def live_queues() -> list[Queue]:
     borrow_current_streams()
     return [queue for queue in list(device.live_queues) if queue.is_usable()]
 
@@ -76,12 +100,14 @@ def _now_ms() -> float:
     return time.perf_counter() * 1000
 
 
-def _warm_up(function: Callable[[], object], queues: list[Queue]) -> tuple[float, float]:
+def _warm_up(function: Callable[[], object], reset: Reset, queues: list[Queue]) -> tuple[float, float]:
     """How long a call takes to return, and how long until its work has finished."""
     _wait_for(queues)
     times: list[tuple[float, float]] = []
     deadline = _now_ms() + _WARM_UP_MS
     while len(times) < 2 or _now_ms() < deadline:
+        if reset:
+            reset()
         start = _now_ms()
         function()
         returned = _now_ms()
@@ -101,22 +127,24 @@ def _median(sample: Callable[[], float], count: int | None) -> float:
     return float(np.median(times))
 
 
-def _time_on_host(function: Callable[[], object], streams: list[Queue], call_ms: float, count: int | None) -> float:
-    calls = max(int(_HOST_BATCH_MS / call_ms), 1)
+def _host_timer(function: Callable[[], object], reset: Reset, streams: list[Queue], call_ms: float) -> Timer:
+    calls = 1 if reset else max(int(_HOST_BATCH_MS / call_ms), 1)
 
     def sample() -> float:
+        if reset:
+            reset()
         start = _now_ms()
         for _ in range(calls):
             function()
         _wait_for(streams)
         return (_now_ms() - start) / calls
 
-    return _median(sample, count)
+    return sample
 
 
-def _time_on_gpus(
-    function: Callable[[], object], streams: list[CudaQueue], queuing_ms: float, whole_ms: float, count: int | None
-) -> float | None:
+def _gpu_timer(
+    function: Callable[[], object], reset: Reset, streams: list[CudaQueue], queuing_ms: float, whole_ms: float
+) -> Timer | None:
     """None if `function` gives the GPUs nothing to do."""
     delays = {gpu: _delay_on(gpu.device.id) for gpu in {stream.gpu for stream in streams}}
 
@@ -135,9 +163,15 @@ def _time_on_gpus(
     span_ms(0, 0)
     own_ms = 2 * (_now_ms() - began) + 0.2  # Ample for queuing the events.
     idle_ms = _median(lambda: span_ms(0, own_ms), _FEWEST_SAMPLES)
-    calls = min(max(int(_GPU_BATCH_MS / whole_ms), 1), _LARGEST_GPU_BATCH)
-    each_ms = (_median(lambda: span_ms(calls, own_ms + 2 * calls * queuing_ms), count) - idle_ms) / calls
-    return each_ms if each_ms >= _SHORTEST_ON_A_GPU_MS else None
+    calls = 1 if reset else min(max(int(_GPU_BATCH_MS / whole_ms), 1), _LARGEST_GPU_BATCH)
+
+    def sample() -> float:
+        if reset:
+            reset()
+        return (span_ms(calls, own_ms + 2 * calls * queuing_ms) - idle_ms) / calls
+
+    shortest_ms = max(_SHORTEST_ON_A_GPU_MS, _EVENT_NOISE_MS / calls)
+    return sample if sample() > _LONGEST_HIDDEN_MS or _median(sample, _FEWEST_SAMPLES) >= shortest_ms else None
 
 
 def _spin(out: Any, steps: int) -> None:

@@ -1,4 +1,6 @@
-"""Compiled code on disk. A key covers all that the code depends on, so an entry is never stale."""
+"""Compiled code, and the choices of `gw.autotune`, on disk. A key covers all that they depend on,
+so an entry is never stale.
+"""
 
 from __future__ import annotations
 
@@ -33,27 +35,44 @@ def _compiler_digest() -> str:
     return digest.hexdigest()
 
 
+def key_of(*parts: str) -> str:
+    """For something that depends on these, and on gridwork's own code."""
+    return hashlib.sha256("\0".join((_compiler_digest(), *parts)).encode(errors="backslashreplace")).hexdigest()
+
+
 def key_for(ir: str, target: Target, options: Options) -> str:
-    parts = (_compiler_digest(), sys.platform, str(target), target.features, repr(options), ir)
-    return hashlib.sha256("\0".join(parts).encode(errors="backslashreplace")).hexdigest()
+    return key_of(sys.platform, str(target), target.features, repr(options), ir)
 
 
 def fetch(key: str, generate: Callable[[], Binary]) -> Binary:
     """The cached code for `key`, or else what `generate` makes. Damage, or a read-only folder, costs only a compile."""
-    folder = settings.cache_folder()
-    if folder is None:
-        return generate()
-    path = folder / key[:2] / f"{key[2:]}.gwcode"
-    with contextlib.suppress(OSError, struct.error):
-        data = path.read_bytes()
-        checksum, *sizes = _HEADER.unpack_from(data)
-        binary = Binary(data[_HEADER.size :], *sizes)
-        if checksum == _checksum(key, binary):
-            settings.log("compile", "  found its code in the cache")
-            return binary
-    binary = generate()
-    _save(path, _HEADER.pack(_checksum(key, binary), binary.scratch_bytes, binary.work_bytes) + binary.image)
+    if binary := load(key):
+        settings.log("compile", "  found its code in the cache")
+    else:
+        store(key, binary := generate())
     return binary
+
+
+def load(key: str) -> Binary | None:
+    """None if the entry is missing or damaged."""
+    if path := _path_of(key):
+        with contextlib.suppress(OSError, struct.error):
+            data = path.read_bytes()
+            checksum, *sizes = _HEADER.unpack_from(data)
+            binary = Binary(data[_HEADER.size :], *sizes)
+            if checksum == _checksum(key, binary):
+                return binary
+    return None
+
+
+def store(key: str, binary: Binary) -> None:
+    if path := _path_of(key):
+        _save(path, _HEADER.pack(_checksum(key, binary), binary.scratch_bytes, binary.work_bytes) + binary.image)
+
+
+def _path_of(key: str) -> Path | None:
+    folder = settings.cache_folder()
+    return None if folder is None else folder / key[:2] / f"{key[2:]}.gwcode"
 
 
 def entries() -> list[Path]:

@@ -30,7 +30,7 @@ def facts_of(code: types.CodeType) -> Facts:
     names, imports = dict[str, None](), list[str]()
     attributes, assigned, outside = set[str](), set[str](), set[str]()
     writes_items = catches = False
-    for inner in _with_inner(code):
+    for inner in with_inner(code):
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
         for place, step in enumerate(steps):
             opname, is_store = step.opname, step.opname.startswith(("STORE_", "DELETE_"))
@@ -52,11 +52,11 @@ def facts_of(code: types.CodeType) -> Facts:
     return Facts(tuple(names), frozenset(attributes), tuple(imports), written, bool(outside), writes_items, catches)
 
 
-def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
+def with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _with_inner(constant)
+            yield from with_inner(constant)
 
 
 def _is_first_value(code: types.CodeType, steps: list[dis.Instruction], store: dis.Instruction) -> bool:

@@ -46,6 +46,7 @@ PARTS = {
     Pointer: ("_window", "_position"),
 }
 OWN_PARTS = {"GraphFunction": ["_function"], "_BoundKernel": ["_kernel", "_owner"]}
+OWN_PARTS |= {"Tuned": ["_function", "_key", "_settings"], "_BoundTuned": ["_tuned", "_owner"]}
 HANDLES = (Launchable, DeviceContext, Device, Scope, Bundled, type(AUTO))
 DESCRIPTORS = (types.WrapperDescriptorType, types.MethodDescriptorType, types.GetSetDescriptorType)
 FIXED = (DType, np.ufunc, types.CodeType, types.MemberDescriptorType, *DESCRIPTORS, type(np.sum), types.UnionType)

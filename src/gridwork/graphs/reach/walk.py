@@ -64,9 +64,7 @@ class Reach:
             self._read(0, operator.itemgetter(place), within=())
         for place in range(2):
             self._read(0, operator.itemgetter(place))
-        while self._pending and self.level < Level.EAGER:
-            self._pending.popleft()()
-            self._at_least(Level.EAGER if len(self.values) > _MOST_STEPS else Level.PURE)
+        self._walk()
         self.writes_items |= not self._names.isdisjoint(effects.MUTATING)
         if exposed := self.exposed_arrays():
             self._visiting = exposed[0]
@@ -98,6 +96,11 @@ class Reach:
             return True
         has_containers = other.has_containers or bool(other.arguments)
         return not self.assigned.isdisjoint(other.read) or (has_containers and (self.writes_items or self.level > 0))
+
+    def _walk(self) -> None:
+        while self._pending and self.level < Level.EAGER:
+            self._pending.popleft()()
+            self._at_least(Level.EAGER if len(self.values) > _MOST_STEPS else Level.PURE)
 
     def _at_least(self, level: Level) -> None:
         if level > self.level:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.errors import LaunchError
+from gridwork.core.errors import LaunchError, OutOfResources
 from gridwork.core.expression import Expression
 from gridwork.core.plan import Allocation
 from gridwork.core.target import AUTO, MAX_BLOCK, MAX_BLOCKS, MAX_GRID, MAX_THREADS_PER_BLOCK, Options
@@ -36,7 +36,8 @@ def _triple(size: Any, what: str, least: int, limits: Triple) -> Triple:
         raise LaunchError(f"The {what} must be an int, a tuple of one to three ints, or gw.AUTO, not {size!r}.{advice}")
     for axis, number, limit in zip("xyz", numbers, limits, strict=False):
         if not least <= number <= limit:
-            raise LaunchError(f"The {what}'s {axis} is {number}, but it must be from {least} to {limit}.")
+            kind = OutOfResources if number > limit else LaunchError
+            raise kind(f"The {what}'s {axis} is {number}, but it must be from {least} to {limit}.")
     x, y, z = (*numbers, 1, 1)[:3]
     return x, y, z
 
@@ -56,7 +57,7 @@ def block_size(size: Any, options: Options) -> Triple:
     block = (min(_AUTO_BLOCK, limit), 1, 1) if size is AUTO else _triple(size, "block", 1, MAX_BLOCK)
     if (threads := block[0] * block[1] * block[2]) > limit:
         whose = "this kernel's `max_threads`" if options.max_threads else "the limit"
-        raise LaunchError(f"The block {block} has {threads} threads, but {whose} is {limit}.")
+        raise OutOfResources(f"The block {block} has {threads} threads, but {whose} is {limit}.")
     return block
 
 
@@ -65,7 +66,7 @@ def expect_resident(program: Program, device: Device, grid: Triple, block: Tripl
         raise LaunchError(f"This kernel waits at grid scope, but {device.id} cannot run all of its blocks at once.")
     blocks, threads = math.prod(grid), math.prod(block)
     if blocks > (most := program.most_resident_blocks(threads, shared_bytes)):
-        raise LaunchError(
+        raise OutOfResources(
             f"This kernel waits at grid scope, so all {blocks:,} of its blocks must run at once, but {device.id} holds "
             f"at most {most:,} of {threads} threads. Use `gw.AUTO` as the grid, and loop with `gw.grid.range`."
         )
@@ -110,4 +111,4 @@ def _too_much(allocations: Sequence[Allocation], sizes: list[int], what: str, de
     users = [f"{size:,} on line {at.line} of {at.function}" for size, at in zip(sizes, places, strict=True) if at]
     listed = f" ({'; '.join(users)})" if users else ""
     message = f"This launch needs {what}{listed}, but {device} has {limit:,}."
-    return LaunchError(message, places[sizes.index(max(sizes))])
+    return OutOfResources(message, places[sizes.index(max(sizes))])

@@ -15,7 +15,7 @@ from gridwork.core.plan import LaunchPlan
 from gridwork.core.structs import number_types
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.arguments import Arguments
-from gridwork.runtime import discovery, write_back
+from gridwork.runtime import discovery, recording, write_back
 from gridwork.runtime.check import note_written
 from gridwork.runtime.cpu.queues import HostAllocation
 from gridwork.runtime.device import Program, Queue, Triple
@@ -83,6 +83,8 @@ def run_with_arrays(
         if not memory.writable and place in plan.written:
             raise LaunchError(f"The kernel writes to `{name}`, which is read-only. Pass a copy.")
         memory.access(writes)
+        if writes:
+            recording.before_write(tensor)
         owner = memory.queue
         if not memory.freed_in_order:
             held.append(tensor)
@@ -156,6 +158,7 @@ def _written_copies(plan: LaunchPlan, arguments: Arguments, changed: set[int]) -
         if need.memory:
             need.memory.access(is_written)
         if is_written:
+            recording.before_write(need.array)
             found.append((need.array, copy.copy(), copy))
     return found
 

@@ -43,9 +43,7 @@ def op(
         raise also_builtin(ValueError, f"`overrides` is one of {POLICIES}, not {overrides!r}.{advice}")
     if samples is not None and not callable(samples):
         raise also_builtin(TypeError, "`samples` must be a function that gives tuples of arguments.")
-    for tolerance in (0 if rtol is None else rtol, atol):
-        if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
-            raise also_builtin(ValueError, f"`rtol` and `atol` must be numbers of 0 or more, not {tolerance!r}.")
+    expect_tolerances(rtol, atol)
 
     def declare(reference: Function) -> Any:
         _expect_host_function(reference, "An op")
@@ -58,6 +56,12 @@ def op(
         return _as_function(record)
 
     return declare
+
+
+def expect_tolerances(rtol: Any, atol: Any) -> None:
+    for tolerance in (0 if rtol is None else rtol, atol):
+        if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+            raise also_builtin(ValueError, f"`rtol` and `atol` must be numbers of 0 or more, not {tolerance!r}.")
 
 
 def _as_function(record: Op) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,7 +41,7 @@ def explain(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanatio
     ties: list[Rung] = []
     winner = route.decide(args, kwargs, ties)
     rivals = [entry.name for tie in ties for entry in tie]
-    place = bisect.bisect([item.from_size for item in route.winners], places.size_of(values))
+    place = route.winner_number(values)
     tuned = route.winners[place - 1] if place else None
 
     verdicts = []

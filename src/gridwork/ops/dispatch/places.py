@@ -24,6 +24,7 @@ _MOST_ITEMS_SEARCHED = 16
 _ARRAY = np.ndarray
 
 Finder = Callable[[Any], Any]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def place_of(values: Iterable[Any]) -> Any:
@@ -147,6 +148,12 @@ def size_of(values: Iterable[Any]) -> int:
     return elements if elements >= 0 else max(number, 0)
 
 
-def is_on_a_gpu(value: Any) -> bool:
-    find = None if isinstance(value, tuple | list) else _finders[type(value)]
-    return bool(find) and str(find(value)).startswith(_OFF_THE_HOST)  # type: ignore[misc]
+def shapes_of(values: Iterable[Any]) -> Shapes:
+    """Those of a call's arrays, in order."""
+    shapes: Shapes = ()
+    for value in values:
+        if type(value) is tuple or type(value) is list:
+            shapes += shapes_of(value[:_MOST_ITEMS_SEARCHED])
+        elif isinstance(shape := getattr(value, "shape", None), tuple) and shape:
+            shapes += (tuple(shape),)
+    return shapes

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gridwork.core.caches import Cache
 from gridwork.core.spelling import nearest, suggestion
 from gridwork.ops.dispatch import config, places, registry, tuning
 from gridwork.ops.dispatch.messages import describe_arguments, describe_error, listed, warn_once
@@ -16,6 +17,7 @@ from gridwork.ops.dispatch.signatures import Function
 from gridwork.runtime.device import Device
 
 _CLOSE = 0.85  # How alike two names must be for one to be taken for a misspelling.
+_MOST_SHAPES = 256
 
 
 class Entry(NamedTuple):
@@ -47,15 +49,23 @@ class Route:
         self.targets = places.targets_of(device)
         self.requests = self._requests(used)
         self.tuning_file, self.winners = tuning.stored(op, device)
-        self.sizes = [winner.from_size for winner in self.winners]
+        self.sizes = [winner.from_size for winner in self.winners if not winner.shapes]
+        self._by_shapes = Cache(_MOST_SHAPES) if len(self.sizes) < len(self.winners) else None
         self.ladders = [self._ladder(winner) for winner in (None, *self.winners)]
-        if len(self.sizes) == 1 and self.sizes[0] <= 0:
-            self.sizes, self.ladders = [], self.ladders[1:]
-        top = self.ladders[0][0]
-        self.fixed = top[0].run if not self.sizes and len(top) == 1 and top[0].test is None else None
-        # With no sizes and no ties, the first taker wins.
-        is_simple = not self.sizes and all(len(rung) == 1 for rung in self.ladders[0])
-        self.line = [(rung[0].test, rung[0].run) for rung in self.ladders[0]] if is_simple else []
+        is_uniform = not self.winners or (self._by_shapes is None and len(self.sizes) == 1 and self.sizes[0] <= 0)
+        self._only_ladder = self.ladders[-1] if is_uniform else None
+        top = self.ladders[-1][0]
+        self.fixed = top[0].run if is_uniform and len(top) == 1 and top[0].test is None else None
+
+    def winner_number(self, values: tuple[Any, ...]) -> int:
+        """Which of the tuning's winners holds for a call, counting from 1. It is 0 if none does."""
+        if self._by_shapes is not None:
+            shapes = places.shapes_of(values)
+            if (index := self._by_shapes.get(shapes, -1)) == -1:
+                index = self._by_shapes.put(shapes, tuning.nearest_by_shape(self.winners, shapes))
+            if index is not None:
+                return index + 1
+        return bisect.bisect(self.sizes, places.size_of(values))
 
     def obstacle(self, candidate: Candidate, is_picked: bool) -> str | None:
         """Why an implementation cannot run here, whatever the arguments."""
@@ -92,7 +102,7 @@ class Route:
     def _ladder(self, winner: tuning.Winner | None) -> list[Rung]:
         rungs = [self._pick(request.name, request.source, winner, is_picked=True) for request in self.requests]
         if winner and self.config_number(winner) is not None:
-            reason = f"the fastest from size {winner.from_size:,} on, as tuned in {self.tuning_file}"
+            reason = f"the fastest {winner.extent}{'' if winner.shapes else ' on'}, as tuned in {self.tuning_file}"
             rungs.append(self._pick(winner.use, reason, winner, is_picked=False))
         free = [candidate for candidate in self.candidates.values() if not self.obstacle(candidate, False)]
         for level in sorted(set(map(self.level, free))):
@@ -124,10 +134,7 @@ class Route:
 
     def decide(self, args: tuple[Any, ...], kwargs: dict[str, Any], ties: list[Rung] | None = None) -> Entry:
         """The winner for a call. A tie is added to `ties` if that is given, and is a warning if not."""
-        if self.sizes:
-            ladder = self.ladders[bisect.bisect(self.sizes, places.size_of((*args, *kwargs.values())))]
-        else:
-            ladder = self.ladders[0]
+        ladder = self._only_ladder or self.ladders[self.winner_number((*args, *kwargs.values()))]
         rivals: Rung = ()
         for rung in ladder:
             takers: Rung = ()

@@ -10,7 +10,7 @@ import threading
 from typing import Any
 
 from gridwork.core import settings
-from gridwork.core.errors import CompileError, LaunchError
+from gridwork.core.errors import CompileError, LaunchError, OutOfResources
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES, Binary, LaunchPlan
 from gridwork.core.target import SHARED_KIB
 from gridwork.runtime import messages
@@ -210,7 +210,7 @@ class CudaProgram(Program):
         if rounded not in self._narrower:
             function = self._load(self.gpu.attribute(_REGISTERS) // rounded // 8 * 8)
             if (most := self.gpu.get("cuFuncGetAttribute", _FUNCTION_MAX_THREADS, function)) < threads:
-                raise LaunchError(
+                raise OutOfResources(
                     f"This kernel uses {self.registers} registers a thread, so a block can have {most} threads, "
                     f"not {threads}. Lower its `max_registers`, or use a smaller block."
                 )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.dtypes import bool_, f64
-from gridwork.core.errors import CompileError, LaunchError
+from gridwork.core.errors import CompileError, LaunchError, OutOfResources
 from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.runtime import messages
@@ -94,7 +94,7 @@ class OpenCLProgram(Program):
     def _check_shared(self, shared_bytes: int, more: int) -> None:
         device = self.processor.device
         if shared_bytes + more > device.max_shared_bytes:
-            raise LaunchError(
+            raise OutOfResources(
                 f"This launch needs {shared_bytes:,} bytes of shared memory a block, and {more:,} more for the driver "
                 f"and for threads to exchange values through, but {device.id} has {device.max_shared_bytes:,}."
             )
@@ -103,12 +103,12 @@ class OpenCLProgram(Program):
         device, threads = self.processor.device, math.prod(block)
         limits = tuple(self.processor.handle.max_work_item_sizes[:3])
         if threads > device.max_threads_per_block or any(a > b for a, b in zip(block, limits, strict=True)):
-            raise LaunchError(
+            raise OutOfResources(
                 f"The block {block} is too large for {device.id}, which allows {device.max_threads_per_block} "
                 f"threads, and at most {limits} along the axes."
             )
         if not self.processor.is_gpu and threads * self.image.private_bytes > _CPU_STACK_BYTES:
-            raise LaunchError(
+            raise OutOfResources(
                 f"The block's {threads} threads each have {self.image.private_bytes:,} bytes of arrays and variables, "
                 f"but {device.id} has room for {_CPU_STACK_BYTES:,} in all. Use a smaller block."
             )

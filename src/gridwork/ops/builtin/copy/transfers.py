@@ -42,6 +42,8 @@ def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool =
     storage = DeviceStorage(allocation.address, allocation, queue, on_host or queue.uses_host_memory)
     if planner := recording.planner():
         planner.refuse() if on_host else planner.allocated(storage, size)
+    if journal := recording.journal():
+        journal.ignore(allocation)
     return Tensor._make(storage, dtype, layout)
 
 
@@ -102,6 +104,8 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
         with recording.sent_to(None):
             return to_numpy(tensor)
     result = np.empty(tensor.shape, tensor.dtype.dtype)
+    if journal := recording.journal():
+        journal.ignore(result)
     copy(arrays.view_of(result), detached(tensor))
     return result
 
@@ -124,6 +128,7 @@ def fill(tensor: Tensor, value: Any) -> None:
     memory = tensor._storage
     if not memory.on_host and memory.writable and memory.freed_in_order and is_dense(tensor):
         memory.access(writes=True)
+        recording.before_write(tensor)
         if not tensor.size or queue.fill(address_of(tensor), element.tobytes(), tensor.size):
             return
     copy(tensor, arrays.view_of(element))
@@ -141,6 +146,7 @@ def copy(destination: Tensor, source: Tensor, queue: Queue | None = None) -> Non
         return recorder.store(destination, source)
     source._storage.access(writes=False)
     destination._storage.access(writes=True)
+    recording.before_write(destination)
     note_written(destination)
     if home := _queue_for_plan(destination, source):
         if not _is_one_block(destination, source):

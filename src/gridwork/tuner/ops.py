@@ -1,23 +1,16 @@
-"""Runs an op's implementations on its samples: to compare each with the reference, and to time it."""
+"""`gridwork ops verify` and `tune`: trials of an op's implementations on its samples."""
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
-import statistics
-import time
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gridwork.core.errors import also_builtin
-from gridwork.core.tensor.tensor import Tensor
-from gridwork.host import comparing
-from gridwork.host.comparing import Difference
 from gridwork.host.context import DeviceContext
 from gridwork.ops.dispatch import choice, places, signatures
 from gridwork.ops.dispatch.explaining import refusal
@@ -26,11 +19,11 @@ from gridwork.ops.dispatch.registry import REFERENCE, Candidate, Op
 from gridwork.ops.dispatch.routes import Route
 from gridwork.ops.dispatch.signatures import Function
 from gridwork.ops.dispatch.tuning import Winner
+from gridwork.tuner.comparing import Difference
+from gridwork.tuner.survey import Survey
+from gridwork.tuner.trials import NOISE, Bench
 
 _MOST_SAMPLES = 1000
-_ROUNDS = 7
-_BATCH_SECONDS, _MOST_SECONDS = 0.002, 1.0
-_NOISE = 1.03  # A winner keeps its range unless another is faster by this much.
 
 
 class Sample(NamedTuple):
@@ -38,6 +31,7 @@ class Sample(NamedTuple):
     kwargs: dict[str, Any]
     label: str
     size: int
+    shapes: places.Shapes
 
 
 @dataclass(eq=False)
@@ -78,10 +72,14 @@ def samples_of(op: Op) -> list[Sample]:
         raise also_builtin(ValueError, f"The samples of {op.name!r} failed: {describe_error(error)}.") from error
     if not 0 < len(calls) <= _MOST_SAMPLES:
         raise also_builtin(ValueError, f"The `samples` of {op.name!r} must give from 1 to {_MOST_SAMPLES} tuples.")
-    return [
-        Sample(args, kwargs, choice.describe_call(op, args, kwargs), places.size_of((*args, *kwargs.values())))
-        for args, kwargs in calls
-    ]
+    return [_as_sample(op, args, kwargs) for args, kwargs in calls]
+
+
+def _as_sample(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sample:
+    values = (*args, *kwargs.values())
+    return Sample(
+        args, kwargs, choice.describe_call(op, args, kwargs), places.size_of(values), places.shapes_of(values)
+    )
 
 
 class Session:
@@ -104,30 +102,26 @@ class Session:
         for config, run in zip(candidate.implementation.configs, candidate.calls, strict=True):
             yield Trial(candidate.name, run, candidate, config, samples=taken)
 
-    def _outcome(self, trial: Trial, sample: Sample) -> dict[str, Any]:
-        """What a call gives, and what it leaves in its arguments, on the host."""
-        args, kwargs = _copied(sample.args), _copied(sample.kwargs)
-        result = trial.run(*args, **kwargs)
-        self.ctx.synchronize()
-        after = self.op.signature.bind(*args, **kwargs).arguments
-        arrays = {f"the argument `{name}`": value for name, value in after.items() if comparing.holds_arrays(value)}
-        return comparing.on_host({"the result": result, **arrays})
+    def _bench(self, sample: Sample) -> Bench:
+        """An implementation may write to its arguments in any way. Whatever else it keeps is its own."""
+        survey = Survey.of_arguments(self.op.signature.bind(*sample.args, **sample.kwargs).arguments)
+        return Bench(survey, sample.args, sample.kwargs, self.op.rtol, self.op.atol)
 
     def verify(self, index: int) -> None:
         sample = self.samples[index]
-        try:
-            expected = self._outcome(self.reference, sample)
-        except Exception as error:
-            raise also_builtin(
-                ValueError, f"The reference failed on {sample.label}: {describe_error(error)}."
-            ) from error
-        for trial in (trial for trial in self.trials if index in trial.samples):
+        with self._bench(sample) as bench:
             try:
-                found = comparing.difference(self._outcome(trial, sample), expected, self.op.rtol, self.op.atol)
+                expected = bench.outcome(self.reference.run)
             except Exception as error:
-                found = Difference(math.inf, math.inf, f"it raised {describe_error(error)}")
-            if trial.worst is None or found > trial.worst:
-                trial.worst, trial.worst_input = found, f"sample {index + 1}, {sample.label}"
+                problem = f"The reference failed on {sample.label}: {describe_error(error)}."
+                raise also_builtin(ValueError, problem) from error
+            for trial in (trial for trial in self.trials if index in trial.samples):
+                try:
+                    found = bench.difference(bench.outcome(trial.run), expected)
+                except Exception as error:
+                    found = Difference(math.inf, math.inf, f"it raised {describe_error(error)}")
+                if trial.worst is None or found > trial.worst:
+                    trial.worst, trial.worst_input = found, f"sample {index + 1}, {sample.label}"
 
     def contenders(self) -> list[Trial]:
         """Those that verified, and that may run without being picked."""
@@ -135,34 +129,34 @@ class Session:
         return [self.reference, *(trial for trial in usable if trial.agrees and not trial.not_run)]
 
     def time(self, index: int) -> None:
-        """The median of several batches, taken in turn, so that a busy moment does not pick the winner."""
-        timers = {trial: self._timer(trial, index) for trial in self.contenders() if index in trial.samples}
-        first = {trial: min(timer(1), timer(1)) for trial, timer in timers.items()}
-        times = {trial: [] if seconds < _MOST_SECONDS else [seconds] for trial, seconds in first.items()}
-        for number in range(_ROUNDS):
-            for trial, timer in timers.items():
-                if (number + 1) * first[trial] < _MOST_SECONDS:
-                    times[trial].append(timer(min(math.ceil(_BATCH_SECONDS / first[trial]), 1000)))
-        for trial in timers:
-            trial.seconds[index] = statistics.median(times[trial])
-
-    def _timer(self, trial: Trial, index: int) -> Callable[[int], float]:
-        sample = self.samples[index]
-
-        def seconds_for_each(count: int) -> float:
-            args, kwargs = _copied(sample.args), _copied(sample.kwargs)
-            arrays = (value for value in (*args, *kwargs.values()) if places.is_on_a_gpu(value))
-            contexts = {self.ctx, *map(DeviceContext.of, arrays)}
-            _wait_for(contexts)
-            start = time.perf_counter()
-            for _ in range(count):
-                result = trial.run(*args, **kwargs)
-            _wait_for(contexts | {DeviceContext.of(result)} if places.is_on_a_gpu(result) else contexts)
-            return max(time.perf_counter() - start, 1e-9) / count
-
-        return seconds_for_each
+        trials = [trial for trial in self.contenders() if index in trial.samples]
+        with self._bench(self.samples[index]) as bench:
+            for trial in trials:  # So that the bench knows what it must put back between calls.
+                bench.outcome(trial.run)
+            for trial, seconds in zip(trials, bench.seconds([trial.run for trial in trials]), strict=True):
+                trial.seconds[index] = seconds
 
     def winners(self) -> list[Winner]:
+        """Ranges of sizes; and a winner for each sample's shapes too, where the size alone does not decide."""
+        ranges, groups = self._ranges(), defaultdict(list)
+        for index, sample in enumerate(self.samples):
+            groups[sample.shapes].append(index)
+        shaped = []
+        for shapes, group in groups.items():
+            by_size = [winner for winner in ranges if winner.from_size <= self.samples[group[0]].size][-1]
+            holder = next(item for item in self.contenders() if (item.name, item.config) == by_size[1:3])
+            best = self._fastest(group, holder)
+            shaped += [Winner(0, best.name, best.config, shapes)] * bool(shapes)
+        is_unanimous = all(winner[1:3] == ranges[0][1:3] for winner in (*ranges, *shaped))
+        return ranges if is_unanimous or _grow_together(list(groups)) else ranges + shaped
+
+    def _fastest(self, group: list[int], holder: Trial) -> Trial:
+        """The holder keeps its place unless another is clearly faster."""
+        costs = {trial: self._cost(trial, group) for trial in self.contenders() if trial.seconds.keys() & group}
+        best = min(costs, key=costs.__getitem__)
+        return holder if costs.get(holder, math.inf) <= costs[best] * NOISE else best
+
+    def _ranges(self) -> list[Winner]:
         """A range ends midway, by ratio, between the sizes of two samples that have different winners."""
         by_size = defaultdict(list)
         for index, sample in enumerate(self.samples):
@@ -170,9 +164,7 @@ class Session:
         found: list[Winner] = []
         holder, last_size = self.reference, 0
         for size, group in sorted(by_size.items()):
-            costs = {trial: self._cost(trial, group) for trial in self.contenders() if trial.seconds.keys() & group}
-            best = min(costs, key=costs.__getitem__)
-            best = holder if costs.get(holder, math.inf) <= costs[best] * _NOISE else best
+            best = self._fastest(group, holder)
             if not found or best is not holder:
                 found.append(Winner(math.isqrt(last_size * size) + 1 if found else 0, best.name, best.config))
             holder, last_size = best, size
@@ -187,31 +179,12 @@ class Session:
         return min(takers, key=lambda trial: self.route.level(trial.candidate), default=self.reference)  # type: ignore[arg-type]
 
 
-def _wait_for(contexts: set[DeviceContext]) -> None:
-    for context in contexts:
-        context.synchronize()
-
-
-def _copied(value: Any) -> Any:
-    """An implementation may write to its arguments. An array's copy has its strides, which are part of the test."""
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map(_copied, value))
-    if type(value) is np.ndarray and value.size and not value.dtype.hasobject:
-        reaches = [(extent - 1) * stride for extent, stride in zip(value.shape, value.strides, strict=True)]
-        memory = np.zeros(sum(map(abs, reaches)) + value.itemsize, np.uint8)
-        twin = np.ndarray(value.shape, value.dtype, memory, -sum(min(reach, 0) for reach in reaches), value.strides)
-        twin[...] = value
-        twin.flags.writeable = value.flags.writeable
-        return twin
-    if type(value) is Tensor and value.size:
-        lowest = value.layout._lowest_offset()
-        memory = value.ctx.empty(value.layout.cosize - lowest, value.dtype)
-        twin = memory._view(value.layout, offset=-lowest)
-        twin[...] = value
-        return twin
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, RuntimeError):  # Such as a handle of a library's.
-        return value
+def _grow_together(samples: list[places.Shapes]) -> bool:
+    """Whether no extent shrinks as the size grows, so that a size stands for one set of shapes."""
+    sized = sorted((max(map(math.prod, shapes), default=0), shapes) for shapes in samples)
+    return all(
+        size < next_size
+        and list(map(len, shapes)) == list(map(len, following))
+        and all(map(operator.le, itertools.chain(*shapes), itertools.chain(*following)))
+        for (size, shapes), (next_size, following) in itertools.pairwise(sized)
+    )

@@ -1,4 +1,4 @@
-"""How far an implementation's results are from the reference's."""
+"""How far one run's results are from another's."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from gridwork.core.dtypes import find_dtype
 from gridwork.core.errors import LaunchError
+from gridwork.graphs.reach.objects import is_array
 from gridwork.ops.dispatch.messages import describe
 from gridwork.runtime import arrays
 
@@ -44,7 +45,12 @@ def on_host(value: Any) -> Any:
         tensor = arrays.as_tensor(value)
     except LaunchError:
         return np.array(value)
-    return value if tensor is None else tensor.numpy()
+    if tensor is not None:
+        return tensor.numpy()
+    if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__") and not callable(value):  # type: ignore[comparison-overlap]
+        # No two are equal, so its arrays stand for it.
+        return {name: on_host(item) for name, item in vars(value).items() if is_array(item)}
+    return value
 
 
 def difference(found: Any, expected: Any, rtol: float | None, atol: float, path: str = "") -> Difference:
