@@ -41,8 +41,9 @@ if _typing.TYPE_CHECKING:
     from gridwork.host.timing import benchmark
     from gridwork.lib.tiles.build.tile import Tile, scan
     from gridwork.ops.dispatch.declaring import implement, op
+    from gridwork.tuner.autotune import autotune
 else:
-    _HOMES = {"Texture": "host.textures", "benchmark": "host.timing"}
+    _HOMES = {"Texture": "host.textures", "benchmark": "host.timing", "autotune": "tuner.autotune"}
     _HOMES |= dict.fromkeys(["Tile", "scan"], "lib.tiles.build.tile")
     _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
@@ -76,6 +77,6 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic", "Tile", "scan",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
-    "cuda", "graph", "load", "op", "implement", "ops",
+    "cuda", "graph", "autotune", "load", "op", "implement", "ops",
 ]
 # fmt: on
