@@ -42,7 +42,13 @@ class Buffer:
         is_padded = self.team.is_cpu and self.lines > 1 and shape[self.axis] * size % _PADDED_LINES == 0
         self.pitch = shape[self.axis] * size + _CACHE_LINE * is_padded
         self.alignment = alignment_for(self.swizzle) if self.swizzle else _CACHE_LINE if self.team.is_cpu else 16
-        self.slot_bytes = -(-self.lines * self.pitch // self.alignment) * self.alignment
+
+    def align(self, alignment: int) -> None:
+        self.alignment = max(self.alignment, alignment)
+
+    @property
+    def slot_bytes(self) -> int:
+        return -(-self.lines * self.pitch // self.alignment) * self.alignment
 
     @property
     def size(self) -> int:

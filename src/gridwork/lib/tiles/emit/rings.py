@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from gridwork.core.aliases import Bool, Int
@@ -79,16 +80,16 @@ class Rings:
             Mover(op, self.elements).copy_async(ring.buffer, step % self.stages)
             return
         boxes, full = ring.map, self._barrier(ring, step, False)
-        outer, line, along = boxes.corner(window_of(op))
+        outer, *corner = boxes.corner(window_of(op))
 
         def start() -> None:
             full.arrive(ring.buffer.lines * ring.buffer.pitch)
-            for i, j in points(
-                *(range(0, side, box) for side, box in zip(boxes.shape, boxes.map.box[1:], strict=True))
-            ):
-                place = (ZERO + i, ZERO + j)[:: 1 if boxes.axes[1] else -1]
+            sides = zip(boxes.sides, boxes.map.box[1:], strict=True)
+            for box in points(*(range(0, side.length, length) for side, length in sides)):
+                offsets = {side.axis: offset for side, offset in zip(boxes.sides, box, strict=True)}
+                place = tuple(ZERO + offsets.get(axis, 0) for axis in range(len(ring.type.shape)))
                 target = self.arena.bytes_at(ring.buffer, place, step % self.stages, is_swizzled=False)
-                tma_load(target, boxes.map, (outer, line + i, along + j), full)
+                tma_load(target, boxes.map, (outer, *map(operator.add, corner, box)), full)
 
         self._barrier(ring, step, True).wait(step // self.stages ^ 1)
         only_if(elect(), start)

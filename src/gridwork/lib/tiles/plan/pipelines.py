@@ -65,31 +65,37 @@ def prefetch(marker: Op, team: Team, graph: Graph, ordering: Ordering, may_use_r
     slices = {op: _needed_by(op, ops) for op in ops if op.name == "tile_load"}
     addressing = {op for needed in slices.values() for op in needed[:-1]}
     pipeline = Pipeline(team, marker, loop.operands[1], has_breaks, bool(graph.loops_around(loop)))
-    for load, needed in slices.items():
+    for load in sorted(slices, key=lambda op: -math.prod(op.result.type.shape) * op.result.type.dtype.itemsize):
+        needed, fetch = slices[load], _copier(slices[load], loop)
         if load in addressing or not _can_run_early(needed, loop, ordering, has_breaks):
             continue
-        fetch, access, type = _copier(needed, loop), load.attrs["access"], load.result.type
-        is_small = math.prod(type.shape) <= _MOST_IN_REGISTERS * team.size
-        can_copy = team.capability >= 80 and window_of(load).pointer.type is GLOBAL and type.dtype is not bool_
-        can_copy = can_copy and access.is_even and access.width * type.dtype.itemsize >= 4
-        if may_use_rings and can_copy and math.prod(type.shape) * type.dtype.itemsize >= _LEAST_STAGE_BYTES:
-            is_scalar = not any(is_tile_op(op) or is_collective(op) for op in walk(needed[:-1]))
-            map = tensor_maps.map_for(load, team) if is_scalar else None
-            pipeline.rings.append(ring := Ring(pipeline, type, fetch, map, Buffer(type, access.axis, team, pipeline)))
-            pipeline.is_written |= load.attrs["waits_before"]
-            stage = new_op("ring_stage", load, loop.body.params[:1], ring=ring, access=access)
+        if may_use_rings and (ring := _ring_for(pipeline, needed, fetch)):
+            pipeline.rings.append(ring)
+            pipeline.is_written |= any(op.attrs.get("waits_before") for op in needed)
+            stage = new_op("ring_stage", load, loop.body.params[:1], ring=ring, access=load.attrs["access"])
             graph.insert([take_over(stage, load.results)], before=load)
             graph.remove(load)
-        elif (
-            is_small
-            and not _has_unchecked_reads(needed[:-1])
-            and not any(op.attrs.get("waits_before") for op in needed)
-        ):
-            _carry_in_registers(load, fetch, loop, graph)
+        elif math.prod(load.result.type.shape) <= _MOST_IN_REGISTERS * team.size:
+            if not _has_unchecked_reads(needed[:-1]) and not any(op.attrs.get("waits_before") for op in needed):
+                _carry_in_registers(load, fetch, loop, graph)
     if pipeline.rings:
         marker.attrs["pipeline"], marker.operands = pipeline, loop.body.params[:1]
         _open_and_close(pipeline, loop, graph)
     return pipeline if pipeline.rings else None
+
+
+def _ring_for(pipeline: Pipeline, needed: list[Op], fetch: Callable[[Value], list[Op]]) -> Ring | None:
+    *addressing, load = needed
+    team, (axis, width, is_even), type = pipeline.team, load.attrs["access"], load.result.type
+    if team.capability < 80 or window_of(load).pointer.type is not GLOBAL or type.dtype is bool_:
+        return None
+    buffer = Buffer(type, axis, team, pipeline)
+    is_scalar = not any(is_tile_op(op) or is_collective(op) for op in walk(addressing))
+    map = tensor_maps.map_for(load, buffer) if is_scalar else None
+    # `cp.async` costs a barrier in each step, which a small tile is not worth by itself.
+    is_worth_it = buffer.slot_bytes >= _LEAST_STAGE_BYTES or any(not ring.map for ring in pipeline.rings)
+    can_copy = is_worth_it and is_even and width * type.dtype.itemsize >= 4
+    return Ring(pipeline, type, fetch, map, buffer) if map or can_copy else None
 
 
 def _needed_by(load: Op, ops: list[Op]) -> list[Op]:

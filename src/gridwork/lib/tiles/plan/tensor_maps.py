@@ -1,7 +1,7 @@
 """Describes a load to TMA, even where only the kernel knows the view's start and its extents.
 
-A map has one more axis than the tile, in steps of 16 bytes, and so reaches any start. Along an axis whose extent the
-launch does not know, the map is as long as the tile, and the box *slides* past its end by what the view lacks.
+A map has an outer axis in steps of 16 bytes, and so reaches any start. Along an axis whose extent the launch does not
+know, the map is as long as the tile, and the box *slides* past its end by as much as the view lacks.
 """
 
 from __future__ import annotations
@@ -19,72 +19,89 @@ from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import Op, Region
 from gridwork.lang.nvidia.hopper.tma import GRAIN, TensorMap, can_map, tensor_map
 from gridwork.lang.tensors.storage import new_memory, wholes
-from gridwork.lib.tiles.buffers import swizzle_for
-from gridwork.lib.tiles.indices import Shape
+from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan.alignment import holds_at_launch, is_known_at_launch, is_natural
-from gridwork.lib.tiles.teams import Team
 from gridwork.lib.tiles.windows import Window, window_of
 
 _LONGEST_SIDE = 256
 _count = SessionVar(int)
 
 
+class Side(NamedTuple):
+    axis: int  # Of the tile.
+    length: int
+    slides: bool
+
+
 class Boxes(NamedTuple):
     map: TensorMap
-    shape: Shape  # The tile's, as (lines, along a line).
-    axes: tuple[int, int]  # Which of the tile's axes those are.
-    slides: tuple[bool, ...]
+    sides: list[Side]  # The contiguous one is last. The tile's other axes have one element.
 
-    def corner(self, window: Window) -> tuple[Int, Int, Int]:
+    def corner(self, window: Window) -> list[Int]:
         """Where the tile starts in the map."""
-        offset, valid, corner = scalar(window.offset), scalar(window.valid), []
-        for axis, side, slides in zip(self.axes, self.shape, self.slides, strict=True):
-            start = scalar(window.corner[axis])
-            if slides:
-                inside = minimum(maximum(scalar(window.extents[axis]) - start, 0), side)
-                offset, valid = offset + (start + inside) * scalar(window.strides[axis]), valid & (start >= 0)
-                start = side - inside
-            corner.append(known(start))
+        offset, valid, corner = scalar(window.offset), scalar(window.valid), {}
+        sides = {side.axis: side for side in self.sides}
+        for axis, numbers in enumerate(zip(window.corner, window.extents, window.strides, strict=True)):
+            start, extent, stride = map(scalar, numbers)
+            if axis not in sides:
+                offset, valid = offset + start * stride, valid & (start >= 0) & (start < extent)
+            elif sides[axis].slides:
+                inside = minimum(maximum(extent - start, 0), sides[axis].length)
+                offset, valid = offset + (start + inside) * stride, valid & (start >= 0)
+                corner[axis] = sides[axis].length - inside
+            else:
+                corner[axis] = start
         grains = offset >> (GRAIN // self.map._tensor.dtype.itemsize).bit_length() - 1
-        return select(known(valid), grains, -1), corner[0], corner[1]
+        return [select(known(valid), grains, -1), *(known(corner[side.axis]) for side in self.sides)]
 
 
-def map_for(load: Op, team: Team) -> Boxes | None:
-    window, type, access = window_of(load), load.result.type, load.attrs["access"]
+def map_for(load: Op, buffer: Buffer) -> Boxes | None:
+    window, type, team = window_of(load), buffer.type, buffer.team
     size, whole = type.dtype.itemsize, wholes.get().get(window.pointer)
-    is_plain = len(type.shape) == 2 and not window.mask and not window.rows and access.width * size == GRAIN
-    if not (
-        team.capability >= 90 and team.is_block and is_plain and size <= 8 and whole is not None and not whole._parts
-    ):
-        return None
-    axes, swizzle = (1 - access.axis, access.axis), swizzle_for(type, access.axis)
-    slides = tuple(not is_known_at_launch(window.extents[axis]) for axis in axes)
+    axes = [*(axis for axis, n in enumerate(type.shape) if n > 1 and axis != buffer.axis), buffer.axis]
     room = (MAX_PARAMETER_BYTES - 8 * len(active().function.body.params)) // TENSOR_MAP_BYTES // 2
-    if not swizzle or _count.get() >= room or not is_known_at_launch(window.strides[axes[0]]):
+    if team.capability < 90 or not team.is_block or whole is None or whole._parts or _count.get() >= room:
         return None
-    if not all(is_natural(window.corner[axis]) for axis, does in zip(axes, slides, strict=True) if does):
+    if len(axes) > 2 or window.mask or window.rows or size > 8 or load.attrs["access"].width * size != GRAIN:
         return None
-    shape = tuple(type.shape[axis] for axis in axes)
+    sides = [Side(axis, type.shape[axis], not is_known_at_launch(window.extents[axis])) for axis in axes]
+    if not all(is_known_at_launch(window.strides[axis]) for axis in axes) or not (box := _box_for(buffer, sides)):
+        return None
+    if sides[-1].slides and not load.attrs["access"].is_even:
+        return None
+    if not all(is_natural(window.corner[side.axis]) for side in sides if side.slides):
+        return None
     with active().builder.inside(Region()):
-        pitch = scalar(window.strides[axes[0]])
-        extents = [
-            side if does else scalar(window.extents[axis]) for axis, side, does in zip(axes, shape, slides, strict=True)
-        ]
-        layout = Layout._trusted((i32.max, *map(known, extents)), (GRAIN // size, known(pitch), 1))
-        start = known(-(shape[0] * pitch * slides[0] + shape[1] * slides[1]))
+        strides = [known(scalar(window.strides[axis])) for axis in axes]
+        extents = [side.length if side.slides else known(scalar(window.extents[side.axis])) for side in sides]
+        layout = Layout._trusted((i32.max, *extents), (GRAIN // size, *strides))
+        start = known(-sum(side.length * stride for side, stride in zip(sides, strides, strict=True) if side.slides))
         tensor = Tensor._make(new_memory(Address(window.pointer), (), "a tile's source"), type.dtype, layout, start)
         if not holds_at_launch(lambda: _is_within_reach(tensor, whole)):
             return None
-        lines = max(side for side in range(8, _LONGEST_SIDE + 1, 8) if shape[0] % side == 0)
-        described = tensor_map(tensor.unchecked(), (1, lines, swizzle // size), swizzle)
+        described = tensor_map(tensor.unchecked(), (1, *box), buffer.swizzle)
     described.is_usable = True
     _count.set(_count.get() + 1)
-    return Boxes(described, shape, axes, slides)
+    buffer.align(128)
+    return Boxes(described, sides)
+
+
+def _box_for(buffer: Buffer, sides: list[Side]) -> tuple[int, ...] | None:
+    """The largest box of which the tile is a whole number, each starting at a multiple of 128 bytes."""
+
+    def longest(length: int, step: int) -> int | None:
+        parts = (part for part in range(_LONGEST_SIDE, 0, -1) if length % part == 0)
+        return next((part for part in parts if part == length or part % step == 0), None)
+
+    size, length = buffer.type.dtype.itemsize, sides[-1].length
+    along = buffer.swizzle // size or longest(length, 128 // size)
+    if len(sides) == 1:
+        return (along,) if along else None
+    lines = longest(sides[0].length, 8)
+    return (lines, along) if lines and along and (buffer.swizzle or along == length) else None
 
 
 def _is_within_reach(tensor: Tensor, whole: Any) -> Bool:
     reach = whole.layout.cosize * whole.dtype.itemsize - tensor._offset * tensor.dtype.itemsize
-    is_forward = every(stride >= 0 for stride in whole.strides)
-    return every(
-        [can_map(tensor), is_forward, reach < (i32.max - _LONGEST_SIDE) * GRAIN, *(n > 0 for n in tensor.shape)]
-    )
+    conditions = [can_map(tensor), reach < (i32.max - _LONGEST_SIDE) * GRAIN, *(extent > 0 for extent in tensor.shape)]
+    return every([*conditions, *(stride >= 0 for stride in whole.strides)])
