@@ -89,7 +89,7 @@ class Tuned:
             raise also_builtin(TypeError, f"`gw.autotune` wraps a function, not {function!r}.")
         functools.update_wrapper(self, function, updated=())
         self._function, self._name = function, getattr(function, "__name__", type(function).__name__)
-        self._configs, self._key, self._tolerances = configs, key, (rtol, atol)
+        self.configs, self._key, self._tolerances = configs, key, (rtol, atol)
         self._settings = tuple(value for config in configs for value in config.values())
         self._tuned = frozenset(name for config in configs for name in config)
         parameters = inspect.signature(function).parameters
@@ -110,7 +110,7 @@ class Tuned:
         if not any(item.kind is item.VAR_KEYWORD for item in parameters.values()):
             for name in sorted(self._tuned - {*named}):
                 raise also_builtin(TypeError, f"`{self._name}` has no keyword `{name}`.{suggestion(name, named)}")
-        for config, name in itertools.product(self._configs, sorted(self._tuned & {*named})):
+        for config, name in itertools.product(self.configs, sorted(self._tuned & {*named})):
             if name not in config and parameters[name].default is inspect.Parameter.empty:
                 raise also_builtin(TypeError, f"The config {config} lacks `{name}`, which has no default.")
 
@@ -174,7 +174,7 @@ class Tuned:
 
     def _find(self, call: Call, given: Config, portable: Any) -> _Choice:
         """The stored choice; or else the fastest; or else, if this call cannot be timed, the first that fits."""
-        configs = self._configs_with(given)
+        configs = self.configs_with(given)
         if len(configs) == 1:
             return _Choice(configs[0], lambda: True)
         try:
@@ -202,8 +202,8 @@ class Tuned:
     def _configs_with(self, given: Config) -> list[Config]:
         """What is left to choose. If some combinations have the given values, it is among those."""
         text = keys.text_of
-        alike = [item for item in self._configs if all(text(item.get(x, y)) == text(y) for x, y in given.items())]
-        left = ({x: y for x, y in item.items() if x not in given} for item in alike or self._configs)
+        alike = [item for item in self.configs if all(text(item.get(x, y)) == text(y) for x, y in given.items())]
+        left = ({x: y for x, y in item.items() if x not in given} for item in alike or self.configs)
         return list({tuple((name, id(value)) for name, value in config.items()): config for config in left}.values())
 
     def __get__(self, owner: Any, kind: Any = None) -> Any:
@@ -218,7 +218,7 @@ class Tuned:
         by_value = self.__module__ == "__main__" and "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
         if found is self and not by_value:
             return name
-        return object.__new__, (Tuned,), (self._function, self._configs, cloudpickle.dumps(self._key), self._tolerances)
+        return object.__new__, (Tuned,), (self._function, self.configs, cloudpickle.dumps(self._key), self._tolerances)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         function, configs, key, tolerances = state
