@@ -239,6 +239,26 @@ def test_pytorchs_updates(ctx):
     torch.testing.assert_close(train(True), train(False))
 
 
+def test_a_count_beside_arrays_is_state():
+    state = {"total": ones(4), "steps": 0}
+
+    @gw.autotune(blocks=[1, 2])
+    def step(*, blocks):
+        state["steps"] += 1
+        add[blocks, 32](state["total"], ones(4) * state["steps"])
+
+    step(), step()
+    assert state["steps"] == 2 and state["total"].tolist() == [4] * 4
+
+
+def test_pytorchs_compiler_takes_the_stored_choice_or_the_first(timed):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    runs = gw.autotune(n=[1, 2], atol=5)(lambda x, *, n: x + n)
+    runs.best(torch.zeros(100))
+    compiled = torch.compile(lambda x: runs(x), backend="eager", fullgraph=True, dynamic=False)
+    assert (compiled(torch.zeros(3))[0], compiled(torch.zeros(100))[0], len(timed)) == (1, 2, 1)
+
+
 def test_cupys_updates(cupy):
     x, y = cupy.ones(64, "f4"), cupy.ones(64, "f4")
 

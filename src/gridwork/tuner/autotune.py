@@ -125,6 +125,8 @@ class Tuned:
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         """The keywords to add to a call."""
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            return dict(_choose_while_compiling(self, len(args), tuple(kwargs), *args, *kwargs.values()))
         given: tuple[tuple[str, Any], ...] = ()
         values, options = args, kwargs
         if kwargs or len(args) > self._first_tuned:
@@ -226,6 +228,14 @@ class Tuned:
 
     def __repr__(self) -> str:
         return f"<{self._name}, tuned over {listed(sorted(self._tuned) or ['nothing'])}>"
+
+
+def _choose_while_compiling(tuned: Tuned, count: int, names: tuple[str, ...], *values: Any) -> Any:
+    return tuple(tuned._choose(values[:count], dict(zip(names, values[count:], strict=True))).items())
+
+
+# As `torch.compiler.assume_constant_result` would: Dynamo calls it on example values, and does not trace the tuner.
+vars(_choose_while_compiling)["_dynamo_marked_constant"] = True
 
 
 class _BoundTuned:

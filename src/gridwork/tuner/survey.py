@@ -46,6 +46,7 @@ class Survey(Reach):
         self.has_function, self._enters_kernels = function is not None, enters_kernels
         self.may_use_threads = False  # Or another way to write a tensor, of which this thread's journal hears nothing.
         self._argument_names = list(values)
+        self._packages = set[str]()  # The installed ones that use gridwork.
         if self.has_function and not enters_kernels:  # Any operator on a tensor may lead to one of these.
             tables = (table for name, table in registry.implementations.items() if name.startswith("gridwork."))
             function = function, *(item.function for table in tables for item in table.values() if not item.is_built_in)
@@ -163,10 +164,24 @@ class Survey(Reach):
     def _function(self, place: int, function: types.FunctionType) -> None:
         if not objects.is_ours(function):
             self.functions += [function] * (not libraries.is_foreign(function))
+            if libraries.is_installed(function) and not self._enters_kernels and not self._uses_gridwork(function):
+                # Its globals may lead to all of a large library. What it is given is still found.
+                self._done.update((id(function.__globals__), name) for name in facts_of(function.__code__).globals)
+                self._at_least(Level.OPEN)
         elif op := registry.ops.get(vars(function).get("name", "")):
             bodies = [op.reference, *(item.function for item in registry.implementations.get(op.name, {}).values())]
             self._read(place, lambda _: tuple(bodies))
         super()._function(place, function)
+
+    def _uses_gridwork(self, function: types.FunctionType) -> bool:
+        """Whether its module does, or another of its package that has been met."""
+        package = (libraries.module_of(function) or "").partition(".")[0]
+        if self._first_time(id(function.__globals__), "imports", None):
+            for value in list(function.__globals__.values()):
+                is_named = type(value) in (types.ModuleType, types.FunctionType)
+                if libraries.is_gridworks(libraries.module_of(value if is_named else type(value))):
+                    self._packages.add(package)
+        return package in self._packages
 
 
 def _is_seen_into(value: Any) -> bool:

@@ -38,8 +38,10 @@ class Variables:
         self.all = [_Variable(name, get, put, get()) for name, get, put in (*_assigned(survey), *_gradients(survey))]
         kinds = (list, dict, collections.deque, CACHED)
         containers = {id(value): value for value in survey.values if isinstance(value, kinds)}
-        for key in _namespaces(survey):
-            containers.pop(key, None)
+        self._namespaces = [(namespace, set(namespace)) for namespace in _namespaces(survey).values()]
+        for namespace, _ in self._namespaces:
+            containers.pop(id(namespace), None)
+        self._assigned = survey.assigned
         self._containers = [(container, _items_of(container)) for container in containers.values()]
         self._restores_all = not survey.has_function
         self._generators = [(put, get()) for get, put in _generators(survey)]
@@ -60,12 +62,18 @@ class Variables:
         for variable in changed:
             variable.set(variable.value)
         has_changed = bool(changed or self._generators)
+        for namespace, names in self._namespaces:
+            for name in namespace.keys() - names:
+                value = namespace[name]
+                if objects.is_array(value) or (name in self._assigned and not isinstance(value, Kernel)):
+                    del namespace[name]
+                    has_changed = True
         for container, old in self._containers:
             new = _items_of(container)
             if len(new) == len(old) and all(map(operator.is_, new, old)):
                 continue
             has_changed = True
-            if self._restores_all or list(map(id, _arrays_in(new))) != list(map(id, _arrays_in(old))):
+            if self._restores_all or _is_state(container, old, new):
                 _fill(container, old)
             else:
                 self.has_kept_changes = True
@@ -74,9 +82,15 @@ class Variables:
         return has_changed
 
 
+def _is_state(container: Any, old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    """Whether a container has arrays. A cache can only be emptied, so that is done only if they have changed."""
+    before, after = (list(map(id, _arrays_in(items))) for items in (old, new))
+    return before != after if type(container) is CACHED else bool(before or after)
+
+
 def _is_compiled(variable: _Variable, new: Any) -> bool:
     """Whether a kernel has been made at its first use. To make it again would put compiling into each call's time."""
-    return isinstance(new, Kernel) and (variable.value is None or variable.value is MISSING)
+    return isinstance(new, Kernel) and variable.value is None
 
 
 def _namespaces(survey: Survey) -> dict[int, Any]:
@@ -93,8 +107,8 @@ def _assigned(survey: Survey) -> Iterator[tuple[str, Any, Any]]:
     # Of an object, also each attribute that has an array, which `setattr` could replace.
     for namespace in _namespaces(survey).values():
         held = [name for name, value in namespace.items() if objects.is_array(value) and "__name__" not in namespace]
-        for name in {*survey.assigned, *held}:
-            yield name, functools.partial(namespace.get, name, MISSING), functools.partial(_set_item, namespace, name)
+        for name in {*(namespace.keys() & survey.assigned), *held}:
+            yield name, functools.partial(namespace.get, name, MISSING), functools.partial(namespace.__setitem__, name)
     for function in survey.functions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if name in survey.assigned:
@@ -112,10 +126,6 @@ def _gradients(survey: Survey) -> Iterator[tuple[str, Any, Any]]:
     for tensor in filter(objects.is_torch_tensor, map(survey.values.__getitem__, survey.arrays)):
         if tensor.requires_grad and tensor.is_leaf:
             yield "grad", functools.partial(getattr, tensor, "grad"), functools.partial(setattr, tensor, "grad")
-
-
-def _set_item(namespace: dict[str, Any], name: str, value: Any) -> None:
-    namespace.pop(name, None) if value is MISSING else namespace.update({name: value})
 
 
 def _setter(owner: Any, name: str) -> Callable[[Any], None]:
