@@ -157,6 +157,18 @@ def test_other_ways_to_write(update, as_tensor):
     assert x.tolist() == [2] * 4
 
 
+def test_one_librarys_method_on_anothers_array():
+    gw.autotune(a=[1, 2])(lambda x, *, a: np.asarray(x).fill(x[0] + 1))(x := bytearray(2))
+    assert list(x) == [1, 1]
+
+
+def test_a_choice_that_does_not_fit_a_later_call_is_explained(timed):
+    f = gw.autotune(times=[1, 2])(lambda x, n, *, times: add[1, n * times](x, x))
+    f(ones(4), 16)
+    with pytest.raises(gw.LaunchError, match="took times=2 without trying it"):
+        f(ones(4), 1024)
+
+
 def test_memory_that_no_walk_finds_and_misaligned_arrays():
     hidden = threading.local()
     hidden.x, odd = ones(4), np.zeros(17, np.uint8)[1:].view(np.float32)

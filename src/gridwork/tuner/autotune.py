@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gridwork.core import settings
-from gridwork.core.errors import also_builtin
+from gridwork.core.errors import OutOfResources, also_builtin
 from gridwork.core.plan import Binary
 from gridwork.core.spelling import suggestion
 from gridwork.frontend import registry as kernel_calls
@@ -116,7 +116,15 @@ class Tuned:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         config = self._choose(args, kwargs)
-        return self._function(*args, **kwargs, **config) if kwargs else self._function(*args, **config)
+        try:
+            return self._function(*args, **kwargs, **config) if kwargs else self._function(*args, **config)
+        except OutOfResources as error:
+            if config:
+                error.add_note(
+                    f"`gw.autotune` took {choosing.describe(config)} without trying it on these arguments. Put what "
+                    f"decides whether it fits in `key=`; and call `{self._name}.best(...)` before capturing or tracing."
+                )
+            raise
 
     def best(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The keywords that a call with these arguments gets. It may tune, but leaves memory as it was."""

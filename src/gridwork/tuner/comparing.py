@@ -47,7 +47,7 @@ def on_host(value: Any) -> Any:
         return np.array(value)
     if tensor is not None:
         return tensor.numpy()
-    if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__") and not callable(value):  # type: ignore[comparison-overlap]
+    if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__") and not callable(value):
         # No two are equal, so its arrays stand for it.
         return {name: on_host(item) for name, item in vars(value).items() if is_array(item)}
     return value

@@ -86,6 +86,8 @@ class Survey(Reach):
         if self.may_use_threads or self.level >= Level.OPEN or not self._names.isdisjoint(_WRITERS):
             return True
         kinds = {type(self.values[place]) for place in self.arrays} - {Tensor}
+        if kinds:  # `asarray` gives one library's methods to another's array.
+            kinds |= {np.ndarray, sys.modules["torch"].Tensor} if self.meets_torch else {np.ndarray}
         if any(hasattr(kind, name) for kind in kinds for name in self._names - _READERS if name[:2] != "__"):
             return True
         for package, name in self._foreign:
