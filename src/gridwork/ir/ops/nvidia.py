@@ -34,6 +34,8 @@ declare(
     },
 )
 
+declare(ARITHMETIC, {"opaque_false": "False, but the assembler cannot tell."})
+
 # Tensor cores.
 declare(
     Traits(Effect.COLLECTIVE, Uniform.THREAD, Memory.NONE, predicated=False),
@@ -90,6 +92,7 @@ declare(
         "tma_prefetch": "(tensor). Start to read the description of `map` into its cache.",
         "tma_commit": "End this thread's current group of stores.",
         "tma_wait": "Wait until at most `pending` groups are unfinished, or with `reads_only`, reading.",
+        "schedule_barrier": "(opaque_false). Does nothing, but the assembler moves no instruction across it.",
         "fence_async": "Order ordinary accesses and TMA's or wgmma's; in any memory, or `shared_only`.",
     },
 )

@@ -151,7 +151,7 @@ def _wide_or_narrow(tensor: Tensor, is_wide: bool, wide: Callable[[Any], Any], n
     allowed = is_wide or is_valid(rows) & _is_aligned(rows, width)
     if allowed is False:
         return narrow()
-    return control.branch(allowed, lambda: wide(aligned_elements()), lambda: _kept_apart(narrow))
+    return control.branch(allowed, lambda: wide(aligned_elements()), lambda: kept_apart(narrow))
 
 
 @in_cpython
@@ -160,7 +160,7 @@ def is_one_access(run: Tensor) -> Any:
     return _width(run, run.size) == run.size and _is_aligned(run, run.size)
 
 
-def _kept_apart(accesses: Callable[[], Any]) -> Any:
+def kept_apart(accesses: Callable[[], Any]) -> Any:
     """Call `accesses`, and keep LLVM from merging them with another path's, which would keep only the narrow ones."""
     active().emit("keep_apart")
     result = accesses()

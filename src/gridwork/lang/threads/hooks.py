@@ -9,6 +9,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import SessionVar, active
 from gridwork.ir.nodes import Region
+from gridwork.lang.threads.indices import pinned_rank
 
 T = TypeVar("T")
 
@@ -23,7 +24,8 @@ def at_start(function: Callable[[], T]) -> T:
     """What `function()` gives. Every thread calls it once, before the kernel's own code."""
     results = start_results.get()
     if function not in results:
-        with active().builder.inside(own := Region()):  # What it asks to have done at the start goes before it.
+        # What it asks to have done at the start goes before it. A pinned rank belongs to later code.
+        with pinned_rank.holding(None), active().builder.inside(own := Region()):
             results[function] = call(function)
         prologue.get().ops += own.ops
     return results[function]

@@ -102,8 +102,7 @@ class Scope:
         return _unflat(value, note_uniform(self._scope, total))
 
     def _each_number(self, value: Any, op: Operator) -> Any:
-        commutes = op is not least and op is not greatest  # Those keep the first of 0.0 and -0.0.
-        return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), commutes))
+        return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), True))
 
     def sum(self, value: Any) -> Any:
         """The sum, in at least 32 bits. A small tensor, a tuple or a struct is summed number by number."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import PathEnded, active
 from gridwork.frontend.values import Scalar, scalar, type_of
 from gridwork.ir.builder import clone
-from gridwork.ir.nodes import CONSTANT, GLOBAL, SHARED, Op, Region, Value, walk
+from gridwork.ir.nodes import CONSTANT, GLOBAL, SHARED, Op, PointerType, Region, Value, walk
 from gridwork.ir.ops import can_fail, effect_of, is_predicated, is_pure
 from gridwork.ir.ops.declaration import Effect
 from gridwork.lang.numbers.conversion import cast, expect_number, settled, value_of
@@ -57,6 +58,10 @@ class Body:
     results: list[Value]
     result_types: tuple[DType, ...]
 
+    @functools.cached_property
+    def _allocations(self) -> set[Value]:
+        return {value for value in made_in(self.ops) if isinstance(value.type, PointerType)}
+
     @property
     def has_effects(self) -> bool:
         def is_plain(op: Op) -> bool:
@@ -86,6 +91,8 @@ class Body:
                 mapping[op.result] = builder.pure(op.name, *operands, type=op.result.type, **op.attrs)
             else:
                 builder.append(clone(op, mapping))
+        notes = active().function.tensors  # The checker names each allocation.
+        notes.update({mapping[pointer]: note for pointer, note in notes.items() if pointer in self._allocations})
         if "is_silent" in owner.attrs:
             silence(builder.region.ops[start:])
         results = (mapping.get(value, value) for value in self.results)

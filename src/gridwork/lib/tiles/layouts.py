@@ -12,6 +12,7 @@ from gridwork.lib.tiles.indices import Digit, Index, Place, Shape, points
 
 Offset = tuple[int, ...]  # From a thread's first element to another of its own.
 Step = tuple[int, int] | None  # An axis and a stride. None if threads that differ only so hold the same elements.
+_MOST_IN_EVERY_THREAD = 4  # So few elements are likely to be picked out as numbers.
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,16 @@ class ThreadLayout:
         return ThreadLayout(shape, self.digits, tuple(step and change(*step) for step in self.steps)).if_valid()
 
 
-def blocked(shape: Shape, digits: tuple[Digit, ...], axis: int, run: int, busy: Sequence[int] = ()) -> ThreadLayout:
-    """The layout that suits memory that is contiguous along `axis`. It keeps the `busy` axes in a warp if it can."""
+def blocked(
+    shape: Shape, digits: tuple[Digit, ...], axis: int, run: int, busy: Sequence[int] = (), joined: Sequence[int] = ()
+) -> ThreadLayout:
+    """The layout that suits memory that is contiguous along `axis`.
+
+    If it can, it keeps the `busy` axes within a warp, and those along which tiles were `joined` within a thread.
+    """
     threads = math.prod(digit.extent for digit in digits)
+    if math.prod(shape) <= _MOST_IN_EVERY_THREAD:
+        return ThreadLayout(shape, digits, (None,) * len(digits))
     run = math.gcd(run, shape[axis])
     while run > 1 and math.prod(shape) // run % threads:
         run //= 2
@@ -105,9 +113,11 @@ def blocked(shape: Shape, digits: tuple[Digit, ...], axis: int, run: int, busy: 
     steps: list[Step] = []
     for digit in digits:
         is_lane = digit.unit < WARP_SIZE
-        wishes = sorted(order, key=lambda other: other in busy and not (is_lane and other == axis))
+        wishes = sorted(order, key=lambda x: (x in joined and x != axis, x in busy and not (is_lane and x == axis)))
         found = next((other for other in wishes if shape[other] % (strides[other] * digit.extent) == 0), None)
         steps.append(None if found is None else (found, strides[found]))
         if found is not None:
             strides[found] *= digit.extent
-    return ThreadLayout(shape, digits, tuple(steps))
+    # Along a busy axis that is not the contiguous one, a thread's elements are all neighbours.
+    spread = {other: shape[other] // strides[other] if other in busy and other != axis else 1 for other in strides}
+    return ThreadLayout(shape, digits, tuple(step and (step[0], step[1] * spread[step[0]]) for step in steps))

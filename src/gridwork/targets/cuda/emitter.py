@@ -16,7 +16,7 @@ from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_type
 
-_STATUS, _NUMBER = Operand("ptr addrspace(1)", "%status"), Operand("i64", "%number")
+_STATUS = Operand("ptr addrspace(1)", "%status")
 _NO_FAULT = Operand("i32", "0")
 # Keeps the kernel open until `runtime/cuda/watcher.py` has seen the record, and says so if it gives up.
 _HOLD = f"""{{
@@ -78,7 +78,9 @@ class Emitter:
         attributes = " ".join(f'"nvvm.{name}"="{limit}"' for name, limit in limits.items() if limit)
         by_value = f'ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 "nvvm.grid_constant"'
         maps = [f"{by_value} %map{number}" for number in range(self.function.map_count)]
-        signature = ", ".join([*parameters, str(instructions.WORKSPACE), str(_STATUS), str(_NUMBER), *maps])
+        signature = ", ".join(
+            [*parameters, str(instructions.WORKSPACE), str(_STATUS), str(instructions.LAUNCH_NUMBER), *maps]
+        )
         name = self.function.name
         attributes += self.lines.attach(name)
         return code.function(f"ptx_kernel void @{name}({signature}) convergent nounwind {attributes}")
@@ -118,7 +120,7 @@ class Emitter:
         return self.code.compare("icmp ne", self.code.load("i32", self.fault), _NO_FAULT)
 
     def record(self, site: Operand, values: list[Operand]) -> list[Operand]:
-        return [_NUMBER, site, *self._registers("ctaid", "tid"), *values]
+        return [instructions.LAUNCH_NUMBER, site, *self._registers("ctaid", "tid"), *values]
 
     def _registers(self, *names: str) -> list[Operand]:
         # As assembly, so that they are read here, and hold no registers through the rest of the kernel.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridwork.core.target import SwizzledTile
 from gridwork.ir.nodes import Op
-from gridwork.targets.cuda.instructions import assembly, rule
+from gridwork.targets.cuda.instructions import LAUNCH_NUMBER, assembly, rule
 from gridwork.targets.cuda.tensor_cores import ELEMENTS, register_lists, shared_address
 from gridwork.targets.llvm.text import TRUE, Code, Operand, scalar_type
 
@@ -178,6 +178,18 @@ def _fence_async(emitter: Emitter, op: Op) -> None:
 
 
 # Multiplication.
+
+
+@rule("opaque_false")
+def _opaque_false(emitter: Emitter, op: Op) -> Operand:
+    return emitter.code.compare("icmp eq", LAUNCH_NUMBER, Operand("i64", str(-(2**63))))
+
+
+@rule("schedule_barrier")
+def _schedule_barrier(emitter: Emitter, op: Op, never: Operand) -> None:
+    """The assembler schedules one basic block at a time, and keeps a loop that sleeps."""
+    text = "{ @!$0 bra.uni past${:uid}; again${:uid}: nanosleep.u32 1; @$0 bra.uni again${:uid}; past${:uid}: }"
+    assembly(emitter.code, [], text, never)
 
 
 def _descriptor(emitter: Emitter, op: Op, position: int, form: SwizzledTile) -> Operand:

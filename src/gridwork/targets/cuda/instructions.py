@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 RULES = Rules()
 rule = RULES.rule
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
-WORKSPACE = Operand("ptr addrspace(1)", "%workspace")
+WORKSPACE, LAUNCH_NUMBER = Operand("ptr addrspace(1)", "%workspace"), Operand("i64", "%number")
 _BANK_BYTES = 64 * 1024
 _SCOPES = {"block": "cta", "grid": "gpu"}
 

@@ -16,14 +16,19 @@ from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import GLOBAL, Op
 from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.tensors.access import kept_apart
 from gridwork.lang.tensors.storage import in_range, new_memory
 from gridwork.lang.threads import atomics
+from gridwork.lang.threads.indices import rank_pinned
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.emit.elements import Elements, Registers
-from gridwork.lib.tiles.emit.runs import Run
+from gridwork.lib.tiles.emit.runs import Run, Words
 from gridwork.lib.tiles.indices import Place, replaced
+from gridwork.lib.tiles.layouts import ThreadLayout
 from gridwork.lib.tiles.teams import only_if
 from gridwork.lib.tiles.windows import moved_type, window_of
+
+_FEWEST_FOR_TWO_PATHS = 8  # Runs in a thread.
 
 
 class Mover:
@@ -41,13 +46,31 @@ class Mover:
         self.run = Run(self.type.dtype, math.gcd(width, self.layout.run(self.axis)) if self.layout else width)
         self._firsts: dict[Any, Int] = {}
 
-    def each_run(self, visit: Callable[[Place], Any], only_once: bool) -> None:
-        """With `only_once`, threads that hold copies do nothing."""
-        if self.layout is None:
+    def _starts(self, layout: ThreadLayout) -> list[Place]:
+        return [place for offset, place in layout.places.items() if offset[self.axis] % self.run.width == 0]
+
+    def each_run(self, visit: Callable[[Place], Any]) -> None:
+        """Visit each run once."""
+        if (layout := self.layout) is None:
             self.team.each_run(self.type.shape, self.axis, self.run.width, visit)
-            return
-        starts = [place for offset, place in self.layout.places.items() if offset[self.axis] % self.run.width == 0]
-        only_if(not only_once or self.team.are_zero(self.layout.copies), lambda: list(map(visit, starts)))
+        else:
+            only_if(self.team.are_zero(layout.copies), lambda: list(map(visit, self._starts(layout))))
+
+    def own_runs(self, move: Callable[[Place, bool], Words]) -> dict[Place, Words]:
+        """`move(start, is_surely_inside)` for each of this thread's runs. A tile at no edge is spared their tests."""
+        assert self.layout is not None
+        starts, window = self._starts(self.layout), self.window
+
+        def at_an_edge() -> tuple[Words, ...]:
+            with rank_pinned():
+                return tuple(move(start, False) for start in starts)
+
+        if window.mask or window.rows or (self.is_even and len(starts) < _FEWEST_FOR_TWO_PATHS):
+            return {start: move(start, False) for start in starts}
+        sides = zip(map(scalar, window.corner), self.type.shape, map(scalar, window.extents), strict=True)
+        is_whole = every([scalar(window.valid), *((start >= 0) & (start <= n - side) for start, side, n in sides)])
+        found = control.branch(is_whole, lambda: tuple(move(start, True) for start in starts), at_an_edge)
+        return dict(zip(starts, found, strict=True))
 
     def places_in(self, start: Place) -> list[Place]:
         return [replaced(start, self.axis, start[self.axis] + at) for at in range(self.run.width)]
@@ -82,35 +105,39 @@ class Mover:
                 first, rest = first + varying * scaled(stride), rest + constant * scaled(stride)
         return first + rest, beyond
 
-    def _whole_or_apart(self, start: Place, move: Callable[[Run, int, Place, Bool], Any]) -> tuple[Any, ...]:
-        """`move(run, position, place, is_inside)` for a whole run; but at an edge, for each element."""
-        if self.is_even or self.run.width == 1:
-            return tuple(move(self.run, 0, start, self.is_inside(start)) or ())
+    def _whole_or_apart(
+        self, start: Place, is_sure: bool, whole: Callable[[Bool], Any], apart: Callable[..., Any]
+    ) -> Any:
+        """`whole(is_inside)` if the run is all inside or all outside; else `apart(places, flags)`."""
+        if is_sure or self.is_even:
+            return whole(is_sure or self.is_inside(start))
         places = self.places_in(start)
         flags = list(map(self.is_inside, places))
+        return control.branch(every(flags), lambda: whole(True), lambda: kept_apart(lambda: apart(places, flags)))
 
-        def apart() -> tuple[Any, ...]:
-            active().emit("keep_apart")
-            found = [move(Run(self.run.dtype), at, *pair) for at, pair in enumerate(zip(places, flags, strict=True))]
-            active().emit("keep_apart")
-            return tuple(number for numbers in found for number in numbers or ())
-
-        return control.branch(every(flags), lambda: tuple(move(self.run, 0, start, True) or ()), apart)
-
-    def load(self, start: Place) -> tuple[Number, ...]:
-        def move(run: Run, _: int, place: Place, is_inside: Bool) -> list[Number]:
+    def load(self, start: Place, is_sure: bool = False) -> Words:
+        def read(run: Run, place: Place, is_inside: Bool) -> Words:
             return run.load(self.window.pointer, *self.address(place, run.unit), is_inside)
 
-        return self._whole_or_apart(start, move)
+        def apart(places: list[Place], flags: list[Bool]) -> Words:
+            one = Run(self.run.dtype)
+            return self.run.words_of([one.numbers_in(read(one, *pair))[0] for pair in zip(places, flags, strict=True)])
 
-    def store(self, start: Place, numbers: list[Number], adds: bool) -> None:
-        def move(run: Run, at: int, place: Place, is_inside: Bool) -> None:
+        return self._whole_or_apart(start, is_sure, lambda is_inside: read(self.run, start, is_inside), apart)
+
+    def store(self, start: Place, is_sure: bool, numbers: list[Number], adds: bool) -> None:
+        def write(place: Place, is_inside: Bool, part: list[Number]) -> None:
+            run = Run(self.run.dtype, len(part))
             if adds:
-                only_if(is_inside, lambda: self._add(place, numbers[at : at + run.width]))
+                only_if(is_inside, lambda: self._add(place, part))
             else:
-                run.store(self.window.pointer, *self.address(place, run.unit), numbers[at : at + run.width], is_inside)
+                run.store(self.window.pointer, *self.address(place, run.unit), run.words_of(part), is_inside)
 
-        self._whole_or_apart(start, move)
+        def apart(places: list[Place], flags: list[Bool]) -> None:
+            for place, flag, number in zip(places, flags, numbers, strict=True):
+                write(place, flag, [number])
+
+        self._whole_or_apart(start, is_sure, lambda is_inside: write(start, is_inside, numbers), apart)
 
     def _add(self, place: Place, numbers: list[Number]) -> None:
         memory, dtype = (
@@ -134,47 +161,44 @@ class Mover:
             operands += [value_of(source, i64), value_of(count, i64)]
             active().emit("cp_async", operands, site=0, size=size, unit=1, source_unit=unit)
 
-        self.each_run(copy, only_once=True)
+        self.each_run(copy)
 
 
 def load(op: Op, elements: Elements) -> list[Registers]:
-    mover, found = Mover(op, elements), {}
-    if op.result in elements.layouts:
-
-        def hold(start: Place) -> None:
-            offsets = map(mover.layout.offset_of, mover.places_in(start))  # type: ignore[union-attr]
-            found.update(zip(offsets, mover.load(start), strict=True))
-
-        mover.each_run(hold, only_once=False)
-        return [{offset: found[offset] for offset in elements.layouts[op.result].places}]
+    mover = Mover(op, elements)
+    run, team = mover.run, mover.team
+    if layout := elements.layouts.get(op.result):
+        found: dict[Place, Number] = {}
+        for start, words in mover.own_runs(mover.load).items():
+            found.update(zip(mover.places_in(start), run.numbers_in(words), strict=True))
+        return [{offset: found[place] for offset, place in layout.places.items()}]
     buffer, arena = elements.buffers[op.result], elements.arena(op.result)
-    is_async = mover.team.capability >= 80 and mover.window.pointer.type is GLOBAL and buffer.is_shared
-    if (
-        is_async
-        and mover.is_even
-        and mover.run.width * buffer.type.dtype.itemsize >= 4
-        and not mover.team.scope._is_part
-    ):
+    is_async = team.capability >= 80 and mover.window.pointer.type is GLOBAL and buffer.is_shared
+    is_async = is_async and not team.scope._is_part and run.dtype is not bool_
+    if is_async and mover.is_even and run.width * run.dtype.itemsize >= 4:
         mover.copy_async(buffer, 0)
         arena.note_write(buffer, is_async=True)
-    elif mover.layout:  # All the loads go first, so that they are under way together.
+    elif mover.layout:
 
-        def through_registers() -> None:
-            mover.each_run(lambda start: found.update({start: mover.load(start)}), only_once=False)
-            for start, numbers in found.items():
-                arena.store(buffer, start, list(numbers))
+        def through_registers() -> None:  # All the loads go first, so that they are under way together.
+            for start, words in mover.own_runs(mover.load).items():
+                arena.store(buffer, start, run.numbers_in(words))
 
-        only_if(mover.team.are_zero(mover.layout.copies), through_registers)
+        only_if(team.are_zero(mover.layout.copies), through_registers)
     else:
-        mover.each_run(lambda start: arena.store(buffer, start, list(mover.load(start))), only_once=True)
+        mover.each_run(lambda start: arena.store(buffer, start, run.numbers_in(mover.load(start))))
     return []
 
 
 def store(op: Op, elements: Elements) -> list[Registers]:
-    mover = Mover(op, elements)
+    mover, tile = Mover(op, elements), op.operands[0]
 
-    def write(start: Place) -> None:
-        mover.store(start, [elements.at(op.operands[0], place) for place in mover.places_in(start)], op.attrs["adds"])
+    def write(start: Place, is_sure: bool = False) -> Words:
+        mover.store(start, is_sure, [elements.at(tile, place) for place in mover.places_in(start)], op.attrs["adds"])
+        return ()
 
-    mover.each_run(write, only_once=True)
+    if mover.layout:
+        only_if(mover.team.are_zero(mover.layout.copies), lambda: mover.own_runs(write))
+    else:
+        mover.each_run(write)
     return []

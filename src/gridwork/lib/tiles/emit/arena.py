@@ -69,11 +69,11 @@ class Arena:
     # Elements.
 
     def load(self, buffer: Buffer, place: Place, run: Run, slot: Int = 0) -> list[Number]:
-        return run.load(self.pointer(buffer), *self.locate(buffer, place, slot, run.unit))
+        return run.numbers_in(run.load(self.pointer(buffer), *self.locate(buffer, place, slot, run.unit)))
 
     def store(self, buffer: Buffer, place: Place, numbers: list[Number]) -> None:
         run = Run(buffer.type.dtype, len(numbers))
-        run.store(self.pointer(buffer), *self.locate(buffer, place, 0, run.unit), numbers)
+        run.store(self.pointer(buffer), *self.locate(buffer, place, 0, run.unit), run.words_of(numbers))
 
     def get(self, buffer: Buffer, place: Place) -> Number:
         return self.load(buffer, place, Run(buffer.type.dtype))[0]

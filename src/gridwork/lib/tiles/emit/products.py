@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
-from gridwork.core.aliases import Number
-from gridwork.core.dtypes import f32, f64
+from gridwork.core.aliases import Bool, Number
+from gridwork.core.dtypes import bool_, f32, f64, i64, u32
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.session import active
+from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import Op, Value
-from gridwork.lang.numbers.conversion import cast
+from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.nvidia.hopper.wgmma import wgmma, wgmma_commit, wgmma_fence, wgmma_operand, wgmma_wait
 from gridwork.lang.nvidia.tensor_cores import mma
+from gridwork.lang.threads.indices import pinned
 from gridwork.lib.matmul.engines import to_nearest_tf32
 from gridwork.lib.tiles.atoms import Atom
 from gridwork.lib.tiles.emit.elements import Elements, Registers
 from gridwork.lib.tiles.indices import ZERO, Index, Place, total
 from gridwork.lib.tiles.layouts import Offset
-from gridwork.lib.tiles.plan.graph import matrix_of
+from gridwork.lib.tiles.plan.graph import definition, matrix_of
 from gridwork.lib.tiles.plan.products import suits_wgmma
 from gridwork.lib.tiles.teams import LANES, counting
 
@@ -57,6 +60,8 @@ class _Operand:
         is_held = side == 0 and op in elements.plan.memory.from_registers
         self.buffer = None if is_held else elements.buffers.get(self.matrix.root)
         self.slot = elements.slots.get(self.matrix.root, 0)
+        if self.atom.kind == "wgmma" and self.matrix.root not in elements.slots:
+            self.slot = pinned(cast(i64, 0)) & 1  # Else LLVM hoists each descriptor into two registers.
         self.is_turned = self.matrix.is_transposed != bool(side)  # Whether K is the root's first axis.
         self.is_across = self.buffer is not None and self.buffer.axis == int(not self.is_turned) ^ 1
 
@@ -116,25 +121,43 @@ def _by_wgmma(op: Op, elements: Elements, sums: Registers) -> None:
     (rows, columns), steps = _shares(atom, 16), range(0, a.tile.type.shape[1], atom.depth)
     is_in_memory = a.buffer is not None and suits_wgmma(a.tile, 0, atom)
     fragments = {} if is_in_memory else {(row, k): a.fragment(row, k) for row in rows for k in steps}
-    has_start, is_running = len(op.operands) == 3, "runs_on" in op.attrs or _is_running(op.operands[-1])
-    written = [
-        *(word for words in fragments.values() for word in words),
-        *(sums.values() if has_start and not is_running else ()),
-    ]
-    fenced = iter(wgmma_fence(written))
-    fragments = {key: tuple(next(fenced) for _ in words) for key, words in fragments.items()}
-    sums.update(zip(list(sums), fenced, strict=False))
-    for k in steps:
-        for row in rows:
-            offsets, first = (
-                _sums_at(row, columns, 16),
-                fragments.get((row, k)) or a.descriptor(atom.group_start() + row, k),
-            )
-            totals = wgmma(
-                first, b.descriptor(atom.warp_start(1), k), [sums[x] for x in offsets], atom.element, has_start or k > 0
-            )
-            sums.update(zip(offsets, totals, strict=True))
+    has_start = len(op.operands) == 3
+    if has_start and not (_is_carried(op.operands[2]) or _is_running(op.operands[2])):
+        sums.update(zip(list(sums), map(pinned_bits, sums.values()), strict=True))
+    if not _is_carried(a.tile):
+        fragments = {key: tuple(map(pinned_bits, words)) for key, words in fragments.items()}
+    adds: Bool = has_start
+    if not has_start and (spent := _spent_product(op, elements)):
+        # The assembler gives each accumulator of a loop its own registers, unless it may be the same one.
+        sums.update(zip(list(sums), elements.registers[spent].values(), strict=True))
+        adds = False if active().target.interpreted else scalar(active().builder.pure("opaque_false", type=bool_))
+    wgmma_fence()
+    for k, row in itertools.product(steps, rows):
+        first = fragments.get((row, k)) or a.descriptor(atom.group_start() + row, k)
+        second, offsets = b.descriptor(atom.warp_start(1), k), _sums_at(row, columns, 16)
+        totals = wgmma(first, second, [sums[offset] for offset in offsets], atom.element, k > 0 or adds)
+        sums.update(zip(offsets, totals, strict=True))
     wgmma_commit()
+
+
+def _spent_product(op: Op, elements: Elements) -> Value | None:
+    """The product just before this one, if it has the same size and nothing reads it any more."""
+    graph, positions = elements.plan.placement.graph, elements.plan.memory.positions
+    steps = [x for x in positions if x.name in ("tile_dot", "tile_wait") and graph.region[x] is graph.region[op]]
+    last = steps[max(steps.index(op) - 1, 0)]
+    if last.name != "tile_wait" or not last.results or last.result.type != op.result.type:
+        return None
+    is_alike = len(elements.registers[last.result]) == op.attrs["atom"].layout.count
+    return last.result if is_alike and all(positions[x] < positions[op] for x in graph.readers(last.result)) else None
+
+
+def pinned_bits(number: Number) -> Number:
+    """A 32-bit number, which is worked out before this point."""
+    return bitcast(pinned(bitcast(number, u32)), number.dtype)
+
+
+def _is_carried(tile: Value) -> bool:
+    return bool(definition(tile).regions)
 
 
 def _is_running(tile: Value) -> bool:

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gridwork.core.dtypes import bool_, u32
+from gridwork.core.dtypes import bool_, f32, u32
 from gridwork.frontend.flow import control
 from gridwork.frontend.session import active
+from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import Op, Region, Value, walk
 from gridwork.ir.ops import carried_values
 from gridwork.lang.numbers.conversion import cast, value_of
-from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.nvidia.hopper.groups import barrier_count
 from gridwork.lang.threads.synchronisation import vote
-from gridwork.lib.tiles.bodies import number_from, parts_of
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.emit import accesses, products, reductions, scans, sorting
 from gridwork.lib.tiles.emit.elements import Elements, Registers
 from gridwork.lib.tiles.emit.rings import Rings
-from gridwork.lib.tiles.emit.runs import Run, unpack
+from gridwork.lib.tiles.emit.runs import Run
 from gridwork.lib.tiles.plan.graph import (
     LOOPS,
+    definition,
     has_tiles,
     is_tile,
     is_tile_op,
@@ -29,6 +29,7 @@ from gridwork.lib.tiles.plan.graph import (
     take_over,
     tiles_in,
 )
+from gridwork.lib.tiles.plan.overlap import is_async
 from gridwork.lib.tiles.plan.planner import Plan, strays_in
 from gridwork.lib.tiles.teams import Team
 
@@ -50,6 +51,7 @@ class Emitter:
         self.plan, self.session = plan, active()
         self.strays: set[str] = set()  # What may have been split by a thread's ending: "warp" or "block".
         self._receivers: dict[Op, list[Value]] = {}  # Each block's results and each loop's variables, as they were.
+        self._unpinned: list[Value] = []
         self._with_buffers: set[Op] = set()  # The blocks and loops in which buffers are used.
 
     def kernel(self, body: Region) -> None:
@@ -98,6 +100,9 @@ class Emitter:
         arena.prepare(memory.reads[op], [*scratch, *self._buffers(outputs)])
         held = [tile for tile in outputs if tile in self.elements.layouts]
 
+        waiting = self._pin(op) if op.name == "tile_wait" or is_async(op) else []
+        self._unpinned += op.results if op.name == "tile_map" and held else []
+
         def work() -> tuple[Any, ...]:
             found = _RULES[op.name](op, self.elements)
             return tuple(found) if op.name == "tile_item" else tuple(x for part in found for x in part.values())
@@ -114,9 +119,27 @@ class Emitter:
                 self._hold(result, {offset: next(numbers) for offset in self.elements.layouts[result].places})
             else:
                 arena.note_write(self.elements.buffers[result])
+        if op.name == "tile_wait":  # Nor may what is made of them rise above it, where it could spoil an operand.
+            self._pin_now(waiting)
         arena.note_reads(scratch)
         if op.attrs.get("waits_after"):
             arena.flush(whole_scope=True)
+
+    def _pin(self, op: Op) -> list[Value]:
+        """Keep elementwise work above the `wgmma` or the wait that follows it. LLVM would sink it to its next use."""
+        graph, positions = self.plan.placement.graph, self.plan.memory.positions
+        near = [x for x in self._unpinned if graph.region[definition(x)] is graph.region[op] and x.type.dtype is f32]
+        live = [tile for tile in near if any(positions[reader] > positions[op] for reader in graph.readers(tile))]
+        self._pin_now(live)
+        self._unpinned.clear()
+        if live and not self.session.target.interpreted:  # The assembler would undo that, and hoist a wait.
+            self.session.emit("schedule_barrier", [self.session.builder.pure("opaque_false", type=bool_)])
+        return live
+
+    def _pin_now(self, tiles: list[Value]) -> None:
+        registers = self.elements.registers
+        for tile in tiles:
+            registers[tile] = {offset: products.pinned_bits(number) for offset, number in registers[tile].items()}
 
     def _buffers(self, tiles: list[Value]) -> list[Buffer]:
         return [self.elements.buffers[tile] for tile in tiles if tile in self.elements.buffers]
@@ -198,10 +221,9 @@ class Emitter:
                 self._flush()
 
     def _run_of(self, tile: Value) -> Run:
-        """Narrow elements travel in words, as `mma` wants them."""
+        """All of a thread's elements. Narrow ones travel in words, as `mma` wants them."""
         dtype, count = tile.type.dtype, self.elements.layouts[tile].count
-        fits = dtype.itemsize < 4 and dtype is not bool_ and count * dtype.itemsize % 4 == 0
-        return Run(dtype, 4 // dtype.itemsize if fits else 1)
+        return Run(dtype, count if dtype is not bool_ and count * dtype.itemsize % 4 == 0 else 1)
 
     def _pass(self, op: Op, receivers: list[Value], sources: list[Value]) -> list[Value]:
         values: list[Value] = []
@@ -213,16 +235,11 @@ class Emitter:
             if not is_tile(receiver):
                 values.append(source)
             elif receiver in self.elements.layouts:
-                numbers, run = (
-                    list(self.elements.all_in(source, self.elements.layouts[receiver]).values()),
-                    self._run_of(receiver),
+                layout, run = self.elements.layouts[receiver], self._run_of(receiver)
+                numbers = list(self.elements.all_in(source, layout).values())
+                values += (
+                    x.value for at in range(0, layout.count, run.width) for x in run.words_of(numbers[at:][: run.width])
                 )
-                if run.is_packed:
-                    values += (
-                        side_by_side(numbers[at : at + run.width]).value for at in range(0, len(numbers), run.width)
-                    )
-                else:
-                    values += (part for number in numbers for part in parts_of(number, run.dtype))
         for receiver, source in copied:
             arena = self.elements.arena(receiver)
             arena.team.as_member(
@@ -238,8 +255,7 @@ class Emitter:
                 values.append(receiver)
             elif receiver in self.elements.layouts:
                 run, count = self._run_of(receiver), self.elements.layouts[receiver].count
-                parts = count // run.width * (1 + run.dtype.is_complex)
-                values += [Value(bool_ if run.dtype is bool_ else run.stored, op) for _ in range(parts)]
+                values += [Value(run.stored, op) for _ in range(count // run.width * run.word_count)]
         return values
 
     def _receive(self, receivers: list[Value], values: Iterator[Value]) -> None:
@@ -248,11 +264,9 @@ class Emitter:
                 next(values)
             elif layout := self.elements.layouts.get(receiver):
                 run = self._run_of(receiver)
-                runs = (
-                    unpack(next(values), run.dtype) if run.is_packed else [number_from(values, run.dtype)]
-                    for _ in range(layout.count // run.width)
+                words = (
+                    tuple(scalar(next(values)) for _ in range(run.word_count)) for _ in range(layout.count // run.width)
                 )
+                numbers = [number for found in words for number in run.numbers_in(found)]
                 self.elements.arena(receiver).prepare([], self._buffers([receiver]))
-                self._hold(
-                    receiver, dict(zip(layout.places, [number for found in runs for number in found], strict=True))
-                )
+                self._hold(receiver, dict(zip(layout.places, numbers, strict=True)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -57,7 +58,7 @@ class Rings:
         if self.by_tma or self.pipeline.is_written:
             self.arena.sync()
         if self.by_tma:  # Ordinary stores may have made what it loads, or used its stages.
-            only_if(self.ring_is_producer(op), lambda: fence_async(shared_only=not self.pipeline.is_written))
+            fence_async(shared_only=not self.pipeline.is_written)
         self.arena.later_groups += self.pipeline.lookahead(False) * self.has_copies
 
     def _initialise(self, arrivals: tuple[int, ...]) -> None:
@@ -68,8 +69,15 @@ class Rings:
     def ring_lookahead(self, op: Op) -> int:
         return self.pipeline.lookahead(op.attrs["by_tma"])
 
+    def ring_lags(self, op: Op) -> bool:
+        return self.pipeline.lookahead(True) < self.stages
+
     def ring_is_producer(self, op: Op) -> Bool:
-        return self.team.warp_in_block() == 0
+        return self._produces(op.attrs["ring"])
+
+    def _produces(self, ring: Ring) -> Bool:
+        """The rings go to different warpgroups and schedulers in turn, so that no warp falls behind."""
+        return self.team.warp_in_block() == 5 * self.by_tma.index(ring) % (self.team.size // WARP_SIZE)
 
     def ring_stage(self, op: Op) -> None:
         self.elements.slots[op.result] = scalar(op.operands[0]) % self.stages
@@ -118,15 +126,14 @@ class Rings:
     def ring_close(self, op: Op) -> None:
         if self.has_copies:
             cp_async_wait(0)
-        if self.by_tma and self.pipeline.has_breaks:
-            only_if(self.ring_is_producer(op), self._drain)
+        for ring in self.by_tma if self.pipeline.has_breaks else ():
+            only_if(self._produces(ring), functools.partial(self._drain, ring))
         self.arena.forget_reads()
         if self.by_tma and self.pipeline.is_repeated:
             self.arena.sync()
             count = 2 * self.stages * len(self.by_tma)
             only_if(thread_rank() == 0, lambda: active().emit("mbarrier_inval", [self._pointer()], count=count))
 
-    def _drain(self) -> None:
-        for number, ring in enumerate(self.by_tma):
-            stop = self.requested[number]
-            loop(stop, lambda step, ring=ring: self._await(ring, step), start=maximum(stop - self.stages, 0))
+    def _drain(self, ring: Ring) -> None:
+        stop = self.requested[self.by_tma.index(ring)]
+        loop(stop, lambda step: self._await(ring, step), start=maximum(stop - self.stages, 0))

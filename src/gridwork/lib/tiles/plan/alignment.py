@@ -11,7 +11,7 @@ from gridwork.core.dtypes import bool_, i64, u64
 from gridwork.core.layout.symbolic import known
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar
-from gridwork.ir.nodes import GLOBAL, SHARED, Op, Region, Value
+from gridwork.ir.nodes import GLOBAL, SHARED, Op, Region, Value, constant
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.lib.tiles.buffers import last_long_axis
@@ -93,6 +93,9 @@ def is_natural(value: Value, depth: int = 8) -> bool:
         return op is not None and bool(depth)
     if op.name == "for":
         return value is op.body.params[0] and is_natural(op.operands[0], depth - 1)
+    if op.name == "select" and (test := op.operands[0].op) and test.name == "lt" and test.operands[1].constant == 0:
+        if test.operands[0] is op.operands[2]:  # As a slice's start is made.
+            return is_natural(op.operands[1], depth - 1)
     operands = op.operands[-1:] if op.name == "mod" else op.operands[-2:]
     test = {"max": any, "and": any}.get(op.name, all)
     is_kept = op.name in ("add", "mul", "min", "max", "and", "select", "floordiv", "mod", "shr")
@@ -114,8 +117,12 @@ def address_of(pointer: Value) -> Int:
 def access_of(op: Op, team: Team) -> Access:
     window, type = window_of(op), moved_type(op)
     axes = [axis for axis, stride in enumerate(window.strides) if stride.constant == 1 and type.shape[axis] > 1]
+    last = last_long_axis(type.shape)
+    if not axes and window.strides[last].op and holds_at_launch(lambda: scalar(window.strides[last]) == 1):
+        window.strides[last], axes = constant(1, i64), [last]  # As after a `reshape`.
+        op.operands[len(op.operands) - len(window.operands) :] = window.operands
     if not axes or (window.rows and axes[-1] == 0):
-        return Access(last_long_axis(type.shape), 1, True)
+        return Access(last, 1, True)
     axis, size = axes[-1], type.dtype.itemsize
     if team.digits and active().target.has_wide_accesses and type.dtype is not bool_:
         others = [stride for other, stride in enumerate(window.strides) if other != axis]

@@ -39,7 +39,7 @@ class Memory:
         self.scratch: dict[Op, list[Buffer]] = {}
         self.from_registers: set[Op] = set()  # The products whose first operand is read where it is.
         self._spans: dict[Buffer, list[int]] = {}
-        self._positions = {op: position for position, op in enumerate(placement.ops)}
+        self.positions = {op: position for position, op in enumerate(placement.ops)}
         for tile in placement.tiles:
             if tile in placement.in_memory:
                 self._buffer(tile)
@@ -51,7 +51,7 @@ class Memory:
     # Buffers, and when they are in use.
 
     def _end(self, op: Op) -> int:
-        return self._positions[op] + sum(1 for _ in walk([op])) - 1
+        return self.positions[op] + sum(1 for _ in walk([op])) - 1
 
     def _buffer(self, tile: Value) -> Buffer:
         if tile not in self.buffers:
@@ -62,13 +62,13 @@ class Memory:
                 self.buffers[tile] = self._buffer(owner)
             else:
                 self.buffers[tile] = Buffer(tile.type, line_axis(tile), self._team_of(tile.type.scope))
-                self._spans[self.buffers[tile]] = [self._positions[op], self._end(op) + bool(op.regions)]
+                self._spans[self.buffers[tile]] = [self.positions[op], self._end(op) + bool(op.regions)]
         return self.buffers[tile]
 
     def _use(self, buffer: Buffer, op: Op) -> None:
-        span = self._spans.setdefault(buffer, [self._positions[op]] * 2)
-        entered = [loop for loop in self.placement.graph.loops_around(op) if self._positions[loop] >= span[0]]
-        span[1] = max(span[1], self._end(entered[0]) if entered else self._positions[op])
+        span = self._spans.setdefault(buffer, [self.positions[op]] * 2)
+        entered = [loop for loop in self.placement.graph.loops_around(op) if self.positions[loop] >= span[0]]
+        span[1] = max(span[1], self._end(entered[0]) if entered else self.positions[op])
 
     def _note_reads(self, op: Op) -> None:
         for ring in op.attrs["pipeline"].rings if op.name in ("ring_open", "ring_close") else ():

@@ -182,14 +182,16 @@ def _open_and_close(pipeline: Pipeline, loop: Op, graph: Graph) -> None:
 def _request(rings: list[Ring], step: Value, builder: Builder) -> None:
     """Start the loads of some rings, which are all TMA's or all `cp.async`'s, if there is such a step."""
     pipeline = rings[0].pipeline
-    is_due = builder.pure("lt", step, pipeline.count)
-    if rings[0].map:
-        is_due = builder.pure("and", is_due, builder.append(_pipeline_op("ring_is_producer", pipeline, bool_)).result)
-    guard = builder.append(Op("if", [is_due], regions=2, is_producers=bool(rings[0].map)))
-    for ring in rings:
-        *ops, load = ring.fetch(step)
-        attrs = {key: load.attrs[key] for key in ("access", "is_masked", "gathers")}
-        guard.body.ops += [*ops, new_op("ring_request", load, [step, *load.operands], ring=ring, **attrs)]
+    for group in [[ring] for ring in rings] if rings[0].map else [rings]:
+        is_due = builder.pure("lt", step, pipeline.count)
+        if group[0].map:
+            is_producer = builder.append(new_op("ring_is_producer", pipeline.marker, [], [bool_], ring=group[0]))
+            is_due = builder.pure("and", is_due, is_producer.result)
+        guard = builder.append(Op("if", [is_due], regions=2))
+        for ring in group:
+            *ops, load = ring.fetch(step)
+            attrs = {key: load.attrs[key] for key in ("access", "is_masked", "gathers")}
+            guard.body.ops += [*ops, new_op("ring_request", load, [step, *load.operands], ring=ring, **attrs)]
     if not rings[0].map:
         builder.append(_pipeline_op("ring_commit", pipeline))
 
@@ -216,12 +218,32 @@ def synchronise(body: Region) -> None:
         if "was_awaited" not in stage.attrs:
             graph.insert([new_op("ring_await", stage, [step], ring=ring)], before=using[0])
         if (ring in held) == ("is_held" in stage.attrs) and "is_last" not in stage.attrs:
-            builder = Builder(Region())
-            guard = builder.append(Op("if", [builder.pure("le", constant(0, i64), step)], regions=2))
-            with builder.inside(guard.body):
+            _release_and_refill(stage, region.ops[region.ops.index(using[0]) : region.ops.index(using[-1]) + 1], graph)
+
+
+def _release_and_refill(stage: Op, using: list[Op], graph: Graph) -> None:
+    """A refill that lags need not follow the release, and costs least while the warp would only wait for `wgmma`."""
+    ring, step = stage.attrs["ring"], stage.operands[0]
+    idle = next((op for op in using if op.name == "tile_wait"), None)
+
+    def code(is_early: bool) -> list[Op]:
+        builder = Builder(Region())
+        guard = builder.append(Op("if", [builder.pure("le", constant(0, i64), step)], regions=2))
+        with builder.inside(guard.body):
+            if not is_early:
                 builder.append(new_op("ring_release", stage, [step], ring=ring))
+            lags = (
+                builder.append(_pipeline_op("ring_lags", ring.pipeline, bool_)).result
+                if idle
+                else constant(False, bool_)
+            )
+            with builder.inside(builder.append(Op("if", [lags], regions=2)).regions[not is_early]):
                 _request_ahead([ring], step, builder)
-            graph.insert(builder.region.ops, after=using[-1])
+        return builder.region.ops
+
+    if idle:
+        graph.insert(code(True), before=idle)
+    graph.insert(code(False), after=using[-1])
 
 
 def stage_before(tile: Value, step: Value, builder: Builder, **attrs: Any) -> Value:

@@ -11,11 +11,12 @@ from gridwork.ir.nodes import Op, Region, TileType, Value
 from gridwork.ir.ops import carried_values, passed_on
 from gridwork.lib.tiles.atoms import MOST_IN_A_THREAD, is_worth_holding
 from gridwork.lib.tiles.buffers import last_long_axis
+from gridwork.lib.tiles.indices import Shape
 from gridwork.lib.tiles.layouts import ThreadLayout, blocked
 from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_loaded, is_tile, matrix_of, tiles_in
 from gridwork.lib.tiles.plan.lines import is_formula
 from gridwork.lib.tiles.teams import Team
-from gridwork.lib.tiles.views import Broadcast, parts_at
+from gridwork.lib.tiles.views import Permute, parts_at
 from gridwork.lib.tiles.windows import moved_type
 
 Node = Any  # A tile; or an operation whose work has a layout that no tile of its own shows.
@@ -135,29 +136,30 @@ class Placement:
 
     def _blocked(self, node: Node, type: TileType, team: Team) -> ThreadLayout:
         """The layout that suits the loads, stores, reductions and scans of tiles that will share it."""
-        ops = list(dict.fromkeys(self._ops_near(node, type)))
-        accesses = [
-            op.attrs["access"] for op in ops if "access" in op.attrs and len(moved_type(op).shape) == len(type.shape)
-        ]
-        axis = accesses[0].axis if accesses else last_long_axis(type.shape)
-        run = max((access.width for access in accesses if access.axis == axis), default=1)
-        scanned = [op.attrs["axis"] for op in ops if op.name == "tile_scan"]
-        busy = [*scanned, *(axis for op in ops if op.name == "tile_reduce" for axis in op.attrs["axes"])]
+        near = list(self._ops_near(node, type))
+        alike = [op for op, shape in near if shape == type.shape]
+        wishes = [_wish_of(op, type) for op, _ in near if "access" in op.attrs]
+        axis = wishes[0][0] if wishes else last_long_axis(type.shape)
+        run = max((width for along, width in wishes if along == axis), default=1)
+        scanned = [op.attrs["axis"] for op in alike if op.name == "tile_scan"]
+        busy = [*scanned, *(axis for op in alike if op.name == "tile_reduce" for axis in op.attrs["axes"])]
         if scanned and axis not in busy:  # A scan that stays in each thread is worth narrower accesses.
-            free = math.prod(extent for at, extent in enumerate(type.shape) if at not in scanned)
+            free = math.prod(extent for at, extent in enumerate(type.shape) if at not in busy)
             run = math.gcd(run, max(free // team.size, 1))
-        return blocked(type.shape, team.digits, axis, run, busy)
+        joined = [op.attrs["axis"] for op in alike if op.name == "tile_concatenate"]
+        return blocked(type.shape, team.digits, axis, run, busy, joined)
 
-    def _ops_near(self, start: Node, type: TileType) -> Iterator[Op]:
+    def _ops_near(self, start: Node, type: TileType) -> Iterator[tuple[Op, Shape]]:
+        """The makers and the shapes of linked tiles whose lines are as long as this one's."""
         pending, seen = deque([start]), {start}
         while pending:
             node = pending.popleft()
-            op = definition(node) if isinstance(node, Value) else node
-            yield op
+            yield definition(node) if isinstance(node, Value) else node, self._type(node).shape
             is_end = isinstance(node, Value) and node is not start and (node in self.in_memory or is_formula(node))
-            for other, _ in () if is_end or (op.name == "tile_view" and not _keeps_axes(op)) else self._links[node]:
-                is_source = isinstance(op.attrs.get("view"), Broadcast) and other is op.operands[0]
-                if other not in seen and (self._type(other).shape == type.shape or is_source):
+            for other, _ in () if is_end else self._links[node]:
+                view = definition(other).attrs.get("view") if isinstance(other, Value) else None
+                is_turned = isinstance(view, Permute) or (isinstance(node, Value) and _is_turned(node, other))
+                if other not in seen and not is_turned and _line(self._type(other).shape) == _line(type.shape):
                     seen.add(other)
                     pending.append(other)
 
@@ -201,8 +203,20 @@ def reduced(layout: ThreadLayout, op: Op) -> ThreadLayout | None:
     )
 
 
-def _keeps_axes(view: Op) -> bool:
-    return isinstance(view.attrs["view"], Broadcast)
+def _line(shape: Shape) -> int:
+    return shape[last_long_axis(shape)]
+
+
+def _is_turned(tile: Value, source: Node) -> bool:
+    return isinstance(definition(tile).attrs.get("view"), Permute) and source is definition(tile).operands[0]
+
+
+def _wish_of(op: Op, type: TileType) -> tuple[int, int]:
+    """The axis of a tile of this type that a load or a store would like runs along, and their length."""
+    (axis, width, _), shape = op.attrs["access"], moved_type(op).shape
+    if shape == type.shape:
+        return axis, width
+    return last_long_axis(type.shape), width if axis == last_long_axis(shape) else 1
 
 
 def _of_part(layout: ThreadLayout, op: Op, number: int) -> ThreadLayout | None:

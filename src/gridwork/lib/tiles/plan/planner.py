@@ -27,7 +27,7 @@ from gridwork.passes.optimise.whole_warps import WarpUniformity
 _RINGS, _TENSOR_CORES = "rings of tiles", "tiles on tensor cores"
 _REGISTER_FILE, _MOST_REGISTERS = 64 * 1024, 255
 _RESERVED_BYTES = 1024  # For barriers in memory, and for alignment.
-_USUAL_STAGES = 6
+_USUAL_STAGES, _STAGES_FOR_WGMMA = 3, 6
 
 
 class Plan:
@@ -43,10 +43,10 @@ class Plan:
         _mark_stray_exits(function)
         tidying.tidy(body)
         tidying.fuse_sums(body)
+        for op in (op for op in body.walk() if op.name in ("tile_load", "tile_store")):
+            op.attrs["access"] = access_of(op, self.team(op))
         graph, ordering = Graph(body), Ordering(function)
         for op in list(body.walk()):
-            if op.name in ("tile_load", "tile_store"):
-                op.attrs["access"] = access_of(op, self.team(op))
             if op.name in ("tile_load", "tile_store", "tile_each"):
                 ordering.mark(op, graph)
             elif op.name == "tile_dot":
@@ -83,7 +83,8 @@ class Plan:
         """Take fewer stages, then none, then give up tensor cores, and then put the largest tiles in a workspace."""
         share = room // self._blocks_at_once()
         for pipeline in self.pipelines:
-            pipeline.stages = max(pipeline.marker.attrs["stages"] or _USUAL_STAGES, pipeline.fewest_stages)
+            usual = _STAGES_FOR_WGMMA if self.has_wgmma else _USUAL_STAGES
+            pipeline.stages = max(pipeline.marker.attrs["stages"] or usual, pipeline.fewest_stages)
         self._drop_stages(share, lambda item: item.stages if item.marker.attrs["stages"] else 3 + item.overlaps)
         self._drop_stages(room, lambda item: item.fewest_stages)
         if self.shared_bytes() <= room:

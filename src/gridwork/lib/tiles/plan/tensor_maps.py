@@ -9,21 +9,23 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.aliases import Bool, Int
-from gridwork.core.dtypes import i32
+from gridwork.core.dtypes import i32, i64
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import every, known, maximum, minimum, select
 from gridwork.core.plan import MAX_PARAMETER_BYTES, TENSOR_MAP_BYTES
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address, scalar
-from gridwork.ir.nodes import Op, Region
+from gridwork.ir.nodes import Op, Region, Value, constant, identity
+from gridwork.lang.numbers.conversion import cast, value_of
 from gridwork.lang.nvidia.hopper.tma import GRAIN, TensorMap, can_map, tensor_map
 from gridwork.lang.tensors.storage import new_memory, wholes
 from gridwork.lib.tiles.buffers import Buffer
-from gridwork.lib.tiles.plan.alignment import holds_at_launch, is_known_at_launch, is_natural
+from gridwork.lib.tiles.plan.alignment import holds_at_launch, is_known_at_launch, is_multiple, is_natural
 from gridwork.lib.tiles.windows import Window, window_of
 
 _LONGEST_SIDE = 256
+_MOST_BOXES_IN_A_LINE = 4  # More are quicker by `cp.async`.
 _count = SessionVar(int)
 
 
@@ -31,6 +33,7 @@ class Side(NamedTuple):
     axis: int  # Of the tile.
     length: int
     slides: bool
+    is_a_tail: bool  # Whether the view is `whole[start:]` along it, so that the map can be of the whole.
 
 
 class Boxes(NamedTuple):
@@ -39,6 +42,8 @@ class Boxes(NamedTuple):
 
     def corner(self, window: Window) -> list[Int]:
         """Where the tile starts in the map."""
+        for side in self.sides:
+            window = _unsliced(window, side.axis) if side.is_a_tail else window
         offset, valid, corner = scalar(window.offset), scalar(window.valid), {}
         sides = {side.axis: side for side in self.sides}
         for axis, numbers in enumerate(zip(window.corner, window.extents, window.strides, strict=True)):
@@ -52,7 +57,7 @@ class Boxes(NamedTuple):
             else:
                 corner[axis] = start
         grains = offset >> (GRAIN // self.map._tensor.dtype.itemsize).bit_length() - 1
-        return [select(known(valid), grains, -1), *(known(corner[side.axis]) for side in self.sides)]
+        return [cast(i32, select(known(valid), grains, -1)), *(known(corner[side.axis]) for side in self.sides)]
 
 
 def map_for(load: Op, buffer: Buffer) -> Boxes | None:
@@ -64,7 +69,12 @@ def map_for(load: Op, buffer: Buffer) -> Boxes | None:
         return None
     if len(axes) > 2 or window.mask or window.rows or size > 8 or load.attrs["access"].width * size != GRAIN:
         return None
-    sides = [Side(axis, type.shape[axis], not is_known_at_launch(window.extents[axis])) for axis in axes]
+    sides = []
+    for axis in axes:
+        with active().builder.inside(Region()):
+            is_a_tail = _is_a_tail(window, axis, GRAIN // size if axis == buffer.axis else 1)
+            window = _unsliced(window, axis) if is_a_tail else window
+        sides.append(Side(axis, type.shape[axis], not is_known_at_launch(window.extents[axis]), is_a_tail))
     if not all(is_known_at_launch(window.strides[axis]) for axis in axes) or not (box := _box_for(buffer, sides)):
         return None
     if sides[-1].slides and not load.attrs["access"].is_even:
@@ -86,6 +96,43 @@ def map_for(load: Op, buffer: Buffer) -> Boxes | None:
     return Boxes(described, sides)
 
 
+def _is_a_tail(window: Window, axis: int, grain: int) -> bool:
+    extent = window.extents[axis]
+    if is_known_at_launch(extent) or not (found := _whole_and_start(extent)):
+        return False
+    whole, start = found
+    is_in_offset = any(_is_step(term, start, window.strides[axis]) for term in _terms(window.offset))
+    is_sound = is_in_offset and is_known_at_launch(whole) and is_natural(start) and is_multiple(start, grain)
+    return is_sound and window.corner[axis].constant == 0
+
+
+def _whole_and_start(extent: Value) -> tuple[Value, Value] | None:
+    """`a` and `b`, if the extent is `max(a - b, 0)`."""
+    if not (extent.op and extent.op.name == "max" and extent.op.operands[1].constant == 0):
+        return None
+    difference = extent.op.operands[0].op
+    return (difference.operands[0], difference.operands[1]) if difference and difference.name == "sub" else None
+
+
+def _terms(value: Value) -> list[Value]:
+    return [x for part in value.op.operands for x in _terms(part)] if value.op and value.op.name == "add" else [value]
+
+
+def _is_step(term: Value, start: Value, stride: Value) -> bool:
+    factors = term.op.operands if term.op and term.op.name == "mul" and term is not start else [term, constant(1, i64)]
+    return factors[0] is start and identity(factors[1]) == identity(stride)
+
+
+def _unsliced(window: Window, axis: int) -> Window:
+    """The same elements, with the slice's start moved from the offset to the corner."""
+    whole, start = _whole_and_start(window.extents[axis])  # type: ignore[misc]
+    terms = _terms(window.offset)
+    terms.remove(next(term for term in terms if _is_step(term, start, window.strides[axis])))
+    extents, corner = list(window.extents), list(window.corner)
+    extents[axis], corner[axis] = whole, start
+    return window._replace(offset=value_of(sum(map(scalar, terms)), i64), extents=extents, corner=corner)
+
+
 def _box_for(buffer: Buffer, sides: list[Side]) -> tuple[int, ...] | None:
     """The largest box of which the tile is a whole number, each starting at a multiple of 128 bytes."""
 
@@ -96,7 +143,7 @@ def _box_for(buffer: Buffer, sides: list[Side]) -> tuple[int, ...] | None:
     size, length = buffer.type.dtype.itemsize, sides[-1].length
     along = buffer.swizzle // size or longest(length, 128 // size)
     if len(sides) == 1:
-        return (along,) if along else None
+        return (along,) if along and length <= _MOST_BOXES_IN_A_LINE * along else None
     lines = longest(sides[0].length, 8)
     return (lines, along) if lines and along and (buffer.swizzle or along == length) else None
 

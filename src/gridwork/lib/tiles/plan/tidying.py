@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gridwork.core.dtypes import bool_
 from gridwork.ir.nodes import Op, Region, Value
-from gridwork.ir.ops import passed_on
+from gridwork.ir.ops import is_pure, passed_on
 from gridwork.lang.numbers.conversion import cast
-from gridwork.lib.tiles.bodies import trace
+from gridwork.lib.tiles.bodies import made_in, trace
 from gridwork.lib.tiles.plan.graph import JUMPS, LOOPS, VIEWS, Graph, copy_op, definition, is_tile, new_op, take_over
 
 
@@ -22,6 +22,19 @@ def tidy(body: Region) -> None:
         elif op.name == "tile_view" and graph.loops_around(op) != graph.loops_around_value(op.operands[0]):
             graph.remove(op)
             graph.define_early(op)
+        elif op.name == "tile_fetched":
+            _hoist_from_fetch(op, graph)
+
+
+def _hoist_from_fetch(marker: Op, graph: Graph) -> None:
+    """A `fetch` is copied under conditions, out of which no later pass would move a division."""
+    region = graph.region[marker]
+    varying = made_in([loop := graph.owner[region]])
+    for op in region.ops[: region.ops.index(marker)]:
+        if is_pure(op) and varying.isdisjoint(op.operands):
+            graph.remove(op)
+            graph.insert([op], before=loop)
+            varying.difference_update(op.results)
 
 
 def _zeros(value: Value, like: Op) -> Op:
