@@ -157,7 +157,8 @@ class Maker:
 
     def rmsnorm(self, rows, width, backward=False):
         rows, width = self.sizes(rows, width)
-        (x, d_out, out), weight, d_weight = self.random(3, rows, width), self.random(width), torch.empty(width)
+        (x, d_out), weight = self.random(2, rows, width), self.random(width)
+        out, d_weight = torch.empty_like(x), torch.empty(width)
         exact = [t.detach().float().requires_grad_() for t in (x, weight)]
         wanted = F.rms_norm(exact[0], (width,), exact[1], 1e-5)
         if not backward:
@@ -175,7 +176,8 @@ class Maker:
 
     def rope(self, tokens, heads, width):
         (tokens,) = self.sizes(tokens)
-        (x, out), positions = self.random(2, tokens, heads, width), torch.arange(tokens).int() % 4096
+        x, out = self.random(tokens, heads, width), self.empty(tokens, heads, width)
+        positions = torch.arange(tokens).int() % 4096
         frequencies = 5e5 ** -(torch.arange(0, width, 2) / width)
         (low, high), angles = x.float().chunk(2, -1), (positions[:, None] * frequencies)[:, None]
         wanted = torch.cat([low * angles.cos() - high * angles.sin(), high * angles.cos() + low * angles.sin()], -1)
@@ -196,7 +198,7 @@ class Maker:
 
     def scan(self, batch, length, channels, states=16):
         length, channels = self.sizes(length, channels)
-        x, delta, out = self.random(3, batch, length, channels)
+        (x, delta), out = self.random(2, batch, length, channels), self.empty(batch, length, channels)
         delta, a, (b, c) = (
             F.softplus(delta - 2),
             -4 * torch.rand(channels, states),
