@@ -30,6 +30,7 @@ FAMILIES = sorted(path.stem.removeprefix("family_") for path in Path(__file__).p
 _KERNELS_PER_PROCESS = 400  # Compiled code is never unloaded.
 _PATIENCE = 120  # Seconds for one kernel.
 _PROGRESS_EVERY = 10  # Seconds.
+sys.path.append(str(Path(__file__).parents[1] / "support"))  # As pytest does.
 
 
 def family_named(name):

@@ -1,4 +1,7 @@
+import os
+
 import numpy as np
+import pytest
 
 import gridwork as gw
 
@@ -22,3 +25,11 @@ def assert_like_python(function, *inputs, dtype=np.int64, width=None):
     """The kernel's results are those that CPython gets from the same numbers."""
     expected = [function(*row) for row in zip(*(np.asarray(values).tolist() for values in inputs), strict=True)]
     np.testing.assert_array_equal(on_device(function, *inputs, dtype=dtype, width=width), np.array(expected, dtype))
+
+
+def on(*devices):
+    """Gives `ctx` these devices and any GPU, for a slow test. GRIDWORK_TEST_DEVICES still comes first."""
+    present = {device.id: device.kind for device in gw.devices()}
+    usual = [name for name in devices if name in present or name.startswith("check")]
+    usual += [name for name, kind in present.items() if kind == "cuda"]
+    return pytest.mark.parametrize("ctx", os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or usual, indirect=True)

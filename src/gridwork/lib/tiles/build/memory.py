@@ -69,16 +69,17 @@ class _Request:
         described = rows.type if isinstance(rows, Value) else rows
         if not isinstance(rows, Value | Tensor) or len(described.shape) != 1 or described.dtype.kind not in "iu":
             raise TypeError("`rows` must be a tile or a view of integers, of rank 1.")
-        if not surely(self.corner[0] == 0):
-            raise ValueError("With `rows`, the first offset in `at` must be 0. Slice the view, or slice `rows`.")
-        length = described.shape[0]
+        length, first, column = described.shape[0], self.corner[0], (count, *[1] * len(rest))
         if isinstance(rows, Tensor):
-            rows = load(scope, rows, (count,), 0, None, None, None)
-        elif length < count:
-            rows = elements.concatenate([rows, broadcast(elements.sliced(rows, range(1)), (count - length,))], 0)
-        column = (count, *[1] * len(rest))
-        rows = elements.reshape(elements.sliced(rows, range(count)), column)
-        is_used = compute(operator.lt, index_along(scope, column, 0), length)
+            rows = load(scope, rows, (count,), 0, first, None, None)
+        else:
+            rows = _shifted(rows, first, count)
+        rows, places = elements.reshape(rows, column), index_along(scope, column, 0)
+        if surely(first == 0):
+            is_used = compute(operator.lt, places, length)
+        else:
+            is_used = compute(lambda place: scalar(tensors.in_range(place + first, length)), places)
+        self.corner[0] = 0
         if mask := self.mask:
             mask = elements.reshape(mask, (1,) * (len(column) - len(mask.type.shape)) + mask.type.shape)
             is_wide = math.prod(mask.type.shape[1:]) > 1
@@ -120,6 +121,20 @@ class _Request:
             return control.branch(is_inside, lambda: visit(index, *others), lambda: otherwise)
 
         return compute(guarded, self.inside(), *self.indices(), *tiles, like=self.type)
+
+
+def _shifted(tile: Value, first: Any, count: int) -> Value:
+    """`count` elements of a tile of rank 1, from `first` on. Those that it does not have are any numbers."""
+    scope, (length,) = tile.type.scope, tile.type.shape
+    if not isinstance(first, int):
+        wanted = compute(operator.add, index_along(scope, (count, 1), 0), first)
+        is_chosen = compute(operator.eq, wanted, elements.arange(scope, length))
+        return reductions.reduce("sum", elements.where(is_chosen, tile, 0), 1, False)
+    taken = range(max(first, 0), min(first + count, length)) or range(1)
+    before = min(max(-first, 0), count - len(taken))
+    padding = [[broadcast(elements.sliced(tile, range(1)), (n,))] if n else [] for n in (before, count - len(taken) - before)]
+    parts = [*padding[0], elements.sliced(tile, taken), *padding[1]]
+    return elements.concatenate(parts, 0) if len(parts) > 1 else parts[0]
 
 
 def load(scope: Any, view: Any, shape: Any, fill: Any, at: Any, mask: Any, rows: Any) -> Value:

@@ -1,0 +1,85 @@
+"""Products of tiles."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import on
+from numpy_tiles import assert_like_numpy, launch, whole_numbers
+
+import gridwork as gw
+
+pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx")]
+SUMS = {"f2": gw.f32, "bfloat16": gw.f32, "float8_e4m3fn": gw.f32, "f4": gw.f32, "f8": gw.f64, "i1": gw.i32}
+
+
+@on("check:sm_90", "check:sm_89")
+@pytest.mark.parametrize("dtype", SUMS)
+def test_each_type_and_transpose(dtype):
+    def products(s, x, y, out):
+        a, b, turned = s.load(x, (64, 32)), s.load(y, (32, 16)), s.load(x.T, (32, 64))
+        s.store(out[0], a @ b)
+        s.store(out[1], s.dot(turned.T, s.load(y.T, (16, 32)).T, precision="tf32"))
+        s.store(out[2], a @ s.load(x, (16, 32)).T)
+
+    x, y = whole_numbers((64, 32), dtype), whole_numbers((32, 16), dtype)
+    assert_like_numpy(products, x, y, np.zeros((3, 64, 16), np.float32))
+
+
+@on("cpu", "opencl:0", "check:sm_75")
+def test_the_result_has_the_accumulators_type():
+    def products(s, out, *arrays):
+        for at, (x, total) in enumerate(zip(arrays, SUMS.values(), strict=True)):
+            result = s.load(x, (16, 32)) @ s.load(x.T, (32, 8))
+            assert result.dtype == total
+            s.store(out[at], result)
+
+    arrays = [whole_numbers((16, 32), getattr(ml_dtypes, name, name), 100) for name in SUMS]
+    launch(products, out := np.zeros((len(SUMS), 16, 8)), *arrays, block=32)
+    np.testing.assert_array_equal(out, [x.astype(float) @ x.astype(float)[:8].T for x in arrays])
+
+
+@on("cpu", "check:sm_120")
+def test_odd_shapes_vectors_and_stacks():
+    def products(s, x, out):
+        a = s.load(x, (17, 19))
+        s.store(out[0], a @ a.T[:, :5])
+        s.store(out[1, 0], a @ a[0])
+        s.store(out[1, 1], a[:, 0] @ a)
+        s.store(out[1, 2], s.full(1, a[0] @ a[1]))
+        s.store(out[2:], a[:6].reshape(2, 3, 19) @ a.T)
+        s.store(out[1, 3:], s.dot(a[:4, :1], a[:1].astype(np.float32), a[0].astype(np.float32)))
+
+    assert_like_numpy(products, whole_numbers((17, 19), np.float16), np.zeros((4, 17, 19)), block=96)
+
+
+@on("cpu", "check:sm_90", "check:sm_75")
+def test_products_chain():
+    def chained(s, x, out):
+        a = s.load(x, (64, 16))
+        scores = a @ a[:32].T
+        odds = np.where(s.arange(32) <= s.arange(64)[:, None], scores - scores.max(1, keepdims=True), 0)
+        total = kept = odds.astype(np.float16) @ a[32:]
+        total += a @ a[16:32]
+        s.store(out[0], total - kept * 2)
+        s.store(out[1], (a.T @ odds.astype(np.float16)).T)
+
+    assert_like_numpy(chained, whole_numbers((64, 16), np.float16), np.zeros((2, 64, 16), np.float32))
+
+
+@on("check:sm_90", "cpu")
+def test_unsigned_and_mixed_operands():
+    def products(s, signed, unsigned, halves, out):
+        a, b, c = s.load(signed, (16, 32)), s.load(unsigned, (16, 32)), s.load(halves, (16, 32))
+        for at, result in enumerate((a @ b.T, b @ b.T, a @ c.T, c @ c.astype(np.float32).T)):
+            s.store(out[at], result)
+
+    arrays = (whole_numbers((16, 32), dtype, most) for dtype, most in (("i1", 127), ("u1", 255), ("f2", 9)))
+    assert_like_numpy(products, *arrays, np.zeros((4, 16, 16)), block=32)
+
+
+@on("cpu", "check")
+def test_only_tf32_gives_up_bits():
+    def product(s, x, out):
+        s.store(out, s.load(x, (16, 16)) @ s.load(x, (16, 16)))
+
+    assert_like_numpy(product, np.eye(16, dtype=np.float32) * 2049, np.zeros((16, 16)), block=32)
