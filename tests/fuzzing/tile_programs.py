@@ -123,7 +123,7 @@ class Writer:
             shapes = [(m, k), choices.pick((k, n), (n, k))] + shapes[:1] * choices.one_in(3)
         steps, outer, make.numbers = self._steps(), make.numbers, [counter, counter, counter, *make.numbers[-1:], counter]
         loads = [make.load(shape, choices.pick(*[make.narrow] * 5, make.dtype())) for shape in shapes]
-        make.numbers, tiles = outer, [tile._replace(text=choices.fresh("f")) for tile in loads]
+        make.numbers, tiles = outer, [tile._replace(text=choices.fresh("got")) for tile in loads]
         fetch = f"lambda {counter}: ({', '.join(tile.text for tile in loads)},)"
         head = f"s.pipeline({steps}, {fetch}, {choices.pick(None, None, 1, 2, 3, 4)})"
         names = ", ".join(tile.text for tile in tiles)
@@ -151,7 +151,7 @@ class Writer:
         """Store the variables made since there were `known`, and forget them."""
         made, lines = self.make.variables[known:], []
         for tile in made:
-            if known == 0 or self.choices.one_in(4 if tile.text[0] == "f" else 2):
+            if known == 0 or self.choices.one_in(4 if tile.text.startswith("got") else 2):
                 lines += self.choices.or_simply(self._output(tile), [])
         del self.make.variables[known:]
         return lines

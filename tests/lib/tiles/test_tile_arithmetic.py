@@ -90,7 +90,7 @@ def test_reductions(shape, block):
     def reduced(s, x, out):
         a = s.load(x, shape)
         for axis in (0, -1):
-            part = out[axis]
+            part = out[2 * abs(axis)]
             store_each(s, part, a.sum(axis), a.max(axis), a.min(axis=axis, keepdims=True), a.argmax(axis), a.mean(axis))
             store_each(s, part[5:], (a > 2).any(axis), (a > -3).all(axis), (a > 0).sum(axis))
         for at, number in enumerate((a.sum(), np.max(a), a.argmin(), (a > 3).any(), a[None].sum((0, 2))[1])):

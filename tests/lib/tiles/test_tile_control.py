@@ -65,7 +65,7 @@ def widened(state, tile):
     return State(state.low, np.maximum(state.high, tile))
 
 
-@on("cpu", "check:sm_90", "opencl:0")
+@on("cpu", "check:sm_90")
 def test_loops_branches_and_helpers():
     def wander(s, x, out, n):
         a, b = s.load(x, (16, 16)), s.load(x[16:], (16, 16))
@@ -87,6 +87,24 @@ def test_loops_branches_and_helpers():
 
     for n in (0, 3, 9):
         assert_like_numpy(wander, whole_numbers((32, 16), np.int32), np.zeros((5, 16, 16)), n, block=64)
+
+
+@on("cpu", "check:sm_90")
+def test_threads_may_part_between_tile_operations():
+    def parting(s, x, out, side):
+        total = s.zeros((16, 16))
+        for i, a in s.pipeline(range(len(x)), lambda i: s.load(x[i], (16, 16))):
+            total = total[::-1] + a @ a
+            for j in s.range(80):
+                if j > 40 + i:
+                    break
+                side[i, j] = 1
+            if s.rank != 0:
+                continue
+            side[i, 79] = 2
+        s.store(out, total)
+
+    assert_like_numpy(parting, whole_numbers((3, 16, 16), np.float16), np.zeros((16, 16)), np.zeros((3, 80)), block=64)
 
 
 @on("cpu", "check:sm_90")

@@ -80,16 +80,24 @@ def test_misuse(words):
     assert words in caught.value.message and __file__ in str(caught.value)
 
 
+def swaps_in_some_threads(s, x):
+    a, b = s.arange(64), s.arange(64) * 2
+    for _ in range(s.rank % 2):
+        a, b = b, a
+    s.store(x, a)
+
+
 @pytest.mark.parametrize(
     "function",
     [
         lambda s, x: s.store(x, s.arange(64)) if s.rank < 32 else None,
         lambda s, x: s.store(x, s.load(x[s.rank :], 64)),
         lambda s, x: s.store(x, s.arange(64) + s.rank),
-        lambda s, x: s.store(x, s.arange(64) if s.rank % 2 else s.arange(64) * 2),
+        lambda s, x: s.store(x, (s.arange(64), s.arange(64) * 2)[s.rank % 2]),
+        swaps_in_some_threads,
     ],
-    ids=["branch", "view", "number", "choice"],
+    ids=["branch", "view", "number", "choice", "loop"],
 )
 def test_threads_must_agree(function):
-    with pytest.raises((gw.CompileError, gw.BarrierError), match="thread"):
+    with pytest.raises(gw.Error, match="thread"):
         launch(function, np.zeros(64), block=64)

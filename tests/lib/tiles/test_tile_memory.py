@@ -88,7 +88,7 @@ def test_every_type_moves_and_converts():
     def copied(s, wide, *arrays):
         for at, x in enumerate(arrays):
             s.store(x[4:], (tile := s.load(x[:4], (4, 32)))[::-1])
-            s.store(wide[at], tile)
+            s.store(wide[at], np.where(s.arange(32) < 9, tile, tile[::-1]))
 
     arrays = [whole_numbers((8, 32), dtype) for dtype in types]
     assert_like_numpy(copied, np.zeros((8, 4, 32), np.complex128), *arrays, block=32)

@@ -249,6 +249,9 @@ def unify(a: Form, b: Form) -> Form:
 def _unify_tiles(a: Form, b: Form) -> Form:
     if isinstance(a, TileType) and isinstance(b, TileType) and (a.shape, a.scope) == (b.shape, b.scope):
         return dataclasses.replace(a, dtype=promote(a.dtype, b.dtype))
+    for tile, number in ((a, b), (b, a)):
+        if isinstance(tile, TileType) and isinstance(number, NumberType):  # As after `total = 0.0`.
+            return dataclasses.replace(tile, dtype=join(NumberType(tile.dtype), number, active().default_float).dtype)
     advice = "Give it one shape on every path, starting from `scope.zeros(shape)` or `scope.full(shape, value)`."
     return Conflict(f"it is {_describe(a)} on one path and {_describe(b)} on another", advice)
 
@@ -305,10 +308,7 @@ def flatten(form: Form, value: Any, path: Path) -> list[Value]:
     if isinstance(form, PointerType):
         return [Value(form, constant=0) if value is UNBOUND else value.value]
     if isinstance(form, TileType):
-        is_made = value is not UNBOUND
-        return [
-            registry.replacements[id(DType.__call__)](form.dtype, value)._value if is_made else Value(form, None, 0)
-        ]
+        return [Value(form, None, 0) if value is UNBOUND else registry.pass_tile(form, value)]
     split = None if value is UNBOUND else _split(value, path)
     children = split[1] if split else [UNBOUND] * len(form.children)
     return [part for pair in zip(form.children, children, strict=True) for part in flatten(*pair, path)]

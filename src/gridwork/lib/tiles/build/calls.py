@@ -20,9 +20,10 @@ IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not com
 def _holder(scope: Any) -> Any:
     if scope._name not in ("block", "warp") or not scope._has_whole_warps:
         raise TypeError(f"Tiles belong to `gw.block`, `gw.warp` or a range of warps, not to {scope}.")
-    for bound in (scope._start, scope._stop) if scope._is_part else ():
-        static_int(bound, "A range of warps that holds tiles")
-    return scope
+    if not scope._is_part:
+        return scope
+    # A new one, since an object that a kernel makes loses its fields when its branch or its loop ends.
+    return type(scope)(*(static_int(x, "A range of warps that holds tiles") for x in (scope._start, scope._stop)))
 
 
 def load(scope: Any, view: Any, shape: Any, fill: Any, at: Any, mask: Any, rows: Any) -> Tile:

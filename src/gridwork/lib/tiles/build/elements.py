@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, i64
+from gridwork.core.dtypes import DType, bool_, i64
 from gridwork.core.layout.symbolic import as_index, known
 from gridwork.core.layout.views import as_axis
 from gridwork.core.promotion import promote
@@ -18,6 +18,7 @@ from gridwork.frontend.objects import lift
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Address, Scalar, TileValue, describe, scalar
 from gridwork.ir.nodes import LOCAL, Op, PointerType, TileType, Value
+from gridwork.lang.numbers.conversion import cast, select
 from gridwork.lang.python.compile_time import why_not_static
 from gridwork.lang.threads.hooks import lowerings
 from gridwork.lib.tiles.bodies import Body, number_from, trace
@@ -105,7 +106,11 @@ def astype(tile: Value, dtype: DType) -> Value:
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Value:
     can_skip = isinstance(condition, Value) and isinstance(if_true, Value)
-    return apply(np.where, condition, if_true, if_false, **({"is_choice": True} if can_skip else {}))
+    attrs: dict[str, Any] = {"is_choice": True} if can_skip else {}
+    if isinstance(if_true, Value) and isinstance(if_false, Value) and if_true.type.dtype is if_false.type.dtype:
+        # This serves types that are only for storage too.
+        return compute(lambda flag, a, b: select(cast(bool_, flag), a, b), condition, if_true, if_false, **attrs)
+    return apply(np.where, condition, if_true, if_false, **attrs)
 
 
 def item(tile: Value) -> Any:

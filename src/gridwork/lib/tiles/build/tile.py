@@ -16,7 +16,8 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.values import NUMBERS, TileValue, describe
-from gridwork.ir.nodes import Value
+from gridwork.ir.nodes import TileType, Value
+from gridwork.lang.numbers.conversion import cast
 from gridwork.lib.tiles.build import elements, products, reductions
 from gridwork.lib.tiles.build.elements import expect_tile, unwrapped
 
@@ -106,6 +107,14 @@ class Tile(TileValue):
     def astype(self, dtype: DTypeLike) -> Tile:
         """Each element, cast."""
         return Tile(elements.astype(self._value, as_dtype(dtype)))
+
+    @property
+    def real(self) -> Tile:
+        return self._apply(getattr, (self, "real"))
+
+    @property
+    def imag(self) -> Tile:
+        return self._apply(getattr, (self, "imag"))
 
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
@@ -220,4 +229,12 @@ def _broadcast_to(array: Any, shape: Any) -> Tile:
     return Tile(elements.broadcast(expect_tile(array, "`np.broadcast_to`"), elements.static_shape(shape)))
 
 
-registry.make_tile = Tile
+def _passed_on(type: TileType, item: Any) -> Value:
+    """A tile or a number, as the tile that this path gives to where paths meet. The whole scope must take the path."""
+    if not isinstance(item, Tile):
+        return elements.compute(lambda: cast(type.dtype, item), like=type)
+    call(type.scope._note, waits=True, shares_among="thread")
+    return elements.astype(item._value, type.dtype)
+
+
+registry.make_tile, registry.pass_tile = Tile, _passed_on
