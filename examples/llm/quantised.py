@@ -12,7 +12,8 @@ GROUP = 128
 def pack_int4(weights):
     """Pack integers from -8 to 7, eight to a word, in AWQ's order: neighbours are 16 bits apart."""
     nibbles = (np.asarray(weights) + 8).astype(np.uint32).reshape(len(weights), -1, 4, 2)
-    return (nibbles << np.uint32([[0, 16], [4, 20], [8, 24], [12, 28]])).sum((2, 3), dtype=np.uint32).view(np.int32)
+    shifts = np.array([[0, 16], [4, 20], [8, 24], [12, 28]], np.uint32)
+    return (nibbles << shifts).sum((2, 3), dtype=np.uint32).view(np.int32)
 
 
 @gw.kernel

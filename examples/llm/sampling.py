@@ -12,7 +12,7 @@ COLUMNS = 1024
 
 @gw.kernel
 def sample(logits, uniform, temperature, out):
-    row, k, depth = logits[gw.block_idx.x], *gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], COLUMNS)))
+    row, (k, depth) = logits[gw.block_idx.x], gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], COLUMNS)))
     peaks = block.full(COLUMNS, -math.inf)
     for _, part in block.pipeline(
         range(0, len(row), 8 * COLUMNS), lambda i: block.load(row[i:], 8 * COLUMNS, -math.inf)

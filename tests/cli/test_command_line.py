@@ -48,10 +48,28 @@ def broken(x):
     x[0] = open("file")
 """
 
+TILE_KERNELS = """\
+import gridwork as gw
+from gridwork import block
+
+@gw.kernel
+def product(a, b, out):
+    total = block.zeros((64, 64))
+    for _, left in block.pipeline(range(0, a.shape[1], 64), lambda k: block.load(a[:, k:], (64, 64)), stages=3):
+        total += left @ block.load(b, (64, 64))
+    block.store(out, (total * 2 + 1).astype(gw.f16))
+
+@gw.kernel
+def centre(x, size: gw.Static[int]):
+    row = block.load(x, size)
+    block.store(x, row - row.mean())
+"""
+
 
 @pytest.fixture
 def gridwork(tmp_path, monkeypatch):
     (tmp_path / "shown_kernels.py").write_text(KERNELS)
+    (tmp_path / "shown_tiles.py").write_text(TILE_KERNELS)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", list(sys.argv))
@@ -63,6 +81,7 @@ def gridwork(tmp_path, monkeypatch):
 
     yield run
     sys.modules.pop("shown_kernels", None)
+    sys.modules.pop("shown_tiles", None)
 
 
 def test_show_gives_each_stage(gridwork):
@@ -89,6 +108,35 @@ def test_show_takes_a_file_and_arguments(gridwork):
     assert "apply(x: f64[?, ?], function: double, limits: Range(float, float), count: 3)" in output
     assert "define " in output and "Registers" not in output
     assert gridwork(*words, "--stage", "ir").startswith("kernel ")
+
+
+@pytest.mark.parametrize(
+    ("arch", "loader", "instruction"), [("sm_90", "TMA", "wgmma"), ("sm_89", "cp.async", "mma.sync")]
+)
+def test_show_says_what_became_of_each_tile(gridwork, arch, loader, instruction):
+    words = ["shown_tiles:product", *["f16[:, :]"] * 3, "--target", f"cuda:{arch}", "--block", "128"]
+    *table, _, total = gridwork("show", *words, "--stage", "tiles").splitlines()
+    assert [re.split(r"  +", line)[::3] for line in table] == [
+        ["Line", "Where it lives"],
+        ["shown_tiles.py:7", f"shared memory, 3 stages of 8,192 bytes; loaded by {loader}"],
+        ["shown_tiles.py:8", f"registers, 32 a thread; multiplied by {instruction}"],
+        ["shown_tiles.py:8", "shared memory, 8,192 bytes; loaded up to 16 bytes at a time"],
+        ["shown_tiles.py:9", "registers, 32 a thread; a trip through shared memory, 8,192 bytes"],
+    ]
+    assert re.split(r"  +", table[2])[1:3] == ["left @ block.load(b, (64, 64))", "f32[64, 64]"]
+    assert total == "Tiles take 32,768 bytes of a block's shared memory."
+
+
+def test_show_tells_of_reductions_and_spills(gridwork):
+    def shown(size, *stage):
+        return gridwork(
+            "show", "shown_tiles:centre", "f32[:]", size, "--target", "cuda:sm_89", "--block", "128", *stage
+        )
+
+    small, large = shown("1024"), shown("65536", "--stage", "tiles")
+    assert "== tiles ==" in small and "warps meet in shared memory" in small and "global memory" not in small
+    assert "spilled to global memory, 262,144 bytes" in large and re.search(r"spill [\d,]+ to global memory", large)
+    assert "no tiles" in gridwork("show", "shown_kernels:reverse", "--target", "cpu", "--stage", "tiles")
 
 
 def test_show_says_when_it_cannot_count_registers(gridwork, monkeypatch):

@@ -32,6 +32,7 @@ class Stage(enum.StrEnum):
     IR = "ir"
     LLVM = "llvm"
     CODE = "code"
+    TILES = "tiles"
     RESOURCES = "resources"
 
 
@@ -58,7 +59,7 @@ def show(
             if "cannot take these arguments" not in error.message:
                 raise
             raise LaunchError(f"{error} After the kernel's name, give {_EXAMPLE}.") from None
-        for chosen in stage or list(Stage):
+        for chosen in stage or [item for item in Stage if item is not Stage.TILES or _tile_notes(compiled)]:
             text = _text_of(chosen, kernel, compiled, compile_for).strip("\n")
             print(text if stage and len(stage) == 1 else f"== {chosen} ==\n{text}\n")
     except Error as error:
@@ -139,7 +140,13 @@ def _text_of(stage: Stage, kernel: Kernel, compiled: Specialization, compile_for
             return _llvm_ir(kind, compiled)
         case Stage.CODE:
             return compiled.code
+        case Stage.TILES:
+            return "\n".join(_tile_notes(compiled)) or "This kernel has no tiles."
     return _resources(kind, compiled)
+
+
+def _tile_notes(compiled: Specialization) -> list[str]:
+    return compiled._inputs[0].tile_notes
 
 
 def _llvm_ir(kind: str, compiled: Specialization) -> str:

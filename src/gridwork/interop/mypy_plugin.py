@@ -13,6 +13,7 @@ from gridwork.core.tensor import pointer, tensor
 
 _CLASSES = (f"{tensor.__name__}.Tensor", f"{pointer.__name__}.Pointer")
 _STATIC = f"{tensor_annotations.__name__}.Static"
+_TILE = "gridwork.lib.tiles.build.tile.Tile"
 _ELEMENT_TYPES = {
     f"{dtypes.__name__}.{name}" for name, value in vars(dtypes).items() if isinstance(value, dtypes.DType)
 }
@@ -27,7 +28,8 @@ class _Annotations(Plugin):
         if fullname in _CLASSES:  # The element type and the extents are checked at launch.
             return lambda context: context.api.named_type(fullname, [])
         # A number of an element type takes any number, and mixes with any, so it is `Any`, as is a bare `Static`.
-        return _as_its_argument if fullname == _STATIC or fullname in _ELEMENT_TYPES else None
+        # So is a tile, which goes through NumPy's functions, whose types know only of arrays.
+        return _as_its_argument if fullname in (_STATIC, _TILE) or fullname in _ELEMENT_TYPES else None
 
 
 def plugin(version: str) -> type[Plugin]:

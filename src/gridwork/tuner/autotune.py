@@ -184,7 +184,7 @@ class Tuned:
 
     def _find(self, call: Call, given: Config, portable: Any) -> _Choice:
         """The stored choice; or else the fastest; or else, if this call cannot be timed, the first that fits."""
-        configs = self.configs_with(given)
+        configs = self._configs_with(given)
         if len(configs) == 1:
             return _Choice(configs[0], lambda: True)
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import i64, u32
@@ -47,6 +47,10 @@ class _Triple:
 
     def __repr__(self) -> str:
         return f"gw.{self._name}"
+
+    if TYPE_CHECKING:  # Kernels unpack it through `registry.iterators`.
+
+        def __iter__(self) -> Iterator[Int]: ...
 
 
 thread_idx = _Triple("thread_idx")
