@@ -8,8 +8,6 @@ import numpy_tiles
 from comparing import Verdict, context_for, load
 from tile_programs import Writer
 
-import gridwork as gw
-
 _STAND_IN = types.SimpleNamespace(scan=numpy_tiles.scan, shared=lambda dtype, shape: np.zeros(shape, dtype))
 
 

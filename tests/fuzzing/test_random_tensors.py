@@ -1,6 +1,7 @@
-"""Random programs on tensors, structs and scopes give NumPy's results. `run.py` tries many more than these do."""
+"""Random programs on tensors, structs, scopes and tiles give NumPy's results. `run.py` tries many more than these do."""
 
 import pytest
+from helpers import on
 from run import family_named, program
 
 from gridwork.lang.tensors import overlap
@@ -14,6 +15,15 @@ def test_a_random_program_gives_numpys_results(ctx, family):
     for seed in range(first, first + {"cpu": 4, "opencl": 2}.get(ctx.device.kind, 15)):
         source = program(seed, family)[0]
         verdict = family_named(family).compare(source, [ctx.device.id])
+        assert not verdict.is_failure, f"{source}\n{verdict.kind}: {verdict.details}"
+
+
+@on("check:sm_90", "check:sm_89", "cpu")
+def test_a_random_program_of_tiles_gives_numpys_results(ctx):
+    first = {"check:sm_90": 0, "cpu": 100}.get(ctx.device.id, 200)
+    for seed in range(first, first + 4):
+        source = program(seed, "tiles")[0]
+        verdict = family_named("tiles").compare(source, [ctx.device.id])
         assert not verdict.is_failure, f"{source}\n{verdict.kind}: {verdict.details}"
 
 

@@ -66,7 +66,9 @@ class Expressions:
             extents[axis] += step * choices.pick(5, 3)
             offset = f"{self.number()} * {step}"
             corner = _with(["0"] * len(shape), axis, f"{offset} - {choices.pick(0, step, 1)}")
-            key, options = (f"[{':, ' * axis}{offset}:]", "") if kind == "slice" else ("", f", at=({', '.join(corner)},)")
+            key, options = (
+                (f"[{':, ' * axis}{offset}:]", "") if kind == "slice" else ("", f", at=({', '.join(corner)},)")
+            )
         elif kind == "rows":
             extents[0] = max(extents[0], 8)
             rows = [f"order[{self.number()}:]", f"({extents[0] - 1} - s.arange({extents[0]}))"]
@@ -171,7 +173,11 @@ class Expressions:
         first = self.choices.pick(extent // 2, self.choices.between(1, extent - 1))
         a, b = (self.tile(_with(shape, axis, part), dtype, depth) for part in (first, extent - first))
         is_woven = a.shape == b.shape and self.choices.one_in(2)
-        form = f"np.stack([{{}}, {{}}], {axis + 1}).reshape{shape}" if is_woven else f"np.concatenate([{{}}, {{}}], {axis})"
+        form = (
+            f"np.stack([{{}}, {{}}], {axis + 1}).reshape{shape}"
+            if is_woven
+            else f"np.concatenate([{{}}, {{}}], {axis})"
+        )
         return Tile(form.format(a.text, b.text), shape, dtype, max(a.bound, b.bound))
 
     def _reduce(self, shape, dtype, depth):
@@ -184,7 +190,9 @@ class Expressions:
         else:
             inner = self.tile(shape, dtype, depth, 64)
             text = f"{inner.text}.{name}({axis}, keepdims=True)"
-            text = f"np.broadcast_to({text}, {shape})" if axis < len(shape) else f"s.full({shape}, {inner.text}.{name}())"
+            text = (
+                f"np.broadcast_to({text}, {shape})" if axis < len(shape) else f"s.full({shape}, {inner.text}.{name}())"
+            )
         return Tile(f"{text}.astype({dtype})", shape, dtype, inner.bound * math.prod(inner.shape))
 
     def _scan(self, shape, dtype, depth):

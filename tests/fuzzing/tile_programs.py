@@ -19,7 +19,9 @@ class Writer:
         self.block = choices.pick(*_ROUND_BLOCKS, *_ODD_BLOCKS * (not self.make.is_tidy))
         warps, kind = -(-math.prod(self.block) // 32), choices.weighted({"block": 8, "warp": 1, "warps": 1})
         first = choices.below(warps)
-        self.scope = f"gw.block.warps({first}, {choices.between(first + 1, warps)})" if kind == "warps" else f"gw.{kind}"
+        self.scope = (
+            f"gw.block.warps({first}, {choices.between(first + 1, warps)})" if kind == "warps" else f"gw.{kind}"
+        )
         self.scopes = self.grid * (warps if kind == "warp" else 1)
         if kind == "warp":
             self.make.extents = [min(extent, 32) for extent in self.make.extents]
@@ -69,7 +71,9 @@ class Writer:
         if not self.totals:
             return self._store()
         make, total = self.make, self.choices.pick(*self.totals)
-        product = converted(make._product(total.shape, total.dtype, self.choices.below(2)), total.dtype, _LARGEST_ADDEND)
+        product = converted(
+            make._product(total.shape, total.dtype, self.choices.below(2)), total.dtype, _LARGEST_ADDEND
+        )
         signs = f"np.sign({make.tile((total.shape[0], 1), total.dtype, 1).text})"
         form = self.choices.pick("{0} += {1}", "{0} = {1} + {0}", "{0} = {0} * {2} + {1}")
         return [form.format(total.text, product.text, signs)]
@@ -107,6 +111,9 @@ class Writer:
         self.loops += 1
         self.make.numbers.append(counter)
         lines = self._region(first)
+        if self.choices.one_in(6):  # The threads part, once the step's work on tiles is done.
+            count = f"{self.make.array('y', 'i32', (self.scopes,))}[w] += 1"
+            lines += self.choices.or_simply(["if s.rank != 0: continue", count], [])
         self.make.numbers.pop()
         self.loops -= 1
         return _indented(lines)
@@ -121,7 +128,11 @@ class Writer:
         if self.totals and not choices.one_in(4):
             (m, n), k = choices.pick(*self.totals).shape, choices.pick(*make.extents)
             shapes = [(m, k), choices.pick((k, n), (n, k))] + shapes[:1] * choices.one_in(3)
-        steps, outer, make.numbers = self._steps(), make.numbers, [counter, counter, counter, *make.numbers[-1:], counter]
+        steps, outer, make.numbers = (
+            self._steps(),
+            make.numbers,
+            [counter, counter, counter, *make.numbers[-1:], counter],
+        )
         loads = [make.load(shape, choices.pick(*[make.narrow] * 5, make.dtype())) for shape in shapes]
         make.numbers, tiles = outer, [tile._replace(text=choices.fresh("got")) for tile in loads]
         fetch = f"lambda {counter}: ({', '.join(tile.text for tile in loads)},)"

@@ -26,7 +26,8 @@ indexers: set[int] = set()  # Callables whose second argument, `index`, is read 
 unpacking: Callable[[list[Any]], AbstractContextManager[None]]  # Is entered while these items are stored.
 naming: Callable[[str, Any], None]  # For the `check` device, is told what each of the user's variables is given.
 make_tile: Callable[[Any], Any]  # From an IR value.
-pass_tile: Callable[[Any, Any], Any]  # The IR value that carries a tile or a number as a tile of some type.
+convert_to_tile: Callable[[Any, Any], Any]  # The IR value of some type, for a tile or a number.
+expect_together: Callable[[Any], Any]  # Have it checked that all of a scope's threads come this way.
 _kept_alive: list[Any] = []  # So that no id above is used again.
 
 

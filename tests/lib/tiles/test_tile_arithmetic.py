@@ -54,7 +54,9 @@ def test_map_runs_any_function():
         s.store(table, numbers[::-1] * 2)
         looked_up = numbers.map(lambda i: table[(i * n) % 40])
         s.store(table, numbers)
-        store_each(s, out, numbers.map(collatz, 20), looked_up, numbers[:4, None].map(lambda a, b: a - b * n, numbers[:10]))
+        store_each(
+            s, out, numbers.map(collatz, 20), looked_up, numbers[:4, None].map(lambda a, b: a - b * n, numbers[:10])
+        )
 
     assert_like_numpy(mapped, np.zeros(40, np.int64), np.zeros((3, 40)), 7, block=64)
 
@@ -76,7 +78,9 @@ def test_map_acts_once_for_each_element_and_reports_faults(ctx):
 def test_views():
     def views(s, x, out):
         a = s.load(x, (8, 16))
-        store_each(s, out, a.T, a.reshape(4, -1).T, a[1:7:2, ::-3], a[-1], a[:, 3], a[None, ..., 2:4], a[:, None] + a[:1])
+        store_each(
+            s, out, a.T, a.reshape(4, -1).T, a[1:7:2, ::-3], a[-1], a[:, 3], a[None, ..., 2:4], a[:, None] + a[:1]
+        )
         store_each(s, out[7:], np.stack([a[0], a[1]], -1), np.concatenate([a[:3], a.T[:2, :1] * a[:2], a[7:]]))
         store_each(s, out[9:], a.reshape(2, 4, 16).permute(2, 0, 1), a[::-1][::-1].T.T, a + a[2, 5], sum(a[:3]))
         s.store(out[13], s.full(4, len(a) + a.shape[1] + a.ndim + a.size, a.dtype))

@@ -6,7 +6,11 @@ from numpy_tiles import launch
 
 import gridwork as gw
 
-pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx"), pytest.mark.parametrize("ctx", ["check"], indirect=True)]
+pytestmark = [
+    pytest.mark.no_ptxas,
+    pytest.mark.usefixtures("ctx"),
+    pytest.mark.parametrize("ctx", ["check"], indirect=True),
+]
 
 
 def assigns_what_fetch_reads(s, x, t, n):

@@ -5,8 +5,6 @@ import pytest
 from helpers import on
 from numpy_tiles import Scope, assert_like_numpy, launch, whole_numbers
 
-import gridwork as gw
-
 pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx")]
 WITH_RINGS = on("check:sm_90", "check:sm_89")  # By TMA, and by `cp.async`.
 SHAPE = 64, 16
@@ -24,7 +22,9 @@ def zeros(*first):
 def test_any_range():
     def summed(s, x, out, start, stop, step):
         total = s.full(SHAPE, 1.0, np.float32)
-        for _, (a, b) in s.pipeline(range(start, stop, step), lambda i: (s.load(x[i], SHAPE), s.load(x[i], (16, 16))), 4):
+        for _, (a, b) in s.pipeline(
+            range(start, stop, step), lambda i: (s.load(x[i], SHAPE), s.load(x[i], (16, 16))), 4
+        ):
             total += a @ b
         s.store(out, total)
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
+from gridwork.frontend import registry
 from gridwork.frontend.flow import merge
 from gridwork.frontend.flow.loop_types import LoopTypeCache
 from gridwork.frontend.flow.merge import Form, Path
 from gridwork.frontend.session import PathEnded, Session, active
 from gridwork.frontend.state import Cell, Changes, Mark, Variables
 from gridwork.frontend.values import UNBOUND, Conflict, Scalar, scalar
-from gridwork.ir.nodes import Op, Region, Value, next_serial
+from gridwork.ir.nodes import Op, Region, TileType, Value, next_serial
 
 _MOST_LOOP_PASSES = 200
 
@@ -165,6 +166,12 @@ def _cells_to_merge(session: Session, all_changes: Iterable[Changes], first_seri
     return [cell for cell in cells if session.state.birth(cell.owner) < first_serial and live.includes(cell)]
 
 
+def _expect_holders(values: list[Value]) -> None:
+    """A path that decides what a tile is must be taken by all the threads that hold it."""
+    for scope in dict.fromkeys(value.type.scope for value in values if isinstance(value.type, TileType)):
+        registry.expect_together(scope)
+
+
 def _join_exits(session: Session, label: Label, live: Live, plain_if: Op | None = None) -> Any:
     block = label.block
     paths = [Path(exit.changes, label.mark.serial) for exit in label.exits]
@@ -176,13 +183,19 @@ def _join_exits(session: Session, label: Label, live: Live, plain_if: Op | None 
     if isinstance(forms[0], Conflict):
         raise session.error(f"This has no single type: {forms[0].reason}. {forms[0].advice}")
 
+    leaves = {}
     for exit, row, path in zip(label.exits, rows, paths, strict=True):
         region = exit.region
         while region in session.moved:
             region = session.moved[region]
-        leave = region.ops.pop()
+        leave = leaves[region] = region.ops.pop()
         with session.builder.inside(region):
             leave.operands = [part for pair in zip(forms, row, strict=True) for part in merge.flatten(*pair, path)]
+    columns = zip(*(leave.operands for leave in leaves.values()), strict=True)
+    chosen = [column[0] for column in columns if len(set(column)) > 1]
+    for region, leave in leaves.items():
+        with session.builder.inside(region):
+            _expect_holders(chosen)
         region.ops.append(leave)
     block.results = [Value(operand.type, block) for operand in leave.operands]
 
@@ -272,6 +285,7 @@ def _infer_loop_types(
     with builder.inside(op.body):
         if after is not None:
             carried = [part for cell, form in forms.items() for part in merge.flatten(form, after.read(cell), after)]
+            _expect_holders(carried)
             builder.jump("repeat", op, carried)
         elif not op.body.terminated:
             builder.append(Op("unreachable"))

@@ -308,7 +308,7 @@ def flatten(form: Form, value: Any, path: Path) -> list[Value]:
     if isinstance(form, PointerType):
         return [Value(form, constant=0) if value is UNBOUND else value.value]
     if isinstance(form, TileType):
-        return [Value(form, None, 0) if value is UNBOUND else registry.pass_tile(form, value)]
+        return [Value(form, None, 0) if value is UNBOUND else registry.convert_to_tile(form, value)]
     split = None if value is UNBOUND else _split(value, path)
     children = split[1] if split else [UNBOUND] * len(form.children)
     return [part for pair in zip(form.children, children, strict=True) for part in flatten(*pair, path)]

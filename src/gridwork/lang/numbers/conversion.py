@@ -33,7 +33,9 @@ def expect_number(value: Any, what: str) -> Any:
         if isinstance(value, Tensor | tuple | list):
             advice = "Index it to get an element."
         elif isinstance(value, TileValue):
-            advice = "Use NumPy's function, such as `np.exp`, or `tile.map(f)`; reduce it; or write it with `scope.store`."
+            advice = (
+                "Use NumPy's function, such as `np.exp`, or `tile.map(f)`; reduce it; or write it with `scope.store`."
+            )
         elif hasattr(type(value), "x") or dataclasses.is_dataclass(value):
             advice = "Use one of its fields."
         raise TypeError(f"{what} needs a number, but got {describe(value)}. {advice}")

@@ -96,7 +96,9 @@ class _Request:
 
     def window(self) -> Window:
         view, shape = self.view, self.type.shape
-        extents, strides, corner = ([value_of(x, i64) for x in part] for part in (view.shape, view.strides, self.corner))
+        extents, strides, corner = (
+            [value_of(x, i64) for x in part] for part in (view.shape, view.strides, self.corner)
+        )
         mask, rows = (tile and broadcast(tile, shape) for tile in (self.mask, self.rows))
         place = view._storage.address.value, value_of(view._storage.valid, bool_), value_of(view._offset, i64)
         return Window(*place, extents, strides, corner, mask, rows)
@@ -132,7 +134,9 @@ def _shifted(tile: Value, first: Any, count: int) -> Value:
         return reductions.reduce("sum", elements.where(is_chosen, tile, 0), 1, False)
     taken = range(max(first, 0), min(first + count, length)) or range(1)
     before = min(max(-first, 0), count - len(taken))
-    padding = [[broadcast(elements.sliced(tile, range(1)), (n,))] if n else [] for n in (before, count - len(taken) - before)]
+    padding = [
+        [broadcast(elements.sliced(tile, range(1)), (n,))] if n else [] for n in (before, count - len(taken) - before)
+    ]
     parts = [*padding[0], elements.sliced(tile, taken), *padding[1]]
     return elements.concatenate(parts, 0) if len(parts) > 1 else parts[0]
 

@@ -64,7 +64,9 @@ class Tile(TileValue):
 
     def __init__(self, value: Value) -> None:
         if not isinstance(value, Value):
-            raise TypeError("A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`.")
+            raise TypeError(
+                "A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`."
+            )
         super().__init__(value)
 
     @property
@@ -137,7 +139,9 @@ class Tile(TileValue):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Tile:
         dtype = options.pop("dtype", None)
         if options or len(operands) != ufunc.nin or ufunc.nout != 1:
-            raise TypeError(f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not.")
+            raise TypeError(
+                f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not."
+            )
         return Tile(elements.compute(lambda *numbers: call(ufunc, *numbers, dtype=dtype), *map(_operand, operands)))
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tile:
@@ -229,12 +233,11 @@ def _broadcast_to(array: Any, shape: Any) -> Tile:
     return Tile(elements.broadcast(expect_tile(array, "`np.broadcast_to`"), elements.static_shape(shape)))
 
 
-def _passed_on(type: TileType, item: Any) -> Value:
-    """A tile or a number, as the tile that this path gives to where paths meet. The whole scope must take the path."""
-    if not isinstance(item, Tile):
-        return elements.compute(lambda: cast(type.dtype, item), like=type)
-    call(type.scope._note, waits=True, shares_among="thread")
-    return elements.astype(item._value, type.dtype)
+def _converted(type: TileType, item: Any) -> Value:
+    if isinstance(item, Tile):
+        return elements.astype(item._value, type.dtype)
+    return elements.compute(lambda: cast(type.dtype, item), like=type)
 
 
-registry.make_tile, registry.pass_tile = Tile, _passed_on
+registry.make_tile, registry.convert_to_tile = Tile, _converted
+registry.expect_together = lambda scope: call(scope._note, waits=True, shares_among="thread")

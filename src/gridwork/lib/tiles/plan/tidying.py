@@ -12,6 +12,8 @@ from gridwork.lib.tiles.plan.graph import JUMPS, LOOPS, VIEWS, Graph, copy_op, d
 
 def tidy(body: Region) -> None:
     graph = Graph(body)
+    for block in reversed([op for op in body.walk() if op.name == "block" and any(map(is_tile, op.results))]):
+        _bypass(block, graph)
     for op in list(body.walk()):
         for position, value in enumerate(op.operands):
             if is_tile(value) and value.constant is not None:  # A variable that this path never assigned.
@@ -24,6 +26,25 @@ def tidy(body: Region) -> None:
             graph.define_early(op)
         elif op.name == "tile_fetched":
             _hoist_from_fetch(op, graph)
+
+
+def _bypass(block: Op, graph: Graph) -> None:
+    """Make a tile that every way out of a block gives before the block, in which threads are then free to part."""
+    leaves = [op for op in block.body.walk() if op.target is block]
+    for position, result in reversed(list(enumerate(block.results))):
+        sources = {leave.operands[position] for leave in leaves}
+        if not is_tile(result) or len(sources) != 1 or (tile := sources.pop()).op is None:
+            continue
+        if tile.op in block.body.ops and tile in tile.op.results:
+            for op in block.body.ops[: block.body.ops.index(tile.op) + 1]:
+                graph.remove(op)
+                graph.insert([op], before=block)
+        if tile not in made_in([block]):
+            for user in list(graph.users[result]):
+                graph.set_operand(user, user.operands.index(result), tile)
+            for leave in leaves:
+                graph.users[leave.operands.pop(position)].remove(leave)
+            del block.results[position]
 
 
 def _hoist_from_fetch(marker: Op, graph: Graph) -> None:
