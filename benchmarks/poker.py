@@ -1,5 +1,6 @@
 """Hands of Leduc hold'em a second, with two hidden layers of 128, beside PyTorch under a CUDA graph. Needs a GPU."""
 
+import functools
 import sys
 from pathlib import Path
 
@@ -82,16 +83,14 @@ def main():
         report("PyTorch", games, replay, TURNS_IN_A_GRAPH)
 
     units = device.compute_units
-    for scope, each, grid in [(gw.block, 32, 128), (gw.block, 256, units), (gw.grid, 4096, gw.AUTO)]:
+    in_blocks = [(32, 128, 256), (64, 64, 256), (128, 3 * units, 128), (128, 12 * units, 128), (384, units, 384)]
+    for scope, each, grid, threads in [*((gw.block, *sizes) for sizes in in_blocks), (gw.grid, 4096, gw.AUTO, 256)]:
         games = each * (grid if scope is gw.block else 1)
         scores = torch.zeros((games, 2), dtype=torch.long, device="cuda")
-
-        def work(design=Design(scope, each, WIDTH), grid=grid, scores=scores):  # noqa: B008
-            play[grid, 256](design, on_gpu, 0, TURNS, scores)
-
+        work = functools.partial(play[grid, threads], Design(scope, each, WIDTH), on_gpu, 0, TURNS, scores)
         work()
         check("gridwork", *scores.sum(dim=0).tolist(), games * TURNS, policy)
-        report(f"gridwork, a network a {'block' if scope is gw.block else 'grid'}", games, work, TURNS)
+        report(f"gridwork, {each} a {'block' if scope is gw.block else 'grid'}", games, work, TURNS)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import numpy as np
 from leduc import OBSERVATION_BITS
 
 import gridwork as gw
+from gridwork import block
 
 OUTPUTS = 16  # Three logits and a value, padded to the size of a tensor core's tile.
 MOMENTUM, SQUARE_MOMENTUM, EPSILON = 0.5, 0.999, 1e-3  # More momentum makes the two players chase each other.
@@ -44,52 +45,64 @@ def policy_in_numpy(weights, width, observations, legal):
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def matrix(scope, rows, columns):
-    """Memory that all of `scope` can reach."""
-    if scope is gw.block:
-        return gw.shared(gw.f16, (rows, columns + 8))[:, :columns]  # The padding avoids bank conflicts.
-    return gw.workspace(gw.f16, (rows, columns))
+def relu(tile):
+    return np.maximum(tile.astype(gw.f16), 0)
 
 
-def relu(value, row, col):
-    return max(value, 0)
+def through_relu(slopes, activations):
+    return np.where(activations > 0, slopes.astype(gw.f16), 0)
 
 
-def where_active(activations):
-    """The epilogue that takes a gradient back through `relu`."""
-    return lambda value, row, col: value if activations[row, col] > 0 else 0
+def add_to(matrix, tile):
+    block.store(matrix, block.load(matrix, tile.shape) + tile)
 
 
 class Network:
-    """Works on a batch of `rows` at a time. All the threads of `scope` call each method together."""
+    """Works on a batch of `rows`. All the threads of `scope` call each method together.
+
+    Each block holds the weights as tiles, and takes a slab of the batch through all the layers in its registers.
+    """
 
     def __init__(self, scope, rows, width):
+        memory = gw.shared if scope is block else gw.workspace
         self.scope, self.width = scope, width
-        self.w1 = matrix(scope, OBSERVATION_BITS, width)
-        self.w2 = matrix(scope, width, width)
-        self.w3 = matrix(scope, width, OUTPUTS)
-        self.inputs = matrix(scope, rows, OBSERVATION_BITS)
-        self.hidden1 = matrix(scope, rows, width)
-        self.hidden2 = matrix(scope, rows, width)
-        self.outputs = matrix(scope, rows, OUTPUTS)
+        # Tensor cores give a warp 16 rows. A grid takes fewer at a time, so that more blocks have a share.
+        self.slab = gw.static(min(rows, gw.ceildiv(block.size, 2 if scope is block else 4)))
+        self.observations = memory(gw.i32, rows)
+        self.outputs = memory(gw.f32, (rows, OUTPUTS + 4))[:, :OUTPUTS]  # The padding eases bank conflicts.
 
     def load(self, weights):
-        for mine, given in zip((self.w1, self.w2, self.w3), layers(weights, self.width), strict=True):
-            self.scope.copy(mine, given)
+        self.w1, self.w2, self.w3 = [block.load(w, w.shape).astype(gw.f16) for w in layers(weights, self.width)]
+
+    def tops(self):
+        """The first row of each of this block's slabs."""
+        first, blocks = (0, 1) if self.scope is block else (block.index, block.count)
+        return range(first * self.slab, len(self.outputs), blocks * self.slab)
+
+    def activations(self, top):
+        bits = block.load(self.observations[top:], self.slab)[:, None] >> block.arange(OBSERVATION_BITS).astype(gw.i32)
+        inputs = (bits & 1).astype(gw.f16)
+        first = relu(inputs @ self.w1)
+        return inputs, first, relu(first @ self.w2)
 
     def forward(self):
-        self.scope.matmul(self.inputs, self.w1, self.hidden1, epilogue=relu)
-        self.scope.matmul(self.hidden1, self.w2, self.hidden2, epilogue=relu)
-        self.scope.matmul(self.hidden2, self.w3, self.outputs)
+        self.scope.sync()
+        for top in self.tops():
+            block.store(self.outputs[top:], self.activations(top)[-1] @ self.w3)
+        self.scope.sync()
 
     def backward(self, gradient):
-        """Add to `gradient`, given the outputs' own in `outputs`. Each hidden layer is overwritten by its own too."""
+        """Add to `gradient`, which is this block's alone, given the outputs' own in `outputs`."""
         g1, g2, g3 = layers(gradient, self.width)
-        self.scope.matmul(self.hidden2.T, self.outputs, g3, beta=1)
-        self.scope.matmul(self.outputs, self.w3.T, self.hidden2, epilogue=where_active(self.hidden2))
-        self.scope.matmul(self.hidden1.T, self.hidden2, g2, beta=1)
-        self.scope.matmul(self.hidden2, self.w2.T, self.hidden1, epilogue=where_active(self.hidden1))
-        self.scope.matmul(self.inputs.T, self.hidden1, g1, beta=1)
+        self.scope.sync()
+        for top in self.tops():
+            inputs, first, second = self.activations(top)
+            slopes = block.load(self.outputs[top:], (self.slab, OUTPUTS)).astype(gw.f16)
+            add_to(g3, second.T @ slopes)
+            slopes = through_relu(slopes @ self.w3.T, second)
+            add_to(g2, first.T @ slopes)
+            add_to(g1, inputs.T @ through_relu(slopes @ self.w2.T, first))
+        self.scope.sync()
 
 
 class Adam(NamedTuple):

@@ -1,12 +1,12 @@
 """The kernels. Each of a scope's first threads keeps one game in its registers, and all of them run the network.
 
-With `gw.block` as the scope, each block has a whole network in its shared memory. With `gw.grid`, the first few blocks
-play, and every block meets them at device-wide barriers to run one network. The code is the same.
+With `gw.block` as the scope, each block runs the network on its own games. With `gw.grid`, the first few blocks play,
+and every block meets them at device-wide barriers to take a share of one batch. The code is the same.
 """
 
 from typing import NamedTuple
 
-from leduc import ACTIONS, CALL, DEALS, FOLD, LONGEST_HAND, OBSERVATION_BITS, RAISE, deal
+from leduc import ACTIONS, CALL, DEALS, FOLD, LONGEST_HAND, RAISE, deal
 from network import OUTPUTS, Adam, Network, Vector, weight_count
 
 import gridwork as gw
@@ -32,13 +32,13 @@ class Design(NamedTuple):
 def think(net, hand, is_playing):
     """Run the network on every thread's hand at once."""
     if is_playing:
-        net.inputs[net.scope.rank] = [hand.observation >> bit & 1 for bit in range(OBSERVATION_BITS)]
+        net.observations[net.scope.rank] = hand.observation
     net.forward()
 
 
 def policy(net, hand):
     """The chance of each action, after `think`."""
-    logits = [gw.f32(net.outputs[net.scope.rank, a]) if hand.legal[a] else -1e9 for a in ACTIONS]
+    logits = [net.outputs[net.scope.rank, a] if hand.legal[a] else -1e9 for a in ACTIONS]
     odds = [gw.fast.exp(logit - max(logits)) for logit in logits]
     return gw.array(odds) / sum(odds)
 
@@ -90,7 +90,7 @@ def learn(design, net, hand, end, magnet, gradient):
         if is_playing:
             chances, action = policy(net, hand), hand.action_towards(end)
             reward = end.payoff if hand.player == 0 else -end.payoff
-            advantage = reward - gw.f32(net.outputs[net.scope.rank, VALUE])
+            advantage = reward - net.outputs[net.scope.rank, VALUE]
             for a in ACTIONS:
                 uniform = gw.f32(hand.legal[a]) / sum(hand.legal)
                 slopes[a] = advantage * (chances[a] - (a == action)) + magnet * (chances[a] - uniform)
@@ -111,12 +111,12 @@ def schedule(step):
 def train(design: Design, adam: Adam, seed, first_step, steps):
     """In each step every game plays one hand, and the optimiser learns from them all."""
     net = Network(design.scope, design.games, design.width)
-    gradients = gw.workspace(gw.f32, (design.scope.count, weight_count(design.width)))
+    gradients = gw.workspace(gw.f32, (gw.block.count, weight_count(design.width)))
     for step in range(first_step, first_step + steps):
         rate, magnet = schedule(gw.f32(step))
         rng = gw.random.Philox(seed, design.game, offset=step * LONGEST_HAND)
         net.load(adam.weights)
         start = deal(rng.integers(DEALS))
         end = play_out(design, net, start, rng)
-        learn(design, net, start, end, magnet, gradients[design.scope.index])
+        learn(design, net, start, end, magnet, gradients[gw.block.index])
         adam.step(gradients, rate, gw.f32(step))

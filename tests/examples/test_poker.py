@@ -39,20 +39,20 @@ def test_play_follows_the_networks_policy(ctx, design, rows):
 
 def test_the_backward_pass(ctx):
     @gw.kernel
-    def differentiate(weights, inputs, slopes, gradient):
+    def differentiate(weights, observations, slopes, gradient):
         net = Network(gw.block, 32, 32)
         net.load(weights)
-        gw.block.copy(net.inputs, inputs)
+        gw.block.copy(net.observations, observations)
         net.forward()
         gw.block.copy(net.outputs, slopes)
         net.backward(gradient)
 
     random, gradient = np.random.default_rng(0), np.zeros(weight_count(32), np.float32)
-    weights, x, slopes = (
-        random.integers(-1, 2, n).astype(np.float32) for n in (len(gradient), (32, 32), (32, OUTPUTS))
-    )
+    weights, slopes = (random.integers(-1, 2, n).astype(np.float32) for n in (len(gradient), (32, OUTPUTS)))
+    observations = random.integers(-(2**31), 2**31, 32, np.int32)
+    x = observations[:, None] >> np.arange(32) & 1
     differentiate[1, 64, gw.DeviceContext("check:sm_89") if ctx.device.kind == "check" else ctx](
-        weights, x, slopes, gradient
+        weights, observations, slopes, gradient
     )
     w1, w2, w3 = layers(weights, 32)
     first = np.maximum(x @ w1, 0)
