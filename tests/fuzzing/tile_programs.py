@@ -119,11 +119,11 @@ class Writer:
         return _indented(lines)
 
     def _for(self):
-        counter = self.choices.fresh("i")
+        counter = self.choices.fresh("step")
         return [f"for {counter} in {self._steps()}:", *self._in_loop(counter)]
 
     def _pipeline(self):
-        make, choices, counter = self.make, self.choices, self.choices.fresh("i")
+        make, choices, counter = self.make, self.choices, self.choices.fresh("step")
         shapes = [make.shape() for _ in range(choices.between(1, 2))]
         if self.totals and not choices.one_in(4):
             (m, n), k = choices.pick(*self.totals).shape, choices.pick(*make.extents)
