@@ -147,6 +147,7 @@ class Contest:
     def measure(self):
         timed = functools.partial(milliseconds, device=self.options.device)
         rounds = max(self.options.rounds // 3, 1)
+        timed(self.configs, rounds)  # The first calls after a long pause are slow.
         tuning = timed(self.configs, rounds)
         works = {"gridwork": self.configs[min(tuning, key=tuning.get)]} if tuning else {}
         if not tuning and not self.problems:

@@ -63,7 +63,8 @@ def multiply_by_experts(x, tokens, starts, w, out, rows: gw.Static[int], columns
     for expert in range(len(w)):
         top, stop = starts[expert] + skipped, starts[expert + 1]
         if top < stop:
-            block.store(out[top:stop, left:], *products(x, [w[expert, left:]], (rows, columns), tokens[top:stop]))
+            chosen = block.load(tokens[top:stop], rows)
+            block.store(out[top:stop, left:], *products(x, [w[expert, left:]], (rows, columns), chosen))
             return
         skipped -= gw.ceildiv(stop - starts[expert], rows) * rows
 

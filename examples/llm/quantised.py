@@ -17,27 +17,33 @@ def pack_int4(weights):
 
 
 @gw.kernel
-def multiply_int4(x, w, scales, out, rows: gw.Static[int], columns: gw.Static[int]):
-    (top, left), total = corner(len(x), rows, columns), block.zeros((rows, columns))
+def multiply_int4(x, w, scales, out, rows: gw.Static[int], columns: gw.Static[int], groups: gw.Static[int]):
+    (top, left), total, step = corner(len(x), rows, columns), block.zeros((rows, columns)), groups * GROUP
     shifts = (4 * block.arange(4)[:, None] + 16 * block.arange(2)).astype(gw.i32)
 
     def fetch(k):
-        words, scale = (
-            block.load(w[left:, k // 8 :], (columns, GROUP // 8)),
-            block.load(scales[left:, k // GROUP], columns),
-        )
-        return block.load(x[top:, k:], (rows, GROUP)), words, scale
+        words = block.load(w[left:, k // 8 :], (columns, step // 8))
+        return block.load(x[top:, k:], (rows, step)), words, block.load(scales[left:, k // GROUP :], (columns, groups))
 
-    for _, (inputs, words, scale) in block.pipeline(range(0, x.shape[1], GROUP), fetch):
-        nibbles = (words[:, :, None, None] >> shifts & 15).reshape(columns, GROUP)
-        total += inputs @ ((nibbles - 8).astype(x.dtype) * scale[:, None]).T
+    for _, (inputs, words, scale) in block.pipeline(range(0, x.shape[1], step), fetch):
+        for i in gw.unroll(range(groups)):
+            nibbles = (words[:, 16 * i : 16 * i + 16, None, None] >> shifts & 15).reshape(columns, GROUP)
+            own, weights = inputs[:, i * GROUP : i * GROUP + GROUP], (nibbles - 8).astype(x.dtype)
+            # Scale whichever is smaller: the product, or the weights.
+            total += (own @ weights.T) * scale[:, i] if rows < GROUP else own @ (weights * scale[:, i : i + 1]).T
     block.store(out[top:, left:], total)
 
 
-@gw.autotune(configs=[{"rows": 256, "columns": 128}, {"rows": 128, "columns": 128}, {"rows": 16, "columns": 64}])
-def linear_int4(x, w, scales, out, *, rows, columns):
+@gw.autotune(
+    configs=[
+        {"rows": 256, "columns": 128, "groups": 1},
+        {"rows": 128, "columns": 128, "groups": 1},
+        {"rows": 16, "columns": 64, "groups": 4},
+    ]
+)
+def linear_int4(x, w, scales, out, *, rows, columns, groups):
     """`out = x @ weights.T`, where `w` is from `pack_int4`, and `scales` is (outputs, inputs / 128)."""
-    launch(multiply_int4, out.shape, rows, columns)(x, w, scales, out, rows, columns)
+    launch(multiply_int4, out.shape, rows, columns)(x, w, scales, out, rows, columns, groups)
 
 
 @gw.kernel

@@ -26,11 +26,11 @@ def rmsnorm(x, weight, out, *, threads):
 
 
 @gw.kernel
-def backward(x, weight, d_out, d_x, d_weight):
+def backward(x, weight, d_out, d_x, d_weight, stages: gw.Static[int]):
     width = width_of(x)
     weights, total = block.load(weight, width), block.zeros(width)
     rows = range(gw.block_idx.x, len(x), gw.grid_dim.x)
-    for i, (row, grad) in block.pipeline(rows, lambda i: (block.load(x[i], width), block.load(d_out[i], width))):
+    for i, (row, grad) in block.pipeline(rows, lambda i: [block.load(t[i], width) for t in (x, d_out)], stages):
         row, grad = row.astype(gw.f32), grad.astype(gw.f32)
         sums = np.stack([row * row, row * grad * weights]).sum(axis=1) / x.shape[1]
         scale = gw.rsqrt(sums[0] + EPSILON)
@@ -39,7 +39,7 @@ def backward(x, weight, d_out, d_x, d_weight):
     block.atomic_add(d_weight, total)
 
 
-@gw.autotune(threads=[256, 512])
-def rmsnorm_backward(x, weight, d_out, d_x, d_weight, *, threads):
+@gw.autotune(threads=[256, 512], stages=[3, 5])
+def rmsnorm_backward(x, weight, d_out, d_x, d_weight, *, threads, stages):
     """Fill `d_x`, and add to `d_weight`, which is `f32`."""
-    backward[gw.AUTO, threads](x, weight, d_out, d_x, d_weight)
+    backward[gw.AUTO, threads](x, weight, d_out, d_x, d_weight, stages)

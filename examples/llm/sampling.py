@@ -7,27 +7,26 @@ import numpy as np
 import gridwork as gw
 from gridwork import block
 
-COLUMNS = 1024
+RUNS, RUN = 64, 128  # Each step reads so many runs of so many logits.
 
 
-@gw.kernel
+@gw.kernel(min_blocks=2)
 def sample(logits, uniform, temperature, out):
-    row, (k, depth) = logits[gw.block_idx.x], gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], COLUMNS)))
-    peaks = block.full(COLUMNS, -math.inf)
-    for _, part in block.pipeline(
-        range(0, len(row), 8 * COLUMNS), lambda i: block.load(row[i:], 8 * COLUMNS, -math.inf)
-    ):
-        peaks = np.maximum(peaks, part.reshape(8, COLUMNS).max(axis=0))
-    # The k greatest are all in the k columns whose peaks are greatest.
-    tokens = np.argsort(-peaks)[: -(-k // 32) * 32] + COLUMNS * block.arange(-(-depth // 32) * 32)[:, None]
-    left, best = tokens.map(lambda token: gw.f32(row[token]) if token < len(row) else -math.inf), (-math.inf, 0)
-    for rank in range(k):
-        logit = left.max()
-        token = np.where(left == logit, tokens, len(row)).min()
-        left = np.where(tokens == token, -math.inf, left)
-        best = max(best, (logit / temperature - math.log(-math.log(uniform[gw.block_idx.x, rank])), token))
-    if block.rank == 0:
-        out[gw.block_idx.x] = best[1]
+    row, k, steps = logits[gw.block_idx.x], *gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], RUNS * RUN)))
+    peaks, starts = gw.shared(gw.f32, steps * RUNS), gw.shared(gw.i32, -(-k // 32) * 32 * 16)
+    for i, part in block.pipeline(range(steps), lambda i: block.load(row[i * RUNS * RUN :], RUNS * RUN, -math.inf)):
+        block.store(peaks[i * RUNS :], part.reshape(RUNS, RUN).max(axis=1))
+    # The k greatest are all in the k runs whose peaks are greatest. Split those, and choose again.
+    best = np.argsort(-block.load(peaks, len(peaks)))[: len(starts) // 16].astype(gw.i32) * RUN
+    for parts, size in (16, 8), (8, 1):
+        block.store(starts, firsts := (best[:, None] + size * block.arange(parts)).reshape(-1))
+        tokens = (firsts[:, None] + block.arange(size)).reshape(-1)
+        found = block.load(row, len(tokens), -math.inf, mask=tokens < len(row), rows=tokens).reshape(-1, size)
+        order = np.argsort(-found.max(axis=1))[: len(starts) // 16]
+        best = block.load(starts, len(order), rows=order)
+    noise = np.log(-np.log(block.load(uniform[gw.block_idx.x], k)))
+    scores = block.load(row, k, -math.inf, mask=best[:k] < len(row), rows=best[:k]) / temperature - noise
+    block.store(out[gw.block_idx.x :], np.where(scores == scores.max(), best[:k], 0).max(keepdims=True))
 
 
 @gw.autotune(threads=[256, 512])

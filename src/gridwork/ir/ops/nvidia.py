@@ -81,7 +81,7 @@ declare(
     {
         "tma_load": "(enabled, pointer, index, tensor, barrier, index, blocks, *corner). Start to copy a box of `map`; "
         "to a mask of the cluster's blocks if `multicast`. If it is not enabled, the barrier still gets the bytes.",
-        "tma_store": "(enabled, pointer, index, tensor, *corner). Start to copy a box to `map`.",
+        "tma_store": "(enabled, pointer, index, tensor, *corner). Start to copy a box to `map`, or it `adds` it.",
     },
 )
 declare(

@@ -7,11 +7,12 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from gridwork.core.dtypes import f32
 from gridwork.core.expression import Expression, apply, leaf
 from gridwork.core.plan import TENSOR_MAP_BYTES, PlacedMap
 
 # The driver's numbers.
-_UNSIGNED_TYPES, _TF32 = {1: 0, 2: 1, 4: 2, 8: 4}, 11
+_UNSIGNED_TYPES, _F32, _TF32 = {1: 0, 2: 1, 4: 2, 8: 4}, 7, 11  # A type matters only for adding and for rounding.
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 NOT_INTERLEAVED, FETCH_128_BYTES, PAD_WITH_ZEROS = 0, 2, 0
 _MOST_AXES = 5
@@ -42,7 +43,7 @@ def words_of(placed: PlacedMap) -> list[Expression]:
     (item, base), size = placed, placed.map.dtype.itemsize
     is_in_workspace = isinstance(base, Expression)
     start = base if isinstance(base, Expression) else leaf("parameter", base)
-    kind = _TF32 if item.rounds_to_tf32 else _UNSIGNED_TYPES[size]
+    kind = _TF32 if item.rounds_to_tf32 else _F32 if item.dtype is f32 else _UNSIGNED_TYPES[size]
     words: list[Any] = [apply("add", start, apply("mul", item.offset, size)), int(is_in_workspace), item.is_usable]
     words += kind, len(item.box), _SWIZZLES[item.swizzle]
     for axes in (item.shape, [apply("mul", stride, size) for stride in item.strides]):

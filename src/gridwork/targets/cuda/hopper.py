@@ -152,7 +152,8 @@ def _load(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> N
 def _store(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> None:
     corner, tile = list(operands[3:]), _address(emitter, op, 1, op.attrs["unit"])
     box, more = _box(op, 1, corner)
-    text = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group {box}, [$0];"
+    verb, how = ("cp.reduce", ".add") if op.attrs["adds"] else ("cp", "")
+    text = f"{verb}.async.bulk.tensor.{len(corner)}d.global.shared::cta{how}.bulk_group {box}, [$0];"
     with emitter.code.only_if(predicate):
         assembly(emitter.code, [], text, tile, *more)
 

@@ -152,6 +152,10 @@ def _plain_accesses(op: Op) -> list[Op]:
         return [part("load", op.operands[3:5], unit), part("store", op.operands[1:3], u32, verb="starts a copy to it")]
     if op.name == "cp_async_wait":
         return [part("store", [Value(SHARED), Value(i64)], u32, verb="waits for its copy to it")]
+    if op.name == "tma_store" and op.attrs["adds"]:
+        adding = {"kind": "add", "order": "relaxed", "scope": "grid", "verb": "has TMA add to it"}
+        source = part("load", op.operands[1:3], u32, verb="has TMA read it", is_async=True)
+        return [source, part("atomic", [op.operands[3], Value(i64)], dtypes.f32, is_async=True, **adding)]
     if op.name in ("tma_load", "tma_store"):
         element = getattr(dtypes, f"u{8 * op.attrs['map'].dtype.itemsize}")
         ends = [([op.operands[3], Value(i64)], element), (op.operands[1:3], u32)][:: 1 if op.name == "tma_load" else -1]

@@ -126,6 +126,9 @@ def tma_store(executor: Executor, op: Op, group: Group, *operands: Any) -> None:
             fetch = functools.partial(read, executor, source, lane, pointer, words)
             data = executor.bulk.begin("tma reads", lane, fetch).view(element_type(target).dtype)[inside]
             write = functools.partial(access, executor, target, each_repeated(lane, len(data)), np.True_, tensor)
+            if op.attrs["adds"]:  # Only once.
+                write(indices, data)
+                data = np.full_like(data, -0.0)
             executor.bulk.begin("tma writes", lane, functools.partial(write, indices, data))
 
 

@@ -168,9 +168,15 @@ def tma_load(
 
 
 @in_cpython
-def tma_store(map: TensorMap, corner: Any, src: Tensor | Pointer) -> None:
-    """Start to copy a box from shared memory to `corner`. What lies past the tensor's edges is dropped."""
+def tma_store(map: TensorMap, corner: Any, src: Tensor | Pointer, adds: bool = False) -> None:
+    """Start to copy a box from shared memory to `corner`. What lies past the tensor's edges is dropped.
+
+    With `adds`, each `f32` is added atomically.
+    """
     memory, addresses, indices, attrs = _box_operands("tma_store", map, corner, src)
+    attrs["adds"] = one_of("`adds`", adds, (False, True), "True or False")
+    if adds and (map._description.dtype is not f32 or map._description.rounds_to_tf32):
+        raise TypeError("`gw.cuda.tma_store` adds only to a map of f32 that does not round.")
     active().emit("tma_store", [value_of(known(memory.valid), bool_), *addresses, *indices], **attrs)
 
 

@@ -87,7 +87,9 @@ def compute(function: Callable[..., Any], *operands: Any, like: TileType | None 
         shape = static_shape(np.broadcast_shapes(*(type.shape for type in types)))
     except ValueError as error:
         shapes = " and ".join(str(type.shape) for type in types)
-        raise (error if "A tile has" in str(error) else ValueError(f"Tiles of shapes {shapes} do not broadcast.")) from None
+        raise (
+            error if "A tile has" in str(error) else ValueError(f"Tiles of shapes {shapes} do not broadcast.")
+        ) from None
 
     def of_elements(*elements: Any) -> list[Any]:
         remaining = iter(elements)

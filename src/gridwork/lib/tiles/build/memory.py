@@ -95,7 +95,9 @@ class _Request:
 
     def window(self) -> Window:
         view, shape = self.view, self.type.shape
-        extents, strides, corner = ([value_of(x, i64) for x in part] for part in (view.shape, view.strides, self.corner))
+        extents, strides, corner = (
+            [value_of(x, i64) for x in part] for part in (view.shape, view.strides, self.corner)
+        )
         mask, rows = (tile and broadcast(tile, shape) for tile in (self.mask, self.rows))
         place = view._storage.address.value, value_of(view._storage.valid, bool_), value_of(view._offset, i64)
         return Window(*place, extents, strides, corner, mask, rows)

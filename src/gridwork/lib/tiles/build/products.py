@@ -33,7 +33,10 @@ def dot(a: Value, b: Value, acc: Any, precision: Any) -> Any:
     batch = np.broadcast_shapes(left[:-2], right[:-2])
     if (count := int(np.prod(batch))) > _MOST_MATRICES:
         raise ValueError(f"`@` takes stacks of up to {_MOST_MATRICES} tiles, not {count}. Multiply them in a loop.")
-    stacks = _matrices(reshape(a, (*left[:-2], -1, left[-1])), batch), _matrices(reshape(b, (*right[:-2], left[-1], -1)), batch)
+    stacks = (
+        _matrices(reshape(a, (*left[:-2], -1, left[-1])), batch),
+        _matrices(reshape(b, (*right[:-2], left[-1], -1)), batch),
+    )
     products = [_product(*pair, precision) for pair in zip(*stacks, strict=True)]
     result = elements.stack(products, 0) if count > 1 else products[0]
     result = reshape(result, (*batch, *rows, *columns) or (1,))

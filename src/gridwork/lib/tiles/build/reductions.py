@@ -94,7 +94,12 @@ def sort(tile: Value, axis: Any) -> tuple[Value, Value]:
     if tile.type.dtype.is_complex:
         raise TypeError("Complex numbers have no order, so they cannot be sorted. Take their `abs` first.")
     flat = elements.reshape(tile, [-1]) if axis is None else tile
-    keys, along = astype(flat, _working_type(tile.type.dtype)), static_axis(-1 if axis is None else axis, len(flat.type.shape))
+    keys, along = (
+        astype(flat, _working_type(tile.type.dtype)),
+        static_axis(-1 if axis is None else axis, len(flat.type.shape)),
+    )
     body = trace("sort", lambda a, b: [_comes_before(a, b)], [keys.type.dtype] * 2)
-    ordered, places = with_body("tile_sort", [keys], body, [keys.type, dataclasses.replace(keys.type, dtype=i32)], axis=along)
+    ordered, places = with_body(
+        "tile_sort", [keys], body, [keys.type, dataclasses.replace(keys.type, dtype=i32)], axis=along
+    )
     return astype(ordered, tile.type.dtype), astype(places, i64)

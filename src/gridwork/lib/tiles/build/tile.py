@@ -63,7 +63,9 @@ class Tile(TileValue):
 
     def __init__(self, value: Value) -> None:
         if not isinstance(value, Value):
-            raise TypeError("A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`.")
+            raise TypeError(
+                "A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`."
+            )
         super().__init__(value)
 
     @property
@@ -128,7 +130,9 @@ class Tile(TileValue):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Tile:
         dtype = options.pop("dtype", None)
         if options or len(operands) != ufunc.nin or ufunc.nout != 1:
-            raise TypeError(f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not.")
+            raise TypeError(
+                f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not."
+            )
         return Tile(elements.compute(lambda *numbers: call(ufunc, *numbers, dtype=dtype), *map(_operand, operands)))
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tile:

@@ -16,10 +16,11 @@ from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import GLOBAL, Op
 from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.nvidia.hopper.tma import tma_commit, tma_store, tma_wait
 from gridwork.lang.tensors.access import kept_apart
 from gridwork.lang.tensors.storage import in_range, new_memory
 from gridwork.lang.threads import atomics
-from gridwork.lang.threads.indices import rank_pinned
+from gridwork.lang.threads.indices import rank_pinned, thread_rank
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.emit.elements import Elements, Registers
 from gridwork.lib.tiles.emit.runs import Run, Words
@@ -190,7 +191,24 @@ def load(op: Op, elements: Elements) -> list[Registers]:
     return []
 
 
+def _store_by_tma(op: Op, elements: Elements) -> None:
+    tile, boxes = op.operands[0], op.attrs["boxes"]
+    parts = elements.arena(tile).each_box(elements.buffers[tile], boxes, window_of(op), 0)
+
+    def start() -> None:
+        if op.attrs["waits_before"]:  # It may write where it wrote before.
+            tma_wait()
+        for source, corner in parts:
+            tma_store(boxes.map, corner, source, op.attrs["adds"])
+        tma_commit()
+
+    only_if((thread_rank() == 0) & (parts[0][1][0] >= 0), start)
+
+
 def store(op: Op, elements: Elements) -> list[Registers]:
+    if "boxes" in op.attrs:
+        _store_by_tma(op, elements)
+        return []
     mover, tile = Mover(op, elements), op.operands[0]
 
     def write(start: Place, is_sure: bool = False) -> Words:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,17 +14,19 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.ir.nodes import Value
 from gridwork.lang.numbers.narrow_floats import side_by_side
-from gridwork.lang.nvidia.hopper.tma import fence_async
+from gridwork.lang.nvidia.hopper.tma import fence_async, tma_wait
 from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait, ldmatrix, stmatrix
 from gridwork.lang.tensors.allocation import workspace
 from gridwork.lang.threads.launch_bounds import scratch_memory
 from gridwork.lib.scopes import geometry
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.emit.runs import Run, widest_run
-from gridwork.lib.tiles.indices import Index, Place, replaced, total
+from gridwork.lib.tiles.indices import ZERO, Index, Place, points, replaced, total
 from gridwork.lib.tiles.layouts import Offset, ThreadLayout
 from gridwork.lib.tiles.plan.planner import Plan
+from gridwork.lib.tiles.plan.tensor_maps import Boxes
 from gridwork.lib.tiles.teams import LANES, Team, only_if
+from gridwork.lib.tiles.windows import Window
 
 
 def for_whole_kernel(memory: Tensor) -> Tensor:
@@ -34,7 +37,8 @@ def for_whole_kernel(memory: Tensor) -> Tensor:
 
 class Arena:
     def __init__(self, team: Team, plan: Plan) -> None:
-        self.team, self._feeds_wgmma = team, plan.has_wgmma
+        self.team, self._has_tma_stores = team, plan.has_tma_stores
+        self._needs_fences = plan.has_wgmma or plan.has_tma_stores
         self._memory: dict[bool, Tensor] = {}  # By whether it is shared.
         self._copy: dict[bool, tuple[Int, int]] = {}  # Which of its equal parts is this team's, and their size.
         number = team.warp_in_block() if team.count > 1 else 0
@@ -65,6 +69,15 @@ class Arena:
         flat = buffer.unswizzled(place, 1)
         varying, constant = buffer.offset(place, 1) if is_swizzled else (self.team.number(flat.varying), flat.constant)
         return self._memory[True].ptr + (varying + self.start(buffer, slot, 1) + (constant + buffer.start))
+
+    def each_box(self, buffer: Buffer, boxes: Boxes, window: Window, slot: Int) -> list[tuple[Pointer, list[Int]]]:
+        """Where each of TMA's boxes is in a buffer, and in the map."""
+        (outer, *corner), sides, found = boxes.corner(window), zip(boxes.sides, boxes.map.box[1:], strict=True), []
+        for box in points(*(range(0, side.length, length) for side, length in sides)):
+            offsets = {side.axis: offset for side, offset in zip(boxes.sides, box, strict=True)}
+            place = tuple(ZERO + offsets.get(axis, 0) for axis in range(len(buffer.type.shape)))
+            found.append((self.bytes_at(buffer, place, slot, False), [outer, *map(operator.add, corner, box)]))
+        return found
 
     # Elements.
 
@@ -135,7 +148,9 @@ class Arena:
             self.later_groups = 0
 
     def sync(self, whole_scope: bool = False) -> None:
-        if self._written and self._feeds_wgmma:
+        if self._has_tma_stores:  # After this, any buffer may be written.
+            tma_wait(reads_only=True)
+        if self._written and self._needs_fences:
             fence_async(shared_only=True)
         (self.team.wait_for_scope if whole_scope else self.team.sync)()
         self._read, self._written = set(), set()

@@ -26,6 +26,7 @@ from gridwork.lib.tiles.plan.graph import (
     is_tile,
     is_tile_op,
     jumps_out_of,
+    regions_in,
     take_over,
     tiles_in,
 )
@@ -60,6 +61,15 @@ class Emitter:
             self.rings = {pipeline: Rings(pipeline, self.elements) for pipeline in self.plan.pipelines}
         self._region(body)
         body.ops[:0] = start.ops
+        if self.plan.has_tma_stores:
+            self._outlast_stores(body)
+
+    def _outlast_stores(self, body: Region) -> None:
+        """A block's shared memory must last until TMA has read it."""
+        for region in regions_in(body):
+            has_exit = bool(region.ops) and region.ops[-1].name == "exit"
+            if has_exit or (region is body and not region.terminated):
+                region.ops.insert(len(region.ops) - has_exit, Op("tma_wait", pending=0, reads_only=True))
 
     def _region(self, region: Region, first: Callable[[], Any] = lambda: None) -> None:
         ops, region.ops = region.ops, []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any
 
 from gridwork.core.aliases import Bool, Int
@@ -23,7 +22,6 @@ from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.tiles.emit.accesses import Mover
 from gridwork.lib.tiles.emit.arena import for_whole_kernel
 from gridwork.lib.tiles.emit.elements import Elements
-from gridwork.lib.tiles.indices import ZERO, points
 from gridwork.lib.tiles.plan.pipelines import Pipeline, Ring
 from gridwork.lib.tiles.teams import loop, only_if
 from gridwork.lib.tiles.windows import window_of
@@ -87,17 +85,13 @@ class Rings:
         if not ring.map:
             Mover(op, self.elements).copy_async(ring.buffer, step % self.stages)
             return
-        boxes, full = ring.map, self._barrier(ring, step, False)
-        outer, *corner = boxes.corner(window_of(op))
+        full = self._barrier(ring, step, False)
+        boxes = self.arena.each_box(ring.buffer, ring.map, window_of(op), step % self.stages)
 
         def start() -> None:
             full.arrive(ring.buffer.lines * ring.buffer.pitch)
-            sides = zip(boxes.sides, boxes.map.box[1:], strict=True)
-            for box in points(*(range(0, side.length, length) for side, length in sides)):
-                offsets = {side.axis: offset for side, offset in zip(boxes.sides, box, strict=True)}
-                place = tuple(ZERO + offsets.get(axis, 0) for axis in range(len(ring.type.shape)))
-                target = self.arena.bytes_at(ring.buffer, place, step % self.stages, is_swizzled=False)
-                tma_load(target, boxes.map, (outer, *map(operator.add, corner, box)), full)
+            for target, corner in boxes:
+                tma_load(target, ring.map.map, corner, full)
 
         self._barrier(ring, step, True).wait(step // self.stages ^ 1)
         only_if(elect(), start)

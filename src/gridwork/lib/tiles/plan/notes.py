@@ -81,6 +81,8 @@ def _costs(tile: Value, op: Op, plan: Plan) -> list[str]:
     elif op.name == "tile_dot":
         atom = op.attrs["atom"]
         words.append(f"multiplied by {_INSTRUCTIONS[atom.kind]}{', transposed' * atom.is_swapped}")
+    if any("boxes" in user.attrs for user in plan.placement.graph.users[tile]):
+        words.append("stored by TMA")
     if plan.memory.scratch.get(op):
         words.append("warps meet in shared memory")
     if tile in plan.placement.layouts and (buffer := plan.memory.buffers.get(tile)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from gridwork.ir.ops import is_collective
 from gridwork.lib.tiles.bodies import silence, used_by
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan import tensor_maps
-from gridwork.lib.tiles.plan.graph import Graph, definition, is_tile_op, jumps_out_of, new_op, take_over
+from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_tile_op, jumps_out_of, new_op, take_over
 from gridwork.lib.tiles.plan.ordering import Ordering, has_signals
 from gridwork.lib.tiles.teams import Team
 from gridwork.lib.tiles.windows import window_of
@@ -174,9 +175,27 @@ def _open_and_close(pipeline: Pipeline, loop: Op, graph: Graph) -> None:
             _request([ring for ring in pipeline.rings if bool(ring.map) == by_tma], step, builder)
             builder.jump("repeat", first, [])
     graph.insert(builder.region.ops, before=loop)
+    if all(ring.map for ring in pipeline.rings) and os.environ.get("X_SINK") != "0":
+        _sink_operands(builder.region.ops[0], loop, graph)
     for jump in jumps_out_of(loop):
         graph.insert([_pipeline_op("ring_close", pipeline)], before=jump)
     graph.insert([_pipeline_op("ring_close", pipeline)], after=loop)
+
+
+def _sink_operands(opening: Op, loop: Op, graph: Graph) -> None:
+    """Load the products' other operands after the rings have started. Opening them would wait for those loads."""
+    ops = graph.region[loop].ops
+    earlier, inside, sunk = ops[: ops.index(opening)], set(walk([loop])), []
+    for op in earlier:
+        if op.name == "tile_load" and not op.attrs["waits_after"] and not op.attrs["waits_before"]:
+            readers = set(graph.readers(op.result))
+            is_operand = all(reader.name == "tile_dot" for reader in readers) and readers <= inside
+            sunk += [op] * (is_operand and window_of(op).pointer.type is GLOBAL)
+        elif op.name in VIEWS and any(value.op in sunk for value in op.operands):
+            sunk.append(op)
+    for op in sunk:
+        graph.remove(op)
+    graph.insert(sunk, before=loop)
 
 
 def _request(rings: list[Ring], step: Value, builder: Builder) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -19,12 +20,13 @@ from gridwork.lib.tiles.plan.ordering import Ordering
 from gridwork.lib.tiles.plan.pipelines import Pipeline
 from gridwork.lib.tiles.plan.placement import Placement
 from gridwork.lib.tiles.plan.products import choose_atom
+from gridwork.lib.tiles.plan.stores import send_by_tma
 from gridwork.lib.tiles.teams import Team
 from gridwork.passes.analyses.uniformity import BLOCK, WARP
 from gridwork.passes.optimise.dead_code import remove_dead_code
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 
-_RINGS, _TENSOR_CORES = "rings of tiles", "tiles on tensor cores"
+_TMA_STORES, _RINGS, _TENSOR_CORES = "tiles stored by TMA", "rings of tiles", "tiles on tensor cores"
 _REGISTER_FILE, _MOST_REGISTERS = 64 * 1024, 255
 _RESERVED_BYTES = 1024  # For barriers in memory, and for alignment.
 _USUAL_STAGES, _STAGES_FOR_WGMMA = 3, 6
@@ -65,6 +67,10 @@ class Plan:
         overlap.insert_waits(body)
         pipelines.synchronise(body)
         self.placement = Placement(body, self.team_of)
+        stores = [op for op in self.placement.ops if op.name == "tile_store"]
+        for store in stores if not is_disabled(_TMA_STORES) and os.environ.get("X_TMAST") != "0" else ():
+            send_by_tma(store, self.placement, self.team(store))
+        self.has_tma_stores = any("boxes" in store.attrs for store in stores)
         self.memory = Memory(self.placement, self.team_of)
         self.teams = list(dict.fromkeys(self.team_of(tile.type.scope) for tile in self.placement.tiles))
         self.has_wgmma = any(map(overlap.is_async, body.walk()))
@@ -80,12 +86,16 @@ class Plan:
         return sum(self.memory.pack(team, True) * team.count for team in self.teams)
 
     def _fit(self, room: int) -> bool:
-        """Take fewer stages, then none, then give up tensor cores, and then put the largest tiles in a workspace."""
+        """Give up stages, stores by TMA, rings and tensor cores in turn; then put the largest tiles in a workspace."""
         share = room // self._blocks_at_once()
         for pipeline in self.pipelines:
             usual = _STAGES_FOR_WGMMA if self.has_wgmma else _USUAL_STAGES
             pipeline.stages = max(pipeline.marker.attrs["stages"] or usual, pipeline.fewest_stages)
         self._drop_stages(share, lambda item: item.stages if item.marker.attrs["stages"] else 3 + item.overlaps)
+        self._drop_stages(room, lambda item: max(_USUAL_STAGES, item.fewest_stages))
+        if self.has_tma_stores and self.shared_bytes() > room:
+            disable(_TMA_STORES)
+            return False
         self._drop_stages(room, lambda item: item.fewest_stages)
         if self.shared_bytes() <= room:
             return True

@@ -1,4 +1,4 @@
-"""Describes a load to TMA, even where only the kernel knows the view's start and its extents.
+"""Describes a load or a store to TMA, even where only the kernel knows the view's start and its extents.
 
 A map has an outer axis in steps of 16 bytes, and so reaches any start. Along an axis whose extent the launch does not
 know, the map is as long as the tile, and the box *slides* past its end by as much as the view lacks.
