@@ -80,3 +80,17 @@ def test_each_is_one_instruction():
 
     code = clip.compile(np.zeros(3, np.float32), target="cuda:sm_80").code
     assert (code.count("max.NaN.f32"), code.count("min.f32"), code.count("selp.f32")) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_the_launch_works_out_those_of_arguments(ctx, function):
+    @gw.kernel
+    def at_launch(out, a, b, size):
+        out[0] = gw.static(function(a, b))
+        out[1] = len(gw.shared(gw.f32, int(function(size, 4.5))))
+
+    out = np.zeros(2, np.float32)
+    for a, b in np.float32([(1, 2.5), (2.5, 1), (0.0, -0.0), (-0.0, 0.0), (np.nan, 1), (1, np.nan)]):
+        for size in (2.0, 9.0):
+            at_launch[1, 1, ctx](out, a, b, size)
+            assert_same(out, [expected(function, a, b), int(function(size, 4.5))])

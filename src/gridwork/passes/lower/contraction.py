@@ -14,10 +14,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from gridwork.core.arithmetic import can_compute
 from gridwork.ir.folding import COMMUTATIVE
 from gridwork.ir.nodes import Function, Op, Region, Value, identity
 from gridwork.ir.ops import carried_values, is_pure, passed_on
+from gridwork.passes.analyses.launch_slice import launch_can_compute
 from gridwork.passes.optimise.dead_code import live_values
 
 _COPIES = ("select", "shuffle", "neg", "magnitude", "cast", "maximum", "minimum", "maximum_number", "minimum_number")
@@ -97,7 +97,7 @@ class _Planner:
                 for receiver, source in pairs:
                     self.sources[receiver].append(source)
                 self.carried.update(carried_values(op) if op.regions else ())
-            elif can_compute(op.name) or op.name in ("block_dim", "grid_dim"):
+            elif launch_can_compute(op.name):
                 if all(value.constant is not None or value in self.at_launch for value in used):
                     self.at_launch.add(op.result)
             if op.name == "neg" or (is_pure(op) and op.result not in live):
