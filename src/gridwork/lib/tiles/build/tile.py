@@ -16,7 +16,8 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.values import NUMBERS, TileValue, describe
-from gridwork.ir.nodes import Value
+from gridwork.ir.nodes import TileType, Value
+from gridwork.lang.numbers.conversion import cast
 from gridwork.lib.tiles.build import elements, products, reductions
 from gridwork.lib.tiles.build.elements import expect_tile, unwrapped
 
@@ -63,7 +64,9 @@ class Tile(TileValue):
 
     def __init__(self, value: Value) -> None:
         if not isinstance(value, Value):
-            raise TypeError("A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`.")
+            raise TypeError(
+                "A tile is made in a kernel, by `scope.load`, `scope.zeros`, `scope.full` or `scope.arange`."
+            )
         super().__init__(value)
 
     @property
@@ -107,6 +110,14 @@ class Tile(TileValue):
         """Each element, cast."""
         return Tile(elements.astype(self._value, as_dtype(dtype)))
 
+    @property
+    def real(self) -> Tile:
+        return self._apply(getattr, (self, "real"))
+
+    @property
+    def imag(self) -> Tile:
+        return self._apply(getattr, (self, "imag"))
+
     __add__, __radd__ = _both_ways(operator.add)
     __sub__, __rsub__ = _both_ways(operator.sub)
     __mul__, __rmul__ = _both_ways(operator.mul)
@@ -128,7 +139,9 @@ class Tile(TileValue):
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Tile:
         dtype = options.pop("dtype", None)
         if options or len(operands) != ufunc.nin or ufunc.nout != 1:
-            raise TypeError(f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not.")
+            raise TypeError(
+                f"On tiles, a ufunc has one result, and no option but `dtype`. `np.{ufunc.__name__}` here does not."
+            )
         return Tile(elements.compute(lambda *numbers: call(ufunc, *numbers, dtype=dtype), *map(_operand, operands)))
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tile:
@@ -220,4 +233,11 @@ def _broadcast_to(array: Any, shape: Any) -> Tile:
     return Tile(elements.broadcast(expect_tile(array, "`np.broadcast_to`"), elements.static_shape(shape)))
 
 
-registry.make_tile = Tile
+def _converted(type: TileType, item: Any) -> Value:
+    if isinstance(item, Tile):
+        return elements.astype(item._value, type.dtype)
+    return elements.compute(lambda: cast(type.dtype, item), like=type)
+
+
+registry.make_tile, registry.convert_to_tile = Tile, _converted
+registry.expect_together = lambda scope: call(scope._note, waits=True, shares_among="thread")
