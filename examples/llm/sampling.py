@@ -12,7 +12,7 @@ RUNS, RUN = 64, 128  # Each step reads so many runs of so many logits.
 
 @gw.kernel(min_blocks=2)
 def sample(logits, uniform, temperature, out):
-    row, k, steps = logits[gw.block_idx.x], *gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], RUNS * RUN)))
+    row, (k, steps) = logits[gw.block_idx.x], gw.static((uniform.shape[1], gw.ceildiv(logits.shape[1], RUNS * RUN)))
     peaks, starts = gw.shared(gw.f32, steps * RUNS), gw.shared(gw.i32, -(-k // 32) * 32 * 16)
     for i, part in block.pipeline(range(steps), lambda i: block.load(row[i * RUNS * RUN :], RUNS * RUN, -math.inf)):
         block.store(peaks[i * RUNS :], part.reshape(RUNS, RUN).max(axis=1))
