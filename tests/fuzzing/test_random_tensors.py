@@ -1,4 +1,4 @@
-"""Random programs on tensors, structs, scopes and tiles give NumPy's results. `run.py` tries many more than these do."""
+"""Random programs on tensors, structs, scopes and tiles give NumPy's results. `run.py` tries many more."""
 
 import pytest
 from helpers import on

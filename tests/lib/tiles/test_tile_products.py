@@ -66,6 +66,28 @@ def test_products_chain():
     assert_like_numpy(chained, whole_numbers((64, 16), np.float16), np.zeros((2, 64, 16), np.float32))
 
 
+@on("check:sm_90")
+def test_a_total_passes_between_products_of_other_layouts():
+    def summed(s, x, out):
+        total = s.zeros((32, 32))
+        for i in range(len(x)):
+            total += s.load(x[i], (32, 32)) @ (s.load(x[0], (32, 32)) + 1)
+        s.store(out, total + s.load(x[1], (32, 32)) @ s.load(x[2], (32, 32)))
+
+    assert_like_numpy(summed, whole_numbers((3, 32, 32), np.float16), np.zeros((32, 32)), block=32)
+
+
+@on("check:sm_90", "check:sm_75")
+def test_an_operand_that_is_fetched_into_registers_keeps_its_lines():
+    def summed(s, x, out):
+        total = s.zeros((64, 32), np.int32)
+        for _, b in s.pipeline(range(2), lambda i: s.load(x.T[i:], (32, 32))):
+            total += s.load(x, (64, 32)) @ b
+        s.store(out, total)
+
+    assert_like_numpy(summed, whole_numbers((64, 35), np.int8), np.zeros((64, 32)))
+
+
 @on("check:sm_90", "cpu")
 def test_unsigned_and_mixed_operands():
     def products(s, signed, unsigned, halves, out):

@@ -40,6 +40,8 @@ def _wish(tile: Value, seen: set[Value]) -> int | None:
     seen.add(tile)
     if op.name in ("tile_load", "ring_stage"):
         return op.attrs["access"].axis
+    if op.name == "for" and (first := dict(passed_on(op)).get(tile)) and "is_carried" in definition(first).attrs:
+        return _wish(first, seen)  # Products were planned for the load that this stands for.
     if op.name == "tile_copy" and "axis" in op.attrs:
         return op.attrs["axis"]
     if op.name == "tile_view":

@@ -146,6 +146,7 @@ def _carry_in_registers(load: Op, fetch: Callable[[Value], list[Op]], loop: Op, 
         ops, exists = fetch(step), builder.pure("lt", step, loop.operands[1])
         builder.region.ops += ops[:-1]
         ops[-1].operands[1] = builder.pure("and", ops[-1].operands[1], exists)
+        ops[-1].attrs["is_carried"] = True
         return builder.append(ops[-1]).result
 
     before, inside = Builder(Region()), Builder(Region())

@@ -36,6 +36,7 @@ class Placement:
         self.in_memory: set[Value] = set()
         self._links: dict[Node, list[tuple[Node, Rule]]] = defaultdict(list)
         self._nodes: list[Node] = []
+        self._ties: dict[Node, list[Node]] = defaultdict(list)
         self.tiles = [x for op in self.ops for x in tiles_in([*(p for r in op.regions for p in r.params), *op.results])]
         self._pin_to_memory()
         for op in self.ops:
@@ -71,6 +72,11 @@ class Placement:
             if rule:
                 self._links[source].append((target, rule))
 
+    def _tie(self, a: Node, b: Node) -> None:
+        """These two cannot differ, since nothing runs between them that could move an element."""
+        self._ties[a].append(b)
+        self._ties[b].append(a)
+
     def _link(self, op: Op) -> None:
         inputs, outputs = tiles_in(op.operands), tiles_in(op.results)
         is_own_node = op.name in ("tile_store", "ring_request", "tile_reduce")
@@ -98,6 +104,9 @@ class Placement:
         for receiver, source in passed_on(op):
             if is_tile(source):
                 self._join(source, receiver)
+        tied = {"for": map(shares_buffer_with, outputs), "tile_wait": inputs, "tile_scan": outputs[1:]}
+        for pair in zip(outputs, tied.get(op.name, ()), strict=False):
+            self._tie(*pair)
 
     def _is_open(self, node: Node) -> bool:
         if not isinstance(node, Value):
@@ -113,6 +122,7 @@ class Placement:
             if self._is_open(node) and layout and layout.count <= MOST_IN_A_THREAD and not is_decided_elsewhere:
                 self.layouts[node] = layout
                 pending += ((other, rule(layout), node) for other, rule in self._links[node] if self._is_open(other))
+                pending.extendleft((other, layout, node) for other in self._ties[node])
 
     def _spread_from_products(self) -> None:
         dots = [op for op in self.ops if op.name == "tile_dot" and op.attrs["atom"].layout]
