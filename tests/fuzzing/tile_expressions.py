@@ -7,7 +7,7 @@ from typing import NamedTuple
 EXACT = {"f32": 1 << 22, "f16": 2048, "bf16": 256, "i32": 1 << 22, "f64": 1 << 22, "i64": 1 << 22, "i8": 127, "f8": 16}
 WIDE = ("f32", "i32", "f64", "i64")
 SMALL = 4  # The bound of what is in memory, and of what has been wrapped.
-_ROUND, _ODD = (16, 32, 64, 64, 128, 8, 48), (1, 2, 3, 5, 7, 12, 17, 24, 33, 40, 100)
+_ROUND, _ODD = (16, 32, 16, 32, 64, 8, 48, 128), (1, 2, 3, 5, 7, 12, 17, 24, 33, 40, 100)
 _MOST_ELEMENTS = 8192
 
 
@@ -25,16 +25,17 @@ def _with(shape, axis, *extents):
 def converted(tile, dtype, most=math.inf):
     """The tile in that type, wrapped if it might be too large."""
     if tile.bound > min(EXACT[dtype], most):
-        tile = Tile(f"({converted(tile, 'i32').text} % 5 - 2)", tile.shape, "i32")
+        tile = Tile(f"({converted(tile, 'i32').text} & 3)", tile.shape, "i32")
     return tile if tile.dtype == dtype else tile._replace(text=f"{tile.text}.astype({dtype})", dtype=dtype)
 
 
 class Expressions:
     def __init__(self, choices):
         self.choices, self.is_tidy = choices, choices.one_in(2)  # A tidy program can take the quick paths.
-        extents = _ROUND[: 5 + choices.below(3)] if self.is_tidy else _ROUND + _ODD
-        self.extents = [choices.pick(*extents) for _ in range(choices.between(1, 3))]
-        self.narrow = choices.pick("f16", "f16", "bf16", "f32", "i8", "f8", "f64")
+        extents = _ROUND[: 5 + choices.below(4)] if self.is_tidy else _ROUND + _ODD
+        self.extents = [choices.pick(*extents) for _ in range(choices.between(1, 3 - self.is_tidy))]
+        self.extents += [64] * self.is_tidy  # The rows of a warpgroup.
+        self.narrow = choices.pick("f16", "f16", "f16", "bf16", "bf16", "f32", "i8", "f8", "f64")
         self.arrays, self.variables, self.numbers, self.scratch = {}, [], ["n", "p[1]", "w"], []
 
     def shape(self, rank=None):
@@ -119,9 +120,9 @@ class Expressions:
         options = []
         for tile in self.variables:
             if tile.shape == shape:
-                options += [tile] * 3
+                options += [tile] * (6 if tile.dtype == dtype else 2)
             if tile.shape[::-1] == shape:
-                options.append(tile._replace(text=f"{tile.text}.T"))
+                options += [tile._replace(text=f"{tile.text}.T")] * (6 if tile.dtype == dtype else 1)
             elif math.prod(tile.shape) == math.prod(shape):
                 options.append(tile._replace(text=f"{tile.text}.reshape{shape}"))
             elif len(tile.shape) == len(shape) and all(map(int.__ge__, tile.shape, shape)):
@@ -218,8 +219,9 @@ class Expressions:
         return Tile(f"{a}.map(lambda a, b: {function}, {b}).astype(i32)", shape, "i32", 400)
 
     def _product(self, shape, dtype, depth):
-        choices, k = self.choices, self.choices.pick(*self.extents)
-        kind = choices.pick(self.narrow, self.narrow, self.narrow, "f32", "i32")
+        choices, recent = self.choices, [x.shape[1] for x in self.variables[-3:] if x.shape[:-1] == shape[:1]]
+        k = choices.pick(*recent * 3, *self.extents)
+        kind = choices.pick(*[self.narrow] * 6, "f32", "i32")
         if len(shape) > 3 or math.prod(shape[:-2]) > 3 or k * max(shape) > 2 * _MOST_ELEMENTS:
             return self.load(shape, dtype)
         a, b = (self.tile(own, kind, depth - choices.below(2), 5) for own in ((*shape[:-1], k), (k, shape[-1])))

@@ -4,7 +4,10 @@ import math
 
 from tile_expressions import EXACT, SMALL, Expressions, Tile, converted
 
-_ROUND_BLOCKS, _ODD_BLOCKS = ((128,), (128,), (256,), (32,), (64,)), ((1,), (48,), (96,), (384,), (16, 4), (7, 5))
+_ROUND_BLOCKS, _ODD_BLOCKS = (
+    ((128,), (128,), (128,), (256,), (32,), (64,)),
+    ((1,), (48,), (96,), (384,), (16, 4), (7, 5)),
+)
 _LARGEST_ADDEND = 4096
 
 
@@ -23,6 +26,12 @@ class Writer:
             f"gw.block.warps({first}, {choices.between(first + 1, warps)})" if kind == "warps" else f"gw.{kind}"
         )
         self.scopes = self.grid * (warps if kind == "warp" else 1)
+        self.suits_wgmma = kind == "block" and self.make.is_tidy and not choices.one_in(3)
+        if self.suits_wgmma:
+            self.block, self.make.narrow = (
+                choices.pick((128,), (128,), (256,)),
+                choices.pick("f16", "bf16", "f16", "f8", "i8"),
+            )
         if kind == "warp":
             self.make.extents = [min(extent, 32) for extent in self.make.extents]
         self.budget, self.totals, self.loops = choices.between(2, 7), [], 0
@@ -39,7 +48,8 @@ class Writer:
     def _total(self):
         """A variable that is only added to, so that its bound holds however often that is."""
         make, dtype = self.make, {"i8": "i32", "f64": "f64"}.get(self.make.narrow, "f32")
-        start = make.tile(make.shape(2), dtype, 0, SMALL)
+        shape = make.shape(2)
+        start = make.tile((64, shape[1]) if self.suits_wgmma else shape, dtype, 0, SMALL)
         self.totals.append(total := self._variable("total", start._replace(bound=EXACT[dtype])))
         return [f"{total.text} = {self.choices.pick(f's.zeros({start.shape}, {dtype})', start.text)}"]
 
@@ -140,14 +150,54 @@ class Writer:
         names = ", ".join(tile.text for tile in tiles)
         return [f"for {counter}, ({names},) in {head}:", *self._in_loop(counter, tiles)]
 
+    def _products(self):
+        """A pipeline like those of a matrix product or of attention, whose products may overlap its steps."""
+        if not self.totals:
+            return self._pipeline()
+        make, choices, counter = self.make, self.choices, self.choices.fresh("step")
+        steps, fetched, lines, before = self._steps(), {}, [], []
+
+        def operand(shape):
+            kind, order = choices.weighted({"fetched": 8, "outer": 2, "chained": 3}), choices.pick(1, -1)
+            if kind == "chained" and len(fetched) < 3:
+                k = choices.pick(16, 32)
+                product = Tile(f"({operand((shape[0], k))} @ {operand((k, shape[1]))})", shape, "f32", EXACT["f32"])
+                lines.append(f"{(name := choices.fresh('t'))} = {converted(product, make.narrow, SMALL).text}")
+                return name
+            name, again = choices.fresh("got"), [x for x, (own, _) in fetched.items() if own == shape[::order]]
+            if kind == "outer":
+                before.append(f"{name} = {make.tile(shape[::order], make.narrow, 0, SMALL).text}")
+            elif again and choices.one_in(2):
+                name = choices.pick(*again)
+            else:
+                view = make.array("x", make.narrow, (6, *shape[::order]))
+                fetched[name] = (
+                    shape[::order],
+                    f"s.load({view}[{choices.pick(counter, f'p[{counter}]')}], {shape[::order]})",
+                )
+            return name + ".T" * (order < 0)
+
+        for total in [choices.pick(*self.totals) for _ in range(choices.pick(1, 1, 2))]:
+            (m, n), k = total.shape, choices.pick(32, 32, 16, 64)
+            start = choices.pick(total.text, f"{total.text} * np.sign({make.load((m, 1), total.dtype).text})")
+            lines.append(f"{total.text} = {start} + {operand((m, k))} @ {operand((k, n))}")
+        fetched = fetched or {"_": (None, "s.arange(1)")}
+        fetch = f"lambda {counter}: ({', '.join(text for _, text in fetched.values())},)"
+        head = f"for {counter}, ({', '.join(fetched)},) in s.pipeline({steps}, {fetch}, {choices.pick(None, 2, 3)}):"
+        tiles = [Tile(name, shape, make.narrow) for name, (shape, _) in fetched.items() if shape]
+        parts = [_indented(lines), self._in_loop(counter, tiles) if choices.one_in(2) else []]
+        first, second = parts[:: choices.pick(1, 1, -1) if "continue" not in "".join(parts[1]) else 1]
+        return [*before, head, *first, *second]
+
     def _statements(self, count):
         lines = []
         for _ in range(count):
             self.budget -= 1
-            kinds = {"define": 3, "assign": 3, "add": 6 if self.loops else 1, "store": 1, "write": 2}
+            kinds = {"define": 3, "assign": 3, "add": 12 if self.loops else 1, "store": 1, "write": 2}
             kinds |= {"jump": 2} if self.loops else {}
             if self.budget > 0:
                 kinds |= {"if": 2} | ({"for": 2, "pipeline": 2 if self.loops else 9} if self.loops < 2 else {})
+                kinds |= {"products": 15} if self.make.is_tidy and self.loops < 2 else {}
             made = getattr(self, f"_{(kind := self.choices.weighted(kinds))}")()
             lines += made if kind == "define" else self.choices.or_simply(made, [])
         return lines
@@ -179,9 +229,10 @@ class Writer:
     def source(self):
         choices = self.choices
         body = self._scratch() if choices.one_in(3) else []
-        body += [line for _ in range(choices.pick(1, 1, 0, 2)) for line in self._total()]
+        body += [line for _ in range(choices.pick(1, 1, self.suits_wgmma, 2)) for line in self._total()]
         body += [line for _ in range(choices.between(not self.totals, 2)) for line in self._define()]
-        body += self._statements(choices.between(1, 3)) + self._close(0)
+        body += choices.or_simply(self._products(), []) if self.suits_wgmma else []
+        body += self._statements(choices.between(1, 3) - self.suits_wgmma) + self._close(0)
         words = set("".join(x if x.isalnum() else " " for x in " ".join(body)).split())
         arrays = {name: about for name, about in self.make.arrays.items() if name in words}
         parameters = ", ".join(["p", "order", "n", *arrays])
