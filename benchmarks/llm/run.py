@@ -29,6 +29,8 @@ import torch  # noqa: E402
 import gridwork as gw  # noqa: E402
 from gridwork.core.errors import OutOfResources  # noqa: E402
 
+WARM_UP = 12  # Calls. A kernel's launcher is compiled after the first few.
+
 
 class Row(NamedTuple):
     name: str
@@ -147,7 +149,7 @@ class Contest:
     def measure(self):
         timed = functools.partial(milliseconds, device=self.options.device)
         rounds = max(self.options.rounds // 3, 1)
-        timed(self.configs, rounds)  # The first calls after a long pause are slow.
+        timed(self.configs, WARM_UP)
         tuning = timed(self.configs, rounds)
         works = {"gridwork": self.configs[min(tuning, key=tuning.get)]} if tuning else {}
         if not tuning and not self.problems:

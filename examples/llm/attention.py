@@ -101,7 +101,9 @@ def backward(
     block.store(d_v[batch, group, first:], d_values)
 
 
-@gw.autotune(configs=[{"rows": 128, "step": 64}, {"rows": 128, "step": 128}, {"rows": 64, "step": 32}])
+@gw.autotune(
+    configs=[{"rows": 128, "step": 64}, {"rows": 128, "step": 128}, {"rows": 128, "step": 32}, {"rows": 64, "step": 32}]
+)
 def attention_backward(q, k, v, out, lse, d_out, d_q, d_k, d_v, lengths=None, causal=False, *, rows, step):
     """Fill `d_q`, `d_k` and `d_v`, given what `attention` made, and the gradient of its `out`."""
     (batch, heads, count, _), ctx = q.shape, gw.DeviceContext.of(q)

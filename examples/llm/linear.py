@@ -15,8 +15,9 @@ def corner(height, rows, columns):
     return (top + row) * rows, column * columns
 
 
-def launch(kernel, shape, rows, columns):
-    return kernel[gw.ceildiv(shape[0], rows) * gw.ceildiv(shape[1], columns), 256 if rows * columns >= 128**2 else 128]
+def launch(kernel, shape, rows, columns, threads=None):
+    blocks = gw.ceildiv(shape[0], rows) * gw.ceildiv(shape[1], columns)
+    return kernel[blocks, threads or (256 if rows * columns >= 128**2 else 128)]
 
 
 def products(x, weights, shape, rows=None):

@@ -38,12 +38,13 @@ def multiply_int4(x, w, scales, out, rows: gw.Static[int], columns: gw.Static[in
     configs=[
         {"rows": 256, "columns": 128, "groups": 1},
         {"rows": 128, "columns": 128, "groups": 1},
+        {"rows": 16, "columns": 256, "groups": 2},
         {"rows": 16, "columns": 64, "groups": 4},
     ]
 )
 def linear_int4(x, w, scales, out, *, rows, columns, groups):
     """`out = x @ weights.T`, where `w` is from `pack_int4`, and `scales` is (outputs, inputs / 128)."""
-    launch(multiply_int4, out.shape, rows, columns)(x, w, scales, out, rows, columns, groups)
+    launch(multiply_int4, out.shape, rows, columns, 2 * columns)(x, w, scales, out, rows, columns, groups)
 
 
 @gw.kernel

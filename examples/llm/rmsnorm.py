@@ -25,7 +25,7 @@ def rmsnorm(x, weight, out, *, threads):
     normalise[len(x), threads](x, weight, out)
 
 
-@gw.kernel
+@gw.kernel(min_blocks=2)
 def backward(x, weight, d_out, d_x, d_weight, stages: gw.Static[int]):
     width = width_of(x)
     weights, total = block.load(weight, width), block.zeros(width)
@@ -39,7 +39,7 @@ def backward(x, weight, d_out, d_x, d_weight, stages: gw.Static[int]):
     block.atomic_add(d_weight, total)
 
 
-@gw.autotune(threads=[256, 512], stages=[3, 5])
+@gw.autotune(threads=[128, 256], stages=[3, 4])
 def rmsnorm_backward(x, weight, d_out, d_x, d_weight, *, threads, stages):
     """Fill `d_x`, and add to `d_weight`, which is `f32`."""
     backward[gw.AUTO, threads](x, weight, d_out, d_x, d_weight, stages)

@@ -28,7 +28,7 @@ def scan(x, delta, a, b, c, out, channels: gw.Static[int], step: gw.Static[int])
 
 @gw.autotune(
     configs=[
-        {"channels": 32, "step": 16, "threads": 128},
+        {"channels": 8, "step": 32, "threads": 32},
         {"channels": 16, "step": 16, "threads": 64},
         {"channels": 32, "step": 8, "threads": 32},
     ]

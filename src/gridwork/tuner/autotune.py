@@ -10,6 +10,7 @@ import pickle
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -30,6 +31,9 @@ from gridwork.tuner.survey import Survey
 
 _VERSION = "choice 1"  # Of what is kept on disk.
 _MOST_CONFIGS = 10_000
+# Dynamo can pass a string as a constant, but not an object.
+_by_token: weakref.WeakValueDictionary[str, Tuned] = weakref.WeakValueDictionary()
+_tokens = itertools.count()
 
 
 def autotune(
@@ -99,6 +103,8 @@ class Tuned:
         self._first_tuned = min(map(self._positional.index, self._tuned & {*self._positional}), default=sys.maxsize)
         self._key_keywords = _keywords_of(key) if key else frozenset()
         self._quick, self._portable = keys.BY_RANK if key else keys.BY_SIZE
+        self._token = f"{next(_tokens)}"
+        _by_token[self._token] = self
         self._choices: dict[Any, _Choice] = {}
         self._by_disk_key: dict[str, int] = {}  # The disk may be read-only.
         self._locks: dict[int, Any] = {}  # By process, since a fork may copy one that is held.
@@ -134,7 +140,7 @@ class Tuned:
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         """The keywords to add to a call."""
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
-            return dict(_choose_while_compiling(self, len(args), tuple(kwargs), *args, *kwargs.values()))
+            return dict(_choose_while_compiling(self._token, len(args), tuple(kwargs), *args, *kwargs.values()))
         given: tuple[tuple[str, Any], ...] = ()
         values, options = args, kwargs
         if kwargs or len(args) > self._first_tuned:
@@ -238,8 +244,8 @@ class Tuned:
         return f"<{self._name}, tuned over {listed(sorted(self._tuned) or ['nothing'])}>"
 
 
-def _choose_while_compiling(tuned: Tuned, count: int, names: tuple[str, ...], *values: Any) -> Any:
-    return tuple(tuned._choose(values[:count], dict(zip(names, values[count:], strict=True))).items())
+def _choose_while_compiling(token: str, count: int, names: tuple[str, ...], *values: Any) -> Any:
+    return tuple(_by_token[token]._choose(values[:count], dict(zip(names, values[count:], strict=True))).items())
 
 
 # As `torch.compiler.assume_constant_result` would: Dynamo calls it on example values, and does not trace the tuner.

@@ -124,7 +124,8 @@ def access_of(op: Op, team: Team) -> Access:
     if not axes or (window.rows and axes[-1] == 0):
         return Access(last, 1, True)
     axis, size = axes[-1], type.dtype.itemsize
-    if team.digits and active().target.has_wide_accesses and type.dtype is not bool_:
+    adds_singly = op.attrs.get("adds") and type.dtype.itemsize >= 4 and "vector_red" not in active().target.intrinsics
+    if team.digits and active().target.has_wide_accesses and type.dtype is not bool_ and not adds_singly:
         others = [stride for other, stride in enumerate(window.strides) if other != axis]
         for most in (WIDEST, 4):
             width = math.gcd(type.shape[axis], max(most // size, 1))

@@ -177,6 +177,8 @@ class Placement:
             better, size = blocked(type.shape, layout.digits, axis, width), type.dtype.itemsize
             least = _SECTOR if op.name == "tile_store" else _SECTOR // 2
             is_narrow = layout.warp_run(axis) * size < min(least, better.warp_run(axis) * size) and better.count >= 8
+            # Each atomic instruction would use only part of the sectors that it touches.
+            is_narrow |= bool(op.attrs.get("adds")) and layout.run(axis) > width and better.count >= 8
             is_copy = is_own_node and op.name != "tile_store"
             if (is_narrow and is_worth_holding(better)) or (is_copy and (layout.copies or layout.run(axis) % width)):
                 self.layouts[op] = better

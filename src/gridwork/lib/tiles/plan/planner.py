@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -68,7 +67,7 @@ class Plan:
         pipelines.synchronise(body)
         self.placement = Placement(body, self.team_of)
         stores = [op for op in self.placement.ops if op.name == "tile_store"]
-        for store in stores if not is_disabled(_TMA_STORES) and os.environ.get("X_TMAST") != "0" else ():
+        for store in stores if not is_disabled(_TMA_STORES) else ():
             send_by_tma(store, self.placement, self.team(store))
         self.has_tma_stores = any("boxes" in store.attrs for store in stores)
         self.memory = Memory(self.placement, self.team_of)
