@@ -97,6 +97,20 @@ def test_rounding(ctx, dtype):
     assert_same(singles.astype(dtype.unsigned.dtype).view(dtype.dtype), rounded(y, dtype))
 
 
+@pytest.mark.parametrize("dtype", HALVES, ids=str)
+def test_choosing_among_roundings(ctx, dtype):
+    x = np.random.default_rng(0).normal(size=512).astype(np.float32)
+    y = x[::-1]
+
+    def choose(a, b):
+        others = [(dtype(-1.5), dtype(0)), (dtype(a * b), dtype(np.nan))]
+        return [side_by_side([dtype(a) if b > 0 else p, q if a > 0 else dtype(b)]) for p, q in others]
+
+    wanted = [[np.where(y > 0, x, p), np.where(x > 0, q, y)] for p, q in [(-1.5, 0), (x * y, np.nan)]]
+    found = run(choose, 2, x, y).view(dtype.dtype).reshape(2, -1, 2).transpose(0, 2, 1)
+    assert_same(found, rounded(np.float32(wanted), dtype))
+
+
 @pytest.mark.parametrize("source", BYTES, ids=str)
 def test_widening(ctx, source):
     def widen(x, y):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridwork.core.dtypes import DType, f32, f64
+from gridwork.core.target import WARP_SIZE
 from gridwork.lib.tiles.indices import Digit, Index, Shape, total
 from gridwork.lib.tiles.layouts import Step, ThreadLayout
 from gridwork.lib.tiles.teams import LANES
@@ -49,7 +50,8 @@ class Atom:
 
     def group_start(self) -> Index:
         """The first row of a warpgroup's share."""
-        return Index(frozenset(term for term in self.warp_start(0).terms if term[0].unit >= 32 * _WARPS_IN_GROUP))
+        steps = self.layout.along(0)
+        return total(Index.of(digit) * stride for stride, digit in steps if digit.unit >= WARP_SIZE * _WARPS_IN_GROUP)
 
     def layout_of_a(self, depth: int) -> ThreadLayout:
         """How the first operand lies in registers."""

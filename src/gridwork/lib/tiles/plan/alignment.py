@@ -97,9 +97,9 @@ def is_natural(value: Value, depth: int = 8) -> bool:
         if test.operands[0] is op.operands[2]:  # As a slice's start is made.
             return is_natural(op.operands[1], depth - 1)
     operands = op.operands[-1:] if op.name == "mod" else op.operands[-2:]
-    test = {"max": any, "and": any}.get(op.name, all)
+    enough = any if op.name in ("max", "and") else all
     is_kept = op.name in ("add", "mul", "min", "max", "and", "select", "floordiv", "mod", "shr")
-    return is_kept and test(is_natural(operand, depth - 1) for operand in operands)
+    return is_kept and enough(is_natural(operand, depth - 1) for operand in operands)
 
 
 def is_base_aligned(pointer: Value, size: int) -> bool:

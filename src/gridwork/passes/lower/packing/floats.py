@@ -12,7 +12,7 @@ from gridwork.ir.nodes import Op, Value, constant, identity
 from gridwork.passes.lower.packing import integers
 from gridwork.passes.lower.packing.editor import Editor
 from gridwork.passes.lower.packing.fields import Field, field_of
-from gridwork.passes.lower.packing.formats import FRACTION_BITS, exact_bits
+from gridwork.passes.lower.packing.formats import FRACTION_BITS, exact_bits, widened
 from gridwork.passes.lower.packing.words import Bytes, Words, own_bytes
 
 ROUNDINGS = {f"f32_to_{element}": element for element in (f16, bf16, f8e4m3, f8e5m2)}
@@ -83,7 +83,30 @@ class Packer:
             word = self._pair(low, high, element, depth)
             self.in_words.update({parts[0][0]: (word, 0), parts[2][0]: (word, 16)})
             return word
+        (element, low), (other, high) = self._choice(parts[:2]), self._choice(parts[2:])
+        if element and element is other and self.has_pairs:
+            return self._rounded(self.pure("select", *low, type=f32), self.pure("select", *high, type=f32), element)
         return self.words.gather(self._with_f8_pair(parts[:2]) + self._with_f8_pair(parts[2:]))
+
+    def _choice(self, half: Bytes) -> tuple[DType | None, Any]:
+        """If the bytes are a `select` of a rounded `f32` or a constant: their type, and its operands as `f32`s."""
+        source = half[0][0] if isinstance(half[0], tuple) else None
+        if source is None or _name(source) != "select" or half != own_bytes(source):
+            return None, None
+        condition, *options = _operands(source)
+        roundings = [_rounding(self.words.origins(x)) for x in options]
+        element = roundings[0][0] or roundings[1][0]
+        wide = [
+            x if kind is element else widened(option.constant, element)
+            for option, (kind, x) in zip(options, roundings, strict=True)
+            if element
+        ]
+        if not wide or None in wide or any(_name(x) in _ARITHMETIC and self._is_narrow(x, element) for x in wide):
+            return None, None
+        return element, [condition, *wide]
+
+    def _is_narrow(self, x: Value, element: Any) -> bool:
+        return all(self._is_exact(operand, element) for operand in _operands(x))
 
     def _with_f8_pair(self, half: Bytes) -> Bytes:
         (element, low), (other, high) = _rounding(half[:1]), _rounding(half[1:])
