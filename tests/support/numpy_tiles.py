@@ -124,6 +124,11 @@ def launch(function, *arguments, block=128, scope=gw.block):
     _in_scope[1, block](function, scope, *arguments)
 
 
+def notes_for(target, function, *arguments, block=128):
+    """What `gridwork show` would say of its tiles."""
+    return "\n".join(_in_scope.compile(function, gw.block, *arguments, target=target, block=block)._inputs[0].tile_notes)
+
+
 def assert_like_numpy(function, *arguments, block=128, scope=gw.block, tolerance=0):
     """`function(scope, *arguments)` leaves the same in the arrays on the current device as it does in NumPy."""
     expected = list(map(twin, arguments))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import on
-from numpy_tiles import Scope, assert_like_numpy, launch, whole_numbers
+from numpy_tiles import Scope, assert_like_numpy, launch, notes_for, whole_numbers
 
 pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx")]
 WITH_RINGS = on("check:sm_90", "check:sm_89")  # By TMA, and by `cp.async`.
@@ -173,3 +173,28 @@ def test_more_stages_than_fit():
         s.store(out, total)
 
     assert_like_numpy(summed, whole_numbers((2, 64, 128)), np.zeros(128), block=256)
+
+
+@WITH_RINGS
+def test_a_plain_loop_of_products():
+    def multiply(s, x, out, start, stop, last):
+        total, page = s.full(SHAPE, 1.0, np.float32), 0
+        for i in range(start, stop, 2):
+            if i == last:
+                break
+            total += s.load(x[i], SHAPE) @ s.load(x[page], (16, 16))
+            page = (page + i) % len(x)
+        s.store(out, total)
+
+    for steps in [(1, 9, -1), (0, 1, -1), (5, 2, -1), (0, 99, 8)]:
+        assert_like_numpy(multiply, pages(9), zeros(), *steps)
+    assert "stages" in notes_for("cuda:sm_90", multiply, pages(9), zeros(), 0, 9, -1)
+
+
+@WITH_RINGS
+def test_a_plain_loop_sees_its_own_stores():
+    def powers(s, x, n):
+        for i in range(n):
+            s.store(x[i + 1], np.sign(s.load(x[i], SHAPE) @ s.load(x[0], (16, 16))))
+
+    assert_like_numpy(powers, pages(), 5)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import on
-from numpy_tiles import assert_like_numpy, launch, whole_numbers
+from numpy_tiles import assert_like_numpy, launch, notes_for, whole_numbers
 
 import gridwork as gw
 
@@ -105,3 +105,19 @@ def test_only_tf32_gives_up_bits():
         s.store(out, s.load(x, (16, 16)) @ s.load(x, (16, 16)))
 
     assert_like_numpy(product, np.eye(16, dtype=np.float32) * 2049, np.zeros((16, 16)), block=32)
+
+
+@on("check:sm_90")
+@pytest.mark.parametrize("rows, columns", [(64, 128), (150, 72)])
+def test_products_are_stored_and_added_by_tma(rows, columns):
+    """The edges are clipped, and a buffer is not written again while TMA reads it."""
+
+    def spread(s, x, stored, sums, n):
+        for i in range(n):
+            product = s.load(x[i], (64, 16)) @ s.load(x[i + 1], (128, 16)).T
+            s.store(stored[i % 2, 32 * i : rows - 3], product)
+            s.atomic_add(sums[32 * i :, 8:], product)
+
+    outputs = np.zeros((2, rows, columns), np.float16), np.ones((rows, columns), np.float32)
+    assert_like_numpy(spread, x := whole_numbers((5, 128, 16), np.float16), *outputs, 4)
+    assert notes_for("cuda:sm_90", spread, x, *outputs, 4).count("stored by TMA") == 2

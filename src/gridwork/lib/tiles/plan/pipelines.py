@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_, i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, walk
-from gridwork.ir.ops import is_collective
+from gridwork.ir.ops import carried_values, is_collective
 from gridwork.lib.tiles.bodies import silence, used_by
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan import tensor_maps
@@ -120,6 +120,8 @@ def _has_unchecked_reads(ops: list[Op]) -> bool:
 
 def _can_run_early(needed: list[Op], loop: Op, ordering: Ordering, has_breaks: bool) -> bool:
     everything = _with_bodies(needed)
+    if not set(used_by(needed)).isdisjoint(carried_values(loop)):
+        return False
     owns_memory = any(op.name in ("local", "store", "atomic", "print", "asm", "faulted") for op in everything)
     reads_own = any(op.name == "load" and op.operands[1].type.space == "local" for op in everything)
     if owns_memory or reads_own or any(map(jumps_out_of, needed)) or (has_breaks and _has_unchecked_reads(needed)):

@@ -204,7 +204,11 @@ class Placement:
                 continue
             is_added = user.name == "tile_dot" and user.operands[2:] == op.results
             is_read_once = is_added or user.name in ("tile_map", "tile_each", "tile_copy", "tile_store", "tile_reduce")
-            if is_read_once and not self._team_of(op.result.type.scope).digits:
+            is_looped = not any(node in self.layouts for node in (user, *user.results[: user.name != "tile_reduce"]))
+            between = self.ops[
+                self.ops.index(op) : self.ops.index(user)
+            ]  # A stage that it reads may be released there.
+            if is_read_once and is_looped and not any(other.name.startswith("ring_") for other in between):
                 self.in_memory.remove(op.result)
                 self.lazy.add(op.result)
 

@@ -11,7 +11,7 @@ from gridwork.frontend.session import active
 from gridwork.ir.nodes import Function, Op, walk
 from gridwork.lang.threads.budget import budget, disable, is_disabled
 from gridwork.lang.threads.launch_bounds import fixed_block_size
-from gridwork.lib.tiles.plan import overlap, pipelines, tidying
+from gridwork.lib.tiles.plan import overlap, pipelines, plain_loops, tidying
 from gridwork.lib.tiles.plan.alignment import access_of
 from gridwork.lib.tiles.plan.graph import Graph
 from gridwork.lib.tiles.plan.memory import Memory
@@ -44,6 +44,9 @@ class Plan:
         _mark_stray_exits(function)
         tidying.tidy(body)
         tidying.fuse_sums(body)
+        for loop in list(body.walk()):
+            if (dot := plain_loops.product_in(loop)) and self.team(dot).capability:
+                plain_loops.mark_as_pipeline(loop, Graph(body), self.team(dot))
         for op in (op for op in body.walk() if op.name in ("tile_load", "tile_store")):
             op.attrs["access"] = access_of(op, self.team(op))
         graph, ordering = Graph(body), Ordering(function)
