@@ -187,6 +187,8 @@ class Placement:
             better, size = blocked(type.shape, layout.digits, axis, width), type.dtype.itemsize
             least = _SECTOR if op.name == "tile_store" else _SECTOR // 2
             is_narrow = layout.warp_run(axis) * size < min(least, better.warp_run(axis) * size) and better.count >= 8
+            # Each atomic instruction would use only part of the sectors that it touches.
+            is_narrow |= bool(op.attrs.get("adds")) and layout.run(axis) > width and better.count >= 8
             is_copy = is_own_node and op.name != "tile_store"
             if (is_narrow and is_worth_holding(better)) or (is_copy and (layout.copies or layout.run(axis) % width)):
                 self.layouts[op] = better
@@ -202,7 +204,11 @@ class Placement:
                 continue
             is_added = user.name == "tile_dot" and user.operands[2:] == op.results
             is_read_once = is_added or user.name in ("tile_map", "tile_each", "tile_copy", "tile_store", "tile_reduce")
-            if is_read_once and not self._team_of(op.result.type.scope).digits:
+            is_looped = not any(node in self.layouts for node in (user, *user.results[: user.name != "tile_reduce"]))
+            between = self.ops[
+                self.ops.index(op) : self.ops.index(user)
+            ]  # A stage that it reads may be released there.
+            if is_read_once and is_looped and not any(other.name.startswith("ring_") for other in between):
                 self.in_memory.remove(op.result)
                 self.lazy.add(op.result)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from gridwork.frontend.session import active
 from gridwork.ir.nodes import Function, Op, walk
 from gridwork.lang.threads.budget import budget, disable, is_disabled
 from gridwork.lang.threads.launch_bounds import fixed_block_size
-from gridwork.lib.tiles.plan import overlap, pipelines, tidying
+from gridwork.lib.tiles.plan import overlap, pipelines, plain_loops, tidying
 from gridwork.lib.tiles.plan.alignment import access_of
 from gridwork.lib.tiles.plan.graph import Graph
 from gridwork.lib.tiles.plan.memory import Memory
@@ -45,6 +44,9 @@ class Plan:
         _mark_stray_exits(function)
         tidying.tidy(body)
         tidying.fuse_sums(body)
+        for loop in list(body.walk()):
+            if (dot := plain_loops.product_in(loop)) and self.team(dot).capability:
+                plain_loops.mark_as_pipeline(loop, Graph(body), self.team(dot))
         for op in (op for op in body.walk() if op.name in ("tile_load", "tile_store")):
             op.attrs["access"] = access_of(op, self.team(op))
         graph, ordering = Graph(body), Ordering(function)
@@ -68,7 +70,7 @@ class Plan:
         pipelines.synchronise(body)
         self.placement = Placement(body, self.team_of)
         stores = [op for op in self.placement.ops if op.name == "tile_store"]
-        for store in stores if not is_disabled(_TMA_STORES) and os.environ.get("X_TMAST") != "0" else ():
+        for store in stores if not is_disabled(_TMA_STORES) else ():
             send_by_tma(store, self.placement, self.team(store))
         self.has_tma_stores = any("boxes" in store.attrs for store in stores)
         self.memory = Memory(self.placement, self.team_of)
