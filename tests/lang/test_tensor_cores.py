@@ -95,6 +95,25 @@ def test_mma_of_f64(ctx):
     assert_assembles(kernel, a, b, c, arch="sm_80")
 
 
+@pytest.mark.parametrize("depth", [1, 2, 4])
+@pytest.mark.parametrize("device", ["check:sm_90", "cuda"])
+def test_mma_of_f64_with_16_rows(device, depth):
+    if device == "cuda" and not gw.has_accelerator():
+        pytest.skip("needs an NVIDIA GPU")
+    rng = np.random.default_rng(2)
+    a, b, c = (rng.normal(size=(4, *shape)) for shape in ((16, 4 * depth), (8, 4 * depth), (16, 8)))
+    expected = a @ b.transpose(0, 2, 1) + c
+    with gw.DeviceContext(device) as context:
+        if int(context.device.arch[3:]) < 90:
+            pytest.skip("needs sm_90 or later")
+        multiply[2, 64](a, b, c, gw.f64, depth)
+        context.synchronize()
+    np.testing.assert_allclose(c, expected, rtol=0, atol=1e-13)
+    assert f"m16n8k{4 * depth}.row.col.f64" in assert_assembles(multiply, a, b, c, gw.f64, depth, arch="sm_90")
+    with pytest.raises(gw.CompileError, match="sm_90"):
+        multiply[2, 64, gw.DeviceContext("check:sm_89")](a, b, c, gw.f64, depth)
+
+
 # ldmatrix.
 
 

@@ -25,6 +25,20 @@ def test_each_type_and_transpose(dtype):
     assert_like_numpy(products, x, y, np.zeros((3, 64, 16), np.float32))
 
 
+@on("check:sm_90")
+@pytest.mark.parametrize(("rows", "shapes"), [(8, ["m8"]), (32, ["m16"]), (24, ["m8", "m16"])])
+def test_f64_takes_16_rows_at_once_where_it_can(rows, shapes):
+    @gw.kernel
+    def product(x, y, out):
+        gw.block.store(out, gw.block.load(x, (rows, 16)) @ gw.block.load(y, (16, 8)))
+
+    x, y, out = whole_numbers((rows, 16), "f8"), whole_numbers((16, 8), "f8"), np.zeros((rows, 8))
+    product[1, 32](x, y, out)
+    np.testing.assert_array_equal(out, x @ y)
+    code = product.compile(x, y, out, target="cuda:sm_90", block=32).code
+    assert [shape for shape in ("m8", "m16") if f"{shape}n8k4" in code] == shapes
+
+
 @on("cpu", "opencl:0", "check:sm_75")
 def test_the_result_has_the_accumulators_type():
     def products(s, out, *arrays):

@@ -39,8 +39,9 @@ _FIRST_ARCHITECTURES = {
     "u8": (80, 80),
     "f8e4m3": (89, 89),
     "f8e5m2": (89, 89),
-    "f64": (80,),
 }
+# The same for f64, by the lengths of `a`, `b` and `c`.
+_F64_ARCHITECTURES: dict[tuple[int, ...], int] = {(1, 1, 2): 80, (2, 1, 4): 90, (4, 2, 4): 90, (8, 4, 4): 90}
 
 
 @in_cpython
@@ -48,21 +49,22 @@ def mma(a: Any, b: Any, c: Any, dtype: DTypeLike) -> tuple[Any, ...]:
     """This lane's part of `a @ b + c`, which the 32 lanes of a warp compute together.
 
     `a` and `b` are 4 and 2, or 2 and 1, `u32` registers of packed `dtype` elements, and `c` is 4 `f32`, or `i32` for
-    integers. For `f64`, `a` and `b` are one number each, and `c` is two.
+    integers. For `f64` they are all numbers: 1, 1 and 2, or from sm_90 2, 4 or 8 in `a`, half as many in `b`, and 4.
     """
     element = "tf32" if isinstance(dtype, str) and dtype == "tf32" else str(as_dtype(dtype))
-    if element not in _FIRST_ARCHITECTURES:
+    if element != "f64" and element not in _FIRST_ARCHITECTURES:
         raise TypeError(f'`gw.cuda.mma` multiplies f16, bf16, "tf32", f64, i8, u8, f8e4m3 or f8e5m2, not {element}.')
     packed, total = (f64, f64) if element == "f64" else (u32, i32 if element in ("i8", "u8") else f32)
     parts = registers("mma", "a", a, packed), registers("mma", "b", b, packed), registers("mma", "c", c, total)
-    counts, allowed = tuple(map(len, parts)), [(1, 1, 2)] if element == "f64" else [(4, 2, 4), (2, 1, 4)]
+    counts, allowed = tuple(map(len, parts)), list(_F64_ARCHITECTURES) if element == "f64" else [(4, 2, 4), (2, 1, 4)]
     if counts not in allowed:
         raise ValueError(
             f"For {element}, the lengths of `a`, `b` and `c` in `gw.cuda.mma` are {' or '.join(map(str, allowed))}, "
             f"not {counts}."
         )
     depth = counts[1]
-    need(f"`gw.cuda.mma` on {counts[:2]} registers of {element}", _FIRST_ARCHITECTURES[element][depth - 1])
+    first = _F64_ARCHITECTURES[counts] if element == "f64" else _FIRST_ARCHITECTURES[element][depth - 1]
+    need(f"`gw.cuda.mma` on {counts[:2]} registers of {element}", first)
     operands = [value for part in parts for value in part]
     return tuple(map(scalar, active().emit("mma", operands, [total] * counts[2], element=element, depth=depth).results))
 

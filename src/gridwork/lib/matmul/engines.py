@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.aliases import Int
-from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, u8, u32
+from gridwork.core.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, f64, i8, u8, u32
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -23,6 +23,7 @@ from gridwork.lib.matmul.problem import Problem, sum_type
 
 _EVEN_BYTES, _ODD_BYTES = 0x00FF00FF, 0xFF00FF00
 _SIGN_AND_EXPONENT = 0xFF800000
+_QUICK_AT_F64 = (80, 90, 100)  # Elsewhere, tensor cores multiply f64 no sooner than FMAs do.
 
 
 class TensorCores(NamedTuple):
@@ -103,6 +104,44 @@ def to_nearest_tf32(bits: Any) -> Any:
     return bitcast(fma(bitcast(bits & _SIGN_AND_EXPONENT, f32), 2.0**-11, bitcast(bits, f32)), u32)
 
 
+class F64TensorCores(NamedTuple):
+    """Multiplies f64 with `mma`. A lane holds one number of each 8 rows by 4 along K."""
+
+    has_tall_mma: bool  # Whether an instruction takes 16 rows, and so any depth up to 16. Otherwise it takes 8 by 4.
+    depth: int = 4
+    dtype: DType = f64
+    total: DType = f64
+    unit: tuple[int, int] = (16, 16)
+    prefetches: bool = True
+    read_cost: float = 0.5
+
+    def swizzle(self, k_major: bool) -> tuple[int, int]:
+        """In either order, half a warp reads 32 bytes from each of four lines."""
+        return 1, 2
+
+    def zeros(self) -> Any:
+        return (self.total(0),) * 8
+
+    def read(self, source: Any, side: int, warp_row: Int, row: int, k: Int) -> Any:
+        """The upper and the lower half of a unit, by turns."""
+        lane, steps = thread_rank() % WARP_SIZE, unroll(range(0, self.depth, 4))
+        position = warp_row + (lane >> 2), lane & 3
+        return tuple([source.element(position, (row + i, k + j)) for j in steps for i in (0, 8)])
+
+    def multiply(self, a: Any, b: Any, acc: Any) -> Any:
+        return self._half(a, b[::2], acc[:4]) + self._half(a, b[1::2], acc[4:])
+
+    def _half(self, a: Any, b: Any, acc: Any) -> Any:
+        if self.has_tall_mma:
+            return mma(a, b, acc, f64)
+        return mma(a[:1], b, acc[:2], f64) + mma(a[1:], b, acc[2:], f64)
+
+    def runs(self, a: Any, b: Any, acc: Any) -> Any:
+        lane = thread_rank() % WARP_SIZE
+        row, col = lane >> 2, (lane & 3) * 2
+        return [(row + i * 8, col + j * 8, acc[j * 4 + i * 2 :][:2]) for i in (0, 1) for j in (0, 1)]
+
+
 class FmaUnits(NamedTuple):
     """Multiplies with each lane's own FMAs. The lanes stand in 8 rows of 4, and each has 4 by 4 sums of a unit."""
 
@@ -158,7 +197,7 @@ class FmaUnits(NamedTuple):
         ]
 
 
-Engine = TensorCores | FmaUnits
+Engine = TensorCores | F64TensorCores | FmaUnits
 
 
 @in_cpython
@@ -181,5 +220,7 @@ def tensor_core_type(a: DType, b: DType, precision: str | None, capability: int)
 @in_cpython
 def engine_for(problem: Problem) -> Engine:
     capability = active().target.capability
+    if problem.total is f64 and capability in _QUICK_AT_F64:
+        return F64TensorCores(capability >= 90)
     dtype = tensor_core_type(problem.a.dtype, problem.b.dtype, problem.precision, capability)
     return TensorCores(dtype, problem.total, capability >= 80) if dtype else FmaUnits(problem.total, problem.total)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _ROWS_TOGETHER = 8  # Blocks that run at the same time go down this many tiles before across, to share the L2 cache.
 _LEAST_SPLIT_DEPTH = 256  # A shorter share of K saves less time than the extra barrier costs.
 _SMALL_TILE_COST = 1.6  # For each element, compared with a large tile's.
+_MIDDLE_TILE_COST = 1.15
 
 
 def multiply(scope: Scope, problem: Problem) -> None:
@@ -58,8 +59,11 @@ def _counts(problem: Problem, plan: TilePlan) -> tuple[Any, Any]:
 def _share_tiles(scope: Scope, problem: Problem, engine: Engine, plans: Any) -> None:
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
-    large, small = plans[0], plans[-1]
-    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * f32(duration(problem, small, blocks)):
+    large, middle, small = plans[0], plans[len(plans) // 2], plans[-1]
+    by_large, by_small = f32(duration(problem, large, blocks)), _SMALL_TILE_COST * f32(duration(problem, small, blocks))
+    if len(plans) > 2 and _MIDDLE_TILE_COST * f32(duration(problem, middle, blocks)) < min(by_large, by_small):
+        _multiply_tiles(problem, engine, middle, scratch, block, blocks)
+    elif len(plans) > 1 and by_large < by_small:
         _multiply_tiles(problem, engine, large, scratch, block, blocks)
     elif scope._name == "grid" and upper_bound(problem.shape[2]) >= 2 * _LEAST_SPLIT_DEPTH:
         _multiply_with_split(scope, problem, engine, small, scratch)

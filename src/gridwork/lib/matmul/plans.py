@@ -15,7 +15,7 @@ from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.lang.threads.budget import budget
 from gridwork.lib.matmul import sources
-from gridwork.lib.matmul.engines import Engine, FmaUnits
+from gridwork.lib.matmul.engines import Engine, F64TensorCores, FmaUnits
 from gridwork.lib.matmul.problem import Problem
 
 _REGISTER_FILE = 64 * 1024
@@ -26,6 +26,7 @@ _LEAST_LARGE_DEPTH = 512
 _PIPELINES = ((128, 4), (128, 3), (64, 4), (64, 3), (64, 2), (32, 2))  # (Bytes along K, stages), best first.
 # Without tensor cores a stage lasts long enough to hide a copy, so depth matters more than stages.
 _DEEP_PIPELINES = tuple(sorted([*_PIPELINES, (128, 2)], reverse=True))
+_F64_PIPELINES = ((256, 3), *_PIPELINES)  # 128 bytes are too few multiplications for each barrier.
 BAND_PADDING = 8
 
 
@@ -40,6 +41,7 @@ class TilePlan(NamedTuple):
     is_staged: tuple[bool, bool] = (False, False)
     starts: tuple[int, int] = (0, 0)  # Where each operand's stages are, in elements.
     shared_bytes: int = 0
+    is_staggered: bool = False  # Whether half of the warps start their copies half a step after the others.
 
     @property
     def tile(self) -> tuple[int, int]:
@@ -94,6 +96,12 @@ def _reads_well_in_place(operand: Tensor, engine: Engine) -> bool:
     return not engine.swizzle(sources.is_k_major(operand))[0] or sources.bank_conflicts(operand) <= 2
 
 
+def _staggers(plan: TilePlan, engine: Engine, depth: int, stages: int) -> bool:
+    """Two warps share a tensor core, and one can keep it busy with f64 while the other works out addresses."""
+    is_long = depth >= 4 * engine.depth and stages > 2
+    return isinstance(engine, F64TensorCores) and plan.warps[0] * plan.warps[1] >= 8 and is_long
+
+
 def _pipeline(plan: TilePlan, problem: Problem, engine: Engine, depth: int, stages: int) -> TilePlan:
     k, operands = _bounds(problem)[2], (problem.a, problem.b.T)
     first, second = (not _reads_well_in_place(operand, engine) for operand in operands)
@@ -109,6 +117,7 @@ def _pipeline(plan: TilePlan, problem: Problem, engine: Engine, depth: int, stag
         is_staged=(first, second),
         starts=(0, sizes[0]),
         shared_bytes=needed + -needed % WIDEST,
+        is_staggered=_staggers(plan, engine, depth, stages),
     )
 
 
@@ -116,6 +125,7 @@ def _staged_plan(problem: Problem, engine: Engine, threads: int, accumulators: i
     spare, is_async = budget.get().shared_bytes, active().target.capability >= 80
     copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
     pipelines = _DEEP_PIPELINES if copies and isinstance(engine, FmaUnits) else _PIPELINES
+    pipelines = _F64_PIPELINES if isinstance(engine, F64TensorCores) else pipelines
     for fewer in reversed(_powers_of_two(accumulators // 16)):
         tiling = _tiling(problem, engine, threads // WARP_SIZE, fewer * 16)
         plans = [
@@ -131,12 +141,14 @@ def _staged_plan(problem: Problem, engine: Engine, threads: int, accumulators: i
 
 @in_cpython
 def staged_plans(problem: Problem, engine: Engine, threads: int, is_grid: bool) -> tuple[TilePlan, ...]:
-    """A plan; for a grid, maybe also one with larger tiles before it. None if staging does not fit, or does not pay."""
+    """A plan; for a grid, maybe also some with larger tiles before it. None if staging does not fit, or pay."""
     if all(_reads_well_in_place(operand, engine) for operand in (problem.a, problem.b.T)):
         return ()
     m, n, k = _bounds(problem)
     is_large = m * n >= _LEAST_LARGE_OUTPUT and min(m, n) > 64 and k >= _LEAST_LARGE_DEPTH
-    wanted = ([128, 32] if is_large else [32]) if is_grid else [128 if max(m, n) < _UNKNOWN_EXTENT else 64]
+    # An f64 takes two registers, so its smallest tile is too slow to be the only other choice.
+    sizes = [128, 64, 32] if isinstance(engine, F64TensorCores) else [128, 32]
+    wanted = (sizes if is_large else [32]) if is_grid else [128 if max(m, n) < _UNKNOWN_EXTENT else 64]
     accumulators = list(dict.fromkeys(_most_accumulators(engine, threads, count) for count in wanted))
     # Memory should not be what limits how many blocks a multiprocessor holds.
     resident = max(_REGISTER_FILE // (threads * (256 if accumulators[0] > 64 else 128)), 1)

@@ -41,6 +41,8 @@ def stage(tile: Staged, shape: tuple[int, int], operand: Tensor, corner: Any, th
     per_line = min(length // width, threads)
     line_step, step = threads // per_line, per_line * width
     is_chunked = matrix.dtype is tile.dtype and has_aligned_lines(matrix)
+    # Half of all f64 matrices have lines that are not aligned, and an element is half a chunk.
+    has_halves = is_async and width == 2 and tile.dtype.real is tile.dtype and surely(matrix.strides[1] == 1)
 
     def inside() -> None:
         line, along = thread_rank() // per_line, thread_rank() % per_line * width
@@ -51,7 +53,11 @@ def stage(tile: Staged, shape: tuple[int, int], operand: Tensor, corner: Any, th
         targets = [tile.chunk((line, along)[::order], move[::order]) for move in moves]
         pitch = pinned(line_step * matrix.strides[0])
         chunks = [vector_at(matrix, start + i // line_step * pitch + j, width) for i, j in moves]
-        if is_async:
+        if has_halves and not is_chunked:
+            for target, chunk in zip(targets, chunks, strict=True):
+                for e in (0, 1):
+                    cp_async(target[e:], chunk[e:], tile.dtype.itemsize)
+        elif is_async:
             for target, chunk in zip(targets, chunks, strict=True):
                 cp_async(target, chunk)
         else:
@@ -75,7 +81,7 @@ def stage(tile: Staged, shape: tuple[int, int], operand: Tensor, corner: Any, th
                 values = [tile.dtype(matrix[row, col + e]) if e < count else zero for e in unroll(range(width))]
                 write_all(target, values, True)
 
-    if is_chunked and first_line + lines <= matrix.shape[0] and first + length <= matrix.shape[1]:
+    if (has_halves or is_chunked) and first_line + lines <= matrix.shape[0] and first + length <= matrix.shape[1]:
         without_hoisting(inside)
     elif thread_rank() < threads:
         without_hoisting(at_an_edge)

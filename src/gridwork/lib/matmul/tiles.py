@@ -84,9 +84,15 @@ class Tile:
             # Each multiplication runs while the next one's operands are read, even across the barrier.
             self._await_oldest()
             units = self._read(start, 0, 0)
+            # Warps take the four schedulers in turn, so each scheduler has some that are late and some that are not.
+            is_late = plan.is_staggered and thread_rank() // (4 * WARP_SIZE) % 2 == 1
             for step in range(start, stop):
-                self._request(step + stages - 1, _slot(step - start + stages - 1, stages), stop)
+                ahead = step + stages - 1, _slot(step - start + stages - 1, stages)
+                if not is_late:
+                    self._request(*ahead, stop)
                 for k in unroll(range(engine.depth, plan.depth, engine.depth)):
+                    if k == plan.depth // 2 + engine.depth and is_late:
+                        self._request(*ahead, stop)
                     following = self._read(step, _slot(step - start, stages), k)
                     acc, units = add_step(engine, units, acc), following
                 self._await_oldest()

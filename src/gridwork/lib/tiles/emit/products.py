@@ -168,13 +168,17 @@ def _by_mma(op: Op, elements: Elements, sums: Registers) -> None:
     atom, a, b = op.attrs["atom"], _Operand(op, 0, elements), _Operand(op, 1, elements)
     height, halves = (8, [0]) if atom.dtype is f64 else (16, [0, atom.depth // 2])
     rows, columns = _shares(atom, height)
+    # From sm_90, f64 reaches its full speed only with 16 rows at once. Any two sets of 8 will do.
+    together = 2 if atom.dtype is f64 and active().target.capability >= 90 else 1
+    bands = [rows[at : at + together] for at in range(0, len(rows), together)]
     for k in range(0, a.tile.type.shape[1], atom.depth):
-        firsts = [a.fragment(row, k) for row in rows]
+        firsts = [tuple(word for row in band for word in a.fragment(row, k)) for band in bands]
         for pair in (columns[at : at + 2] for at in range(0, len(columns), 2)):
             seconds = b.registers([(column, k + half) for column in pair for half in halves])
-            for row, first in zip(rows, firsts, strict=True):
+            for band, first in zip(bands, firsts, strict=True):
                 for number, column in enumerate(pair):
-                    offsets, second = _sums_at(row, [column], height), seconds[number * len(halves) :][: len(halves)]
+                    offsets = [offset for row in band for offset in _sums_at(row, [column], height)]
+                    second = seconds[number * len(halves) :][: len(halves)]
                     totals: Any = [sums[offset] for offset in offsets]
                     is_deep = active().target.capability >= 80
                     for parts in [(first, second)] if is_deep else [(first[:2], second[:1]), (first[2:], second[1:])]:
