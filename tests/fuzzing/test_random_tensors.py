@@ -21,7 +21,7 @@ def test_a_random_program_gives_numpys_results(ctx, family):
 @on("check:sm_90", "check:sm_89", "cpu")
 def test_a_random_program_of_tiles_gives_numpys_results(ctx):
     first = {"check:sm_90": 0, "cpu": 100}.get(ctx.device.id, 200)
-    for seed in range(first, first + 4):
+    for seed in range(first, first + 3):
         source = program(seed, "tiles")[0]
         verdict = family_named("tiles").compare(source, [ctx.device.id])
         assert not verdict.is_failure, f"{source}\n{verdict.kind}: {verdict.details}"

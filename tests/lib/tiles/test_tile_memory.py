@@ -130,6 +130,19 @@ def test_shared_swizzled_and_computed_views():
 
 
 @on("cpu", "check:sm_90")
+def test_constants_and_fields():
+    table = gw.constant(np.arange(40, dtype=np.float32))
+
+    def fields(s, records):
+        s.store(records["count"], s.load(table, 64, fill=-1))
+        s.store(records["mass"], s.load(records["count"], 64)[::-1] + s.arange(64).map(lambda i: table[i % 3]))
+
+    launch(fields, records := np.zeros(64, np.dtype([("mass", "f4"), ("count", "i2")], align=True)))
+    assert records["count"].tolist() == [*range(40), *[-1] * 24]
+    np.testing.assert_array_equal(records["mass"], records["count"][::-1] + np.arange(64) % 3)
+
+
+@on("cpu", "check:sm_90")
 def test_blocks_add_together():
     @gw.kernel
     def totals(x, *sums):

@@ -5,7 +5,7 @@ import pytest
 from helpers import on
 from numpy_tiles import Scope, assert_like_numpy, launch, notes_for, whole_numbers
 
-pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx")]
+pytestmark = pytest.mark.usefixtures("ctx")
 WITH_RINGS = on("check:sm_90", "check:sm_89")  # By TMA, and by `cp.async`.
 SHAPE = 64, 16
 
@@ -59,6 +59,23 @@ def test_nested_and_one_after_another_in_a_persistent_loop():
             s.store(out[work], total)
 
     assert_like_numpy(nested, pages(), zeros(2))
+
+
+@on("check:sm_90")
+def test_products_beside_an_inner_pipeline():
+    def nested(s, x, out):
+        scaled, summed, plain = s.zeros(SHAPE), s.zeros(SHAPE), s.zeros(SHAPE)
+        for i, a in s.pipeline(range(3), lambda i: s.load(x[i], SHAPE)):
+            for _, b in s.pipeline(range(i), lambda j: s.load(x[i - j], SHAPE)):
+                plain += b
+            scaled = scaled * 2 + a @ a[:16]
+        for i, a in s.pipeline(range(3), lambda i: s.load(x[i], SHAPE)):
+            summed += a @ a[:16]
+            for _, b in s.pipeline(range(i), lambda j: s.load(x[i - j], SHAPE)):
+                plain += b
+        s.store(out, np.stack([scaled, summed, plain]))
+
+    assert_like_numpy(nested, pages(), zeros(3))
 
 
 @on("check:sm_90", "check:sm_89", "cpu")

@@ -8,7 +8,7 @@ from numpy_tiles import assert_like_numpy, launch, notes_for, whole_numbers
 
 import gridwork as gw
 
-pytestmark = [pytest.mark.no_ptxas, pytest.mark.usefixtures("ctx")]
+pytestmark = pytest.mark.usefixtures("ctx")
 SUMS = {"f2": gw.f32, "bfloat16": gw.f32, "float8_e4m3fn": gw.f32, "f4": gw.f32, "f8": gw.f64, "i1": gw.i32}
 
 

@@ -165,7 +165,7 @@ def store(scope: Any, view: Any, tile: TileValue, at: Any, mask: Any, rows: Any,
     value = elements.astype(value, view.dtype)
     if request.is_strided:
         window = request.window()
-        elements.emit("tile_store", scope, [value, *window.operands], adds=adds, **window.attrs)
+        elements.emit("tile_store", scope, [value, *window.operands], [], adds=adds, **window.attrs)
     else:
 
         def write(index: Any, number: Any) -> bool:

@@ -53,10 +53,9 @@ def _of_body(op: Op, inputs: list[Bounds]) -> Bounds:
 
 
 def _of_number(value: Value) -> Bounds:
-    number = known(scalar(value)) if value.type is bool_ or getattr(value.type, "kind", "") in ("i", "u") else None
     if value.type is bool_:
-        return number, number ^ True
-    is_exact = number is not None and (value.type is i64 or value.type.bits < 64)
+        return (flag := known(scalar(value))), flag ^ True
+    is_exact = value.type is i64 or (getattr(value.type, "kind", "") in ("i", "u") and value.type.bits < 64)
     return (known(scalar(value)._as_index()),) * 2 + (True,) if is_exact else None
 
 

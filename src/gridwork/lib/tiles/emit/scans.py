@@ -57,7 +57,8 @@ class _Scanner:
 
     def _in_thread(self, items: Items, span: int) -> tuple[Items, Items]:
         """The scan of each share, and its total."""
-        shares, scanned, totals = defaultdict(list), {}, {}
+        scanned: Items = {}
+        shares, totals = defaultdict(list), {}
         for offset in items:
             shares[self._start(offset, span)].append(offset)
         for start, offsets in shares.items():

@@ -54,7 +54,8 @@ def overlap_steps(pipeline: Pipeline, body: Region, registers: int) -> None:
     if all(map(only_accumulates, dots)):
         _leave_running(pipeline, loop, dots, graph)
     elif (place := place_of(dots[-1])) is not None and is_steady(dots[-1].operands[1]):
-        if _registers_to_defer(loop, dots, pipeline) + _SPARE_REGISTERS <= registers:
+        has_own_rings = any(op.name == "ring_open" for op in loop.body.walk())  # Their fetches cannot be copied.
+        if not has_own_rings and _registers_to_defer(loop, dots, pipeline) + _SPARE_REGISTERS <= registers:
             _defer(loop, dots, place, is_steady, graph)
 
 
