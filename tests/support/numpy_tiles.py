@@ -126,7 +126,9 @@ def launch(function, *arguments, block=128, scope=gw.block):
 
 def notes_for(target, function, *arguments, block=128):
     """What `gridwork show` would say of its tiles."""
-    return "\n".join(_in_scope.compile(function, gw.block, *arguments, target=target, block=block)._inputs[0].tile_notes)
+    return "\n".join(
+        _in_scope.compile(function, gw.block, *arguments, target=target, block=block)._inputs[0].tile_notes
+    )
 
 
 def assert_like_numpy(function, *arguments, block=128, scope=gw.block, tolerance=0):

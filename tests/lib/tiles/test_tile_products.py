@@ -121,3 +121,20 @@ def test_products_are_stored_and_added_by_tma(rows, columns):
     outputs = np.zeros((2, rows, columns), np.float16), np.ones((rows, columns), np.float32)
     assert_like_numpy(spread, x := whole_numbers((5, 128, 16), np.float16), *outputs, 4)
     assert notes_for("cuda:sm_90", spread, x, *outputs, 4).count("stored by TMA") == 2
+
+
+@on("check:sm_90", "check:sm_89")
+def test_odd_shapes_are_padded():
+    """The padding holds infinities, and memory goes on past each tile."""
+
+    def layers(s, x, out, places):
+        hidden = s.load(x, (50, 20)) @ s.load(x[3:], (20, 36), at=(-1, 0))
+        hidden = np.where(hidden == 0, np.float32(np.inf), hidden).astype(np.float16)
+        hidden = np.where((s.arange(36) < 36) & (hidden > 99), np.float16(0), hidden)
+        scores = hidden @ s.load(x, (36, 10), 1) - 5000
+        s.store(out, scores - scores.max(axis=1, keepdims=True) + scores.sum(axis=0) + scores.cumsum(0))
+        s.store(places, scores.argmax(axis=1) + (scores < 0).all(axis=1) + (-scores).astype(np.int32).min(axis=1))
+
+    arguments = whole_numbers((70, 40), np.float16, 1), np.zeros((70, 20), np.float32), np.zeros(70, np.int64)
+    assert_like_numpy(layers, *arguments)
+    assert notes_for("cuda:sm_89", layers, *arguments).count("multiplied by mma.sync") == 2

@@ -1,6 +1,7 @@
 """Operations on whole tiles. `lib/tiles/` turns them into threads' code as soon as the frontend ends.
 
-An attribute `body` is a function of elements. Its `captured` values are the last operands.
+An attribute `body` is a function of elements. Its `captured` values are the last operands. A reduction
+also has the `identity` of its first tile.
 """
 
 from gridwork.ir.ops.declaration import Effect, Memory, Traits, Uniform, declare

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType, f32, i32, i64
+from gridwork.core.dtypes import DType, bool_, f32, i32, i64
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.values import describe
 from gridwork.ir.nodes import TileType, Value
@@ -40,6 +40,14 @@ def _better(is_max: bool, a: Any, a_index: Any, b: Any, b_index: Any) -> list[An
     return [select(takes_b, b, a), select(takes_b, b_index, a_index)]
 
 
+def _identity(name: str, dtype: DType) -> Any:
+    """A number that changes no result, if it comes last."""
+    if name[-3:] not in ("max", "min"):
+        return 1 if name in ("prod", "all") else -0.0 if dtype.is_float else 0
+    least, greatest = (-math.inf, math.inf) if dtype.is_float else (0, 1) if dtype is bool_ else (dtype.min, dtype.max)
+    return least if name.endswith("max") else greatest
+
+
 def reduce(name: str, tile: Value, axis: Any, keepdims: Any) -> Any:
     shape, scope, dtype = tile.type.shape, tile.type.scope, reduced_type(name, tile.type.dtype)
     wanted = range(len(shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
@@ -57,7 +65,8 @@ def reduce(name: str, tile: Value, axis: Any, keepdims: Any) -> Any:
         combine = lambda a, b: [call(_COMBINERS[name], a, b)]  # noqa: E731
     dtypes, kept = [item.type.dtype for item in inputs], tuple(1 if at in axes else n for at, n in enumerate(shape))
     types = [TileType(kept, item, scope) for item in dtypes]
-    result = with_body("tile_reduce", inputs, trace(name, combine, dtypes * 2), types, axes=axes)[-1]
+    body = trace(name, combine, dtypes * 2)
+    result = with_body("tile_reduce", inputs, body, types, axes=axes, identity=_identity(name, dtypes[0]))[-1]
     result = astype(elements.apply(operator.truediv, result, math.prod(extents)) if name == "mean" else result, dtype)
     rest = [extent for at, extent in enumerate(shape) if at not in axes]
     return result if keepdims else elements.reshape(result, rest) if rest else elements.item(result)

@@ -11,9 +11,9 @@ from gridwork.frontend.session import active
 from gridwork.ir.nodes import Function, Op, walk
 from gridwork.lang.threads.budget import budget, disable, is_disabled
 from gridwork.lang.threads.launch_bounds import fixed_block_size
-from gridwork.lib.tiles.plan import overlap, pipelines, plain_loops, tidying
+from gridwork.lib.tiles.plan import overlap, padding, pipelines, plain_loops, tidying
 from gridwork.lib.tiles.plan.alignment import access_of
-from gridwork.lib.tiles.plan.graph import Graph
+from gridwork.lib.tiles.plan.graph import Graph, tiles_in
 from gridwork.lib.tiles.plan.memory import Memory
 from gridwork.lib.tiles.plan.ordering import Ordering
 from gridwork.lib.tiles.plan.pipelines import Pipeline
@@ -44,6 +44,9 @@ class Plan:
         _mark_stray_exits(function)
         tidying.tidy(body)
         tidying.fuse_sums(body)
+        scopes = dict.fromkeys(tile.type.scope for op in body.walk() for tile in tiles_in(op.results))
+        for team in filter(lambda team: team.digits, map(self.team_of, scopes)):
+            padding.pad(body, team)
         for loop in list(body.walk()):
             if (dot := plain_loops.product_in(loop)) and self.team(dot).capability:
                 plain_loops.mark_as_pipeline(loop, Graph(body), self.team(dot))
