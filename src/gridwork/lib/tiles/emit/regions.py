@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -252,9 +253,8 @@ class Emitter:
                 )
         for receiver, source in copied:
             arena = self.elements.arena(receiver)
-            arena.team.as_member(
-                lambda pair=(receiver, source): self.elements.fill(pair[0], lambda at: self.elements.at(pair[1], at))
-            )
+            read = functools.partial(self.elements.at, source)
+            arena.team.as_member(functools.partial(self.elements.fill, receiver, read))
             arena.note_write(self.elements.buffers[receiver])
         return values
 

@@ -96,7 +96,7 @@ class Packer:
         condition, *options = _operands(source)
         roundings = [_rounding(self.words.origins(x)) for x in options]
         element = roundings[0][0] or roundings[1][0]
-        wide = [
+        wide: list[Any] = [
             x if kind is element else widened(option.constant, element)
             for option, (kind, x) in zip(options, roundings, strict=True)
             if element
