@@ -26,9 +26,12 @@ def same_tokens(ctx, source, prompt, count):
 
 
 def test_the_real_model_on_the_cpu():
-    source, tokenizer, prompt = smollm.pretrained(
-        "Answer in one short sentence, please: what is the capital of France?"
-    )
+    try:
+        source, tokenizer, prompt = smollm.pretrained(
+            "Answer in one short sentence, please: what is the capital of France?"
+        )
+    except OSError as error:
+        pytest.skip(f"needs to download the model: {error}")
     assert all(getattr(source.config, name) == value for name, value in smollm.ARCHITECTURE.items())
     with gw.DeviceContext("cpu") as ctx:
         assert "Paris" in tokenizer.decode(same_tokens(ctx, source, prompt, 8))

@@ -5,6 +5,8 @@ import pytest
 from helpers import on
 from numpy_tiles import Scope, assert_like_numpy, launch, notes_for, whole_numbers
 
+import gridwork as gw
+
 pytestmark = pytest.mark.usefixtures("ctx")
 WITH_RINGS = on("check:sm_90", "check:sm_89")  # By TMA, and by `cp.async`.
 SHAPE = 64, 16
@@ -215,3 +217,18 @@ def test_a_plain_loop_sees_its_own_stores():
             s.store(x[i + 1], np.sign(s.load(x[i], SHAPE) @ s.load(x[0], (16, 16))))
 
     assert_like_numpy(powers, pages(), 5)
+
+
+@on("check:sm_90")
+def test_an_automatic_grid_compiles_once():
+    @gw.kernel
+    def double(x, out):
+        tops = range(gw.block_idx.x * 64, len(x), gw.grid_dim.x * 64)
+        for top, tile in gw.block.pipeline(tops, lambda top: gw.block.load(x[top:], SHAPE)):
+            gw.block.store(out[top:], tile * 2)
+
+    x = pages().reshape(-1, 16)
+    for _ in range(2):
+        double[gw.AUTO, 128](x, out := np.zeros_like(x))
+        np.testing.assert_array_equal(out, x * 2)
+    assert len(double.specializations) == 1

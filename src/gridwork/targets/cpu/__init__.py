@@ -83,7 +83,7 @@ def linkable_object(functions: dict[str, Function], target: Target) -> bytes:
     llvm = toolchain.binding()
     context, whole = llvm.create_context(), None
     for name, function in functions.items():
-        module = llvm.parse_assembly(str(_compile(function, target)[1]), context)
+        module = toolchain.parse(str(_compile(function, target)[1]), context)
         for symbol in (*module.functions, *module.global_variables):
             if symbol.name == "run":
                 symbol.name = name

@@ -28,11 +28,18 @@ def host_object(text: str) -> bytes:
     return host.emit_object(optimise(text, host, speed_level=1))
 
 
+def parse(text: str, context: Any) -> Any:
+    """A module that only its context frees. In a reference cycle, as after Ctrl-C, the context may go first."""
+    module = binding().parse_assembly(text, context)
+    module._owned = True
+    return module
+
+
 def optimise(text: str, target_machine: Any, speed_level: int) -> Any:
     llvm = binding()
     header = f'target triple = "{target_machine.triple}"\ntarget datalayout = "{target_machine.target_data}"\n'
     # A context of its own is freed with the module; the global one would keep every constant for ever.
-    module = llvm.parse_assembly(header + text, llvm.create_context())
+    module = parse(header + text, llvm.create_context())
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=speed_level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import bool_, i64, u64
+from gridwork.core.expression import Expression
 from gridwork.core.layout.symbolic import known
 from gridwork.frontend.session import active
 from gridwork.frontend.values import scalar
@@ -35,7 +36,7 @@ def holds_at_launch(condition: Callable[[], Bool]) -> bool:
     with session.builder.inside(Region()):
         if isinstance(flag := known(condition()), bool):
             return flag
-        expression = session.slicer.expression(value_of(flag, bool_))
+        expression = _at_launch(value_of(flag, bool_))
     if expression is None:
         return False
     try:
@@ -49,7 +50,13 @@ def holds_at_launch(condition: Callable[[], Bool]) -> bool:
 
 
 def is_known_at_launch(value: Value) -> bool:
-    return active().slicer.expression(value) is not None
+    return _at_launch(value) is not None
+
+
+def _at_launch(value: Value) -> Expression | None:
+    """How the host would work it out, before it has chosen the grid."""
+    expression = active().slicer.expression(value)
+    return None if expression is None or expression.leaves("grid_dim") else expression
 
 
 def is_multiple(value: Value, factor: int, depth: int = _DEEPEST_SEARCH) -> bool:
@@ -89,7 +96,7 @@ def is_natural(value: Value, depth: int = 8) -> bool:
     op = value.op
     if value.constant is not None or is_known_at_launch(value):
         return holds_at_launch(lambda: scalar(value) >= 0)
-    if op is None or not depth or op.name in ("block_idx", "thread_idx", "thread_rank"):
+    if op is None or not depth or op.name in ("block_idx", "grid_dim", "thread_idx", "thread_rank"):
         return op is not None and bool(depth)
     if op.name == "for":
         return value is op.body.params[0] and is_natural(op.operands[0], depth - 1)

@@ -73,7 +73,9 @@ class Plan:
         pipelines.synchronise(body)
         self.placement = Placement(body, self.team_of)
         stores = [op for op in self.placement.ops if op.name == "tile_store"]
-        for store in stores if not is_disabled(_TMA_STORES) else ():
+        # The hardware's wait for such a store also waits for every `cp.async`.
+        has_copies = any(not ring.map for pipeline in self.pipelines for ring in pipeline.rings)
+        for store in stores if not has_copies and not is_disabled(_TMA_STORES) else ():
             send_by_tma(store, self.placement, self.team(store))
         self.has_tma_stores = any("boxes" in store.attrs for store in stores)
         self.memory = Memory(self.placement, self.team_of)
