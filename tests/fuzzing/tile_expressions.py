@@ -74,7 +74,9 @@ class Expressions:
             extents[0] = max(extents[0], 8)
             rows = [f"order[{self.number()}:]", f"({extents[0] - 1} - s.arange({extents[0]}))"]
             options = f", rows={choices.pick(*rows, *['p', f's.load(p, {shape[0]})'] * (not is_store))}"
-            options += f", at=({self.number()} - 2,{' 0,' * (len(shape) - 1)})" * choices.one_in(4)
+            options += f", at=({self.number()} - 2,{' 0,' * (len(shape) - 1)})" * (
+                choices.one_in(4) and shape[0] <= 128
+            )
         if choices.one_in(6):
             options += choices.or_simply(f", mask={self.mask(shape, 0)}", "")
         return tuple(extents), key, options

@@ -32,7 +32,7 @@ class Writer:
                 choices.pick((128,), (128,), (256,)),
                 choices.pick("f16", "bf16", "f16", "f8", "i8"),
             )
-        if kind == "warp":
+        if kind != "block" or math.prod(self.block) < 32:  # Few threads take long to simulate.
             self.make.extents = [min(extent, 32) for extent in self.make.extents]
         self.budget, self.totals, self.loops = choices.between(2, 7), [], 0
 

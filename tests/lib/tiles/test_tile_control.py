@@ -95,6 +95,9 @@ def test_threads_may_part_between_tile_operations():
         total = s.zeros((16, 16))
         for i, a in s.pipeline(range(len(x)), lambda i: s.load(x[i], (16, 16))):
             total = total[::-1] + a @ a
+            if i == 1:
+                continue
+            total = total.T + 1
             for j in s.range(80):
                 if j > 40 + i:
                     break

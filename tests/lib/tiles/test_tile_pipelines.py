@@ -103,6 +103,16 @@ def test_break_continue_and_return():
 
 
 @WITH_RINGS
+def test_a_gather_that_the_threads_do_not_share_evenly():
+    def gathered(s, x, rows, out):
+        for i, a in s.pipeline(range(2), lambda i: s.load(x, (100, 32), rows=s.load(rows[i:], 100))):
+            s.store(out[i], a)
+
+    x, rows = whole_numbers((9, 32), np.float16), whole_numbers(101, np.uint8, 8)
+    assert_like_numpy(gathered, x, rows, np.zeros((2, 100, 32), np.float16))
+
+
+@WITH_RINGS
 def test_continue_alone():
     def skipping(s, x, out):
         total = s.zeros(SHAPE)

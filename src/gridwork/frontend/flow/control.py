@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -191,11 +192,13 @@ def _join_exits(session: Session, label: Label, live: Live, plain_if: Op | None 
         leave = leaves[region] = region.ops.pop()
         with session.builder.inside(region):
             leave.operands = [part for pair in zip(forms, row, strict=True) for part in merge.flatten(*pair, path)]
-    columns = zip(*(leave.operands for leave in leaves.values()), strict=True)
-    chosen = [column[0] for column in columns if len(set(column)) > 1]
-    for region, leave in leaves.items():
+    tiles = [[value for value in leave.operands if isinstance(value.type, TileType)] for leave in leaves.values()]
+    chosen = [column[0] for column in zip(*tiles, strict=True) if len(set(column)) > 1]
+    # Threads may part over the last exits, if those give the same tiles.
+    alike = len(list(itertools.takewhile(tiles[-1].__eq__, reversed(tiles))))
+    for number, (region, leave) in enumerate(leaves.items()):
         with session.builder.inside(region):
-            _expect_holders(chosen)
+            _expect_holders(chosen if alike == 1 or number < len(tiles) - alike else [])
         region.ops.append(leave)
     block.results = [Value(operand.type, block) for operand in leave.operands]
 

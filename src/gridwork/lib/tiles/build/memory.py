@@ -129,6 +129,10 @@ def _shifted(tile: Value, first: Any, count: int) -> Value:
     """`count` elements of a tile of rank 1, from `first` on. Those that it does not have are any numbers."""
     scope, (length,) = tile.type.scope, tile.type.shape
     if not isinstance(first, int):
+        if count * length > elements.MOST_ELEMENTS:
+            raise ValueError(
+                "This tile of `rows` is too long to start at a run-time offset. Store it, and pass a view."
+            )
         wanted = compute(operator.add, index_along(scope, (count, 1), 0), first)
         is_chosen = compute(operator.eq, wanted, elements.arange(scope, length))
         return reductions.reduce("sum", elements.where(is_chosen, tile, 0), 1, False)

@@ -195,6 +195,8 @@ class Placement:
                 if not is_own_node:
                     del self.layouts[op.result]
                     self.in_memory.add(op.result)
+                elif op.name == "ring_request" and better.run(axis) * size < 4:  # Too few bytes for `cp.async`.
+                    del self.layouts[op]
 
     def _fuse_maps(self) -> None:
         """A map in memory that is read once, element by element, is worked out where it is read."""

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 from gridwork.core.dtypes import bool_
-from gridwork.ir.nodes import Op, Region, Value
+from gridwork.ir.nodes import Op, Region, Value, walk
 from gridwork.ir.ops import is_pure, passed_on
 from gridwork.lang.numbers.conversion import cast
 from gridwork.lib.tiles.bodies import made_in, trace
-from gridwork.lib.tiles.plan.graph import JUMPS, LOOPS, VIEWS, Graph, copy_op, definition, is_tile, new_op, take_over
+from gridwork.lib.tiles.plan.graph import (
+    JUMPS,
+    LOOPS,
+    VIEWS,
+    Graph,
+    copy_op,
+    definition,
+    is_tile,
+    new_op,
+    take_over,
+    tiles_in,
+)
 
 
 def tidy(body: Region) -> None:
-    graph = Graph(body)
     for block in reversed([op for op in body.walk() if op.name == "block" and any(map(is_tile, op.results))]):
-        _bypass(block, graph)
+        _bypass(block, Graph(body))
+        _gather_last_exits(block)
+    graph = Graph(body)
     for op in list(body.walk()):
         for position, value in enumerate(op.operands):
             if is_tile(value) and value.constant is not None:  # A variable that this path never assigned.
@@ -45,6 +57,27 @@ def _bypass(block: Op, graph: Graph) -> None:
             for leave in leaves:
                 graph.users[leave.operands.pop(position)].remove(leave)
             del block.results[position]
+
+
+def _gather_last_exits(block: Op) -> None:
+    """Where a block's last exits give the same tiles, let its threads meet before they pass those on."""
+    leaves = [op for op in block.body.walk() if op.target is block]
+    tiles, tail = tiles_in(leaves[-1].operands), list[Op]()
+    for op in reversed(block.body.ops):
+        gives_others = any(inner.target is block and tiles_in(inner.operands) != tiles for inner in walk([op]))
+        if gives_others or not made_in([op]).isdisjoint(tiles):
+            break
+        tail.insert(0, op)
+    leaves = [op for op in walk(tail) if op.target is block]
+    if not tiles or len(leaves) < 2:
+        return
+    inner = Op("block", [], [result.type for result in block.results if not is_tile(result)], regions=1)
+    numbers = iter(inner.results)
+    last = Op("leave", [value if is_tile(value) else next(numbers) for value in leaves[-1].operands])
+    last.target, inner.body.ops = block, tail
+    for leave in leaves:
+        leave.target, leave.operands = inner, [value for value in leave.operands if not is_tile(value)]
+    block.body.ops[-len(tail) :] = [inner, last]
 
 
 def _hoist_from_fetch(marker: Op, graph: Graph) -> None:
