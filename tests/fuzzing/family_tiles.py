@@ -45,9 +45,10 @@ def _run(module, device, seed, expected):
     except Exception as error:
         return Verdict(f"{type(error).__name__} on {device}", f"Launch {seed}: {traceback.format_exc()}")
     for name in module.ARRAYS:
-        if (wrong := np.argwhere(arguments[name] != expected[name])).size:
+        found, wanted = arguments[name].base, expected[name].base  # So that a write beside a view shows.
+        if (wrong := np.argwhere(found != wanted)).size:
             place = tuple(wrong[0].tolist())
-            details = f"{name}{place} is {arguments[name][place]}, not {expected[name][place]}; {len(wrong)} differ"
+            details = f"{name}{place} is {found[place]}, not {wanted[place]}; {len(wrong)} differ"
             return Verdict(f"differs on {device}", f"Launch {seed}: {details}")
     return Verdict("agreed")
 

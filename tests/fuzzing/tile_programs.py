@@ -179,7 +179,7 @@ class Writer:
 
         for total in [choices.pick(*self.totals) for _ in range(choices.pick(1, 1, 2))]:
             (m, n), k = total.shape, choices.pick(32, 32, 16, 64)
-            start = choices.pick(total.text, f"{total.text} * np.sign({make.load((m, 1), total.dtype).text})")
+            start = choices.pick(total.text, f"{total.text} * np.sign({make.tile((m, 1), total.dtype, 0).text})")
             lines.append(f"{total.text} = {start} + {operand((m, k))} @ {operand((k, n))}")
         fetched = fetched or {"_": (None, "s.arange(1)")}
         fetch = f"lambda {counter}: ({', '.join(text for _, text in fetched.values())},)"

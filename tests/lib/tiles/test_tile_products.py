@@ -102,6 +102,22 @@ def test_an_operand_that_is_fetched_into_registers_keeps_its_lines():
     assert_like_numpy(summed, whole_numbers((64, 35), np.int8), np.zeros((64, 32)))
 
 
+@on("check:sm_90")
+def test_a_stored_product_stays_in_its_view_and_is_seen():
+    def stored(s, x, out, halves, n):
+        a = s.load(x, (64, 64))
+        for i in range(n):
+            s.store(out[0, :, :61], a @ a + i, at=(i - 1, 8 * i))
+            s.atomic_add(out[1, :50], a @ a.T, at=(0, i))
+        s.store(halves[:, :59], a.T @ a)
+        for row in s.range(64):
+            out[2, row, 0] = out[0, 63 - row, 9] + out[1, row, 1] + halves[row, 3]
+        s.store(halves[64:], s.load(halves, (64, 64)) @ a)
+
+    x = whole_numbers((64, 64), np.float16, 1)
+    assert_like_numpy(stored, x, np.ones((3, 64, 64), np.float32), np.ones((128, 64), np.float16), 3)
+
+
 @on("check:sm_90", "cpu")
 def test_unsigned_and_mixed_operands():
     def products(s, signed, unsigned, halves, out):
