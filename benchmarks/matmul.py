@@ -56,7 +56,8 @@ def on_gpu(name, shape, transposed="", where="host", activation=None):
     import torch
 
     *batch, m, n, k = shape
-    dtype = {"f16": torch.float16, "bf16": torch.bfloat16, "f8": torch.float8_e4m3fn}.get(name, torch.float32)
+    dtypes = {"f16": torch.float16, "bf16": torch.bfloat16, "f8": torch.float8_e4m3fn, "f64": torch.float64}
+    dtype = dtypes.get(name, torch.float32)
     precision = "tf32" if name == "tf32" else None
     torch.backends.cuda.matmul.allow_tf32 = name == "tf32"
 
@@ -83,7 +84,9 @@ def on_gpu(name, shape, transposed="", where="host", activation=None):
         work["theirs"] = repeated(torch.matmul, a, b, out=out)
     work["ours"]()
     error = (out - expected).abs().max() / k**0.5
-    assert error < {"f32": 1e-4, "f16": 4e-3, "tf32": 4e-3}.get(name, 3e-2), f"{name} {shape} is wrong by {error}"
+    assert error < {"f64": 1e-12, "f32": 1e-4, "f16": 4e-3, "tf32": 4e-3}.get(name, 3e-2), (
+        f"{name} {shape} is wrong by {error}"
+    )
     return report(name + "".join(f", {which}.T" for which in transposed), shape, milliseconds(work, 15), REPEATS)
 
 
@@ -96,6 +99,8 @@ def on_hopper():
     print(f"  The geometric mean of those {len(ratios)} is {statistics.geometric_mean(ratios):.2f}x")
     for name, transposed in [("tf32", "b"), ("f8", "b")]:
         on_gpu(name, SQUARE, transposed)
+    for shape in (SQUARE, SHAPES[0]):
+        on_gpu("f64", shape)
     print("gw.grid.matmul, in a loop in a kernel")
     for name, transposed in [("bf16", ""), ("bf16", "a"), ("bf16", "b"), ("bf16", "ab"), ("tf32", "b"), ("tf32", "")]:
         on_gpu(name, SQUARE, transposed, "kernel")
