@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OPTIONAL_LIBRARIES = ("torch", "jax", "cupy", "dask", "numba", "pyopencl")
 
@@ -67,4 +67,4 @@ def test_relative_links_lead_somewhere(page):
 
 def test_every_environment_variable_is_listed():
     used = {name for path in (ROOT / "src").rglob("*.py") for name in re.findall(r"GRIDWORK_\w+", read(path))}
-    assert used and used <= set(re.findall(r"GRIDWORK_\w+", read(ROOT / "docs" / "launching.md")))
+    assert used and used <= set(re.findall(r"GRIDWORK_\w+", read(ROOT / "docs" / "guide" / "launching.md")))

@@ -183,7 +183,7 @@ def test_the_devices_command():
 
 
 def test_the_reports_in_the_manual_are_real(tmp_path, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guide" / "debugging.md").read_text(encoding="utf-8")
     blocks = re.findall(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", page, re.DOTALL)
     assert len(blocks) == page.count("```text") + 1
     names = {"__name__": "manual"}

@@ -1,4 +1,4 @@
-"""The `.gwk` file: a header, a manifest in JSON, and then the code. `docs/packages.md` describes it."""
+"""The `.gwk` file: a header, a manifest in JSON, and then the code. `docs/guide/packages.md` describes it."""
 
 from __future__ import annotations
 
