@@ -98,7 +98,7 @@ class DType(Annotation):
             return self.dtype.type(self.within_range(value))
 
     def __eq__(self, other: object) -> builtins.bool:
-        return self is other or (not isinstance(other, DType) and find_dtype(other) is self)
+        return self is other or (not isinstance(other, DType) and parse_dtype(other) is self)
 
     __hash__ = object.__hash__
 
@@ -142,6 +142,14 @@ def find_dtype(spec: DTypeLike) -> DType | None:
         except (TypeError, ValueError):
             return None
     return None
+
+
+def parse_dtype(spec: DTypeLike) -> DType | None:
+    """`find_dtype` for what users write. A string that NumPy knows has NumPy's meaning, so "i8" is eight bytes."""
+    try:
+        return (_from_numpy(np.dtype(spec)) if isinstance(spec, str) else None) or find_dtype(spec)
+    except (TypeError, ValueError, SyntaxError):
+        return find_dtype(spec)
 
 
 @functools.cache

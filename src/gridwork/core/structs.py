@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.core.aliases import DTypeLike
-from gridwork.core.dtypes import BY_NAME, DType, c64, f32, find_dtype
+from gridwork.core.dtypes import BY_NAME, DType, c64, f32, find_dtype, parse_dtype
 from gridwork.core.layout.symbolic import every
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
@@ -181,7 +181,7 @@ class Record:
 
 def as_dtype(spec: DTypeLike) -> DType:
     """The element type, of numbers or of structs, that `spec` stands for."""
-    dtype = find_dtype(spec) or find_struct(spec)
+    dtype = parse_dtype(spec) or find_struct(spec)
     if dtype is None:
         raise TypeError(f"{spec!r} is not an element type. Use one of {', '.join(f'gw.{name}' for name in BY_NAME)}.")
     return dtype
