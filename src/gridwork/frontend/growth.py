@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.values import Text
+from gridwork.frontend.values import Text, own_items
 
 MOST_REPEATS = 64  # Of one call through different callers, or of one loop's body. Past it, their work is counted.
 MOST_REPEATED_WORK = 80_000
@@ -105,7 +105,7 @@ class Growth:
         if isinstance(value, Tensor | Text):
             items, weight, nested = value._parts if isinstance(value, Tensor) else value.pieces, _ITEMS_PER_PART, _SIZED
         else:
-            items, weight = value.values() if isinstance(value, dict) else value, 1
+            items, weight = value.values() if isinstance(value, dict) else own_items(value), 1
             nested = _DATA
         size = 1 + weight * len(items) + sum([self._size(item) - 1 for item in items if isinstance(item, nested)])
         if size > weight * (len(items) + _SMALL):

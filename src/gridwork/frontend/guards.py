@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridwork.frontend.libraries import is_stable, is_stable_class
+from gridwork.frontend.values import own_items
 
 MISSING: Any = object()
 _MAPPINGS = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict)
@@ -45,7 +46,7 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, float | complex | np.generic):
         return repr(a) == repr(b)  # Tells -0.0 from 0.0, and makes NaN equal itself.
     if isinstance(a, tuple):
-        return not (getattr(a, "__dict__", None) or getattr(b, "__dict__", None)) and same(tuple(a), tuple(b))
+        return not (getattr(a, "__dict__", None) or getattr(b, "__dict__", None)) and same(own_items(a), own_items(b))
     if isinstance(a, types.MethodType):
         return a.__func__ is b.__func__ and a.__self__ is b.__self__
     return isinstance(a, types.BuiltinMethodType) and a == b
@@ -106,7 +107,7 @@ class Guards:
         if is_container(value):
             self.watch((id(value), None), f"an item of {name}", functools.partial(items_in, value))
         elif isinstance(value, tuple | frozenset):
-            for item in value:
+            for item in own_items(value):
                 self.watch_contents(name, item)
         elif isinstance(value, types.BuiltinMethodType | types.MethodType):
             self.watch_contents(name, value.__self__)

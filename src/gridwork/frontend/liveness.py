@@ -92,6 +92,12 @@ def _assigned_by(root: Any) -> Names:
     return root.names_assigned
 
 
+def yields_in(root: Any) -> bool:
+    if not hasattr(root, "has_yield"):
+        root.has_yield = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes([root]))
+    return root.has_yield
+
+
 def _bound_among(nodes: Iterable[ast.AST]) -> Names:
     names = set()
     for node in nodes:

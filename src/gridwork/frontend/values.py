@@ -132,12 +132,17 @@ def type_of(number: Any) -> NumberType:
     return number.type if isinstance(number, Scalar) else type_of_constant(number)
 
 
+def own_items(items: Any) -> Any:
+    """What a container holds. A user's tuple may have an `__iter__` of its own, which is kernel code."""
+    return items if type(items) is tuple or not isinstance(items, tuple) else tuple(tuple.__iter__(items))
+
+
 def to_python(value: Any) -> Any:
     """`value` with each known `Scalar` in it as a Python number."""
     if type(value) in (tuple, list):
         return type(value)(map(to_python, value))
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return tuple.__new__(type(value), map(to_python, value))
+        return tuple.__new__(type(value), map(to_python, own_items(value)))
     if isinstance(value, slice):
         return slice(known(value.start), known(value.stop), known(value.step))
     return known(value)
@@ -146,7 +151,7 @@ def to_python(value: Any) -> Any:
 def is_run_time(value: Any) -> bool:
     """Whether CPython cannot be given `value`, because it is or holds something that only a kernel has."""
     if isinstance(value, tuple | list | dict):
-        return any(map(is_run_time, value.values() if isinstance(value, dict) else value))
+        return any(map(is_run_time, value.values() if isinstance(value, dict) else own_items(value)))
     if isinstance(value, slice):
         return is_run_time((value.start, value.stop, value.step))
     return isinstance(known(value), Scalar | TileValue | Closure | Method | Text | MaybeBound | Conflict)

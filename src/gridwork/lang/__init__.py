@@ -1,7 +1,7 @@
 """What a kernel can call. Importing a module here registers its meanings with the frontend."""
 
 from gridwork.lang import math
-from gridwork.lang.python import builtin_functions, containers, folds, operators, ranges
+from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.lang.tensors import reductions as tensor_reductions
 
@@ -9,6 +9,7 @@ __all__ = [
     "builtin_functions",
     "containers",
     "folds",
+    "itertools_functions",
     "math",
     "operators",
     "ranges",

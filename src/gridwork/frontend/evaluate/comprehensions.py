@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.flow import control
 from gridwork.frontend.liveness import assigned_in
-from gridwork.frontend.state import Cell, Variables
-from gridwork.frontend.values import UNBOUND, Scalar
+from gridwork.frontend.state import Variables
+from gridwork.frontend.values import Scalar
 
 if TYPE_CHECKING:
     from gridwork.frontend.evaluate.expressions import Expressions
@@ -19,33 +19,22 @@ if TYPE_CHECKING:
 _LONGEST_UNROLLED = 64  # Up to here, a generator over a known range is unrolled as a list comprehension is.
 
 
-class Generator(control.LoopSource):
-    """A generator expression. Items are computed where they are used, so `any` stops early and `sum` can loop."""
-
-    described_as = "generator"
+class Comprehension(iteration.Lazy):
+    """Its items are computed where they are used, so `any` stops early and `sum` can loop."""
 
     def __init__(self, outer: Expressions, node: Any, element: Callable[[Expressions], Any]) -> None:
         self.outer = outer
         self.node = node
         self.element = element
-        self.first_iterable = outer.evaluate(node.generators[0].iter)
-        self.status = Variables()  # In a cell, so that undoing a path also undoes its use of this.
+        first = outer.evaluate(node.generators[0].iter)
+        outer.at(node.generators[0].iter)
+        self.first_iterable = iteration.started(first)
+        self.runs_statements = iteration.runs_statements(self.first_iterable)
+        outer.at(node)
 
     def each(self, body: Callable[[Any], Any], hints: control.LoopHints) -> None:
-        self._run(body, hints)
-
-    def items(self, expected: int | None = None) -> list[Any]:
-        items: list[Any] = []
-        self._run(items.append, None)
-        return items
-
-    def _run(self, body: Callable[[Any], Any], hints: control.LoopHints | None) -> None:
-        """Call `body` with each item. With no `hints`, everything is unrolled."""
         from gridwork.frontend.evaluate.expressions import Expressions
 
-        if self.status.get("used", UNBOUND) is not UNBOUND:
-            raise self.outer.session.error("A generator can be used only once. Write a list comprehension.")
-        self.outer.session.state.write(Cell(self.status, "used"), True)
         clauses: list[ast.comprehension] = self.node.generators
         if any(clause.is_async for clause in clauses):
             raise self.outer.error(self.node, "`async` is not part of the kernel language. Use a plain `for`.")
@@ -68,21 +57,18 @@ class Generator(control.LoopSource):
 
             inner.at(clause.iter)
             is_short = isinstance(iterable, range) and not iterable[_LONGEST_UNROLLED // inner.session.unrolled :]
-            if hints is None or is_short:
-                iteration.unroll(iteration.items_of(iterable), visit)
-            else:
-                iteration.for_each(iterable, visit, hints)
+            iteration.for_each(iterable, visit, hints._replace(unrolled=True) if is_short else hints)
 
         def filter_by(depth: int, tests: list[ast.expr]) -> None:
             if not tests:
                 return run_clause(depth + 1)
             passes = inner.test(tests[0])
-            if hints is None and isinstance(passes, Scalar):
+            if hints.unrolled and isinstance(passes, Scalar):
                 raise inner.error(
                     tests[0],
                     "This decides a length, so it must be known while compiling. Use a loop with an `if`, or give a "
                     "generator expression to `sum`, `min`, `max`, `any` or `all`.",
                 )
-            return control.branch(passes, lambda: filter_by(depth, tests[1:]), lambda: None)
+            return control.branch(passes, lambda: filter_by(depth, tests[1:]), lambda: None, hints.live)
 
         run_clause(0)

@@ -13,6 +13,7 @@ from typing import Any
 
 from gridwork.frontend import objects, registry, type_hints
 from gridwork.frontend.evaluate import attributes, calls, comprehensions, foreign, iteration, messages
+from gridwork.frontend.evaluate.generators import generator_of
 from gridwork.frontend.flow import control
 from gridwork.frontend.guards import MISSING
 from gridwork.frontend.session import TOO_DEEP, Frame, active
@@ -49,7 +50,6 @@ _COMPARISONS = {
 _INSTEAD = {
     ast.Try: "`try` is not part of the kernel language. Test for the problem with `if`.",
     ast.TryStar: "`try` is not part of the kernel language. Test for the problem with `if`.",
-    ast.Raise: "`raise` is not part of the kernel language. Use `assert condition, message`.",
     ast.With: "`with` is not part of the kernel language. Write out what it would do.",
     ast.Import: "A kernel cannot import. Import at the top of the module.",
     ast.ImportFrom: "A kernel cannot import. Import at the top of the module.",
@@ -321,16 +321,16 @@ class Expressions:
         return foreign.static_key(key)
 
     def on_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
-        return comprehensions.Generator(self, node, lambda inner: inner.evaluate(node.elt))
+        return generator_of(comprehensions.Comprehension(self, node, lambda inner: inner.evaluate(node.elt)))
 
     def on_ListComp(self, node: ast.ListComp) -> Any:
-        return objects.lift(comprehensions.Generator(self, node, lambda inner: inner.evaluate(node.elt)).items())
+        return objects.lift(comprehensions.Comprehension(self, node, lambda inner: inner.evaluate(node.elt)).items())
 
     def on_DictComp(self, node: ast.DictComp) -> Any:
         def entry(inner: Expressions) -> tuple[Any, Any]:
             return inner.static_key(node.key, inner.evaluate(node.key)), inner.evaluate(node.value)
 
-        return dict(comprehensions.Generator(self, node, entry).items())
+        return dict(comprehensions.Comprehension(self, node, entry).items())
 
     def on_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         spec = node.args

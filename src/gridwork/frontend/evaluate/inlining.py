@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import inspect
 import types
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ from typing import Any
 from gridwork.frontend import objects, source, type_hints
 from gridwork.frontend.blame import wrong_call
 from gridwork.frontend.evaluate import attributes, statements
+from gridwork.frontend.evaluate.generators import Consumer, Generator
 from gridwork.frontend.flow import control
 from gridwork.frontend.session import Frame, active
 from gridwork.frontend.state import Variables
@@ -59,17 +61,31 @@ def inline_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[str, Any], is_kernel: bool) -> Any:
-    session = active()
-    cursor = session.frame, session.node
-    frame.calling = session.frame
+    session, first_yield = active(), frame.source.liveness(node).first_yield
     if is_kernel:
-        session.frame, session.node = frame, node
-    liveness = frame.source.liveness(node)
+        session.frame, session.node = frame, first_yield or node
     if isinstance(node, ast.AsyncFunctionDef):
         raise session.error(f"`{frame.name}` is `async`, which is not part of the kernel language. Use a plain `def`.")
-    if liveness.first_yield:
-        session.frame, session.node = frame, liveness.first_yield
-        raise session.error("`yield` is not part of the kernel language. Return a tuple or a generator expression.")
+    if not first_yield:
+        return _inline(frame, node, arguments, annotations, is_kernel)
+    if is_kernel:
+        raise session.error("A kernel cannot yield. Write to a tensor, or loop over this generator in another kernel.")
+    return Generator(
+        lambda consumer: _inline(dataclasses.replace(frame), node, arguments, annotations, False, consumer)
+    )
+
+
+def _inline(
+    frame: Frame,
+    node: Any,
+    arguments: dict[str, Any],
+    annotations: dict[str, Any],
+    is_kernel: bool,
+    consumer: Consumer | None = None,
+) -> Any:
+    session, liveness = active(), frame.source.liveness(node)
+    cursor = (None, None) if is_kernel else (session.frame, session.node)
+    frame.calling = cursor[0]
     callers = len(session.calls)
     if not frame.source.is_library:
         _count_call(node)
@@ -79,7 +95,7 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
     def body(label: control.Label | None) -> Any:
         # The variables are made inside the label, so that merging its exits skips them.
         frame.variables = Variables()
-        evaluator = statements.Statements(frame, liveness, label, annotations.get("return"))
+        evaluator = statements.Statements(frame, liveness, label, annotations.get("return"), consumer)
         frame.variables.update(arguments)
         for name, value in arguments.items() if annotations else ():
             if dtype := type_hints.annotated_dtype(annotations.get(name)):
@@ -93,8 +109,9 @@ def _run(frame: Frame, node: Any, arguments: dict[str, Any], annotations: dict[s
         since = session.shared_count
         site = frame.caller and (frame.caller.file, frame.caller.line, frame.caller.start, frame.caller.end)
         with nullcontext() if frame.source.is_library else session.growth.call(node, site):
-            result = control.labelled(body) if liveness.returns_early else body(None)
-        if session.shared_count > since:
+            live = consumer.hints.live if consumer else control.EVERYTHING
+            result = control.labelled(body, live) if liveness.returns_early else body(None)
+        if session.shared_count > since and not consumer:
             session.frame, session.node = cursor
             session.emit("call_end", since=since)
         return result

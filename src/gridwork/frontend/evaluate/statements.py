@@ -6,26 +6,30 @@ import ast
 import functools
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
-from gridwork.core.dtypes import bool_
 from gridwork.frontend import type_hints
 from gridwork.frontend.evaluate import attributes, iteration, messages
 from gridwork.frontend.evaluate.expressions import OPERATORS, Expressions
+from gridwork.frontend.evaluate.generators import Consumer, Generator
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import Label, Live, LoopHints
-from gridwork.frontend.liveness import Liveness, assigned_in
+from gridwork.frontend.liveness import Liveness, assigned_in, yields_in
 from gridwork.frontend.session import Frame
 from gridwork.frontend.state import Cell
-from gridwork.frontend.values import UNBOUND, scalar
+from gridwork.frontend.values import UNBOUND
 
 
 class Statements(Expressions):
-    def __init__(self, frame: Frame, liveness: Liveness, return_label: Label | None, returns: Any) -> None:
+    def __init__(
+        self, frame: Frame, liveness: Liveness, return_label: Label | None, returns: Any, consumer: Consumer | None
+    ) -> None:
         super().__init__(frame)
         self.liveness = liveness
         self.return_label = return_label  # For an early `return`. In the kernel itself, that ends the thread.
         self.returns = returns
+        self.consumer = consumer  # If this is a generator.
         self.loop_labels: list[tuple[Label, Label]] = []  # For `continue`, and for `break`.
 
     def run_body(self, function: Any, is_kernel: bool) -> Any:
@@ -42,10 +46,15 @@ class Statements(Expressions):
             self.evaluate(statement)
 
     def live(self, names: frozenset[str]) -> Live:
-        return Live(self.frame.variables, names, self.liveness.captured)
+        return Live(
+            self.frame.variables, names, self.liveness.captured, self.consumer.hints.live if self.consumer else None
+        )
 
     def on_Expr(self, node: ast.Expr) -> None:
-        self.evaluate(node.value)
+        if isinstance(node.value, ast.YieldFrom):
+            self.on_YieldFrom(node.value, wants_result=False)
+        else:
+            self.evaluate(node.value)
 
     def on_Pass(self, node: ast.stmt) -> None:
         pass
@@ -92,6 +101,8 @@ class Statements(Expressions):
     def _returned(self, node: ast.Return) -> Any:
         value = self.evaluate(node.value) if node.value else None
         self.at(node)
+        if self.consumer and not self.consumer.wants_result:
+            return None
         return value if self.returns is None else attributes.as_annotated(value, self.returns)
 
     def on_Return(self, node: ast.Return) -> None:
@@ -111,6 +122,41 @@ class Statements(Expressions):
             control.end_thread()
 
         control.branch(self.apply(node.test, operator.not_, self.test(node.test)), fail, lambda: None)
+
+    # Generators and iterators.
+
+    def _yielding_to(self, node: ast.expr) -> Consumer:
+        if self.consumer is None:
+            raise self.error(node, "A kernel cannot yield here. Give the `yield` a statement of its own.")
+        return self.consumer
+
+    def on_Yield(self, node: ast.Yield) -> None:
+        item = self.evaluate(node.value) if node.value else None
+        # The loop's body is copied for each `yield`, so nested generators can double the code as helpers can.
+        with nullcontext() if self.frame.source.is_library else self.session.growth.call((node, self.frame.caller), 0):
+            self._yielding_to(node).body(item)
+        self.at(node)
+
+    def on_YieldFrom(self, node: ast.YieldFrom, wants_result: bool = True) -> Any:
+        consumer, iterable = self._yielding_to(node), self.evaluate(node.value)
+        self.at(node)
+        if isinstance(iterable := iteration.started(iterable), Generator):
+            return iterable.run(consumer._replace(wants_result=wants_result))
+        if wants_result:
+            raise self.error(node, "Only a generator gives `yield from` a result. Make this a statement of its own.")
+        return iteration.for_each(iterable, consumer.body, consumer.hints)
+
+    def on_Raise(self, node: ast.Raise) -> None:
+        name = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        if not isinstance(name, ast.Name) or self.evaluate(name) is not StopIteration:
+            raise self.error(node, "A kernel can raise only `StopIteration`. Use `assert condition, message`.")
+        for argument in node.exc.args if isinstance(node.exc, ast.Call) else ():
+            self.evaluate(argument)
+        if (stop := iteration.on_stop.get()) is None:
+            advice = "End a generator with `return`, and call `__next__` through `for` or `next`."
+            raise self.error(node, f"Nothing here would catch this `StopIteration`. {advice}")
+        self.at(node)
+        stop()
 
     # Branches.
 
@@ -182,9 +228,11 @@ class Statements(Expressions):
 
     def _hints(self, node: ast.For | ast.While) -> LoopHints:
         header = node.target if isinstance(node, ast.For) else node.test
-        return LoopHints(
-            self.live(self.liveness.at_head[node]), assigned_in([header, *node.body]) & self.frame.local_names
-        )
+        live = self.live(self.liveness.at_head[node])
+        assigned = assigned_in([header, *node.body]) & self.frame.local_names
+        if self.consumer and any(map(yields_in, [header, *node.body])):  # So the consumer's body is in this loop too.
+            return self.consumer.hints._replace(live=live, assigned=assigned, fields=self.consumer.hints.cells())
+        return LoopHints(live, assigned)
 
     def on_For(self, node: ast.For) -> None:
         iterable, hints = self.evaluate(node.iter), self._hints(node)
@@ -206,19 +254,17 @@ class Statements(Expressions):
 
         def whole(break_label: Label) -> None:
             def once(finished: Label) -> None:
-                # A bad read gives 0, which could keep a loop going for ever.
                 self.at(node)
-                if not self.frame.source.is_library:  # The library's loops end whatever they read.
-                    faulted = scalar(self.session.emit("faulted", types=[bool_]).result)
-                    control.branch(faulted, control.end_thread, lambda: None)
+                if not (self.frame.source.is_library or hints.unrolled):  # The library's loops end whatever they read.
+                    control.end_thread_if_faulted()
                 done = self.apply(node.test, operator.not_, self.test(node.test))
                 control.branch(done, finished.leave, lambda: None)
                 self._iterate(node, break_label, hints)
 
             if node.orelse:
-                control.labelled(lambda finished: control.loop(lambda: once(finished), hints), hints.live)
+                control.labelled(lambda finished: iteration.forever(lambda: once(finished), hints), hints.live)
                 self.run(node.orelse)
             else:
-                control.loop(lambda: once(break_label), hints)
+                iteration.forever(lambda: once(break_label), hints)
 
         control.labelled(whole, self.live(self.liveness.after[node]))

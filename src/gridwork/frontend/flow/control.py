@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
+from gridwork.core.dtypes import bool_
 from gridwork.frontend import registry
 from gridwork.frontend.flow import merge
 from gridwork.frontend.flow.loop_types import LoopTypeCache
@@ -20,14 +21,17 @@ _MOST_LOOP_PASSES = 200
 
 
 class Live(NamedTuple):
-    """Which of one frame's variables may be read later. Cells elsewhere always may."""
+    """Which of one frame's variables may be read later. Cells elsewhere may, unless `outer` says not."""
 
     variables: Variables | None = None
     names: frozenset[str] = frozenset()
     captured: frozenset[str] = frozenset()
+    outer: Live | None = None  # In a generator, that of the loop which it yields to.
 
     def includes(self, cell: Cell) -> bool:
-        return cell.owner is not self.variables or cell.key in self.names or cell.key in self.captured
+        if cell.owner is self.variables:
+            return cell.key in self.names or cell.key in self.captured
+        return self.outer is None or self.outer.includes(cell)
 
 
 EVERYTHING = Live()
@@ -38,6 +42,10 @@ class LoopHints(NamedTuple):
     assigned: Iterable[str] = ()  # Variables of `live`'s frame that the body assigns to.
     fields: Iterable[Cell] = ()  # Other cells that it is known to change.
     strip_miner: Any = None  # Builds each counted loop in place of `counted_loop`, if the loop must pause now and then.
+    unrolled: bool = False  # Whether the items are being collected, so that no loop may be left for run time.
+
+    def cells(self) -> list[Cell]:
+        return [*(Cell(self.live.variables, key) for key in sorted(self.assigned)), *self.fields]
 
 
 class LoopSource:
@@ -81,6 +89,11 @@ class Label:
 def end_thread(**attrs: Any) -> NoReturn:
     active().emit("exit", **attrs)
     raise PathEnded
+
+
+def end_thread_if_faulted() -> None:
+    """For a loop that has no count. A bad read gives 0, which could keep it going for ever."""
+    branch(scalar(active().emit("faulted", types=[bool_]).result), end_thread, lambda: None)
 
 
 def labelled(body: Callable[[Label], Any], live: Live = EVERYTHING) -> Any:
@@ -232,7 +245,13 @@ def _store(session: Session, cell: Cell, value: Any) -> None:
 
 def loop(body: Callable[[], Any], hints: LoopHints) -> NoReturn:
     """Run `body` for ever. It gets out by leaving through a label."""
-    _infer_loop_types("loop", [], lambda _: body(), hints, {})
+
+    def once(_: None) -> None:
+        if hints.strip_miner:
+            hints.strip_miner.pause()
+        body()
+
+    _infer_loop_types("loop", [], once, hints, {})
     active().builder.append(Op("unreachable"))
     raise PathEnded
 
@@ -257,8 +276,7 @@ def _infer_loop_types(
     assert frame is not None
     cache = outer.inner((session.node, session.location())) if outer else LoopTypeCache()
     entry = Path({}, next_serial())
-    cells = [Cell(hints.live.variables, key) for key in sorted(hints.assigned)] + list(hints.fields)
-    bound = [cell for cell in cells if hints.live.includes(cell) and cell.get() is not UNBOUND]
+    bound = [cell for cell in hints.cells() if hints.live.includes(cell) and cell.get() is not UNBOUND]
     forms = {cell: merge.loosened(cell.get(), entry) for cell in bound}
     cache.recall(frame, forms, entry)
 

@@ -30,6 +30,7 @@ from gridwork.frontend.values import (
     Text,
     TileValue,
     describe,
+    own_items,
     scalar,
     storage_of,
     type_of,
@@ -111,7 +112,7 @@ def loosened(value: Any, path: Path) -> Form:
     if isinstance(value, TileValue):
         return value._value.type
     if isinstance(value, tuple):
-        return Parts(type(value), None, tuple(loosened(item, path) for item in value))
+        return Parts(type(value), None, tuple(loosened(item, path) for item in own_items(value)))
     return form_of(value, path)
 
 
@@ -200,7 +201,7 @@ def _split(value: Any, path: Path) -> tuple[tuple[str, ...] | None, tuple[Any, .
     if isinstance(value, dict):
         return tuple(value), tuple(value.values())
     if isinstance(value, tuple | list):
-        items = value if isinstance(value, tuple) else path.read(Cell(value, None))
+        items = own_items(value) if isinstance(value, tuple) else path.read(Cell(value, None))
         return None, tuple(item if isinstance(item, Conflict) else objects.lift(item) for item in items)
     if session.state.owns(value):
         keys = objects.field_names(value)

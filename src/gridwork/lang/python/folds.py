@@ -12,12 +12,11 @@ from gridwork.core.dtypes import bool_, f32, i64
 from gridwork.frontend import objects
 from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.evaluate.comprehensions import Generator
 from gridwork.frontend.flow import control
 from gridwork.frontend.registry import builtin, in_cpython, replaces
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell, Variables
-from gridwork.frontend.values import NUMBERS, UNBOUND, MaybeBound, Scalar, describe, is_run_time
+from gridwork.frontend.values import NUMBERS, UNBOUND, MaybeBound, Scalar, is_run_time
 from gridwork.lang.numbers.comparison import extreme
 from gridwork.lang.numbers.conversion import cast, select, value_of
 from gridwork.lang.python.operators import truth
@@ -134,20 +133,6 @@ def _extreme_of(function: Any) -> None:
 
 _extreme_of(min)
 _extreme_of(max)
-
-
-@builtin(next)
-def _next(generator: Any, default: Any = _NOTHING, /) -> Any:
-    if not isinstance(generator, Generator):
-        raise TypeError(f"In a kernel, `next` takes a generator expression, not {describe(generator)}. Use an index.")
-    return call(_first, generator, default)
-
-
-def _first(generator: Any, default: Any) -> Any:
-    for item in generator:
-        return item
-    assert default is not _NOTHING, "`next` found nothing, and was given no default"
-    return default
 
 
 @builtin(sorted)

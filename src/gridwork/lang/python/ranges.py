@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +11,7 @@ from gridwork.core.layout.symbolic import as_index, is_static, known, maximum, m
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate import iteration
 from gridwork.frontend.evaluate.calls import call
+from gridwork.frontend.evaluate.generators import Generator, generator_of
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
 from gridwork.frontend.registry import builtin, in_cpython, replaces
@@ -21,9 +20,9 @@ from gridwork.frontend.state import Cell, Variables
 from gridwork.frontend.values import NUMBERS, Method, NegativeLiteral, Scalar, scalar, subject
 from gridwork.ir.nodes import Value
 from gridwork.lang.numbers.conversion import cast, expect_integer, value_of
+from gridwork.lang.python.iterators import DIFFERENT_LENGTHS, Cursor, Zipped
 
 _LARGEST_UNROLL_FACTOR = 1024
-_MOST_PRODUCT_FACTORS = 32
 _STRIP_LENGTH = 128  # Iterations.
 
 
@@ -197,7 +196,7 @@ def changing(fields: Any, iterable: Any) -> Any:
     return _Changing(iterable, [Cell(owner, name) for owner, name in fields])
 
 
-def _as_sequence(iterable: Any) -> Sequence | None:
+def as_sequence(iterable: Any) -> Sequence | None:
     source = iteration.as_source(iterable)
     source = source.sequence if isinstance(source, _Unrolled) else source
     return source if isinstance(source, Sequence) else None
@@ -205,7 +204,10 @@ def _as_sequence(iterable: Any) -> Sequence | None:
 
 @builtin(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    sequences = [_as_sequence(iterable) for iterable in iterables]
+    iterables = tuple(map(iteration.started, iterables))
+    if any(map(iteration.runs_statements, iterables)):
+        return _zip_stepwise(iterables, strict)
+    sequences = [as_sequence(iterable) for iterable in iterables]
     pairs = zip(iterables, sequences, strict=True)
     lists = [iteration.items_of(iterable) if sequence is None else None for iterable, sequence in pairs]
     parts = [
@@ -214,7 +216,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     ]
     lengths = [part.length for part in parts if part is not None]
     for length in lengths[1:] if strict else ():
-        active().require(value_of(length == lengths[0], bool_), ValueError, "`zip` was given different lengths")
+        active().require(value_of(length == lengths[0], bool_), ValueError, DIFFERENT_LENGTHS)
     shortest = functools.reduce(minimum, lengths) if lengths else 0
     zipped = Sequence(shortest, lambda index: tuple(part.item_at(index) for part in parts if part is not None))
     zipped.width = sum(part.width for part in parts if part is not None)
@@ -226,6 +228,26 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     if is_static(shortest):
         return tuple(zipped.items())
     return _CutShort(zipped, min(len(items) for items in lists if items is not None))
+
+
+def _zip_stepwise(iterables: tuple[Any, ...], strict: bool) -> Generator:
+    """Only an object with `__next__` can be resumed, so one loop goes over the generator, if there is one."""
+    lazy = [place for place, part in enumerate(iterables) if isinstance(part, iteration.Lazy)]
+    generators = [place for place in lazy if not isinstance(iterables[place], iteration.Stepped)]
+    if len(generators) > 1:
+        raise TypeError("`zip` can take only one generator. Make the others lists, or classes with `__next__`.")
+
+    def stepped(part: Any) -> Any:
+        if isinstance(part, iteration.Stepped):
+            return part.iterator
+        sequence = as_sequence(part)
+        return call(
+            Cursor, part if isinstance(part, list) else iteration.items_of(part) if sequence is None else sequence
+        )
+
+    place = (generators or lazy)[0]
+    before, after = ([stepped(part) for part in side] for side in (iterables[:place], iterables[place + 1 :]))
+    return generator_of(Zipped(before, iterables[place], after, strict))
 
 
 class _CutShort(control.LoopSource):
@@ -251,17 +273,19 @@ class _CutShort(control.LoopSource):
 @builtin(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     start = expect_integer(start, "The start of `enumerate`")
-    if (sequence := _as_sequence(iterable)) is not None:
+    if (sequence := as_sequence(iterable := iteration.started(iterable))) is not None:
         return _like(iterable, Sequence(sequence.length, lambda index: (index + start, sequence.item_at(index))))
-    return _Numbered(iterable, start)
+    numbered = _Numbered(iterable, start)
+    return generator_of(numbered) if numbered.runs_statements else numbered
 
 
-class _Numbered(control.LoopSource):
+class _Numbered(iteration.Lazy):
     """The items of a tuple, a list or a generator, each with its place."""
 
     def __init__(self, iterable: Any, start: Any) -> None:
         self.iterable = iterable
         self.start = start
+        self.runs_statements = iteration.runs_statements(iterable)
 
     def each(self, body: Callable[[Any], Any], hints: LoopHints) -> None:
         state, index = active().state, Cell(Variables(), "place")
@@ -274,9 +298,6 @@ class _Numbered(control.LoopSource):
 
         iteration.for_each(self.iterable, visit, hints)
 
-    def items(self, expected: int | None = None) -> list[Any]:
-        return [(self.start + index, item) for index, item in enumerate(iteration.items_of(self.iterable, expected))]
-
 
 def _like(iterable: Any, sequence: Sequence) -> Any:
     """`sequence`, unrolled by as much as `iterable` is."""
@@ -285,7 +306,7 @@ def _like(iterable: Any, sequence: Sequence) -> Any:
 
 @builtin(reversed)
 def _reversed(iterable: Any) -> Any:
-    if (sequence := _as_sequence(iterable)) is None:
+    if (sequence := as_sequence(iterable)) is None:
         return tuple(iteration.items_of(iterable)[::-1])
     length = sequence.length
     return _like(iterable, Sequence(length, lambda index: sequence.item_at(length - 1 - index)))
@@ -293,7 +314,7 @@ def _reversed(iterable: Any) -> Any:
 
 @builtin(map)
 def _map(function: Any, iterable: Any, /, *others: Any) -> Any:
-    if not others and _as_sequence(iterable) is None:
+    if not others and as_sequence(iterable) is None:
         return call(_map_lazily, function, iterable)
     zipped = _zip(iterable, *others)
     if isinstance(zipped, Sequence):
@@ -312,29 +333,3 @@ def _spread(function: Any, row: tuple[Any, ...]) -> Any:
 @replaces(filter)
 def _filter(function: Any, iterable: Any, /) -> Any:
     return (item for item in iterable if (item if function is None else function(item)))
-
-
-@replaces(iter)
-def _iter(iterable: Any, /) -> Any:
-    return (item for item in iterable)
-
-
-@builtin(itertools.count)
-def _count(start: Any = 0, step: Any = 1) -> Any:
-    first, stride = (expect_integer(number, "`itertools.count`") for number in (start, step))
-    return Sequence(i64.max, lambda index: first + index * stride)
-
-
-@builtin(itertools.product)
-def _product(*iterables: Any, repeat: Any = 1) -> Any:
-    count = operator.index(expect_integer(repeat, "`repeat`"))
-    if not 0 <= count * len(iterables) <= _MOST_PRODUCT_FACTORS:
-        raise ValueError(f"`itertools.product` takes up to {_MOST_PRODUCT_FACTORS} factors here. Write nested loops.")
-    kept = [part if _as_sequence(part) is not None else tuple(iteration.items_of(part)) for part in iterables]
-    return call(_rows_of_product, tuple(kept) * count)
-
-
-def _rows_of_product(factors: tuple[Any, ...]) -> Any:
-    if not factors:
-        return ((),)
-    return ((first, *rest) for first in factors[0] for rest in _rows_of_product(factors[1:]))

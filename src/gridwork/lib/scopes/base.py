@@ -13,7 +13,7 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import select, settled
-from gridwork.lang.python.compile_time import static_assert
+from gridwork.lang.python.compile_time import static_assert, target
 from gridwork.lang.tensors.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
 from gridwork.lang.threads.synchronisation import (
     is_users_call,
@@ -25,7 +25,7 @@ from gridwork.lang.threads.synchronisation import (
 )
 from gridwork.lib import matmul
 from gridwork.lib.operands import keeping_fresh, note_operands
-from gridwork.lib.scopes import moving
+from gridwork.lib.scopes import indices, moving
 from gridwork.lib.scopes.combining import greatest, least
 
 if TYPE_CHECKING:
@@ -48,8 +48,18 @@ class Scope:
     index: Int
     count: Int
 
-    def range(self, start: Int, stop: Int | None = None, *, by: Scope | None = None) -> Any:
-        """This thread's share of `range(start, stop)`. With `by`, each index goes to a whole warp or block."""
+    def range(self, start: ShapeLike, stop: ShapeLike | None = None, *, by: Scope | None = None) -> Any:
+        """This thread's share of `range(start, stop)`. With `by`, each index goes to a whole warp or block.
+
+        Given tuples, as in `for i, j in scope.range((rows, columns))`, it gives tuples, with the last axis fastest.
+        """
+        if not indices.is_shape(start, stop):
+            return self._range(start, stop, by)
+        axes = indices.axes_of(start, stop)
+        is_stretch = target.kind == "cpu" and self._name == "grid" and by is None
+        return indices.Indices(axes, self._range(indices.count_of(axes), None, by), is_stretch)
+
+    def _range(self, start: Any, stop: Any, by: Scope | None) -> Any:
         first, end = (0, start) if stop is None else (start, stop)
         static_assert(
             by is None or by is self or (isinstance(by, Scope) and self._holds(by)),
