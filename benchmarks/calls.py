@@ -1,15 +1,16 @@
 """What small operations cost the host, beside PyTorch's; and graphs beside the same functions run eagerly.
 
-python benchmarks/calls.py [cpu | cuda]
+python benchmarks/calls.py [cpu | cuda] [--save]
 """
 
+import argparse
 import functools
 import itertools
 import statistics
-import sys
 import time
 
 import numpy as np
+import stored
 import torch
 
 import gridwork as gw
@@ -57,16 +58,19 @@ def microseconds(calls, wait):
 
 
 def report(headings, cases, wait):
+    """Print the times, and give them as a table."""
     print(f"{'':36}" + "".join(f"{heading:>10}" for heading in (*headings, "ratio")))
-    ratios = []
+    ratios, table = [], [["Call", *(f"{heading}, µs" for heading in headings), f"Time against {headings[1]}"]]
     for name, calls in cases.items():
         ours, theirs = microseconds(calls, wait)
         ratios.append(ours / theirs)
         print(f"{name:36}{ours:10.2f}{theirs:10.2f}{ratios[-1]:10.2f}", flush=True)
+        table.append([name, f"{ours:.1f}", f"{theirs:.1f}", f"{ratios[-1]:.2f}"])
     print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}\n")
+    return table
 
 
-def main(device):
+def main(device, save):
     ctx, data = gw.DeviceContext(device), np.random.default_rng(0).random((SIDE, SIDE), np.float32)
     t, u, x, y = ctx.tensor(data), ctx.tensor(data), *(torch.tensor(data, device=device) for _ in range(2))
     wait = torch.cuda.synchronize if device == "cuda" else ctx.synchronize
@@ -88,7 +92,14 @@ def main(device):
         "softmax, on those": (lambda: ops.softmax(x), lambda: torch.softmax(x, -1)),
         "the graph, on those": (lambda: graph(x, y), lambda: eight_steps(x, y)),
     }
-    report(("gridwork", "PyTorch"), cases, wait)
+    table = report(("gridwork", "PyTorch"), cases, wait)
+    if save:
+        method = f"The host's share of calls on {SIDE} x {SIDE} `f32`, in turns with PyTorch: medians of {ROUNDS}."
+        command = f"python benchmarks/calls.py {device}"
+        result = stored.Result(
+            "Small operations", ctx.device.name, method, table, command, chart=table[0][3:], better="lower"
+        )
+        stored.save("calls", result)
     functions = {"two steps": two_steps, "eight steps": eight_steps, "layer norm": normalised}
     functions["a running average"] = Average(ctx.zeros(shape)).add
     pairs = {name: [functools.partial(g, t, u) for g in (gw.graph(f), f)] for name, f in functions.items()}
@@ -96,4 +107,7 @@ def main(device):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if sys.argv[1:] else "cuda" if torch.cuda.is_available() else "cpu")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--save", action="store_true", help="store the figures for docs/performance.md")
+    main(**vars(parser.parse_args()))

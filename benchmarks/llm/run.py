@@ -11,6 +11,7 @@ import functools
 import gc
 import importlib
 import multiprocessing
+import shlex
 import statistics
 import sys
 import time
@@ -20,10 +21,11 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parents[1] / "examples" / "llm"
-sys.path.insert(1, str(EXAMPLES))
+sys.path[1:1] = [str(EXAMPLES), str(HERE.parent)]
 
 import cases  # noqa: E402
 import lines  # noqa: E402
+import stored  # noqa: E402
 import torch  # noqa: E402
 
 import gridwork as gw  # noqa: E402
@@ -272,6 +274,20 @@ def summarise(rows):
         print(f"Lines of code: {mean(ours / theirs for ours, theirs in counts.values()):.2f}x Triton's")
 
 
+def save(rows, options):
+    peers = sorted({name for row in rows for name in row.times} - {"gridwork"})
+    table = [["Case", "ms", "Rate", *(f"Speed against {peer}" for peer in peers)]]
+    for row in rows:
+        ours = row.times["gridwork"]
+        speeds = [f"{row.times[peer] / ours:.2f}" if peer in row.times else "" for peer in peers]
+        table.append([row.name, f"{ours:.3f}", row.rate, *speeds])
+    machine = gw.DeviceContext(options.device).device.name
+    method = f"In `{options.dtype}`. Contenders take turns, for {options.rounds} rounds."
+    method += " The L2 cache is flushed between runs, and Triton is autotuned." * (options.device == "cuda")
+    command = shlex.join(["python", "benchmarks/llm/run.py", *sys.argv[1:]])
+    stored.save("llm", stored.Result("A language model's kernels", machine, method, table, command, chart=table[0][3:]))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="cases, or their first words: int4, attention-128, 'attention-*-8192'")
@@ -281,6 +297,7 @@ def main():
     parser.add_argument("--no-triton", dest="triton", action="store_false")
     parser.add_argument("--limit", type=float, default=90, help="seconds for compiling, and for each family's turn")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this, to try the harness out")
+    parser.add_argument("--save", action="store_true", help="store the figures for docs/performance.md")
     options = parser.parse_args()
     if min(options.rounds, options.shrink) < 1:
         parser.error("--rounds and --shrink are at least 1.")
@@ -304,6 +321,8 @@ def run(families, options):
         rows.append(row)
     summarise(rows)
     failed = [row.name for row in rows if row.problems]
+    if options.save and not failed:
+        save(rows, options)
     return f"Failed: {', '.join(failed)}" if failed else 0
 
 

@@ -1,0 +1,20 @@
+"""Writes the generated parts of the manual: the reference, and the page of figures with its charts.
+
+python tools/manual
+"""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "benchmarks"))
+
+import performance  # noqa: E402
+
+made = performance.files()
+for old in [*ROOT.glob("docs/reference/*.md"), *ROOT.glob("docs/charts/*.svg")]:
+    old.unlink()
+for name, text in made.items():
+    (path := ROOT / "docs" / name).parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="\n")
+print(f"Wrote {len(made)} files in docs/.")
