@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import pickle
 import sys
 
 import numpy as np
@@ -166,6 +167,51 @@ def test_an_edit_before_the_source_was_read_is_never_run(tmp_path, old, new):
     (tmp_path / "edited.py").write_text(text.replace(old, new))
     with pytest.raises(gw.CompileError, match="has changed"):
         on_device(module.helper, [10])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("x - y", "y - x"), ("x.real - x.imag", "x.imag - x.real"), ("x * -1", "x * -2"), ("True", "None")]
+)
+def test_nor_is_an_edit_that_keeps_the_names(tmp_path, old, new):
+    module = import_file(tmp_path / "edited.py", f"def helper(x, y):\n    return {old}\n")
+    (tmp_path / "edited.py").write_text(f"def helper(x, y):\n    return {new}\n")
+    with pytest.raises(gw.CompileError, match="has changed"):
+        on_device(module.helper, [10], [3])
+
+
+FOR_A_TYPE_CHECKER = """\
+import dataclasses, typing
+import gridwork as gw
+if typing.TYPE_CHECKING:
+    from nowhere import Missing
+
+@dataclasses.dataclass
+class Pair:
+    low: gw.u8
+    other: Missing
+
+def make(dtype):
+    def narrow(x: dtype, other: Missing | None = None) -> Missing[int]:
+        return x
+
+    @gw.kernel
+    def kernel(out: Missing, x: gw.u16, function: Missing.Function = narrow):
+        out[0] = function(x) + Pair(x, 0).low + x
+    return kernel
+
+@gw.graph
+def doubled(x: Missing):
+    return x + x
+"""
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="until Python 3.14, a `def` evaluates its annotations")
+def test_an_annotation_for_a_type_checker_spoils_no_other(tmp_path):
+    module = import_file(tmp_path / "checked.py", FOR_A_TYPE_CHECKER)
+    kernel = module.make(gw.u8)
+    assert result_of(kernel, 300) == 44 + 44 + 300
+    assert result_of(pickle.loads(pickle.dumps(kernel)), 300) == 44 + 44 + 300
+    assert module.doubled(gw.DeviceContext().tensor([1, 2])).numpy().tolist() == [2, 4]
 
 
 @pytest.mark.parametrize("file", ["<string>", "<stdin>", __file__])

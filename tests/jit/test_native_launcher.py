@@ -343,7 +343,8 @@ def test_it_leaks_no_references(ctx, learn):
         box, sizes, shifted = Box(ctx.zeros(8), 1.5), (1, 32, ctx), lambda x: x + shift
         learn(lambda: kernel[sizes](out, box, shifted))
         watched = [out, box, box.x, box.factor, sizes, shifted, ctx._queue, ctx.device, function.__code__, None, True]
-        gc.collect()
+        while gc.collect():  # What one pass frees can leave more garbage, which holds the device.
+            pass
         before = list(map(sys.getrefcount, watched))
         for _ in range(500):
             kernel[sizes](out, box, shifted)

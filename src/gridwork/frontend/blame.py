@@ -11,6 +11,7 @@ from typing import Any
 from gridwork.core.errors import CompileError, Error
 from gridwork.frontend.libraries import is_gridworks
 from gridwork.frontend.session import active
+from gridwork.frontend.type_hints import signature_of
 
 
 def blame_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -43,7 +44,7 @@ def bad_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     """Why `function` cannot take these arguments, or None if it can."""
     for follow_wrapped in (True, False):
         try:
-            signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+            signature = signature_of(function, follow_wrapped=follow_wrapped)
         except (TypeError, ValueError):
             continue
         try:

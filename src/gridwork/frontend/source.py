@@ -24,6 +24,7 @@ from gridwork.frontend.liveness import Liveness
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _VERSIONS_KEPT = 4
 _UNPICKLED = "<dynamic-code>"  # The file name that cloudpickle gives all code.
+_LOADS_OF_BUILT_IN_CONSTANTS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")  # From Python 3.14.
 _PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
 _versions: dict[str, list[list[str]]] = {}  # The texts seen for each file, newest first. The newest file is last.
 _captured: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
@@ -282,11 +283,13 @@ def _fingerprint(code: types.CodeType, skipped_lines: set[int], jumps: set[Any])
                 continue
             if tuple(where) in jumps:
                 marks.add(where)
-            elif step.opcode in dis.hasconst and not isinstance(step.argval, types.CodeType | None):
-                marks.add((where, step.argval if isinstance(step.argval, frozenset) else repr(step.argval)))
+            elif step.opcode in dis.hasconst or step.opname in _LOADS_OF_BUILT_IN_CONSTANTS:
+                if not isinstance(step.argval, types.CodeType | None):
+                    marks.add((where, step.argval if isinstance(step.argval, frozenset) else repr(step.argval)))
             elif step.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree):
                 names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-                marks.update((where.lineno, name) for name in names if not name.startswith("@"))
+                if not any(name.startswith("@") for name in names):
+                    marks.add((where.end_lineno, where.end_col_offset, names))
             elif step.opname.startswith(("BINARY_", "UNARY_", "COMPARE_OP", "IS_OP", "CONTAINS_OP")):
                 marks.add((where, step.opname, step.argrepr))
     return marks

@@ -1,7 +1,8 @@
-"""Which element type an annotation fixes, if any."""
+"""Reads annotations, and says which element type one fixes, if any."""
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import typing
@@ -14,6 +15,41 @@ import numpy as np
 from gridwork.core.dtypes import DType, find_dtype
 
 _defined_among: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+# From Python 3.14, annotations are evaluated when they are read. One that names what only a type checker imports must
+# not spoil the others.
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+    def annotations_of(owner: Any) -> dict[str, Any]:
+        written = annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
+        return {name: _value_or_text(annotation) for name, annotation in written.items()}
+
+    def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+        lenient = annotationlib.Format.FORWARDREF
+        found = inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=lenient)
+        parameters = [item.replace(annotation=_value_or_text(item.annotation)) for item in found.parameters.values()]
+        return found.replace(parameters=parameters)
+
+    def _value_or_text(annotation: Any) -> Any:
+        if not isinstance(annotation, annotationlib.ForwardRef):
+            return annotation
+        try:
+            return annotation.evaluate()
+        except Exception:
+            return annotation.__forward_arg__
+
+else:
+    annotations_of, signature_of = inspect.get_annotations, inspect.signature
+
+
+def make_readable(value: Any) -> None:
+    """Turn the annotations that cannot be evaluated into text, for a library that reads `__annotations__` itself."""
+    if isinstance(value, type | types.FunctionType):
+        try:
+            getattr(value, "__annotations__", None)
+        except NameError:
+            value.__annotations__ = annotations_of(value)
 
 
 def annotated_dtype(annotation: Any) -> DType | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from gridwork.core import settings
 from gridwork.core.errors import also_builtin
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
+from gridwork.frontend.type_hints import signature_of
 from gridwork.graphs import shortcuts, tracing
 from gridwork.graphs.arguments import Conversion, with_tensors
 from gridwork.graphs.compiled import Compilations, Transform, transformed
@@ -151,7 +151,7 @@ class GraphFunction:
 
 def _parameters_of(function: Callable[..., Any]) -> list[str]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         return []
     return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]

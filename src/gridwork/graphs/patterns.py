@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from gridwork.core.errors import CompileError
+from gridwork.frontend.type_hints import signature_of
 from gridwork.graphs import tracing
 from gridwork.graphs.nodes import Kind, Node, must_stay_before
 from gridwork.graphs.numbers import Number
@@ -18,7 +18,7 @@ Bindings = dict[Node, Any]
 
 
 def matches(graph: Graph, pattern: Callable[..., Any]) -> Iterator[tuple[Node, tuple[Any, ...]]]:
-    names = list(inspect.signature(pattern).parameters)
+    names = list(signature_of(pattern).parameters)
     wanted = tracing.pattern(pattern, names)
     used = {item for node in wanted.nodes for item in node._arrays}
     if len(wanted.outputs) != 1 or wanted.outputs[0] not in wanted.nodes or not used.issuperset(wanted.inputs):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import DType
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import can_change
+from gridwork.frontend.type_hints import annotations_of
 from gridwork.graphs.nodes import Kind, Node, view_key
 from gridwork.graphs.structure import Graph
 from gridwork.ops.builtin.rows import planner
@@ -91,7 +92,7 @@ def _frozen(value: Any, depth: int = 0) -> Any:
     except ValueError:  # A variable has no value yet.
         return value
     made = types.FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, cells or None)
-    made.__kwdefaults__, made.__annotations__ = value.__kwdefaults__, value.__annotations__
+    made.__kwdefaults__, made.__annotations__ = value.__kwdefaults__, annotations_of(value)
     return made
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
 from gridwork.core.errors import also_builtin
+from gridwork.frontend.type_hints import signature_of
 from gridwork.jit.kernel import Kernel
 from gridwork.runtime.torch_storage import GradientError, has_tangent, protected, storage_id
 
@@ -44,7 +44,7 @@ def custom_op(
 
     def declare(allocate: Callable[..., Any]) -> torch.library.CustomOpDef:
         schema = torch.library.infer_schema(allocate, mutates_args=mutated)
-        inputs_of, names = _binder(allocate), list(inspect.signature(allocate).parameters)
+        inputs_of, names = _binder(allocate), list(signature_of(allocate).parameters)
         problems = [
             None
             if key in mutated
@@ -118,7 +118,7 @@ def _expect_launch(what: str, launch: Any) -> None:
 
 def _binder(function: Callable[..., Any]) -> Callable[..., list[Any]]:
     """Gives every input in order, as a kernel takes it. PyTorch leaves out defaults, and makes each sequence a list."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
 
     def inputs_of(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         if len(args) < len(signature.parameters):

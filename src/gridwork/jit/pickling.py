@@ -150,6 +150,7 @@ class _Pickler(cloudpickle.Pickler):
             return types.ModuleType, (value.__name__,), self.needs.of_module(value), None, None, _fill_object
         if not isinstance(value, type | types.FunctionType) and (state := self.needs.of_object(value)) is not None:
             return _make_object, (type(value),), state, None, None, _fill_object
+        type_hints.make_readable(value)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented or len(reduced) < 6:  # It goes by name.
             return reduced
@@ -212,6 +213,7 @@ class _Search(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, (self.kernel_class, Tensor)) or (type(value) is np.ndarray and not value.dtype.hasobject):
             return int, ()
+        type_hints.make_readable(value)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and len(reduced) == 6:
             self.found.append(value)
@@ -250,7 +252,7 @@ def _fill_companions(kernel: Kernel, companions: list[tuple[Any, ...]]) -> None:
 
 def _evaluated_annotations(kind: type) -> dict[str, Any]:
     """The values of a class's string annotations, which name things that the other process does not have."""
-    written = inspect.get_annotations(kind)
+    written = type_hints.annotations_of(kind)
     values = {name: type_hints.resolve(text, type_hints.namespace_of(kind)) for name, text in written.items()}
     return {name: value for name, value in values.items() if value is not None and value is not written[name]}
 
@@ -298,7 +300,7 @@ def _fill_class(kind: type, state: tuple[Any, ...]) -> None:
 
 def _add_annotations(kind: type, annotations: dict[str, Any]) -> None:
     if annotations:
-        kind.__annotations__ = {**inspect.get_annotations(kind), **annotations}
+        kind.__annotations__ = {**type_hints.annotations_of(kind), **annotations}
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

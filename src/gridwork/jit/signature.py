@@ -17,7 +17,7 @@ from gridwork.core.tensor.annotations import PointerAnnotation, Static, TensorTy
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import items_in, same
-from gridwork.frontend.type_hints import annotated_dtype
+from gridwork.frontend.type_hints import annotated_dtype, annotations_of, signature_of
 
 Named = list[tuple[str, Any, Any]]  # Each argument's name, value and annotation.
 
@@ -30,7 +30,7 @@ class Signature:
     def __init__(self, function: Any, name: str, namespace: dict[str, Any]) -> None:
         """`namespace` holds the local names, from where the kernel was defined, that its annotations use."""
         self.name = name
-        self.python = inspect.signature(function, follow_wrapped=not _names_its_parameters(function))
+        self.python = signature_of(function, follow_wrapped=not _names_its_parameters(function))
         scope = {**getattr(inspect.unwrap(function), "__globals__", {}), **namespace}
         parameters = self.python.parameters
         self.annotations = {
@@ -94,7 +94,7 @@ def _names_its_parameters(wrapper: Any) -> bool:
 
 
 def names_in_annotations(function: Any) -> set[str]:
-    texts = [text for text in getattr(function, "__annotations__", {}).values() if isinstance(text, str)]
+    texts = [text for text in annotations_of(function).values() if isinstance(text, str)]
     return {name for text in texts for name in _names_in(text)}
 
 
@@ -189,6 +189,6 @@ def field_annotations(kind: Any) -> dict[str, Any]:
     found = {}
     for base in reversed(kind.__mro__):
         scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
-        for name, annotation in inspect.get_annotations(base).items():
+        for name, annotation in annotations_of(base).items():
             found[name] = _meaning(annotation, scope, f"`{kind.__name__}.{name}`")
     return found

@@ -12,6 +12,7 @@ from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.annotations import Dim
 from gridwork.frontend.own_attributes import names_of
+from gridwork.frontend.type_hints import annotations_of
 
 
 class TensorSpec(NamedTuple):
@@ -111,7 +112,7 @@ def _key_of(value: Any, depth: int) -> Any:
         defaults = (
             value.__defaults__,
             tuple((value.__kwdefaults__ or {}).items()),
-            tuple(value.__annotations__.values()),
+            tuple(annotations_of(value).values()),
         )
         return _Identity(value.__code__), _Identity(value.__globals__), _key_of((cells, defaults), depth + 1)
     parameters = getattr(value, "__dataclass_params__", None)

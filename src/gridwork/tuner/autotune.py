@@ -19,6 +19,7 @@ from gridwork.core.errors import OutOfResources, also_builtin
 from gridwork.core.plan import Binary
 from gridwork.core.spelling import suggestion
 from gridwork.frontend import registry as kernel_calls
+from gridwork.frontend.type_hints import signature_of
 from gridwork.graphs.reach.bytecode import facts_of
 from gridwork.jit import cache
 from gridwork.jit.kernel import Kernel
@@ -96,7 +97,7 @@ class Tuned:
         self.configs, self._key, self._tolerances = configs, key, (rtol, atol)
         self._settings = tuple(value for config in configs for value in config.values())
         self._tuned = frozenset(name for config in configs for name in config)
-        parameters = inspect.signature(function).parameters
+        parameters = signature_of(function).parameters
         self._check(parameters)
         self._positional = [name for name, item in parameters.items() if item.kind <= item.POSITIONAL_OR_KEYWORD]
         # No keyword that is tuned can be among this many arguments.
@@ -194,7 +195,7 @@ class Tuned:
         if len(configs) == 1:
             return _Choice(configs[0], lambda: True)
         try:
-            arguments = inspect.signature(self._function).bind(*call.args, **call.kwargs, **configs[0]).arguments
+            arguments = signature_of(self._function).bind(*call.args, **call.kwargs, **configs[0]).arguments
         except TypeError as error:
             raise also_builtin(TypeError, f"`{self._name}` cannot be called so: {error}.") from None
         survey = Survey((self._function, self._settings), arguments)
@@ -291,7 +292,7 @@ def _call_from_kernel(tuned: Tuned, /, *args: Any, **kwargs: Any) -> Any:
 
 def _keywords_of(function: Callable[..., Any]) -> frozenset[str]:
     try:
-        return frozenset(inspect.signature(function).parameters)
+        return frozenset(signature_of(function).parameters)
     except ValueError:  # Some compiled functions do not say.
         return frozenset()
 

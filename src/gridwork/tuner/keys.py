@@ -13,6 +13,7 @@ import numpy as np
 
 from gridwork.core.dtypes import DType, find_dtype
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.type_hints import annotations_of
 from gridwork.graphs import numbers, trees
 from gridwork.graphs.reach import objects
 from gridwork.graphs.reach.bytecode import with_inner
@@ -135,4 +136,4 @@ def code_of(survey: Survey) -> list[str]:
 def _text_of_function(function: types.FunctionType) -> str:
     """Comments and line numbers are not part of it."""
     codes = [(code.co_code, code.co_names, code.co_consts) for code in with_inner(function.__code__)]
-    return text_of((function.__qualname__, codes, tuple(function.__annotations__.items())))
+    return text_of((function.__qualname__, codes, tuple(annotations_of(function).items())))

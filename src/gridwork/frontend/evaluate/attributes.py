@@ -180,7 +180,7 @@ def initialise_field(owner: Any, name: str, value: Any) -> None:
 
 def field_type(kind: type, name: str) -> Any:
     for base in kind.__mro__:
-        if name in (annotations := inspect.get_annotations(base)):
+        if name in (annotations := type_hints.annotations_of(base)):
             return resolve(annotations[name], type_hints.namespace_of(base))
     return None
 

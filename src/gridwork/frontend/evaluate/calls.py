@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import inspect
 import types
 import typing
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from gridwork.frontend.evaluate import attributes, foreign, inlining, iteration
 from gridwork.frontend.libraries import is_foreign, runs_in_cpython
 from gridwork.frontend.own_attributes import with_attributes
 from gridwork.frontend.session import active
+from gridwork.frontend.type_hints import signature_of
 from gridwork.frontend.values import NUMBERS, Closure, Method, Scalar, is_run_time
 
 
@@ -135,7 +135,7 @@ def _dataclass_initialised_by(function: types.FunctionType, instance: Any) -> An
 def _initialise_dataclass(kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if problem := bad_arguments(kind.__init__, args, kwargs):
         raise active().error(problem)
-    signature = inspect.signature(kind.__init__)
+    signature = signature_of(kind.__init__)
     instance, given = args[0], signature.bind(*args, **kwargs).arguments
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for name, field in fields.items():

@@ -33,7 +33,7 @@ def inline_function(
     session.guards.function(function)
     frame = Frame(file, function.__code__.co_name, file.liveness(node).local_names, function, None, session.location())
     # A wrapper made with `functools.wraps` carries annotations that are not its own.
-    written = {} if file.is_library or hasattr(function, "__wrapped__") else _annotations_of(function)
+    written = {} if file.is_library or hasattr(function, "__wrapped__") else type_hints.annotations_of(function)
     around = type_hints.locals_around(function) if written else {}
     for text in written.values():
         if isinstance(text, str) and text not in around and text in file.variables_around(node):
@@ -41,13 +41,6 @@ def inline_function(
     annotations = {name: attributes.resolve(text, function.__globals__, around) for name, text in written.items()}
     defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
     return _run(frame, node, _bind(frame.name, node.args, args, kwargs, *defaults), annotations, is_kernel)
-
-
-def _annotations_of(function: types.FunctionType) -> dict[str, Any]:
-    try:
-        return function.__annotations__
-    except NameError:  # From Python 3.14 they are evaluated here, and may name what only a type checker imports.
-        return {}
 
 
 def inline_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

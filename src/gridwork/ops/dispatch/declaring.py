@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 import numbers
 import re
@@ -14,6 +13,7 @@ from typing import Any, NoReturn
 from gridwork.core.errors import also_builtin
 from gridwork.core.spelling import suggestion
 from gridwork.frontend import registry as kernel_calls
+from gridwork.frontend.type_hints import signature_of
 from gridwork.jit.kernel import Kernel
 from gridwork.ops.dispatch import choice, explaining, places, registry, signatures
 from gridwork.ops.dispatch.registry import POLICIES, REFERENCE, Implementation, Op, Origin
@@ -48,7 +48,7 @@ def op(
     def declare(reference: Function) -> Any:
         _expect_host_function(reference, "An op")
         try:
-            signature = inspect.signature(reference)
+            signature = signature_of(reference)
         except ValueError:
             raise also_builtin(TypeError, f"{reference!r} has no signature. Wrap it in a Python function.") from None
         record = Op(name, reference, signature, origin, overrides, samples, rtol, atol)
