@@ -10,8 +10,9 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "benchmarks"))
 
 import performance  # noqa: E402
+import reference  # noqa: E402
 
-made = performance.files()
+made = reference.files() | performance.files()
 for old in [*ROOT.glob("docs/reference/*.md"), *ROOT.glob("docs/charts/*.svg")]:
     old.unlink()
 for name, text in made.items():

@@ -38,6 +38,8 @@ class SwizzledTile(NamedTuple):
 
 
 class _Auto:
+    """A size that the launch chooses: blocks of 256 threads, and as many of them as the device holds at once."""
+
     def __repr__(self) -> str:
         return "AUTO"
 

@@ -11,6 +11,8 @@ from gridwork.graphs.nodes import Node
 
 
 class Graph(structure.Graph):
+    """A recorded function, as a transform gets it. It has the lists `inputs`, `nodes` and `outputs`."""
+
     __module__ = "gridwork"
 
     def __init__(self, recorded: structure.Graph) -> None:

@@ -47,6 +47,7 @@ class DeviceContext:
 
     @property
     def device(self) -> Device:
+        """The device that runs this queue's work."""
         return self._queue.device
 
     def __enter__(self) -> DeviceContext:

@@ -42,6 +42,7 @@ class Pointer(Subscriptable):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._window.dtype
 
     def _remaining(self) -> Any:

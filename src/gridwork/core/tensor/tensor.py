@@ -93,6 +93,7 @@ class Tensor(TensorOperators, Subscriptable):
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The extent of each axis."""
         return self.layout.shape
 
     @property
@@ -102,10 +103,12 @@ class Tensor(TensorOperators, Subscriptable):
 
     @property
     def ndim(self) -> int:
+        """How many axes there are."""
         return len(self.shape)
 
     @property
     def size(self) -> Any:
+        """How many elements there are."""
         return self.layout.size
 
     def __len__(self) -> Any:
@@ -163,6 +166,7 @@ class Tensor(TensorOperators, Subscriptable):
 
     @property
     def T(self) -> Tensor:
+        """The view with its axes in reverse order."""
         if self._parts:
             return self.permute(*reversed(range(self.ndim)))
         layout = Layout._trusted(self.layout.shape[::-1], self.layout.strides[::-1])

@@ -201,11 +201,13 @@ class _Target:
     @property
     @in_cpython
     def kind(self) -> str:
+        """Such as "cuda", "cpu" or "opencl". On `check:sm_89` it is "cuda"."""
         return active().target.apparent_kind
 
     @property
     @in_cpython
     def arch(self) -> str:
+        """The architecture, such as "sm_90" or "znver4"."""
         return active().target.arch
 
     @property

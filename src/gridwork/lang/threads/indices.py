@@ -22,7 +22,10 @@ pinned_rank = SessionVar[Any](lambda: None)  # What `thread_rank` gives under `w
 
 
 class _Triple:
-    """Three `i64`s: `.x`, `.y` and `.z`."""
+    """CUDA's indices and sizes, each as three `i64`s: `.x`, `.y` and `.z`.
+
+    `global_idx` is `block_idx * block_dim + thread_idx`.
+    """
 
     _described_by_repr = True
 

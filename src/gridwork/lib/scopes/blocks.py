@@ -26,6 +26,8 @@ class _InBlock(Scope):
 
 
 class Block(_InBlock):
+    """The threads of this block."""
+
     _scope = "block"
 
     def warps(self, start: Int, stop: Int) -> Warps:

@@ -51,6 +51,8 @@ class _OfBlocks(Scope):
 
 
 class Grid(_OfBlocks):
+    """All threads of the launch. A kernel that waits at this scope has all of its blocks running at once."""
+
     _scope = "grid"
 
     def blocks(self, start: Int, stop: Int) -> Blocks:

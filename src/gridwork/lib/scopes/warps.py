@@ -18,6 +18,8 @@ from gridwork.lib.scopes.combining import across_lanes, vote_of
 
 
 class Thread(Scope):
+    """This thread alone, so that a function that takes a scope also serves one thread."""
+
     _name = _scope = "thread"
     _lanes = 1
     _has_whole_warps = _has_whole_blocks = False

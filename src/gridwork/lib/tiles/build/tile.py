@@ -71,18 +71,22 @@ class Tile(TileValue):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each axis, known while compiling."""
         return self._value.type.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._value.type.dtype
 
     @property
     def ndim(self) -> int:
+        """How many axes there are."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """How many elements there are."""
         return int(np.prod(self.shape))
 
     def __len__(self) -> int:
@@ -112,10 +116,12 @@ class Tile(TileValue):
 
     @property
     def real(self) -> Tile:
+        """The real part of each element."""
         return self._apply(getattr, (self, "real"))
 
     @property
     def imag(self) -> Tile:
+        """The imaginary part of each element."""
         return self._apply(getattr, (self, "imag"))
 
     __add__, __radd__ = _both_ways(operator.add)
@@ -174,6 +180,7 @@ class Tile(TileValue):
 
     @property
     def T(self) -> Tile:
+        """The tile with its axes in reverse order."""
         return self.permute(*reversed(range(self.ndim)))
 
     def permute(self, *axes: Any) -> Tile:
