@@ -67,4 +67,4 @@ def test_relative_links_lead_somewhere(page):
 
 def test_every_environment_variable_is_listed():
     used = {name for path in (ROOT / "src").rglob("*.py") for name in re.findall(r"GRIDWORK_\w+", read(path))}
-    assert used and used <= set(re.findall(r"GRIDWORK_\w+", read(ROOT / "docs" / "guide" / "launching.md")))
+    assert used and used <= set(re.findall(r"GRIDWORK_\w+", read(ROOT / "docs" / "guide" / "environment.md")))
