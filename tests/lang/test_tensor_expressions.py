@@ -209,7 +209,20 @@ tests_a_tensor.__test__ = False
 )
 def test_what_would_be_wrong_does_not_compile(function, message):
     with pytest.raises(gw.CompileError, match=message):
-        gw.kernel(function).compile(np.zeros(3, np.int32), np.zeros(3, np.int32))
+        gw.kernel(function).compile(*np.zeros((2, 300 if "store between" in message else 3), np.int32))
+
+
+@pytest.mark.parametrize("function", [stores_between, stores_in_a_loop, stores_on_one_path, stores_while_iterating])
+def test_a_small_dynamic_result_is_kept_across_a_store(ctx, function):
+    x, out = np.arange(5, dtype=np.int32), np.zeros(5, np.int32)
+    gw.kernel(function)[1, 1](x, out)
+    expected = {
+        stores_between: [[5, 1, 2, 3, 4], [1, 2, 3, 4, 5]],
+        stores_in_a_loop: [[5, 4, 3, 2, 1], [0] * 5],
+        stores_on_one_path: [[1, 1, 2, 3, 4], [15, 0, 0, 0, 0]],
+        stores_while_iterating: [[5, 1, 2, 3, 4], [0] * 5],
+    }
+    assert [x.tolist(), out.tolist()] == expected[function]
 
 
 def test_an_expression_may_be_stored_on_either_path(ctx):

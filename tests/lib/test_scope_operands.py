@@ -76,7 +76,7 @@ def stale(x):
 @pytest.mark.parametrize("target", ["check", "cpu", "cuda:sm_90", "opencl"])
 def test_what_a_scope_cannot_work_on_is_refused_for_every_target(call, words, target):
     with pytest.raises(gw.CompileError, match=words):
-        gw.kernel(call).compile(np.zeros((4, 4), np.float32), target=target)
+        gw.kernel(call).compile(np.zeros((20, 20) if call is stale else (4, 4), np.float32), target=target)
 
 
 def test_a_thread_may_use_its_own_memory(ctx):

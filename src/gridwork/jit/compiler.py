@@ -169,7 +169,13 @@ def lower_kernel(
         session = Session(function, target, options, options.float or _default_float(arguments.specs))
         session.argument_values, session.own_attributes = (known, grid, block), arguments.own_attributes
         session.variables[budget] = allowed = Budget(spare, disabled)
-        plan = _evaluate_and_plan(session, python_function, arguments, keywords)
+        try:
+            plan = _evaluate_and_plan(session, python_function, arguments, keywords)
+        except CompileError:
+            if allowed.disabled_on_error <= disabled:
+                raise
+            disabled |= allowed.disabled_on_error
+            continue
         if allowed.disabled_strategies != disabled:
             disabled = allowed.disabled_strategies
             continue

@@ -1,6 +1,6 @@
 """What a kernel can call. Importing a module here registers its meanings with the frontend."""
 
-from gridwork.lang import math
+from gridwork.lang import math, vectors
 from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.lang.tensors import reductions as tensor_reductions
@@ -15,4 +15,5 @@ __all__ = [
     "ranges",
     "tensor_expressions",
     "tensor_reductions",
+    "vectors",
 ]

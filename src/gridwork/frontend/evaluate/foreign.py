@@ -23,9 +23,7 @@ _ONLY_MOVE_VALUES = (dict, slice, functools.partial, dataclasses.fields, datacla
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range, slice)
 _READING_METHODS = ("keys", "values", "items", "copy")
 
-_NEW_ARRAY = "Use `gw.local(dtype, shape)`, `gw.shared(dtype, shape)`, `gw.array([...])` or a tuple."
 _INSTEAD = {
-    **dict.fromkeys(["zeros", "ones", "empty", "full", "array", "asarray", "zeros_like", "empty_like"], _NEW_ARRAY),
     **dict.fromkeys(["format", "join"], "Use an f-string."),
     **dict.fromkeys(["eval", "exec"], "Write the code itself, in a function that the kernel calls."),
     **dict.fromkeys(["exit", "Quitter"], "Use `return` to end the thread, or `assert` to report a fault."),

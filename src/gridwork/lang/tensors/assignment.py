@@ -250,15 +250,27 @@ def _is_same_view(a: Tensor, b: Tensor) -> bool:
 @in_cpython
 def array(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """A small tensor in registers, with a copy of nested tuples or lists of numbers, or of a tensor of static shape."""
+    data = _with_launch_shapes(data)
     shape = _shape_of(data)
     if shape is None:
         raise ValueError("A tensor in registers needs a shape known while compiling, and rows of one length.")
     if not fits_in_registers(shape):
-        raise ValueError(f"`gw.array` holds up to {MOST_IN_REGISTERS} numbers, not a shape of {shape}. Use `gw.local`.")
+        raise ValueError(f"Registers hold up to {MOST_IN_REGISTERS} numbers, not a shape of {shape}. Use `gw.local`.")
     values = _numbers_in(data)
-    if isinstance(chosen := as_dtype(dtype) if dtype is not None else _common_type(values), StructType):
+    if isinstance(chosen := as_dtype(dtype) if dtype is not None else common_type(values), StructType):
         raise TypeError(f"`gw.array` holds numbers, not {chosen}. Use `gw.local`.")
     return in_registers([cast(chosen, value) for value in values], chosen, shape)
+
+
+def with_launch_shape(tensor: Tensor) -> Tensor:
+    """`tensor` with each extent that the launch knows compiled in, since registers can have no other."""
+    return tensor if is_static(*tensor.shape) else with_shape(tensor, tuple(map(overlap.at_launch, tensor.shape)))
+
+
+def _with_launch_shapes(data: Any) -> Any:
+    if isinstance(data, tuple | list):
+        return [_with_launch_shapes(item) for item in iteration.items_of(data)]
+    return with_launch_shape(data) if isinstance(data, Tensor) else data
 
 
 def _shape_of(data: Any) -> tuple[int, ...] | None:
@@ -280,7 +292,7 @@ def _numbers_in(data: Any) -> list[Any]:
     return [expect_number(data, "A tensor's element")]
 
 
-def _common_type(values: list[Any]) -> DType:
+def common_type(values: list[Any]) -> DType:
     default_float = active().default_float
     types = [type_of(expect_number(value, "A tensor's element")) for value in values]
     return (

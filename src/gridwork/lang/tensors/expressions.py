@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.aliases import Number
 from gridwork.core.dtypes import DType
 from gridwork.core.layout import views
-from gridwork.core.layout.symbolic import is_static
+from gridwork.core.layout.symbolic import every, is_static
 from gridwork.core.promotion import NumberType, settle
 from gridwork.core.structs import Record, StructType
 from gridwork.core.tensor.storage import Complaint
@@ -26,11 +26,22 @@ from gridwork.ir.nodes import Region, Value
 from gridwork.lang.numbers.conversion import expect_number
 from gridwork.lang.python.ranges import Sequence
 from gridwork.lang.tensors import references
-from gridwork.lang.tensors.access import at, read, read_all, with_shape
-from gridwork.lang.tensors.assignment import array
+from gridwork.lang.tensors.access import at, read, read_all
+from gridwork.lang.tensors.assignment import array, with_launch_shape
 from gridwork.lang.tensors.overlap import at_launch
-from gridwork.lang.tensors.values import Expression, expect_fresh, fits_in_registers, in_registers, with_own_registers
+from gridwork.lang.tensors.storage import wholes
+from gridwork.lang.tensors.values import (
+    MOST_IN_REGISTERS,
+    Expression,
+    expect_fresh,
+    fits_in_registers,
+    in_registers,
+    with_own_registers,
+)
+from gridwork.lang.threads import budget
 
+_LONGEST_VECTOR = 4
+_LAZY = "lazy expressions of small dynamic shape"
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
@@ -44,7 +55,19 @@ def as_operand(value: Any) -> Any:
     if isinstance(value.dtype, StructType):
         raise TypeError(f"There is no arithmetic on a tensor of {value.dtype}. Pick a field, as in `t['name']`.")
     expect_fresh(value)
-    return with_own_registers(value)
+    return with_own_registers(_as_vector(value))
+
+
+def _as_vector(tensor: Tensor) -> Tensor:
+    """A short row of an argument, such as `points[i]`, with its shape compiled in. That is worth a few variants."""
+    dynamic = [extent for extent in tensor.shape if not is_static(extent)]
+    if not dynamic or not active().calls:  # The library's own kernels choose their variants themselves.
+        return tensor
+    inner = [extent for whole in wholes.get().values() for extent in whole.shape[1:]]
+    if not all(any(extent is other for other in inner) for extent in dynamic):
+        return tensor
+    is_short = at_launch(every((extent > 1) & (extent <= _LONGEST_VECTOR) for extent in dynamic))
+    return with_launch_shape(tensor) if is_short is True else tensor
 
 
 def unknown_number(type: NumberType) -> Scalar:
@@ -72,6 +95,12 @@ def expect_storable(result: DType, destination: DType) -> None:
 
 
 def materialised(lazy: Tensor) -> Tensor:
+    """In registers if it fits. A shape that only the launch knows is compiled in if the kernel cannot do without."""
+    if not is_static(*lazy.shape) and active().calls:
+        if not budget.is_disabled(_LAZY):
+            budget.disable_on_error(_LAZY)
+        elif at_launch(lazy.size <= MOST_IN_REGISTERS) is True:
+            lazy = with_launch_shape(lazy)
     return in_registers(read_all(lazy), lazy.dtype, lazy.shape) if fits_in_registers(lazy.shape) else lazy
 
 
@@ -106,15 +135,13 @@ def load(element: Tensor) -> Number:
 
 
 def copy(tensor: Tensor) -> Tensor:
-    """A shape that the launch knows is compiled in, since registers cannot have any other."""
-    shape = tuple(map(at_launch, tensor.shape))
-    if not is_static(*shape):
+    tensor = with_launch_shape(tensor)
+    if not is_static(*tensor.shape):
         raise ValueError(
             "`copy` puts a tensor in registers, so its shape must be known while compiling or follow from the "
             "launch's arguments. Store this one in part of a `gw.local` array."
         )
-    expect_fresh(tensor)
-    return array(with_shape(tensor, shape))
+    return array(tensor)
 
 
 def item(tensor: Tensor) -> Any:

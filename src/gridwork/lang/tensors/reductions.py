@@ -248,7 +248,7 @@ def matmul(a: Any, b: Any) -> Any:
     depth = other_depth if is_static(other_depth) else depth
     left = with_shape(left._required(agree, message), (rows, depth))
     right = with_shape(right._required(agree, message), (depth, columns))
-    dtype = _accumulator(promote(a.dtype, b.dtype))
+    dtype = accumulator(promote(a.dtype, b.dtype))
 
     result: Tensor
     if a.ndim == b.ndim == 1:
@@ -258,11 +258,11 @@ def matmul(a: Any, b: Any) -> Any:
         steps = tuple(range(depth)) if is_short else call(range, depth)
         result = in_registers(call(_outer_products, left, right, dtype, steps), dtype, (rows, columns))
     else:
-        result = Expression.of_coordinates(_dot_at, dtype, (rows, columns), left, right.T, dtype)
+        result = materialised(Expression.of_coordinates(_dot_at, dtype, (rows, columns), left, right.T, dtype))
     return at(result, 0) if a.ndim == 1 else at(result.T, 0) if b.ndim == 1 else result
 
 
-def _accumulator(dtype: DType) -> DType:
+def accumulator(dtype: DType) -> DType:
     return dtype if dtype.bits >= 32 else f32 if dtype.is_float else u32 if dtype.kind == "u" else i32
 
 
@@ -300,4 +300,3 @@ def _as_floats(values: Any) -> Tensor:
 
 for _name in _REDUCTIONS:
     _define_numpy_function(_name)
-builtin(np.dot)(matmul)

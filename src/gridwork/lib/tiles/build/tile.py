@@ -18,6 +18,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.values import NUMBERS, TileValue, describe
 from gridwork.ir.nodes import TileType, Value
 from gridwork.lang.numbers.conversion import cast
+from gridwork.lang.vectors.operands import for_tiles
 from gridwork.lib.tiles.build import elements, products, reductions
 from gridwork.lib.tiles.build.elements import expect_tile, unwrapped
 
@@ -210,32 +211,32 @@ def _tiles_in(tiles: Any, what: str) -> list[Value]:
     return [expect_tile(tile, what) for tile in tiles]
 
 
-@registry.builtin(np.stack)
+@for_tiles(np.stack)
 def _stack(arrays: Any, axis: int = 0) -> Tile:
     return Tile(elements.stack(_tiles_in(arrays, "`np.stack`"), axis))
 
 
-@registry.builtin(np.concatenate)
+@for_tiles(np.concatenate)
 def _concatenate(arrays: Any, axis: int = 0) -> Tile:
     return Tile(elements.concatenate(_tiles_in(arrays, "`np.concatenate`"), axis))
 
 
-@registry.builtin(np.sort)
+@for_tiles(np.sort)
 def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tile:
     return Tile(reductions.sort(expect_tile(a, "`np.sort`"), axis)[0])
 
 
-@registry.builtin(np.argsort)
+@for_tiles(np.argsort)
 def _argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tile:
     return Tile(reductions.sort(expect_tile(a, "`np.argsort`"), axis)[1])
 
 
-@registry.builtin(np.cumsum)
+@for_tiles(np.cumsum)
 def _cumsum(a: Any, axis: int | None = None) -> Tile:
     return Tile(reductions.cumsum(expect_tile(a, "`np.cumsum`"), axis))
 
 
-@registry.builtin(np.broadcast_to)
+@for_tiles(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any) -> Tile:
     return Tile(elements.broadcast(expect_tile(array, "`np.broadcast_to`"), elements.static_shape(shape)))
 
