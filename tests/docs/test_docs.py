@@ -9,13 +9,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OPTIONAL_LIBRARIES = ("torch", "jax", "cupy", "dask", "numba", "pyopencl")
 
 
 def read(page):
     return page.read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def python_blocks(page):
@@ -32,8 +36,8 @@ def anchors(page):
 
 
 def as_case(page):
-    # Its kernels are large, and the matmul tests assemble one of each kind.
-    return pytest.param(page, id=page.name, marks=[pytest.mark.no_ptxas] * (page.name == "matmul.md"))
+    # Kernels with a matmul are large, and the matmul tests assemble one of each kind.
+    return pytest.param(page, id=name_of(page), marks=[pytest.mark.no_ptxas] * ("grid.matmul(" in read(page)))
 
 
 @pytest.mark.parametrize("page", [as_case(page) for page in PAGES if "```python" in read(page)])
@@ -53,7 +57,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             pytest.skip(f"the rest of {page.name} needs {error.name}")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_relative_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", FENCED.sub("", read(page)))
     broken = []
@@ -68,3 +72,9 @@ def test_relative_links_lead_somewhere(page):
 def test_every_environment_variable_is_listed():
     used = {name for path in (ROOT / "src").rglob("*.py") for name in re.findall(r"GRIDWORK_\w+", read(path))}
     assert used and used <= set(re.findall(r"GRIDWORK_\w+", read(ROOT / "docs" / "guide" / "environment.md")))
+
+
+def test_the_readme_lists_every_page():
+    table = read(ROOT / "README.md").partition("## Documentation")[2]
+    pages = [name_of(page) for page in (ROOT / "docs").rglob("*.md") if page.parent.name != "reference"]
+    assert pages and not [page for page in pages if f"](docs/{page})" not in table]

@@ -9,10 +9,10 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "benchmarks"))
 
+import api_reference  # noqa: E402
 import performance  # noqa: E402
-import reference  # noqa: E402
 
-made = reference.files() | performance.files()
+made = api_reference.files() | performance.files()
 for old in [*ROOT.glob("docs/reference/*.md"), *ROOT.glob("docs/charts/*.svg")]:
     old.unlink()
 for name, text in made.items():

@@ -144,7 +144,10 @@ class _Writer:
             self.faults.append(f"{name} has a wrapper's signature, {signature}.")
         shown = [each.replace(annotation=_type(each.annotation), default=_default(each.default)) for each in parameters]
         result = signature.empty if inspect.isclass(function) else _type(signature.return_annotation)
-        return f"```py\n{name}{inspect.Signature(shown, return_annotation=result)}\n```\n"
+        text = f"{name}{inspect.Signature(shown, return_annotation=result)}"
+        if len(text) > 100:  # One parameter to a line. A comma inside brackets is a type's.
+            text = re.sub(r", (?![^\[]*\])(?=[*/]|\w+[:=,)])", ",\n    ", text.replace("(", "(\n    ", 1))
+        return f"```py\n{text}\n```\n"
 
 
 class _Code(str):
