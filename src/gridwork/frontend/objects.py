@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types
 from typing import Any
 
@@ -50,7 +51,18 @@ def field_names(instance: Any) -> tuple[str, ...]:
 
 
 def make_object(kind: type, fields: dict[str, Any]) -> Any:
-    instance: Any = object.__new__(kind)
+    kind = _without_finaliser(kind) if hasattr(kind, "__del__") and "_stands_for" not in vars(kind) else kind
+    instance: Any = (types.SimpleNamespace if issubclass(kind, types.SimpleNamespace) else object).__new__(kind)
     for name, value in fields.items():
-        object.__setattr__(instance, name, value)
+        if isinstance(getattr(kind, name, None), property):  # The host has worked it out.
+            vars(instance)[name] = value
+        else:
+            object.__setattr__(instance, name, value)
     return active().state.adopt(instance)
+
+
+@functools.lru_cache(maxsize=256)
+def _without_finaliser(kind: type) -> type:
+    """The user's `__del__` is for the host's objects, and not for these."""
+    members = {"__del__": lambda _: None, "__slots__": (), "__module__": kind.__module__, "_stands_for": kind}
+    return type(kind)(kind.__name__, (kind,), members)  # type: ignore[misc]

@@ -106,7 +106,18 @@ class Session:
     def look_for_attribute(self, owner: Any, name: str) -> None:
         """Note that `owner` lacks an attribute of its own, in case it is an argument that was passed without it."""
         if self.own_attributes and (self.state.owns(owner) or isinstance(owner, tuple)):
-            self.own_attributes.look_for(type(owner), name)
+            self.own_attributes.look_for(type(owner), name, self._read_nearby())
+
+    def attributes_of(self, owner: Any) -> set[str]:
+        """Their names, with those that an argument was passed without."""
+        left_out = self.own_attributes.left_out if self.own_attributes else ()
+        return {*dir(owner), *(name for kind, name in left_out if isinstance(owner, kind))}
+
+    def _read_nearby(self) -> Iterator[str]:
+        """At `self.x`, each attribute of `self` that the same function names."""
+        if isinstance(node := self.node, ast.Attribute) and self.calls:
+            others = (other for other in ast.walk(self.calls[-1]) if isinstance(other, ast.Attribute))
+            yield from (other.attr for other in others if ast.dump(other.value) == ast.dump(node.value))
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that forgets the fault sites, deferred errors and exits that are added after now."""

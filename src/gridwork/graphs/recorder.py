@@ -19,6 +19,7 @@ from gridwork.graphs.nodes import ANYWHERE, Kind, Node, span_of, view_key
 from gridwork.graphs.storage import TracedStorage
 from gridwork.graphs.structure import Graph
 from gridwork.jit.launch import placement
+from gridwork.jit.objects import is_plain_object
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops import builtin
 from gridwork.ops.builtin import operands
@@ -248,6 +249,8 @@ class Recorder:
             if is_mutable or any(isinstance(leaf, Tensor) for leaf in flatten(default)[1]):
                 raise CannotRecord  # It would use memory or values that are not among its inputs.
         tree, leaves = flatten((sizes, args, kwargs), set(map(id, statics)))
+        if any(_has_plain_object(part, statics) for part in tree.children[1:]):  # type: ignore[union-attr]
+            raise CannotRecord  # Only the kernel knows which of its attributes are inputs.
         found = inference.launch(kernel, tree, leaves)
         if found.variant is not None:  # The grid is not empty.
             self._depend_on(getattr(kernel, "_function", None), found.statics, found.variant)
@@ -322,6 +325,12 @@ def flatten(value: Any, whole: Any = (), has_numbers: bool = True) -> tuple[tree
 
     leaves: list[Any] = []
     return trees.flatten(value, as_leaf, leaves), leaves
+
+
+def _has_plain_object(tree: trees.Tree, statics: list[Any]) -> bool:
+    if isinstance(tree, StaticSpec):
+        return is_plain_object(tree.value) and not any(tree.value is value for value in statics)
+    return tree is not None and any(_has_plain_object(child, statics) for child in tree.children)
 
 
 def is_plain(tensor: Any) -> bool:

@@ -6,7 +6,6 @@ import dataclasses
 import enum
 import functools
 import numbers
-import types
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from gridwork.core.arithmetic import normalise
 from gridwork.core.dtypes import DType, bool_, c128, f64, find_dtype, i64, u64
 from gridwork.core.errors import LaunchError
-from gridwork.core.layout.layout import Layout
 from gridwork.core.structs import as_dtype
 from gridwork.core.target import MAX_EXTENT
 from gridwork.core.tensor.annotations import DYNAMIC, Dim, PointerAnnotation, Static, TensorType
@@ -22,14 +20,13 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.libraries import is_foreign
 from gridwork.frontend.own_attributes import Attribute, OwnAttributes
 from gridwork.jit import bundles
+from gridwork.jit.objects import STATIC_KINDS, is_plain_object
 from gridwork.jit.signature import OrNone, StructAnnotation, field_annotations
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
-from gridwork.lib.scopes import Scope
 from gridwork.runtime import arrays
 from gridwork.runtime.storage import address_of
 
 MAX_PARAMETERS = 480  # They must fit in CUDA's 4 KiB, and in a fault record.
-_STATIC_KINDS = (str, type(None), DType, np.dtype, Layout, Scope, enum.Enum, types.ModuleType, range, slice)
 _NUMBERS = (int, float, complex, np.generic)
 _DEEPEST, _MOST_STRUCTS = 32, 65_536
 _PLAIN_FLOAT, _PLAIN_INT = NumberSpec(f64, True), NumberSpec(i64, True)
@@ -130,7 +127,7 @@ class Arguments:
         return StructSpec(tuple, None, tuple(fields))
 
     def _take_other(self, name: str, value: Any) -> Any:
-        if isinstance(value, _STATIC_KINDS):
+        if isinstance(value, STATIC_KINDS):
             return StaticSpec(value)
         if name.count(".") + name.count("[") > _DEEPEST:
             raise LaunchError(f"The argument `{name}` is nested more than {_DEEPEST} deep. Does it contain itself?")
@@ -153,8 +150,10 @@ class Arguments:
                     bundles.Bundle, None, (StaticSpec(bundles.rebuild_tuple), spec, StaticSpec(others), *parts)
                 )
             return spec
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            keys, annotations = tuple(field.name for field in dataclasses.fields(value)), field_annotations(kind)
+        is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+        if is_dataclass or (is_plain_object(value) and not find_dtype(value)):
+            keys = tuple(field.name for field in dataclasses.fields(value)) if is_dataclass else ()
+            annotations = field_annotations(kind)
             keys += self._other_attributes(value, keys)
             fields = (self._take(f"{name}.{key}", getattr(value, key), annotations.get(key)) for key in keys)
             return StructSpec(kind, keys, tuple(fields))
@@ -163,7 +162,7 @@ class Arguments:
         advice = " Make it an array with `np.array(...)`, or a tuple." if isinstance(value, list) else ""
         advice = " Pass `np.asarray(...)` of it." if hasattr(value, "__array__") else advice
         raise LaunchError(
-            f"The argument `{name}` is {_describe(value)}. A kernel takes arrays, numbers, and tuples or dataclasses "
+            f"The argument `{name}` is {_describe(value)}. A kernel takes arrays, numbers, and tuples or objects "
             f"of them; and, while compiling, functions, types and strings.{advice}"
         )
 

@@ -17,6 +17,7 @@ from gridwork.frontend.evaluate import calls
 from gridwork.frontend.guards import MISSING, can_change
 from gridwork.frontend.libraries import is_stable
 from gridwork.frontend.objects import field_names, is_users_dataclass, lift
+from gridwork.frontend.own_attributes import is_computed_by_host
 from gridwork.frontend.session import active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import (
@@ -84,6 +85,11 @@ def get_attribute(owner: Any, name: str) -> Any:
 
     shared = _inherited(owner, name)
     if isinstance(shared, property):
+        if not session.state.owns(owner) or not is_computed_by_host(type(owner), name):
+            return calls.call(shared.fget, owner)
+        if name in getattr(owner, "__dict__", ()):
+            return lift(vars(owner)[name], f"`.{name}`")
+        session.look_for_attribute(owner, name)
         return calls.call(shared.fget, owner)
     if name not in getattr(owner, "__dict__", ()):
         is_field = inspect.ismemberdescriptor(shared) and hasattr(owner, name)
@@ -95,6 +101,8 @@ def get_attribute(owner: Any, name: str) -> Any:
             return Method(shared, owner)
         if isinstance(shared, functools.cached_property) and not _is_the_hosts(owner):
             return calls.call(shared.func, owner)
+        if shared is MISSING and id(owner) in session.state.frozen and is_computed_by_host(type(owner), name):
+            raise no_attribute(owner, name, session.attributes_of(owner))
         if shared is MISSING and session.state.owns(owner) and (fallback := special_method(owner, "getattr")):
             return calls.call(fallback, owner, name)
     is_fixed = isinstance(owner, tuple) and name in getattr(owner, "_fields", ())
@@ -104,7 +112,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, enum.Enum):
         session.guards.watch_contents(f"`{owner.name}`", value)
     if (value := lift(value, f"`.{name}`")) is UNBOUND:
-        raise no_attribute(owner, name, set(dir(owner)) - {name})
+        raise no_attribute(owner, name, session.attributes_of(owner) - {name})
     return value
 
 
@@ -166,9 +174,10 @@ def initialise_field(owner: Any, name: str, value: Any) -> None:
     if isinstance(shared, property) and shared.fset:
         calls.call(shared.fset, owner, value)
     elif not session.state.owns(owner) or id(owner) in session.state.frozen or isinstance(owner, list):
+        copier = "dataclasses.replace" if is_users_dataclass(owner) else "copy.copy"
         raise session.error(
             f"A kernel can assign only to the fields of an object that it made, and not to those of {describe(owner)}"
-            " like this one. Write results to a tensor, or change a copy from `dataclasses.replace(...)`."
+            f" like this one. Write results to a tensor, as in `t[...] = ...`, or change a copy from `{copier}(...)`."
         )
     elif isinstance(shared, property):
         raise session.error(f"The property `{name}` has no setter. Assign to the fields that it is computed from.")

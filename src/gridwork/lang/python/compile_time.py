@@ -41,6 +41,8 @@ def why_not_static(number: Scalar) -> str:
             return f"depends on the shape of `{names[value]}`. Wrap it in `gw.static(...)`, to compile for each size."
         if value in names:
             name = names[value]
+            if not name.isidentifier():
+                return f"depends on `{name}`. Write `gw.static({name})`, which compiles the kernel once for each value."
             return (
                 f"depends on the argument `{name}`. Declare it as `{name}: gw.Static[int]`, which compiles the "
                 "kernel once for each value."

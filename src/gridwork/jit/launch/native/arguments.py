@@ -14,7 +14,7 @@ from gridwork.core.dtypes import DType, bool_, f64, i64, u64
 from gridwork.core.plan import LaunchPlan
 from gridwork.core.target import MAX_EXTENT
 from gridwork.core.tensor.annotations import Dim
-from gridwork.frontend.own_attributes import ANY, slots_of
+from gridwork.frontend.own_attributes import ANY, is_computed_by_host, slots_of
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.launch.example import Unsupported
@@ -58,9 +58,10 @@ class Reader:
         """Where the kernel took an attribute from the class, or found none."""
         code, own = self.code, self.examples.own_attributes
         names = sorted(
-            name for kind, name in (own.wanted if own else ()) if kind is type(example) and name not in passed
+            name for owner, name in (own.wanted if own else ()) if owner is type(example) and name not in passed
         )
-        if ANY in names or set(names) & set(slots_of(type(example))):
+        kind = type(example)
+        if ANY in names or any(name in slots_of(kind) or is_computed_by_host(kind, name) for name in names):
             raise Unsupported
         if names and hasattr(example, "__dict__"):
             attributes = code.attribute(found, "__dict__")
