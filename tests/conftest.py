@@ -11,6 +11,7 @@ import tempfile
 import pytest
 
 os.environ.setdefault("GRIDWORK_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"gridwork-tests-{os.getpid()}"))
+os.environ.setdefault("GRIDWORK_WARM_START", "check")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes three quarters of the GPU.
 
 import assembling
@@ -58,6 +59,13 @@ def forget_what_lasts():
     yield
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def compile_afresh_if_patched(request):
+    """The cache's index takes it that no program changes gridwork itself."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setenv("GRIDWORK_WARM_START", "off")
 
 
 def pytest_unconfigure(config):

@@ -122,12 +122,13 @@ def _passes_for_a_gpu(function, sites, guards, options, target, launch):
     return plan
 
 
+@contextlib.contextmanager
 def compiling_for(device):
-    return (
-        mock.patch.object(pipeline, "run_passes", _passes_for_a_gpu)
-        if device == GPU_PASSES
-        else contextlib.nullcontext()
-    )
+    with contextlib.ExitStack() as patches:
+        if device == GPU_PASSES:
+            patches.enter_context(mock.patch.object(pipeline, "run_passes", _passes_for_a_gpu))
+            patches.enter_context(mock.patch.dict("os.environ", GRIDWORK_WARM_START="off"))
+        yield
 
 
 def _run(kernel, module, device, launch, errors, expected):

@@ -83,13 +83,13 @@ def test_no_writable_home_costs_only_a_compile(launch_afresh, tmp_path, monkeypa
 
 
 def test_eight_processes_fill_one_cache_and_a_changed_helper_runs(tmp_path):
-    variables = {"GRIDWORK_CACHE_DIR": tmp_path / "cache", "GRIDWORK_LOG": "compile"}
+    variables = {"GRIDWORK_CACHE_DIR": tmp_path / "cache", "GRIDWORK_LOG": "compile", "GRIDWORK_WARM_START": None}
     (tmp_path / "helper.py").write_text("def step(i):\n    return i + 1\n")
     script = write_script(tmp_path, PROGRAM)
     processes = [start(script, **variables) for _ in range(8)]
     assert [finish(process).stdout for process in processes] == ["1 2 3\n"] * 8
-    assert len(entries(tmp_path / "cache")) == 1
-    assert HIT in run_script(tmp_path, PROGRAM, **variables).stderr
+    assert len(entries(tmp_path / "cache")) == 2  # The code, and its place in the index.
+    assert f"{HIT}, with no need to compile" in run_script(tmp_path, PROGRAM, **variables).stderr
 
     (tmp_path / "helper.py").write_text("def step(i):\n    return i + 100\n")
     done = run_script(tmp_path, PROGRAM, **variables)

@@ -2,12 +2,14 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.target import SHARED_KIB
 
 DEVICE_VARIABLE, LOG_VARIABLE = "GRIDWORK_DEVICE", "GRIDWORK_LOG"
+IMPORTED_AT = time.time()
 
 
 def default_device() -> str | None:
@@ -19,6 +21,14 @@ def launcher() -> str:
     text = os.environ.get("GRIDWORK_LAUNCHER", "").strip() or "native"
     if text not in ("native", "python"):
         raise LaunchError(f"GRIDWORK_LAUNCHER must be native or python, not {text!r}.")
+    return text
+
+
+def warm_start() -> str:
+    """Whether a cached kernel skips the frontend: "on", "off", or "check", which compiles it too and compares."""
+    text = os.environ.get("GRIDWORK_WARM_START", "").strip() or "on"
+    if text not in ("on", "off", "check"):
+        raise LaunchError(f"GRIDWORK_WARM_START must be on, off or check, not {text!r}.")
     return text
 
 

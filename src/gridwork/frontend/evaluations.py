@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.frontend.guards import Guard, contents_of, items_in, same
+from gridwork.frontend.libraries import is_gridworks
 from gridwork.frontend.reads import Reads
 
 _MAY_OPEN_FILES = re.compile("open|load|read|file|from|memmap", re.IGNORECASE)
@@ -48,6 +49,11 @@ class Evaluations:
         self._can_repeat = True
         self._files: dict[Any, Guard] = {}
         self._effects: set[Any] = set()  # The keys of the guards on what the code itself changes, such as a counter.
+
+    @property
+    def has_run_users_code(self) -> bool:
+        """Whether CPython was given anything but gridwork's own code, and so may have read what no guard shows."""
+        return not all(is_gridworks(getattr(root, "__globals__", {}).get("__name__")) for root in self._roots)
 
     def keep_private(self, value: Any) -> Any:
         """Note an object that was made only to hold the code's inputs, and so needs no guard."""

@@ -9,7 +9,7 @@ from typing import Any
 
 _STABLE_MODULES = ("gridwork", "math", "cmath", "numpy", "operator", "builtins", "functools", "itertools")
 _PACKAGES = {*sys.stdlib_module_names, "numpy", "torch", "cupy", "jax", "numba", "scipy"}
-_MADE_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE.
+MADE_AT_RUN_TIME = 1 << 9  # CPython's Py_TPFLAGS_HEAPTYPE.
 
 
 @functools.lru_cache(maxsize=1024)
@@ -67,6 +67,6 @@ def is_installed(definition: Any) -> bool:
 
 def _has_no_module(kind: type) -> bool:
     """Whether a class only claims to be from `types` or `builtins`, as one from `make_dataclass` or `exec` does."""
-    if kind.__module__ not in ("builtins", "types") or not kind.__flags__ & _MADE_AT_RUN_TIME:
+    if kind.__module__ not in ("builtins", "types") or not kind.__flags__ & MADE_AT_RUN_TIME:
         return False
     return kind.__name__ not in vars(sys.modules[kind.__module__])

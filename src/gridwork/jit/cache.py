@@ -1,5 +1,5 @@
-"""Compiled code, and the choices of `gw.autotune`, on disk. A key covers all that they depend on,
-so an entry is never stale.
+"""Compiled code, its index, and the choices of `gw.autotune`, on disk. A key covers all that an entry depends on,
+so none is ever stale.
 """
 
 from __future__ import annotations
@@ -7,32 +7,53 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import struct
+import importlib.util
+import os
+import pickle
+import re
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import llvmlite
+import numpy as np
 
 from gridwork.core import settings
 from gridwork.core.files import write_whole
-from gridwork.core.plan import Binary
 from gridwork.core.target import Options, Target
 
-_HEADER = struct.Struct("<32sQQ")  # A checksum of the key and the rest, then the two sizes of scratch memory.
+T = TypeVar("T")
+
 LIMIT_BYTES = 2**30
 _MOST_BYTES = LIMIT_BYTES // 256  # In each of the 256 folders, so that making room reads only one.
 _FOLDERS, _NAME = "[0-9a-f]" * 2, "[0-9a-f]" * 62
+_ENTRY = re.compile(r"[0-9a-f]{62}\.gwcode")
+_CHECKSUM_BYTES = 32
 
 
 @functools.cache
 def _compiler_digest() -> str:
-    """A hash of LLVM's version and of all of gridwork's source."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(map(str, Path(sys.modules["gridwork"].__path__[0]).rglob("*.py"))):
+    """A hash of all of gridwork's source, and of the versions of what it computes with."""
+    digest = hashlib.sha256(f"{sys.version} {np.__version__} {llvmlite.__version__}".encode())
+    narrow_floats = importlib.util.find_spec("ml_dtypes")  # It is slow to import, and its version is in this file.
+    paths, now = list(_sources(sys.modules["gridwork"].__path__[0])), time.time()
+    for path in [*paths, narrow_floats.origin] if narrow_floats and narrow_floats.origin else paths:
         with open(path, "rb", buffering=0) as file:
             digest.update(file.read())
+            status = os.fstat(file.fileno())
+        if settings.IMPORTED_AT < max(status.st_mtime, status.st_ctime) <= now:
+            digest.update(os.urandom(16))  # An upgrade came while this process ran, and it has some of the old code.
     return digest.hexdigest()
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)
 
 
 def key_of(*parts: str) -> str:
@@ -44,35 +65,34 @@ def key_for(ir: str, target: Target, options: Options) -> str:
     return key_of(sys.platform, str(target), target.features, repr(options), ir)
 
 
-def fetch(key: str, generate: Callable[[], Binary]) -> Binary:
+def fetch(key: str, generate: Callable[[], T]) -> T:
     """The cached code for `key`, or else what `generate` makes. Damage, or a read-only folder, costs only a compile."""
-    if binary := load(key):
+    if (value := load(key)) is not None:
         settings.log("compile", "  found its code in the cache")
     else:
-        store(key, binary := generate())
-    return binary
+        store(key, value := generate())
+    return value
 
 
-def load(key: str) -> Binary | None:
-    """None if the entry is missing or damaged."""
+def load(key: str) -> Any:
+    """None if the entry is missing or damaged. Entries are trusted as the machine code in them is."""
     if path := _path_of(key):
-        with contextlib.suppress(OSError, struct.error):
+        with contextlib.suppress(OSError):
             data = path.read_bytes()
-            checksum, *sizes = _HEADER.unpack_from(data)
-            binary = Binary(data[_HEADER.size :], *sizes)
-            if checksum == _checksum(key, binary):
-                return binary
+            if data[:_CHECKSUM_BYTES] == _checksum(key, data[_CHECKSUM_BYTES:]):
+                return pickle.loads(data[_CHECKSUM_BYTES:])
     return None
 
 
-def store(key: str, binary: Binary) -> None:
+def store(key: str, value: Any) -> None:
     if path := _path_of(key):
-        _save(path, _HEADER.pack(_checksum(key, binary), binary.scratch_bytes, binary.work_bytes) + binary.image)
+        data = pickle.dumps(value)
+        _save(path, _checksum(key, data) + data)
 
 
 def _path_of(key: str) -> Path | None:
     folder = settings.cache_folder()
-    return None if folder is None else folder / key[:2] / f"{key[2:]}.gwcode"
+    return None if folder is None else folder / f"{key[:2]}/{key[2:]}.gwcode"
 
 
 def entries() -> list[Path]:
@@ -92,23 +112,23 @@ def _files(pattern: str) -> list[Path]:
     return list(folder.glob(f"{_FOLDERS}/{pattern}")) if folder else []
 
 
-def _checksum(key: str, binary: Binary) -> bytes:
-    return hashlib.sha256(f"{key} {binary.scratch_bytes} {binary.work_bytes} ".encode() + binary.image).digest()
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
 
 
 def _save(path: Path, data: bytes) -> None:
     with contextlib.suppress(OSError):
-        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
         write_whole(path, data, durable=False)
-        _make_room(path)
+        _make_room(path, len(data))
 
 
-def _make_room(newest: Path) -> None:
+def _make_room(newest: Path, used: int) -> None:
     """Delete the oldest entries beside `newest`, and nothing else: the user may have named a folder that is in use."""
-    others = [(path.stat(), path) for path in newest.parent.glob(f"{_NAME}.gwcode") if path != newest]
-    used = newest.stat().st_size
-    for status, path in sorted(others, key=lambda other: -other[0].st_mtime):
-        used += status.st_size
+    others = [item for item in os.scandir(newest.parent) if item.name != newest.name and _ENTRY.fullmatch(item.name)]
+    for other in sorted(others, key=lambda other: -other.stat().st_mtime):
+        used += other.stat().st_size
         if used > _MOST_BYTES:
-            path.unlink()
+            os.unlink(other)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gridwork.core import settings
 from gridwork.core.dtypes import DType, f32, f64, i64
-from gridwork.core.errors import CompileError, Location
+from gridwork.core.errors import CompileError, Error, Location
 from gridwork.core.expression import Expression, apply
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
@@ -22,7 +22,8 @@ from gridwork.frontend import objects
 from gridwork.frontend.evaluate import kernel_body
 from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack, evaluate_kernel
 from gridwork.frontend.evaluations import Evaluations
-from gridwork.frontend.guards import Guard
+from gridwork.frontend.guards import Guard, Guards
+from gridwork.frontend.own_attributes import NotPassed
 from gridwork.frontend.session import Session, activate
 from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir import printer
@@ -30,6 +31,7 @@ from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import GLOBAL, Function, Value
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
+from gridwork.jit.requests import Request
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
 from gridwork.lang.tensors.storage import new_tensor
 from gridwork.lang.threads import hooks
@@ -37,6 +39,9 @@ from gridwork.lang.threads.budget import Budget, budget
 from gridwork.runtime.device import Program, Queue, Triple
 from gridwork.targets import backend
 from gridwork.targets.names import entry_name
+
+if TYPE_CHECKING:
+    from gridwork.jit.index import Index
 
 _SHARED_STEP = 2048  # Launches whose own shared memory differs by less can share a smaller plan.
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
@@ -63,41 +68,54 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
+class Code(NamedTuple):
+    """An entry of the cache."""
+
+    key: str
+    ir: str
+    binary: Binary
+
+
 class Specialization:
     """A kernel compiled for one target and one kind of arguments."""
 
     __module__ = "gridwork"
 
     _code: str | None = None
+    _function: Function | None = None  # After a warm start, there is none until something asks for it.
     _last_used = 0
 
-    def __init__(self, function: Function, plan: LaunchPlan, session: Session, signature: str) -> None:
-        from gridwork.jit import cache  # Hashing is slow to import.
-
-        self.signature = signature
-        self.target = str(session.target)
-        self.ir = printer.render(function)
-        self.shared_bytes: int | None = None  # For the arguments that it was compiled with.
-        self._plan = plan
-        self._guards: list[Guard | Evaluations] = list(session.guards.entries.values())
-        if session.evaluations.guards or not session.evaluations.is_complete:
-            self._guards.append(session.evaluations)
+    def __init__(self, request: Request, plan: LaunchPlan, guards: Sequence[Guard | Evaluations], code: Code) -> None:
+        arguments = request.arguments
+        self.signature = describe_call(request.name, arguments.names, arguments.specs)
+        self.target = str(request.target)
+        self.ir = code.ir
+        # For the arguments that it was compiled with.
+        self.shared_bytes: int | None = known_shared_bytes(plan, arguments.values, request.grid, request.block)
+        self._plan, self._guards, self._binary = plan, guards, code.binary
         self._programs: dict[str, Program] = {}
-        self._inputs = function, session.target, session.options
-        self._backend = backend(session.target.kind)
-        generate = functools.partial(self._backend.generate, *self._inputs)
-        assumed = f"{self.ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
-        assumed += printer.locations(function) if session.target.is_gpu else ""  # PTX has a table of them.
-        key = None if session.target.interpreted else cache.key_for(assumed, session.target, session.options)
-        self._binary: Binary = cache.fetch(key, generate) if key else generate()
+        self._request = request.without_arrays()
 
     @property
     def code(self) -> str:
         """PTX, or the CPU's assembly."""
         if self._code is None:  # Python 3.11's `cached_property` has a lock, which a fork could leave held.
+            target, options = self._request.target, self._request.options
+            function = Function(self._plan.name) if target.is_gpu else self._inputs[0]  # A GPU's code is text.
             with compiler_lock_and_stack():
-                self._code = self._backend.listing(*self._inputs, self._binary)
+                self._code = backend(target.kind).listing(function, target, options, self._binary)
         return self._code
+
+    @property
+    def _inputs(self) -> tuple[Function, Target, Options]:
+        """What its target was given."""
+        if self._function is None:
+            with compiler_lock_and_stack():
+                function = lower_kernel(*self._request)[0].function
+            if printer.render(function) != self.ir:
+                raise Error(f"{self.signature} cannot be shown, since what it reads has changed. Its `ir` still can.")
+            self._function = function
+        return self._function, self._request.target, self._request.options
 
     @property
     def registers(self) -> int | None:
@@ -127,24 +145,73 @@ class Specialization:
         return f"<{self.signature} for {self.target}>"
 
 
-def compile_kernel(
-    python_function: Any,
-    name: str,
-    options: Options,
-    arguments: Arguments,
-    keywords: tuple[str, ...],
-    target: Target,
-    grid: Triple | None,
-    block: Triple,
-) -> Specialization:
+def compile_kernel(*inputs: Any) -> Specialization:
+    """Takes the fields of a `Request`."""
+    from gridwork.jit.index import Index  # Hashing is slow to import.
+
+    request = Request(*inputs)
     with compiler_lock_and_stack():
-        session, plan = lower_kernel(python_function, name, options, arguments, keywords, target, grid, block)
-        signature = describe_call(name, arguments.names, arguments.specs)
-        compiled = Specialization(session.function, plan, session, signature)
-    compiled.shared_bytes = known_shared_bytes(plan, arguments.values, grid, block)
+        index = Index(request)
+        compiled = _restored(request, index) or _compiled(request, index)
     for observer in observers:
-        observer(python_function, name, options, arguments, keywords, target, grid, block)
+        observer(*request)
     return compiled
+
+
+def _restored(request: Request, index: Index) -> Specialization | None:
+    from gridwork.jit import cache
+
+    if not (found := index.find()) or not (code := cache.load(found.code_key)):
+        return None
+    settings.log("compile", "  found its code in the cache, with no need to compile")
+    restored = Specialization(request, found.plan, found.guards, code)
+    if settings.warm_start() == "check":
+        session, plan = lower_kernel(*request, guards := Guards())
+        restored._function, names = session.function, [guard.name for guard in found.guards]
+        is_same_plan = plan == found.plan or repr(plan) == repr(found.plan)  # It may hold a NaN.
+        is_same_code = _key_of(session, plan, printer.render(session.function)) == found.code_key
+        if not (is_same_plan and is_same_code and names == [guard.name for guard in guards.entries.values()]):
+            raise Error(f"gridwork has a bug: the cache's {restored.signature} is not what compiling it gives.")
+    return restored
+
+
+def _compiled(request: Request, index: Index) -> Specialization:
+    guards = Guards()
+    try:
+        session, plan = lower_kernel(*request, guards)
+    except NotPassed:
+        index.add(list(guards.entries.values()))
+        raise
+    code, reads, evaluations = generate(session, plan), list(guards.entries.values()), session.evaluations
+    is_watched = bool(evaluations.guards) or not evaluations.is_complete
+    if is_watched or evaluations.has_run_users_code:
+        settings.log("compile", "  each process must run its frontend: Python runs some of its code")
+    else:
+        index.add(reads, plan, code.key)
+    compiled = Specialization(request, plan, [*reads, *[evaluations] * is_watched], code)
+    compiled._function = session.function
+    return compiled
+
+
+def generate(session: Session, plan: LaunchPlan) -> Code:
+    """The code for a session's function: from the cache, or else from its target."""
+    from gridwork.jit import cache
+
+    ir, target = printer.render(session.function), session.target
+    key = "" if target.interpreted else _key_of(session, plan, ir)
+
+    def make() -> Code:
+        return Code(key, ir, backend(target.kind).generate(session.function, target, session.options))
+
+    return cache.fetch(key, make) if key else make()
+
+
+def _key_of(session: Session, plan: LaunchPlan, ir: str) -> str:
+    from gridwork.jit import cache
+
+    assumed = f"{ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
+    assumed += printer.locations(session.function) if session.target.is_gpu else ""  # PTX has a table of them.
+    return cache.key_for(assumed, session.target, session.options)
 
 
 def lower_kernel(
@@ -156,8 +223,12 @@ def lower_kernel(
     target: Target,
     grid: Triple | None,
     block: Triple,
+    reads: Guards | None = None,
 ) -> tuple[Session, LaunchPlan]:
-    """The frontend and the passes. The session's function is then ready for its target."""
+    """The frontend and the passes. The session's function is then ready for its target.
+
+    `reads` collects what every attempt reads from the host.
+    """
     symbol, spare = entry_name(name), target.max_shared_bytes
     known = {place: value for place, value in enumerate(arguments.values) if value is not None}
     if (options.cluster or 1) > 1 and target.capability < 90:
@@ -168,6 +239,7 @@ def lower_kernel(
         function = Function(symbol, block=block if target.fixed_block else None)
         session = Session(function, target, options, options.float or _default_float(arguments.specs))
         session.argument_values, session.own_attributes = (known, grid, block), arguments.own_attributes
+        session.guards = reads or session.guards
         session.variables[budget] = allowed = Budget(spare, disabled)
         try:
             plan = _evaluate_and_plan(session, python_function, arguments, keywords)

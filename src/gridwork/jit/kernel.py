@@ -42,6 +42,8 @@ class Kernel(Launchable):
     """A function that runs once for each thread of a launch: `kernel[grid, block](*args)`."""
 
     __module__ = "gridwork"
+    # A kernel that calls this one does not depend on these, so its fingerprint leaves them out.
+    _bookkeeping = ("_variants", "_launchers", "_last_signature", "_attributes_read", "_recompiles", "_namespace")
 
     def __init__(self, function: Any, options: Options) -> None:
         function = function._function if isinstance(function, Kernel) else function

@@ -188,7 +188,7 @@ class _Builder:
                 for op in session.function.body.walk():
                     op.location = None
                 with compiler_lock_and_stack():
-                    binary = compiler.Specialization(session.function, plan, session, self.name)._binary
+                    binary = compiler.generate(session, plan).binary
                 plan, outline = self._without_source(plan, session.function), outline_of(arguments.specs)
                 made.append(Variant(self.machine, self.absent, outline, session.function.block, plan, binary))
                 yield made[-1], session.function

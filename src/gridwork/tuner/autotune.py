@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 from gridwork.core import settings
 from gridwork.core.errors import OutOfResources, also_builtin
-from gridwork.core.plan import Binary
 from gridwork.core.spelling import suggestion
 from gridwork.frontend import registry as kernel_calls
 from gridwork.frontend.type_hints import signature_of
@@ -203,8 +202,8 @@ class Tuned:
         hardware = [(device.kind, device.name, device.arch, device.compute_units) for device in devices]
         about = keys.text_of((hardware, portable, configs, given, self._tolerances))
         disk_key, is_same_code = cache.key_of(_VERSION, about, *keys.code_of(survey)), _code_guard(survey)
-        if (index := self._by_disk_key.get(disk_key)) is None and (entry := cache.load(disk_key)):
-            index = int(entry.image)
+        if (index := self._by_disk_key.get(disk_key)) is None:
+            index = cache.load(disk_key)
         if index is not None:
             return _Choice(configs[index], is_same_code)
         if obstacle := untimed.obstacle_to(survey, devices):
@@ -213,7 +212,7 @@ class Tuned:
             tunings = self._by_disk_key, len(self._by_disk_key)
             return _Choice(config, lambda: obstacle.remains() and len(tunings[0]) == tunings[1] and is_same_code())
         index = self._by_disk_key[disk_key] = choosing.fastest(call, configs, survey)
-        cache.store(disk_key, Binary(b"%d" % index))
+        cache.store(disk_key, index)
         return _Choice(configs[index], is_same_code)
 
     def _configs_with(self, given: Config) -> list[Config]:

@@ -16,6 +16,7 @@ from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch import dimensions, placement
 from gridwork.jit.launch.example import Example
 from gridwork.jit.launch.launchers import Launchers
+from gridwork.jit.requests import launch_meets
 from gridwork.jit.signature import Signature
 from gridwork.lang.tensors.access import WIDEST
 from gridwork.runtime import recording
@@ -125,14 +126,8 @@ class Launchable:
 
 def failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | None, block: Triple) -> str | None:
     """None if the variant is right; "" if it is for other `gw.static` values; else the name of what has changed."""
-    if variant._plan.limits and not variant._plan.limits.admit(arguments.values, grid, block):
+    if not launch_meets(variant._plan.limits, variant._plan.guards, arguments.values, grid, block):
         return ""
-    for expression, expected in variant._plan.guards:
-        try:
-            if repr(expression.evaluate(arguments.values, grid, block)) != repr(expected):
-                return ""
-        except TypeError:
-            return ""
     for guard in variant._guards:
         if not guard.holds():
             return guard.name

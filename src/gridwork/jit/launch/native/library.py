@@ -7,7 +7,6 @@ import functools
 import struct
 from typing import Any
 
-from gridwork.core.plan import Binary
 from gridwork.core.target import Options
 from gridwork.jit import cache, compiler
 from gridwork.jit.launch.native import arrays, objects, replay, start, words
@@ -37,7 +36,7 @@ def immortal(value: Any) -> Any:
 def _load() -> dict[Any, int]:
     module = immortal(words.Module(_EXPORTED))
     key = cache.key_for(module.text, parse_target("cpu"), Options())
-    engine = immortal(cpu.load_object(cache.fetch(key, lambda: Binary(toolchain.host_object(module.text))).image))
+    engine = immortal(cpu.load_object(cache.fetch(key, lambda: toolchain.host_object(module.text))))
     table = (ctypes.c_uint64 * len(module.addresses)).from_address(engine.get_global_value_address(words.TABLE))
     table[:] = module.addresses
     return {function: engine.get_function_address(function.__name__) for function in _EXPORTED}

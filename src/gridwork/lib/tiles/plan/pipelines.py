@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -178,7 +177,7 @@ def _open_and_close(pipeline: Pipeline, loop: Op, graph: Graph) -> None:
             _request([ring for ring in pipeline.rings if bool(ring.map) == by_tma], step, builder)
             builder.jump("repeat", first, [])
     graph.insert(builder.region.ops, before=loop)
-    if all(ring.map for ring in pipeline.rings) and os.environ.get("X_SINK") != "0":
+    if all(ring.map for ring in pipeline.rings):
         _sink_operands(builder.region.ops[0], loop, graph)
     for jump in jumps_out_of(loop):
         graph.insert([_pipeline_op("ring_close", pipeline)], before=jump)

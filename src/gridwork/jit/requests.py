@@ -1,0 +1,43 @@
+"""What the compiler is asked for."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
+
+from gridwork.core.expression import Expression
+from gridwork.core.plan import Limits
+from gridwork.core.target import Options, Target
+from gridwork.jit.arguments import Arguments
+from gridwork.runtime.device import Triple
+
+
+class Request(NamedTuple):
+    function: Any
+    name: str
+    options: Options
+    arguments: Arguments
+    keywords: tuple[str, ...]  # By which the last of the arguments are passed.
+    target: Target
+    grid: Triple | None
+    block: Triple
+
+    def without_arrays(self) -> Request:
+        """A copy that is enough to compile from, and keeps no array alive."""
+        given = self.arguments
+        kept = types.SimpleNamespace(names=given.names, specs=given.specs, values=given.values, own_attributes=None)
+        return self._replace(arguments=cast(Arguments, kept))
+
+    def meets(self, limits: Limits | None, guards: Iterable[tuple[Expression, Any]]) -> bool:
+        return launch_meets(limits, guards, self.arguments.values, self.grid, self.block)
+
+
+def launch_meets(limits: Limits | None, guards: Iterable[tuple[Expression, Any]], *launch: Any) -> bool:
+    """Whether a launch's parameters, grid and block are as a `LaunchPlan` with these limits and guards assumes."""
+    if limits and not limits.admit(*launch):
+        return False
+    try:
+        return all(repr(expression.evaluate(*launch)) == repr(expected) for expression, expected in guards)
+    except TypeError:  # `kernel.compile` was given only a type.
+        return False
