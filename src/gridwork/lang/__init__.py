@@ -1,6 +1,6 @@
 """What a kernel can call. Importing a module here registers its meanings with the frontend."""
 
-from gridwork.lang import math, vectors
+from gridwork.lang import linalg, math, vectors
 from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.lang.tensors import reductions as tensor_reductions
@@ -10,6 +10,7 @@ __all__ = [
     "containers",
     "folds",
     "itertools_functions",
+    "linalg",
     "math",
     "operators",
     "ranges",

@@ -18,7 +18,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
-from gridwork.frontend.registry import builtin, in_cpython, replaces
+from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import TileValue, describe
 from gridwork.lang.numbers.conversion import cast, select
@@ -283,19 +283,6 @@ def _expect_tensor(value: Any, name: str) -> Tensor:
     if not isinstance(operand := as_operand(value), Tensor):
         raise TypeError(f"`np.{name}` needs a tensor or a tuple, but got {describe(value)}.")
     return operand
-
-
-@replaces(np.linalg.norm)
-def _norm(values: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sqrt(np.sum(np.square(np.abs(_as_floats(values))), axis, keepdims=keepdims))
-
-
-@in_cpython
-def _as_floats(values: Any) -> Tensor:
-    """The square of a narrow float soon overflows."""
-    tensor = _expect_tensor(values, "linalg.norm")
-    dtype = reduced_type("mean", tensor.dtype)
-    return tensor if dtype is tensor.dtype else tensor.astype(dtype)
 
 
 for _name in _REDUCTIONS:

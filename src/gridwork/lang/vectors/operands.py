@@ -89,9 +89,12 @@ def expect_small(shape: tuple[Any, ...], what: str) -> None:
         )
 
 
+@in_cpython
 def expect_known(options: Any, what: str) -> Any:
     if is_run_time(options := to_python(options)):
-        raise ValueError(f"The axes, counts and offsets of {what} must be known while compiling. Use constants.")
+        raise ValueError(
+            f"The options of {what}, such as axes and counts, must be known while compiling. Use constants."
+        )
     return options
 
 
