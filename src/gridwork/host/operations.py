@@ -247,6 +247,20 @@ class HostOperations(Operations):
     def reduce(self, tensor: Tensor, name: str, axis: Any, keepdims: bool) -> Any:
         return builtin.load(name)(tensor, axis, keepdims=keepdims)
 
+    def function(self, name: str, *args: Any, **options: Any) -> Any:
+        return builtin.load(name)(*args, **options)
+
+    def gather(self, tensor: Tensor, key: Any) -> Tensor:
+        """`tensor[key]`, for a key with arrays in it."""
+        from gridwork.ops.builtin.gather import subscripts  # Slow to import.
+
+        return subscripts.read(tensor, key)
+
+    def scatter(self, tensor: Tensor, key: Any, value: Any) -> None:
+        from gridwork.ops.builtin.gather import subscripts
+
+        subscripts.write(tensor, key, value._element if isinstance(value, Record) else value)
+
     def matmul(self, a: Any, b: Any) -> Any:
         return builtin.load("matmul")(a, b)
 

@@ -1,6 +1,5 @@
 """`use`, and the built-in ops. Each op is imported when it is first wanted, so `import gridwork` stays quick."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from gridwork.core.spelling import suggestion
@@ -17,7 +16,7 @@ if TYPE_CHECKING:  # For editors.
     from gridwork.ops.builtin.sort.ops import argsort, sort, sort_pairs  # noqa: F401
     from gridwork.ops.dispatch.choice import use
 
-__all__ = ["use", "map", *builtin.NAMES, *builtin.ALIASES]
+__all__ = ["use", *builtin.FUNCTIONS, *builtin.NAMES, *builtin.ALIASES]
 
 
 def __getattr__(name: str) -> Any:
@@ -25,8 +24,6 @@ def __getattr__(name: str) -> Any:
 
     if name not in __all__:
         raise AttributeError(f"gw.ops has no {name!r}.{suggestion(name, __all__)}")
-    if name == "map":
-        return importlib.import_module(f"{builtin.__name__}.elementwise.ops").map
     globals()[name] = value = choice.use if name == "use" else builtin.load(name)
     return value
 

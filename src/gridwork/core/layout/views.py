@@ -76,7 +76,7 @@ def subscript(layout: Layout, key: Any, from_end: type) -> Selection:
 def _as_subscript(part: Any) -> Any:
     if isinstance(part, list) or (hasattr(part, "ndim") and part.ndim):
         raise TypeError(
-            "A tensor is indexed by integers, slices, None and `...`, which give views. "
+            "In a kernel, a tensor is indexed by integers, slices, None and `...`, which give views. "
             "Indexing by an array would need a copy: gather the elements in a loop."
         )
     return as_index(part)

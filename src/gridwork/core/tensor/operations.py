@@ -23,6 +23,10 @@ class Operations(ABC):
         """The tensor over a nested or swizzled layout whose offset 0 is the element `first`."""
         return Mapped.over(first, layout)
 
+    def function(self, name: str, *args: Any, **options: Any) -> Any:
+        """What the method of this name does, as NumPy's function of that name."""
+        raise TypeError(f"The method `{name}` works on the host, but not inside a kernel.")
+
     @abstractmethod
     def can_view_as(self, tensor: Tensor, dtype: DType) -> Any:
         """Whether the memory is aligned for `dtype`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from gridwork.core.layout.symbolic import Symbolic, equal
 from gridwork.core.structs import as_dtype
+from gridwork.core.tensor.methods import expect_row_major
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
@@ -37,13 +38,17 @@ def _three_ways(function: Function) -> tuple[Any, Any, Any]:
 
 
 def _reduction(name: str, meaning: str) -> Any:
-    def method(self: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
-        # NumPy's functions pass these on when they call a method.
-        for option, value in options.items():
-            if value is not None or option not in ("out", "dtype"):
-                raise TypeError(f"A tensor's `{name}` takes `axis` and `keepdims`, but not `{option}`.")
-        return self._storage.operations.reduce(self, name, axis, keepdims)
+    def typed(self: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        if dtype is None:
+            return plain(self, axis, out, keepdims)
+        return self._storage.operations.function(name, self, axis, dtype, out, keepdims)
 
+    def plain(self: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+        if out is None:
+            return self._storage.operations.reduce(self, name, axis, keepdims)
+        return self._storage.operations.function(name, self, axis, out=out, keepdims=keepdims)
+
+    method = typed if name in ("sum", "prod", "mean") else plain
     method.__name__, method.__doc__ = name, f"{meaning}: of all elements, or along `axis`."
     return method
 
@@ -86,9 +91,13 @@ class TensorOperators:
     any = _reduction("any", "Whether any is true")
     all = _reduction("all", "Whether each is true")
 
-    def astype(self, dtype: Any) -> Any:
-        """The elements converted to another type."""
-        return self._storage.operations.apply(as_dtype(dtype), (self,), None)
+    def astype(self: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Any:
+        """The elements converted to another type. Without `copy`, it is this tensor if that has the type."""
+        expect_row_major(order)
+        dtype = as_dtype(dtype)
+        if casting != "unsafe" and not np.can_cast(self.dtype.dtype, dtype.dtype, casting):
+            raise TypeError(f"{self.dtype} cannot be cast to {dtype} by the rule {casting!r}.")
+        return self if dtype is self.dtype and not copy else self._storage.operations.apply(dtype, (self,), None)
 
     def __matmul__(self, other: Any) -> Any:
         return self._storage.operations.matmul(self, other) if self._accepts(other) else NotImplemented

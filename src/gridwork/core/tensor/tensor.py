@@ -15,6 +15,7 @@ from gridwork.core.layout.layout import POINT, Layout, leaves, spread
 from gridwork.core.layout.symbolic import as_index, every, known, select, surely
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.annotations import TensorType
+from gridwork.core.tensor.methods import ArrayMethods, expect_row_major, has_array_index
 from gridwork.core.tensor.operators import TensorOperators
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.storage import Complaint, Storage, Subscriptable
@@ -34,8 +35,8 @@ def _view_of_each_part(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return view
 
 
-class Tensor(TensorOperators, Subscriptable):
-    """An array of any rank and layout. Indexing gives an element or a view, never a copy."""
+class Tensor(TensorOperators, ArrayMethods, Subscriptable):
+    """An array of any rank and layout. Indexing gives an element or a view; on the host, arrays as indices copy."""
 
     __slots__ = ("__weakref__", "_offset", "_storage", "dtype", "layout")
     __module__ = "gridwork"
@@ -145,7 +146,16 @@ class Tensor(TensorOperators, Subscriptable):
             view._storage, view.dtype = self._storage, self.dtype
             view.layout, view._offset = found[0], self._offset + found[1]
             return view
+        if self._storage.is_on_a_device and has_array_index(key):
+            return self._storage.operations.gather(self, key)
         return super().__getitem__(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(key) is not slice and self._storage.is_on_a_device and has_array_index(key):
+            self._storage.operations.scatter(self, key, value)
+        else:
+            view = self._pick(key)[0]
+            view._storage.operations.assign(view, value)
 
     def _element(self) -> Any:
         """What a view of rank 0 holds: a number, or a reference to a struct."""
@@ -178,9 +188,13 @@ class Tensor(TensorOperators, Subscriptable):
         return self._view(views.permute(self.layout, spread(axes)))
 
     @_view_of_each_part
-    def reshape(self, *shape: Any) -> Tensor:
-        """The same elements in row-major order, in a new shape. One extent may be -1."""
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
+        """The same elements in row-major order, or "F" for column-major, in a new shape. One extent may be -1."""
         shape = spread(shape)
+        if order == "F":
+            return self.T.reshape(shape[::-1]).T
+        if order != "C":
+            raise ValueError(f'`order` must be "C" or "F", not {order!r}.')
         layout, sizes_agree, possible = views.reshape(self.layout, shape)
         memory = self._storage.require(
             sizes_agree, Complaint("Cannot reshape a tensor of shape {} to {}.", self.shape, shape)
@@ -265,8 +279,9 @@ class Tensor(TensorOperators, Subscriptable):
         """The same as `fill`."""
         self.fill(value)
 
-    def copy(self) -> Tensor:
+    def copy(self, order: str = "C") -> Tensor:
         """A dense copy. In a kernel it is `gw.array(self)`, and so needs a small static shape."""
+        expect_row_major(order)
         return self._storage.operations.copy(self)
 
     def _accepts(self, operand: Any) -> bool:
@@ -283,9 +298,11 @@ class Tensor(TensorOperators, Subscriptable):
         """Wait, and copy the elements to a NumPy array."""
         return self._storage.operations.numpy(self)
 
-    def item(self) -> Any:
-        """Wait, and read the only element."""
-        return self._storage.operations.item(self)
+    def item(self, *index: Any) -> Any:
+        """Wait, and read the only element; or the one at a row-major index, or at an index for each axis."""
+        index = spread(index)
+        element = self._flat_element(*index) if len(index) == 1 else self[(*index, ...)] if index else self
+        return self._storage.operations.item(element)
 
     def to(self, ctx: Any) -> Tensor:
         """A copy on another context."""

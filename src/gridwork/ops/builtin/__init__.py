@@ -17,6 +17,11 @@ ALIASES = {
     "true_divide": "divide",
     "conj": "conjugate",
     "bitwise_not": "invert",
+    "bitwise_invert": "invert",
+    "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+    "concatenate": "concat",
+    "transpose": "permute_dims",
     **{name.replace("arc", "a"): name for name in UFUNCS if name.startswith("arc")},
 }
 OPERATORS = {  # The op behind each of `operator`'s functions, where its name differs.
@@ -28,15 +33,31 @@ OPERATORS = {  # The op behind each of `operator`'s functions, where its name di
 _MODULES = {
     "matmul.ops": ["matmul"],
     "rows.reductions": ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all"],
-    "scan.ops": ["cumsum"],
+    "scan.ops": ["cumsum", "cumprod"],
     "rows.softmax": ["softmax"],
     "sort.ops": ["sort", "argsort", "sort_pairs"],
     "fft.ops": ["fft", "ifft"],
     "copy.ops": ["contiguous"],
     "elementwise.ops": ["where", "clip", "round", *UFUNCS],
+    "creation.ops": """asarray from_dlpack astype empty zeros ones full empty_like zeros_like ones_like full_like arange
+        linspace eye tril triu meshgrid""".split(),
+    "shapes.views": """reshape ravel permute_dims matrix_transpose swapaxes moveaxis expand_dims squeeze flip unstack
+        broadcast_to broadcast_arrays diagonal real imag""".split(),
+    "shapes.copies": ["concat", "stack", "tile", "repeat", "roll", "diff"],
+    "gather.ops": ["take", "take_along_axis", "scatter_add", "nonzero", "flatnonzero", "compress"],
+    "rows.statistics": ["var", "std", "count_nonzero", "vecdot"],
+    "matmul.contractions": ["tensordot", "dot", "outer", "trace"],
+    "scan.cumulative": ["cumulative_sum", "cumulative_prod"],
+    "sort.searching": "searchsorted isin topk unique unique_all unique_counts unique_inverse unique_values".split(),
+    "fft.derived": "rfft irfft hfft ihfft fftn ifftn rfftn irfftn fftfreq rfftfreq fftshift ifftshift".split(),
 }
-FUSED = {*_MODULES["elementwise.ops"], *_MODULES["rows.reductions"], "matmul", "contiguous"}  # Graphs see inside these.
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
+_ONE_STEP = ("scan.ops", "rows.softmax", "sort.ops", "fft.ops")
+FUSED = {name for name, module in NAMES.items() if module not in _ONE_STEP}  # Graphs see inside these.
+FUNCTIONS = {  # These are no ops, and cannot be overridden.
+    "map": "elementwise.ops",
+    **dict.fromkeys("result_type can_cast isdtype finfo iinfo broadcast_shapes".split(), "creation.datatypes"),
+}
 # On OpenCL no block may wait for another, and a shuffle may cost a barrier. These register as a vendor's would.
 OPENCL = "gridwork.opencl"
 _FOR_OPENCL = {
@@ -49,7 +70,8 @@ _FOR_OPENCL = {
 @functools.cache  # A tensor's `@` and `.sum()` come here at each call.
 def load(name: str) -> Any:
     name = ALIASES.get(name, name)
-    references = importlib.import_module(f"{__name__}.{NAMES[name]}")
-    if NAMES[name] in _FOR_OPENCL:
-        importlib.import_module(f"{__name__}.{_FOR_OPENCL[NAMES[name]]}")
+    module = NAMES.get(name) or FUNCTIONS[name]
+    references = importlib.import_module(f"{__name__}.{module}")
+    if module in _FOR_OPENCL:
+        importlib.import_module(f"{__name__}.{_FOR_OPENCL[module]}")
     return getattr(references, name)

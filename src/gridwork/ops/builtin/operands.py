@@ -10,15 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from gridwork.core.dtypes import DType
+from gridwork.core.dtypes import DType, bool_, f32, i32, i64, u32
 from gridwork.core.errors import LaunchError, also_builtin
+from gridwork.core.layout import views
 from gridwork.core.layout.layout import Layout
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
-from gridwork.runtime import arrays
+from gridwork.runtime import arrays, discovery
 from gridwork.runtime.device import Queue
+
+
+class AxisError(ValueError, IndexError):
+    """NumPy's is both."""
 
 
 def numbers(name: str, value: Any) -> Tensor:
@@ -35,6 +40,56 @@ def real_numbers(name: str, value: Any) -> Tensor:
             TypeError, f"Complex numbers have no order, so there is no `{name}`. Take their `abs` first."
         )
     return tensor
+
+
+def strided(value: Any) -> Tensor:
+    """Any array, with one stride for each axis."""
+    tensor = transfers.from_host_data(value)
+    return dense_copy(host_arithmetic.queue_for([tensor]), tensor) if tensor._parts else tensor
+
+
+def indices(value: Any, allows_masks: bool = False) -> Tensor:
+    tensor = transfers.from_host_data(value)
+    if not tensor.size and isinstance(value, list | tuple | range):
+        return transfers.from_host_data(value, i64)
+    if not (tensor.dtype.is_integer or (allows_masks and tensor.dtype is bool_)):
+        kinds = "integers or bools" if allows_masks else "integers"
+        raise also_builtin(IndexError if allows_masks else TypeError, f"This needs {kinds}, not {tensor.dtype}.")
+    return tensor
+
+
+def values_for(destination: Tensor, value: Any) -> Tensor:
+    """What an assignment to `destination` would store, in the value's own shape."""
+    is_number = isinstance(value, int | float | complex | np.number | np.bool_)
+    source = None if is_number else transfers.from_host_data(value, destination.dtype)
+    if source is not None and source.dtype is destination.dtype:
+        return source
+    queue = host_arithmetic.queue_for([destination])
+    values = transfers.allocate(queue, destination.dtype, () if source is None else source.shape)
+    values.fill(value if source is None else source)
+    return values
+
+
+def beside(tensor: Tensor, other: Tensor) -> Tensor:
+    """`other`; but if it is a host array, a copy where `tensor` is, so that work on it alone is done there."""
+    queue = tensor._storage.queue
+    return dense_copy(queue, other) if queue and not other._storage.queue else other
+
+
+def queue_on(device: Any, like: Tensor | None = None) -> Queue:
+    """For a new array. `device` is a context, a device, a name, or None for where work on `like` would go."""
+    usual = host_arithmetic.queue_for([] if like is None else [like])
+    if device is None or hasattr(device, "_queue"):
+        return usual if device is None else device._queue
+    named = discovery.default_queue(discovery.stand_in_for(getattr(device, "id", device)))
+    return usual if usual.device is named.device else named
+
+
+def working_type(dtype: DType) -> DType:
+    """The type to add in."""
+    if dtype is bool_ or dtype.bits >= 32:
+        return dtype
+    return f32 if dtype.is_float else i32 if dtype.kind == "i" else u32
 
 
 def number_type(dtype: Any) -> DType:
@@ -55,10 +110,53 @@ def integer(what: str, value: Any) -> int:
     raise also_builtin(TypeError, f"{what} must be an int, not {value!r}.")
 
 
+def integers(what: str, value: Any) -> tuple[int, ...]:
+    """From one int, or from a sequence of them."""
+    is_several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)
+    return tuple(integer(what, item) for item in (value if is_several else [value]))
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    if min(extents := integers("A size", value), default=0) < 0:
+        raise also_builtin(ValueError, f"A size or a count cannot be negative, but got {value}.")
+    return extents
+
+
+def broadcast_shape(shapes: Sequence[tuple[int, ...]], error: type[Exception] = ValueError) -> tuple[int, ...]:
+    result = views.broadcast_shape(list(shapes))
+    if any(extent not in (1, full) for item in shapes for extent, full in zip(item[::-1], result[::-1], strict=False)):
+        raise also_builtin(error, f"Arrays of shapes {' and '.join(map(str, shapes))} do not broadcast.")
+    return result
+
+
+def replaced(items: Sequence[int], axis: int, item: int) -> tuple[int, ...]:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def cut(tensor: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
+    return tensor[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def part_of(tensor: Tensor, part: int) -> Tensor:
+    """The view of complex numbers' real parts, which are 0, or of their imaginary ones."""
+    tensor = strided(tensor)
+    layout = Layout._trusted(tensor.shape, tuple(2 * stride for stride in tensor.strides))
+    return Tensor._make(tensor._storage, tensor.dtype.real, layout, 2 * tensor._offset + part)
+
+
+def along(name: str, tensor: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """The tensor and the axis; or for None, all of its elements along one."""
+    if axis is not None:
+        return tensor, one_axis(name, axis, tensor.ndim)
+    if tensor._parts or common_stride(tensor, range(tensor.ndim)) is None:
+        tensor = dense_copy(host_arithmetic.queue_for([tensor]), tensor)
+    return tensor.reshape(-1), 0
+
+
 def one_axis(name: str, axis: Any, rank: int) -> int:
     number = integer(f"The `axis` of `{name}`", axis)
     if not -rank <= number < rank:
-        raise also_builtin(ValueError, f"`{name}` was given axis {number}, but the tensor has rank {rank}.")
+        raise also_builtin(AxisError, f"`{name}` was given axis {number}, but the tensor has rank {rank}.")
     return number % rank
 
 
@@ -77,6 +175,13 @@ def checked_out(name: str, out: Any, shape: Sequence[int], dtype: DType) -> Tens
     host_arithmetic.expect_writable(view, dtype)
     refuse_broadcast(name, view)
     return view
+
+
+def delivered(name: str, result: Tensor, out: Any) -> Any:
+    if out is None:
+        return result
+    transfers.copy(checked_out(name, out, result.shape, result.dtype), result)
+    return out
 
 
 class Destination:

@@ -10,6 +10,7 @@ import numpy as np
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch import placement
 from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.dispatch.declaring import op
 
 SHAPES = (1, 7), (33, 100), (64, 1024), (1024, 1024)
 
@@ -38,6 +39,15 @@ def matrices(*dtypes: Any) -> Callable[[], Iterator[tuple[Any, ...]]]:
         yield tuple(random(SHAPES[1], dtype, seed).T for seed, dtype in enumerate(dtypes))
 
     return samples
+
+
+def sampled_op(arguments: Callable[[Tensor], tuple[Any, ...]], rtol: float | None = None) -> Callable[[Any], Any]:
+    """Declares the built-in op of a function's name. Each sample is the `arguments` for one matrix of `f32`."""
+
+    def samples() -> Iterator[tuple[Any, ...]]:
+        return (arguments(x) for (x,) in matrices("f4")())
+
+    return lambda function: op(f"gridwork.{function.__name__}", samples=samples, rtol=rtol)(function)
 
 
 def along_axes(dtype: Any = np.float32) -> Callable[[], Iterator[tuple[Any, ...]]]:

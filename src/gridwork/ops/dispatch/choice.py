@@ -27,6 +27,7 @@ from gridwork.runtime import recording
 _running: ContextVar[tuple[Function, ...]] = ContextVar("running", default=())  # Overrides of built-in ops.
 
 Operand = Any  # As an annotation of a built-in op: an array, or a number that its plans take afresh at each call.
+Option = Any  # Likewise: what has no default, but is no array, such as a shape.
 _picks_by_items: dict[Any, dict[str, str]] = {}  # Equal picks are one object, since plans are keyed by that.
 
 
@@ -53,24 +54,27 @@ class Dispatcher(Plans):
     An operator has a `reference` of its own, since Python's meaning is not always NumPy's.
     """
 
-    __slots__ = ("by_reference", "keywords", "op")
+    __slots__ = ("by_reference", "is_variadic", "keywords", "op")
 
     def __init__(self, op: Op, reference: Function | None = None, special: tuple[float, ...] = ()) -> None:
         parameters = op.signature.parameters.values()
         self.op, self.keywords = op, [item.name for item in parameters if item.kind is item.KEYWORD_ONLY]
+        self.is_variadic = any(item.kind is item.VAR_POSITIONAL for item in parameters)  # Its only positional one.
         super().__init__(reference or self._by_position(op.reference), list(map(_role_of, parameters)), special)
         self.by_reference = Plans(self.function, self.roles, special)  # For when another package may have to be asked.
 
     def _split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         count = len(arguments) - len(self.keywords)
-        return arguments[:count], dict(zip(self.keywords, arguments[count:], strict=True))
+        return arguments[0] if self.is_variadic else arguments[:count], dict(
+            zip(self.keywords, arguments[count:], strict=True)
+        )
 
     def _by_position(self, function: Function) -> Function:
         def call(*arguments: Any) -> Any:
             args, kwargs = self._split(arguments)
             return function(*args, **kwargs)
 
-        return call if self.keywords else function
+        return call if self.keywords or self.is_variadic else function
 
     def choose(self, arguments: tuple[Any, ...]) -> tuple[Function, bool]:
         op, (chosen, route) = self.op, choose(self.op, *self._split(arguments))
@@ -108,7 +112,8 @@ def _noting_that_it_runs(override: Function) -> Function:
 def _role_of(parameter: inspect.Parameter) -> int:
     if parameter.annotation == "Operand":
         return OPERAND
-    return OUT if parameter.name == "out" else ARRAY if parameter.default is parameter.empty else OPTION
+    is_array = parameter.default is parameter.empty and parameter.annotation not in ("Option", "int")
+    return OUT if parameter.name == "out" else ARRAY if is_array else OPTION
 
 
 def state() -> Any:

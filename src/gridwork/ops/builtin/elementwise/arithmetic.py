@@ -144,7 +144,7 @@ def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DT
     return settle(result, f64 if result.adaptive and has_wide_integer and has_f64 else default_float)
 
 
-def expect_writable(destination: Tensor, dtype: DType) -> None:
+def expect_writable(destination: Tensor, dtype: DType | None = None) -> None:
     if not destination._storage.writable:
         raise LaunchError("The destination is read-only.")
     if not destination._parts and any(
@@ -152,7 +152,8 @@ def expect_writable(destination: Tensor, dtype: DType) -> None:
     ):
         raise LaunchError("The destination is broadcast, so several results would go to one element.")
     try:
-        tensor_expressions.expect_storable(dtype, destination.dtype)
+        if dtype is not None:
+            tensor_expressions.expect_storable(dtype, destination.dtype)
     except TypeError as error:
         raise also_builtin(TypeError, str(error)) from None
 

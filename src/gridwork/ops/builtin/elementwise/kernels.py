@@ -49,13 +49,13 @@ class Divisor(NamedTuple):
     shift: Any
 
 
-def _coordinates(index: Any, inner_axes: tuple[Divisor, ...]) -> tuple[Any, ...]:
-    coordinates: tuple[Any, ...] = ()
+def coordinates(index: Any, inner_axes: tuple[Divisor, ...]) -> tuple[Any, ...]:
+    inner: tuple[Any, ...] = ()
     for axis in inner_axes[::-1]:
         quotient = i64(mulhi(u64(index) << 1, axis.multiplier) >> axis.shift)
-        coordinates = (index - quotient * axis.extent, *coordinates)
+        inner = (index - quotient * axis.extent, *inner)
         index = quotient
-    return (index, *coordinates)
+    return (index, *inner)
 
 
 class Runs(NamedTuple):
@@ -94,7 +94,7 @@ def _rank(operand: Any) -> int:
 
 
 def _place(tensor: Any, index: Any, inner_axes: Any) -> Any:
-    return index if tensor.ndim == 1 else _coordinates(index, inner_axes)
+    return index if tensor.ndim == 1 else coordinates(index, inner_axes)
 
 
 def _dense_run(tensor: Any, start: Any, runs: Any) -> Any:
@@ -102,10 +102,10 @@ def _dense_run(tensor: Any, start: Any, runs: Any) -> Any:
 
 
 def _strided_run(tensor: Any, start: Any, width: int, inner_axes: Any) -> Any:
-    *outer, column = _coordinates(start, inner_axes)
+    *outer, column = coordinates(start, inner_axes)
     if column + width <= tensor.shape[-1]:
         return read_all(tensor[tuple(outer)][column : column + width].reshape(width))
-    return [tensor[_coordinates(start + k, inner_axes)] for k in unroll(range(width))]
+    return [tensor[coordinates(start + k, inner_axes)] for k in unroll(range(width))]
 
 
 def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
@@ -116,7 +116,7 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
         _across_rows(function, start, end, outs, operands)
         return
     while start < end:
-        *outer, first = _coordinates(start, inner_axes)
+        *outer, first = coordinates(start, inner_axes)
         count = min(out.shape[-1] - first, end - start)
         rows = tuple([target[tuple(outer)] for target in outs])
         sources = [item[tuple(outer)] if isinstance(item, Tensor) else item for item in operands]

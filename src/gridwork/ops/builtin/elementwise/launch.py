@@ -29,7 +29,7 @@ def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operan
     outs = out if isinstance(out, tuple) else (out,)
     if not outs[0].size:
         return
-    views = _collapsed(outs[0], [*outs[1:], *operands])
+    views = collapsed(outs[0], [*outs[1:], *operands])
     run = _launch_in_rows if queue.device.kind == "cpu" else _launch_in_runs
     run(queue, function, views[: len(outs)], views[len(outs) :])
 
@@ -43,7 +43,7 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
     tensors = [view for view in views if isinstance(view, Tensor)]
     width = run_length(queue.device, tensors) if all(x.strides == dense for x in outs) else 1
     is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
-    runs, inner_axes = kernels.Runs(width, is_aligned), tuple(map(_divisor, outs[0].shape[1:]))
+    runs, inner_axes = kernels.Runs(width, is_aligned), tuple(map(divisor, outs[0].shape[1:]))
     arrays = tuple(views[: len(outs)]), *views[len(outs) :]
     _in_runs._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays)
 
@@ -52,12 +52,12 @@ def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: l
     views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
     blocks, inner_axes = (
         ceildiv(outs[0].size, kernels.ELEMENTS_PER_CPU_BLOCK),
-        tuple(map(_divisor, outs[0].shape[1:])),
+        tuple(map(divisor, outs[0].shape[1:])),
     )
     _in_rows._launch_on(queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
 
 
-def _collapsed(out: Tensor, operands: list[Any]) -> list[Any]:
+def collapsed(out: Tensor, operands: list[Any]) -> list[Any]:
     """`out` and the operands with the fewest axes that describe them all, in the order that `out` has in memory."""
     tensors = [item for item in (out, *operands) if isinstance(item, Tensor)]
     axes = zip(out.shape, *(tensor.strides for tensor in tensors), strict=True)
@@ -74,7 +74,7 @@ def _collapsed(out: Tensor, operands: list[Any]) -> list[Any]:
     return [item._view(next(layouts)) if isinstance(item, Tensor) else item for item in (out, *operands)]
 
 
-def _divisor(extent: int) -> kernels.Divisor:
+def divisor(extent: int) -> kernels.Divisor:
     """Granlund and Montgomery's constants, for dividends below 2**63."""
     shift = (extent - 1).bit_length()
     return kernels.Divisor(extent, np.uint64(-(-(1 << (63 + shift)) // extent)), np.uint8(shift))

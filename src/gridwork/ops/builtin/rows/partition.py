@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.target import WARP_SIZE, Options
+from gridwork.core.target import AUTO, WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch.python import run_length
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.rows.teams import Team
+from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
@@ -28,7 +29,9 @@ def unchecked(function: Any, **options: Any) -> Kernel:
 
 def launch(kernel: Kernel, queue: Queue, blocks: int | None, threads: int, *args: Any) -> None:
     """With no count of blocks, the grid is `AUTO`."""
-    kernel._launch_on(queue, blocks, threads, *args)
+    if recorder := recording.recorder():
+        return recorder.launch(kernel, (AUTO if blocks is None else blocks, threads), args, {})
+    return kernel._launch_on(queue, blocks, threads, *args)
 
 
 def is_cpu(queue: Queue) -> bool:

@@ -7,13 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gridwork.core.dtypes import DType, bool_, f32, f64, i32, i64, u32, u64
+from gridwork.core.dtypes import DType, bool_, f32, f64, i32, i64, u64
 from gridwork.core.errors import also_builtin
-from gridwork.core.promotion import promote
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lib.scopes.combining import greatest, least
 from gridwork.ops.builtin import operands, samples
-from gridwork.ops.builtin.operands import Destination
+from gridwork.ops.builtin.operands import Destination, working_type
 from gridwork.ops.builtin.rows import planner, programs
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import recording
@@ -96,12 +95,6 @@ def with_sum_type(name: str, a: Any, dtype: Any) -> tuple[Tensor, DType]:
     if own.is_complex and not wanted.is_complex:
         raise also_builtin(TypeError, f"The `{name}` of {own} cannot be worked out in {wanted}.")
     return x, wanted
-
-
-def working_type(dtype: DType) -> DType:
-    if dtype is bool_ or dtype.bits >= 32:
-        return dtype
-    return promote(dtype, f32 if dtype.is_float else i32 if dtype.kind == "i" else u32)
 
 
 def adding(dtype: DType) -> tuple[Any, Any]:

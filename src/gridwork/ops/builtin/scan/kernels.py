@@ -1,4 +1,4 @@
-"""Running sums along each row. `zero` has the type to add in."""
+"""Running sums along each row. `zero` has the type to add in, and is 1 for products."""
 
 import operator
 from typing import Any, NamedTuple
@@ -31,13 +31,15 @@ class Tiling(NamedTuple):
     ahead: Any  # How many tiles further on a block prefetches.
 
 
-def before_and_total(scope: Scope, value: Any) -> tuple[Any, Any]:
-    """The exclusive prefix sum over the scope's threads, and their total."""
-    has_before, before, total = scope._combine(value, operator.add, True)
-    return select(has_before, before, type(value)(0)), total
+def before_and_total(scope: Scope, value: Any, combine: Any = operator.add) -> tuple[Any, Any]:
+    """The exclusive prefix sum, or product, over the scope's threads, and their total."""
+    has_before, before, total = scope._combine(value, combine, True)
+    return select(has_before, before, type(value)(combine is operator.mul)), total
 
 
-def scan_pieces(team: Team, zero: Any, x: Tensor, out: Tensor, starts: Any, length: int, exclusive: CompiledIn) -> None:
+def scan_pieces(
+    team: Team, combine: Any, zero: Any, x: Tensor, out: Tensor, starts: Any, length: int, exclusive: CompiledIn
+) -> None:
     """Scan one piece of a row with each team. `starts` has the sum of all before each, or is None for whole rows."""
     job = job_of(team.scope, x, 1 if starts is None else starts.shape[2])
     if is_past_end(team.scope, job, x):
@@ -50,11 +52,11 @@ def scan_pieces(team: Team, zero: Any, x: Tensor, out: Tensor, starts: Any, leng
             index, value = base + team.scope.rank, zero
             if index < len(source):
                 value = type(zero)(source[index])
-            before, total = before_and_total(team.scope, value)
+            before, total = before_and_total(team.scope, value, combine)
             if index < len(source):
-                target[index] = start + (carried + (before if exclusive else before + value))
-            carried += total
-        start += carried
+                target[index] = combine(start, combine(carried, before if exclusive else combine(before, value)))
+            carried = combine(carried, total)
+        start = combine(start, carried)
 
 
 def scan_tiles(tiling: Tiling, zero: Any, x: Tensor, out: Tensor, exclusive: CompiledIn) -> None:

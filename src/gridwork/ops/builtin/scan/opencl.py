@@ -11,8 +11,8 @@ from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.threads.indices import thread_idx
 from gridwork.lang.threads.synchronisation import type_of_number
 from gridwork.lib.scopes import barrier, block
-from gridwork.ops.builtin import OPENCL
-from gridwork.ops.builtin.rows import partition, planner, reductions
+from gridwork.ops.builtin import OPENCL, operands
+from gridwork.ops.builtin.rows import partition, planner
 from gridwork.ops.builtin.rows.teams import job_of, piece_of
 from gridwork.ops.builtin.scan import ops as scans
 from gridwork.ops.builtin.scan.kernels import THREADS, before_and_total, or_zero
@@ -59,7 +59,7 @@ def _scan_pieces(
 
 
 def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
-    zero = reductions.working_type(out.dtype)(0)
+    zero = operands.working_type(out.dtype)(0)
     source, target = partition.side_by_side(x, out)
     team, n = partition.team_for(queue, source), x.shape[2]
     if team.lanes == 1 or n < _LEAST_FOR_A_BLOCK:
@@ -78,4 +78,4 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
 
 @implement(scans.cumsum, name=OPENCL, target="opencl")
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *, exclusive: bool = False) -> Any:
-    return scans.cumsum_by(scan_rows, a, axis, dtype, out, exclusive)
+    return scans.scan_by("cumsum", scan_rows, a, axis, dtype, out, exclusive)

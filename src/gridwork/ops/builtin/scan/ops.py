@@ -1,7 +1,8 @@
-"""`cumsum`."""
+"""`cumsum` and `cumprod`."""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,15 +25,23 @@ _LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be em
 @op("gridwork.cumsum", samples=samples.along_axes(), rtol=1e-4)
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *, exclusive: bool = False) -> Any:
     """The running sum along an axis, or of all elements. With `exclusive`, each is the sum of those before it."""
-    return cumsum_by(scan_rows, a, axis, dtype, out, exclusive)
+    return scan_by("cumsum", scan_rows, a, axis, dtype, out, exclusive)
 
 
-def cumsum_by(scan_rows: Callable[..., Tensor], a: Any, axis: Any, dtype: Any, out: Any, exclusive: bool) -> Any:
-    x, dtype = reductions.with_sum_type("cumsum", a, dtype)
+@op("gridwork.cumprod", samples=samples.along_axes(), rtol=1e-4)
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    """The running product along an axis, or of all elements."""
+    return scan_by("cumprod", functools.partial(scan_rows, combine=operator.mul), a, axis, dtype, out, False)
+
+
+def scan_by(
+    name: str, scan_rows: Callable[..., Tensor], a: Any, axis: Any, dtype: Any, out: Any, exclusive: bool
+) -> Any:
+    x, dtype = reductions.with_sum_type(name, a, dtype)
     if dtype is bool_:
-        raise also_builtin(TypeError, "`cumsum` cannot add in bool. Leave `dtype` out, and compare the result with 0.")
-    axis = None if axis is None else operands.one_axis("cumsum", axis, x.ndim)
-    destination = operands.Destination("cumsum", out, (x.size,) if axis is None else x.shape, dtype, x)
+        raise also_builtin(TypeError, f"`{name}` cannot work in bool. Leave `dtype` out, and compare with 0.")
+    axis = None if axis is None else operands.one_axis(name, axis, x.ndim)
+    destination = operands.Destination(name, out, (x.size,) if axis is None else x.shape, dtype, x)
     if x.size:
         queue, both = destination.queue, (x, destination.tensor)
         if axis is None:
@@ -43,12 +52,12 @@ def cumsum_by(scan_rows: Callable[..., Tensor], a: Any, axis: Any, dtype: Any, o
     return destination.result()
 
 
-def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
-    zero = reductions.working_type(out.dtype)(0)
+def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool, combine: Any = operator.add) -> Tensor:
+    zero = operands.working_type(out.dtype)(int(combine is operator.mul))
     x, target = partition.side_by_side(x, out)
     team = partition.team_for(queue, x, target)
     # A tile waits for those before it, so they must go on running.
-    if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue):
+    if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue) and combine is operator.add:
         items = kernels.LINE_BYTES // zero.itemsize
         if team.width == 1 or x.shape[2] < _LEAST_LARGE_TILES * kernels.THREADS * items:
             items //= 2
@@ -58,9 +67,19 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
         return out
     plan, starts = partition.whole_rows(queue, x, team), None
     if partition.leaves_idle(queue, plan) and (cut := partition.in_pieces(queue, x, team)).pieces > 1:
-        plan, totals = cut, planner.totals_of_pieces(queue, operator.add, zero, x, cut)
-        starts = scan_rows(queue, totals, partition.for_pieces(queue, totals.dtype, x, cut), True)
+        plan, totals = cut, planner.totals_of_pieces(queue, combine, zero, x, cut)
+        starts = scan_rows(queue, totals, partition.for_pieces(queue, totals.dtype, x, cut), True, combine)
     partition.launch(
-        _scan_pieces, queue, *plan.sizes, team._replace(width=1), zero, x, target, starts, plan.length, exclusive
+        _scan_pieces,
+        queue,
+        *plan.sizes,
+        team._replace(width=1),
+        combine,
+        zero,
+        x,
+        target,
+        starts,
+        plan.length,
+        exclusive,
     )
     return out

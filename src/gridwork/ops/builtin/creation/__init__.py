@@ -1,0 +1,1 @@
+"""New arrays, and questions about element types."""

@@ -1,0 +1,1 @@
+"""Reading and writing the elements that arrays of indices name."""
