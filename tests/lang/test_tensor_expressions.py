@@ -276,7 +276,7 @@ def test_the_kernel_for_gpus_on_any_device(ctx):
         x, y = (np.broadcast_to(RANDOM.random(shape, np.float32), np.broadcast_shapes(*shapes)) for shape in shapes)
         out = ctx.empty(x.shape)
         operands = [gw.Tensor(x), gw.Tensor(y)]
-        target, *sources = elementwise._collapsed(out, operands)
+        target, *sources = elementwise.collapsed(out, operands)
         elementwise._launch_in_runs(ctx._queue, operator.add, [target], sources)
         np.testing.assert_array_equal(out, x + y)
 

@@ -112,7 +112,7 @@ def integer(what: str, value: Any) -> int:
 
 def integers(what: str, value: Any) -> tuple[int, ...]:
     """From one int, or from a sequence of them."""
-    is_several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0)
+    is_several = isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
     return tuple(integer(what, item) for item in (value if is_several else [value]))
 
 
@@ -207,7 +207,7 @@ class Destination:
 
 
 def refuse_broadcast(name: str, out: Tensor) -> None:
-    if not out._parts and any(extent > 1 and not step for extent, step in zip(out.shape, out.strides, strict=True)):
+    if host_arithmetic.is_broadcast(out):
         raise LaunchError(f"The `out` of `{name}` is broadcast, so several results would go to one element.")
 
 

@@ -144,12 +144,17 @@ def _result_type(function: Any, types: tuple[NumberType, ...], default_float: DT
     return settle(result, f64 if result.adaptive and has_wide_integer and has_f64 else default_float)
 
 
+def is_broadcast(tensor: Tensor) -> bool:
+    """Whether several of its elements are one in memory."""
+    if tensor._parts or not tensor.size:
+        return False
+    return any(extent > 1 and not step for extent, step in zip(tensor.shape, tensor.strides, strict=True))
+
+
 def expect_writable(destination: Tensor, dtype: DType | None = None) -> None:
     if not destination._storage.writable:
         raise LaunchError("The destination is read-only.")
-    if not destination._parts and any(
-        n > 1 and not step for n, step in zip(destination.shape, destination.strides, strict=True)
-    ):
+    if is_broadcast(destination):
         raise LaunchError("The destination is broadcast, so several results would go to one element.")
     try:
         if dtype is not None:

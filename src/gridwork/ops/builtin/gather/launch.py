@@ -129,9 +129,9 @@ def _launch(
     _, first, *views = [item[0] if item is not None and len(item) == 1 else item for item in views]
     table = table._view(Layout._trusted(table.shape[:count] + first.shape, table.strides[:count] + first.strides))
     has_whole_rows = not any(item.strides[-1] for item in views[2:])
-    values, where, *indices = [None if item is None else _flat_if_even(item) for item in views]
-    arguments = kernels.Moves(update, table, values, tuple(indices), where), size
-    arguments += (tuple(map(elementwise.divisor, first.shape[1:])),)
+    own, mask, *picked = [None if item is None else _flat_if_even(item) for item in views]
+    inner_axes = tuple(map(elementwise.divisor, first.shape[1:]))
+    arguments = kernels.Moves(update, table, own, tuple(picked), mask), size, inner_axes
     if not partition.is_cpu(queue):
         items, threads = 1 if table.dtype.kind == "V" else 4, partition.GPU_THREADS
         partition.launch(_side_by_side, queue, ceildiv(size, items * threads), threads, *arguments, items)

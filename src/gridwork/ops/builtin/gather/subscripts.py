@@ -49,7 +49,7 @@ def _parse(tensor: Tensor, key: Any) -> _Subscript:
     for number, part in enumerate(parts):
         if isinstance(part, Tensor):
             arrays[axis] = part[None] if part.dtype is bool_ and not part.ndim else part
-            taken = [slice(None)] * _axes_taken_by(part) or [None]
+            taken: list[Any] = [slice(None)] * _axes_taken_by(part) or [None]
             basic, axis = basic + taken, axis + len(taken)
         else:
             basic.append(part)

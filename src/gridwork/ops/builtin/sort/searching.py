@@ -131,7 +131,8 @@ def unique(
     If asked, a tuple also has where each is first found, the indices that rebuild `ar` from them, and their counts.
     """
     x = operands.numbers("unique", ar)
-    flat, queue, order = ops.ravel(x), arithmetic.queue_for([x]), None
+    flat, queue = ops.ravel(x), arithmetic.queue_for([x])
+    order: Any = None
     if x.dtype.is_complex:
         order = ops.argsort(flat.imag)
         order = ops.sort_pairs(flat.real[order], order)[1]
