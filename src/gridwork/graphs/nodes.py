@@ -32,7 +32,10 @@ class Kind(enum.Enum):
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Node:
-    """`inputs` holds nodes and numbers. A step with no result, or with several, has no `shape` or `dtype`."""
+    """One step of a graph: an `op`, with its `inputs` and `attrs`.
+
+    `inputs` holds nodes and numbers. A step with no result, or with several, has no `shape` or `dtype`.
+    """
 
     __module__ = "gridwork"
 

@@ -35,7 +35,10 @@ class Symbolic:
 
 
 class Dynamic(Symbolic):
-    """An integer that is not known yet. Whatever is computed from it is not known either."""
+    """An extent or a stride that is not known while compiling, as in `gw.Tensor[gw.f32, gw.DYNAMIC, 3]`.
+
+    Whatever is computed from it is not known either.
+    """
 
     __slots__ = ()
 
