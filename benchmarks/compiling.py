@@ -110,7 +110,7 @@ def main(folder):
     os.environ["CUDA_CACHE_DISABLE"] = "1"
     warnings.filterwarnings("ignore", "(?s).*Grid size")  # Numba finds these launches small.
     imports(folder)
-    contexts = [gw.DeviceContext(kind) for kind in ["cuda"] * gw.has_accelerator() + ["cpu"]]
+    contexts = [gw.DeviceContext(kind) for kind in ["cuda"] * (gw.devices()[0].kind == "cuda") + ["cpu"]]
     time_stages(contexts)
     for ctx in contexts:
         first_kernel(folder, ctx)

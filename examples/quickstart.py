@@ -47,7 +47,8 @@ def mandelbrot_in_numpy(xs, ys):
 
 def main():
     ctx = gw.DeviceContext()  # A GPU if there is one, else every core of the CPU.
-    xs, ys = np.linspace(-2.5, 1.1, WIDTH), np.linspace(1.2, -1.2, HEIGHT)
+    real = np.float64 if "f64" in ctx.device.features else np.float32  # Apple's GPUs only emulate f64.
+    xs, ys = np.linspace(-2.5, 1.1, WIDTH, dtype=real), np.linspace(1.2, -1.2, HEIGHT, dtype=real)
     arguments = ctx.empty((HEIGHT, WIDTH), gw.f32), ctx.tensor(xs), ctx.tensor(ys)
     grid, block = (gw.ceildiv(WIDTH, 8), gw.ceildiv(HEIGHT, 16)), (8, 16)
 
@@ -63,7 +64,7 @@ def main():
 
     # The set's edge is chaotic, so there one fused multiply-add can change a pixel.
     agreement = np.isclose(image, expected, rtol=1e-3).mean()
-    if agreement < 0.999:
+    if agreement < (0.999 if real is np.float64 else 0.99):
         raise SystemExit(f"Only {agreement:.3%} of the pixels agree with NumPy's.")
 
     colours = colour(image)

@@ -16,16 +16,19 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes 
 
 import assembling
 import pocl_header
+from helpers import has_cuda
 
 import gridwork as gw
 
 DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or [*(device.id for device in gw.devices()), "check"]
+OPENCL_CPUS = [device for device in gw.devices() if device.arch.startswith("cpu_")]
 
 
 def pytest_configure(config):
     pocl_header.shorten_in_builds()
     config.addinivalue_line("markers", "no_ptxas: do not also compile this test's kernels for GPUs")
     config.addinivalue_line("markers", "no_check(reason): too large for the check device, or racy on purpose")
+    config.addinivalue_line("markers", "waits_on_opencl: OpenCL keeps its barrier for the grid in this test")
     if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" and assembling.find_ptxas() is None:
         raise pytest.UsageError("GRIDWORK_TEST_PTXAS=1, but there is no ptxas. It comes with the `test` extra.")
 
@@ -43,8 +46,20 @@ def pytest_runtest_call(item):
     except gw.LaunchError as error:
         is_users_kernel = item.path.stem not in ("test_builtin_ops", "test_opencl_ops", "test_graphs", "test_splatting")
         if is_users_kernel and "waits at grid scope, but opencl" in error.message:
-            pytest.skip("OpenCL has no barrier for the grid")
+            pytest.skip("waits at grid scope, which OpenCL lacks or is slow at here. GRIDWORK_TEST_OPENCL_GRID=1 tries")
+        if is_users_kernel and "must run at once, but opencl" in error.message:
+            pytest.skip("its grid is larger than OpenCL runs at once here")
         raise
+
+
+@pytest.fixture(autouse=True)
+def no_grid_barrier_on_opencl(request):
+    """A CPU's driver spins at each barrier, for a whole time slice if another process has the core."""
+    is_wanted = request.node.get_closest_marker("waits_on_opencl") or os.environ.get("GRIDWORK_TEST_OPENCL_GRID") == "1"
+    with pytest.MonkeyPatch.context() as patch:
+        for device in [] if is_wanted else OPENCL_CPUS:
+            patch.setitem(vars(device), "features", device.features - {"grid_sync"})
+        yield
 
 
 def pytest_collection_finish():
@@ -86,7 +101,7 @@ def ctx(request):
 
 @pytest.fixture
 def gpu():
-    if not gw.has_accelerator():
+    if not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     with gw.DeviceContext("cuda") as context:
         yield context
@@ -144,7 +159,7 @@ def batch():
 
 @pytest.fixture(autouse=True)
 def assemble_for_gpus(request, batch):
-    if gw.has_accelerator() or request.node.get_closest_marker("no_ptxas") or not assembling.is_wanted():
+    if has_cuda() or request.node.get_closest_marker("no_ptxas") or not assembling.is_wanted():
         yield
         return
     with assembling.every_kernel(batch):

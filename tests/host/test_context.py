@@ -30,7 +30,7 @@ def test_devices_describe_themselves():
 
 def test_the_default_device(monkeypatch):
     monkeypatch.delenv("GRIDWORK_DEVICE", raising=False)
-    assert gw.DeviceContext().device.kind == ("cuda" if gw.has_accelerator() else "cpu")
+    assert gw.DeviceContext().device.kind == gw.devices()[0].kind
     monkeypatch.setenv("GRIDWORK_DEVICE", "cpu")
     assert gw.DeviceContext().device.kind == "cpu"
     monkeypatch.setenv("GRIDWORK_DEVICE", "abacus")

@@ -4,6 +4,7 @@ import gc
 
 import numpy as np
 import pytest
+from helpers import has_cuda
 
 import gridwork as gw
 
@@ -119,7 +120,7 @@ def test_dask_runs_kernels_on_its_chunks(ctx):
 
 
 def test_a_cuda_array_with_no_gpu_is_a_clear_error():
-    if gw.has_accelerator():
+    if has_cuda():
         pytest.skip("needs a machine with no GPU")
 
     class Elsewhere:

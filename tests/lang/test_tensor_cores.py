@@ -5,13 +5,14 @@ import contextlib
 import assembling
 import numpy as np
 import pytest
+from helpers import has_cuda
 
 import gridwork as gw
 
 
 @pytest.fixture(params=["check:sm_89", "cuda"])
 def ctx(request):
-    if request.param == "cuda" and not gw.has_accelerator():
+    if request.param == "cuda" and not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     with gw.DeviceContext(request.param) as context:
         if int(context.device.arch[3:]) < 89:
@@ -98,7 +99,7 @@ def test_mma_of_f64(ctx):
 @pytest.mark.parametrize("depth", [1, 2, 4])
 @pytest.mark.parametrize("device", ["check:sm_90", "cuda"])
 def test_mma_of_f64_with_16_rows(device, depth):
-    if device == "cuda" and not gw.has_accelerator():
+    if device == "cuda" and not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     rng = np.random.default_rng(2)
     a, b, c = (rng.normal(size=(4, *shape)) for shape in ((16, 4 * depth), (8, 4 * depth), (16, 8)))

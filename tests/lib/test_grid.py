@@ -45,7 +45,7 @@ def test_a_thousand_blocks_wait_together(ctx):
 
 def test_a_grid_that_is_too_large_names_the_largest_that_fits(ctx):
     if "grid_sync" not in ctx.device.features:
-        pytest.skip("OpenCL has no barrier for the grid")
+        pytest.skip("needs a barrier for the grid")
     with pytest.raises(gw.LaunchError, match=r"all 100,000 of its blocks.*at most ([\d,]+) of 32") as caught:
         pass_round[100_000, 32](np.zeros(1, np.int64), 0, grid_sync)
     most = int(str(caught.value).partition("at most ")[2].split()[0].replace(",", ""))
@@ -62,7 +62,7 @@ def test_an_auto_grid_is_resident(ctx):
 
     out = np.zeros(2, np.int64)
     count[gw.AUTO, gw.AUTO](out)
-    assert out[0] == out[1] >= 4
+    assert out[0] == out[1] >= (1 if ctx.device.kind == "opencl" else 4)
 
 
 def test_a_block_of_an_auto_grid_may_spin_on_any_other(ctx):

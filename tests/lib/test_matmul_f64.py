@@ -3,6 +3,7 @@
 import assembling
 import numpy as np
 import pytest
+from helpers import has_cuda
 from matrices import exact, operands
 from test_matmul import multiply
 from test_matmul_gpu_paths import in_order
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.no_ptxas
 
 @pytest.fixture(params=["check:sm_90", "cuda"])
 def ctx(request):
-    if request.param == "cuda" and not gw.has_accelerator():
+    if request.param == "cuda" and not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     with gw.DeviceContext(request.param) as context:
         yield context

@@ -4,6 +4,7 @@ import assembling
 import ml_dtypes
 import numpy as np
 import pytest
+from helpers import has_cuda
 from matrices import exact, integers, operands
 from test_matmul import multiply
 
@@ -15,7 +16,7 @@ BF16, F8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 
 @pytest.fixture(params=["check:sm_89", "cuda"])
 def ctx(request):
-    if request.param == "cuda" and not gw.has_accelerator():
+    if request.param == "cuda" and not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     with gw.DeviceContext(request.param) as context:
         yield context

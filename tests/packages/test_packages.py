@@ -16,6 +16,7 @@ import assembling
 import numpy as np
 import pytest
 from building import build, build_text
+from helpers import has_cuda
 
 import gridwork as gw
 from gridwork.jit import compiler
@@ -196,7 +197,7 @@ def test_a_matmul_is_built_for_the_blocks_asked_for(tmp_path):
         if device.kind in ("cpu", "cuda"):
             product[1, 64, gw.DeviceContext(device)](a.T, out := np.zeros_like(a))
             np.testing.assert_array_equal(out, a.T @ a.T)
-    if gw.has_accelerator():
+    if has_cuda():
         with pytest.raises(gw.LaunchError, match=r"it has \(64, 1, 1\).*--block"):
             product[1, 32, gw.DeviceContext("cuda")](a, out)
 
@@ -294,7 +295,7 @@ def test_a_c_program_launches_them(path, tmp_path, compiler, device):
         pytest.skip(f"needs {compiler}, POSIX threads and, for a GPU, cuda.h")
     command = [compiler, "-Wall", "-Wextra", "-Werror", "-O2", f"-I{path.parent}", "-pthread", FOLDER / "program.c"]
     command += ["-DON_GPU", f"-I{cuda_headers()}"] if device == "cuda" else ["-fsanitize=undefined"]
-    if device == "cuda" and not gw.has_accelerator():  # There is no driver to link with.
+    if device == "cuda" and not has_cuda():  # There is no driver to link with.
         subprocess.run([*command, "-c", "-o", tmp_path / "program.o"], check=True)
         return
     command += [path.with_suffix(".o"), "-lm", *([loaded_driver()] if device == "cuda" else [])]

@@ -4,6 +4,7 @@ import assembling
 import numpy as np
 import packed_models
 import pytest
+from helpers import has_cuda
 from packed_models import rounded
 
 import gridwork as gw
@@ -18,7 +19,7 @@ WORDS = EVERY | np.random.default_rng(0).permutation(EVERY) << 16  # Each half h
 def ctx(request, monkeypatch, batch):
     if request.param == "models":
         packed_models.install(monkeypatch, "sm_90")
-    elif not gw.has_accelerator():
+    elif not has_cuda():
         pytest.skip("needs an NVIDIA GPU")
     architectures = assembling.ARCHITECTURES if assembling.is_wanted() else ()
     with (

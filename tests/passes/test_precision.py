@@ -150,5 +150,5 @@ def test_a_device_with_no_f64(opencl, pretend):
     pretend(features=frozenset({"atomic64"}))
     in_single[1, 12](np.ones(12, np.float32), out := np.zeros((12, 20), np.float32), 0.1)
     assert out[6, 0] == 0.5
-    with pytest.raises(gw.LaunchError, match=r"(?s)uses f64.*math\.sqrt\(n\)"):
-        on_device(lambda n: int(math.sqrt(n)), [5])
+    assert "f64" not in dict(in_single.specializations[-1]._plan.features)
+    assert on_device(lambda n: int(math.sqrt(n)), [5, 2**52 - 2**27]).tolist() == [2, 2**26 - 2]

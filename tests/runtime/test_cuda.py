@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import has_cuda
 from processes import finish, run_script, start
 from small_kernels import SLOW, add_one, poke, slowly_fill
 
@@ -13,7 +14,7 @@ import gridwork as gw
 
 
 def test_the_cuda_runtime_with_a_pretend_driver():
-    if gw.has_accelerator():
+    if has_cuda():
         pytest.skip("there is a real GPU to test it with")
     tests = Path(__file__).parents[1]
     files = [
@@ -28,7 +29,7 @@ def test_the_cuda_runtime_with_a_pretend_driver():
 
 def test_an_older_architecture_can_be_asked_for(tmp_path):
     script = f"""
-        {"" if gw.has_accelerator() else "import pretend_gpu"}
+        {"" if has_cuda() else "import pretend_gpu"}
         device, out = gw.devices()[0], np.zeros(1)
         kernel = gw.kernel(lambda out: out.fill(7))
         kernel[1, 1, gw.DeviceContext(device)](out)

@@ -6,6 +6,7 @@ import signal
 
 import numpy as np
 import pytest
+from helpers import has_cuda
 from processes import finish, run_script, start, write_script
 
 import gridwork as gw
@@ -84,7 +85,7 @@ def test_exit_is_quiet_when_gpu_objects_outlive_their_modules(tmp_path):
         tmp_path,
         f"""
         import sys
-        {"" if gw.has_accelerator() else "import pretend_gpu"}
+        {"" if has_cuda() else "import pretend_gpu"}
 
         ctx = gw.DeviceContext("cuda")
         # Python empties the modules that are still held, newest first.

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
+from gridwork.runtime.cuda import devices as cuda_devices
 
 
 @gw.kernel
@@ -33,3 +34,8 @@ def on(*devices):
     usual = [name for name in devices if name in present or name.startswith("check")]
     usual += [name for name, kind in present.items() if kind == "cuda"]
     return pytest.mark.parametrize("ctx", os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or usual, indirect=True)
+
+
+def has_cuda():
+    """`gw.has_accelerator()` is also true of a GPU that only OpenCL reaches."""
+    return bool(cuda_devices.gpus())

@@ -13,7 +13,7 @@ import numpy as np
 import packed_models
 import processes
 import pytest
-from helpers import on_device
+from helpers import has_cuda, on_device
 
 import gridwork as gw
 from gridwork.ir.ops.declaration import TRAITS, Effect
@@ -155,7 +155,7 @@ def test_the_variable_checks_a_launch_on_arrays_that_live_on_a_gpu(monkeypatch):
     def double(source, destination):
         destination[gw.thread_idx.x] = 2 * source[gw.thread_idx.x]
 
-    x = gw.DeviceContext("cuda" if gw.has_accelerator() else "cpu").tensor(np.arange(8))
+    x = gw.DeviceContext("cuda" if has_cuda() else "cpu").tensor(np.arange(8))
     x._storage.on_host = False  # With no GPU, the CPU's queue copies in its place.
     monkeypatch.setenv("GRIDWORK_DEVICE", "check")
     double[1, 4, gw.DeviceContext("cuda")](x[1::2], x[::2])

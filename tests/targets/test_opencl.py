@@ -1,6 +1,7 @@
 """What only the OpenCL target does: its C, its ways of making barriers legal, and what it refuses."""
 
 import ast
+import functools
 import re
 import sys
 from pathlib import Path
@@ -137,11 +138,15 @@ def test_warps_take_their_own_branches_and_numbers_of_turns(opencl):
     assert way_of(spin) == "skipping"
 
 
-@pytest.mark.parametrize("way", sub_groups._WAYS, ids=lambda way: way.shuffle)
+@pytest.mark.parametrize("way", sub_groups._WAYS, ids=lambda way: way.name)
 def test_warps_are_sub_groups_where_those_fit(opencl, monkeypatch, way):
     processor, verdicts, holds_warps = opencl._queue.processor, [], sub_groups.holds_warps
     if not way.extensions <= processor.extensions:
         pytest.skip(f"needs {' and '.join(sorted(way.extensions))}")
+    if (fixed := sub_groups._WAYS[0]).extensions <= processor.extensions:  # Left alone, Intel's are too narrow.
+        build = functools.partial(type(processor).build, processor)
+        sized = lambda source: source.replace("kernel void", f"{fixed.attribute} kernel void")
+        monkeypatch.setattr(processor, "build", lambda source, options: build(sized(source), options))
     assert sub_groups._passes(processor, way)
     monkeypatch.setattr(sub_groups, "way_for", lambda processor: way)
     monkeypatch.setattr(sub_groups, "holds_warps", lambda *args: verdicts.append(holds_warps(*args)) or verdicts[-1])
@@ -150,16 +155,17 @@ def test_warps_are_sub_groups_where_those_fit(opencl, monkeypatch, way):
     def exchange(out):
         t = gw.thread_idx.x
         out[t, 0], out[t, 1] = gw.warp.shuffle(t, t + 1), gw.warp.ballot(t % 3 == 0)
+        out[t, 3] = gw.warp.shuffle(t, 7)
         if t % 32 == 5:
             return
         out[t, 2] = gw.warp.shuffle(t, t + 1)
 
     for block in (32, 64, 128):
-        exchange[1, block](out := np.zeros((block, 3), np.int64))
+        exchange[1, block](out := np.zeros((block, 4), np.int64))
         for t, found in enumerate(out.tolist()):
             first, lane = t // 32 * 32, t % 32
             following, votes = first + (lane + 1) % 32, sum(1 << k for k in range(32) if (first + k) % 3 == 0)
-            assert found == [following, votes, {4: t, 5: 0}.get(lane, following)]
+            assert found == [following, votes, {4: t, 5: 0}.get(lane, following), first + 7]
     assert verdicts[:2] == [True, True]
 
 
@@ -227,15 +233,11 @@ def test_what_a_device_lacks_is_refused_with_its_line(opencl, pretend):
     def waits(x):
         gw.grid.sync()
 
-    def widens(x):
-        x[0] = gw.f64(x[1]) / 3
-
     def counts(x):
         gw.atomic.add(x.view(gw.i64), 0, 1)
 
-    assert "grid_sync" not in opencl.device.features
     pretend(features=frozenset())
-    for function, cause in ((waits, "grid scope"), (widens, "uses f64"), (counts, "64-bit atomic")):
+    for function, cause in ((waits, "grid scope"), (counts, "64-bit atomic")):
         with pytest.raises(gw.LaunchError, match=cause) as caught:
             gw.kernel(function)[1, 1](opencl.zeros(2))
         assert f"line {function.__code__.co_firstlineno + 1}, in {function.__name__}" in str(caught.value)
@@ -369,3 +371,20 @@ def names_opencl(path):
 def test_the_devices_command_explains_a_missing_pyopencl():
     program = "import sys; sys.modules['pyopencl'] = None; from gridwork.cli import app; app(['devices'])"
     assert "pyopencl is not installed" in finish(start("-c", program)).stdout
+
+
+def test_on_a_gpu_a_loop_around_the_grids_barrier_needs_no_coroutines():
+    @gw.kernel
+    def settles(x):
+        while x[0]:
+            gw.grid.sync()
+
+    assert "goto suspend" not in settles.compile(np.zeros(1, np.int32), target="opencl").code
+
+
+def test_events_are_timed_even_if_the_driver_has_no_clock(opencl, monkeypatch):
+    for has_clock in {opencl._queue.processor.times_markers, False}:
+        monkeypatch.setitem(vars(opencl._queue.processor), "times_markers", has_clock)
+        start = opencl.record()
+        opencl.zeros(1 << 20)
+        assert start.elapsed_ms(opencl.record()) > 0

@@ -121,6 +121,11 @@ class Queue:
         """The CUDA stream that its work goes to."""
         return None
 
+    @property
+    def launches_cooperatively(self) -> bool:
+        """Whether it starts all blocks together, so that a wait at grid scope costs less than a second launch."""
+        return "grid_sync" in self.device.features
+
     def for_work(self) -> Queue:
         """Where work on its arrays runs, and to which the results belong."""
         return self

@@ -1,4 +1,4 @@
-"""For a GPU of any make: a block multiplies tiles through a little shared memory, with only its own barrier."""
+"""For a GPU of any make: each block multiplies tiles through a little shared memory, with only its own barrier."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _steps_at_once() -> int:
 def multiply(scope: Scope, problem: Problem) -> None:
     threads = fixed_block_size()
     down, across, depth = _plan(problem, threads)
-    if scope._name != "block" or scope._is_part or not depth:
+    if not scope._has_whole_blocks or not depth:
         plain.multiply(scope, problem)
         return
     (m, n, k), a, b, total = problem.shape, problem.a, problem.b.T, problem.total
@@ -85,7 +85,8 @@ def multiply(scope: Scope, problem: Problem) -> None:
     # Spare threads repeat the work of others, and store nothing.
     row, col = divmod(thread_rank() % (down.threads * across.threads), across.threads)
     in_a_row = ceildiv(n, across.width)
-    for tile in unroll(range(ceildiv(m, down.width) * in_a_row), by=1):
+    block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
+    for tile in unroll(range(block, ceildiv(m, down.width) * in_a_row, blocks), by=1):
         top, first = tile // max(in_a_row, 1) * down.width, tile % max(in_a_row, 1) * across.width
         acc = tuple([total(0) for _ in unroll(range(down.each * across.each))])
         fetched = _fetch(left, a, top, 0, threads), _fetch(right, b, first, 0, threads)

@@ -75,6 +75,7 @@ class _Tally(NamedTuple):
         self.state[0] = barrier + 1 if barrier < 4 else 2
         shift, blocks = barrier % 3 * FIELD_BITS, u32(geometry.block_count())
         while u32(seen >> shift & 0xFFFF) + u32(seen // _DEPARTED) < blocks:
+            need_residency()  # Here it tells a target that this spin is on other blocks alone.
             seen = atomics.load(self.word, 0, order="acquire")
 
     def depart(self) -> None:

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -85,6 +86,16 @@ class Processor:
         self.cl, self.handle = cl, handle
         self.is_gpu = bool(handle.type & cl.device_type.GPU)
         self.extensions = set(handle.extensions.split())
+        self._newest_c = "2.0" if handle.opencl_c_version.startswith("OpenCL C 2") else "1.2"
+        optional = set()
+        if handle.version.startswith("OpenCL 3"):
+            with contextlib.suppress(AttributeError, cl.Error):  # pyopencl may have been built for an older OpenCL.
+                optional, self._newest_c = {feature.name for feature in handle.opencl_c_features}, "3.0"
+        if "__opencl_c_subgroups" in optional:
+            self.extensions.add("cl_khr_subgroups")
+        self._has_device_fence = {"__opencl_c_atomic_order_seq_cst", "__opencl_c_atomic_scope_device"} <= optional
+        self.residence_lock = threading.Lock()
+        self.last_resident: Any = None  # The event of the last launch whose blocks all run at once.
         # PoCL 7.1's optimiser can make the only thread of a block run a loop twice.
         self.spoils_lone_threads = handle.platform.name == _POCL and "PoCL 3." not in handle.platform.version
         if handle.platform.name == _POCL:  # Or 7.1 reads memory again after a barrier, and so may get a later value.
@@ -93,6 +104,8 @@ class Processor:
         features = {"f64"} if "cl_khr_fp64" in self.extensions else set()
         if {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"} <= self.extensions:
             features.add("atomic64")
+            if self._has_device_fence or self._newest_c == "2.0" or "cl_nv_compiler_options" in self.extensions:
+                features.add("grid_sync")
         self.device = Device(
             id=f"opencl:{ordinal}",
             kind="opencl",
@@ -113,6 +126,17 @@ class Processor:
     def context(self) -> Any:
         return self.cl.Context([self.handle])
 
+    @functools.cached_property
+    def times_markers(self) -> bool:
+        """Whether a marker tells when it passed. Some drivers give one time for all, or refuse to say."""
+        with self.calling(), contextlib.suppress(self.cl.Error):
+            queue = self.cl.CommandQueue(self.context, properties=self.cl.command_queue_properties.PROFILING_ENABLE)
+            (first := self.cl.enqueue_marker(queue)).wait()
+            time.sleep(0.001)
+            (second := self.cl.enqueue_marker(queue)).wait()
+            return second.profile.end > first.profile.end
+        return False
+
     @contextlib.contextmanager
     def calling(self) -> Iterator[None]:
         """Around each use of the driver."""
@@ -128,13 +152,16 @@ class Processor:
             raise LaunchError(f"The driver of {self.device.id} reports: {error}") from None
 
     def build(self, source: str, more_options: Sequence[str] = ()) -> Any:
-        options = ["-w"]
-        if not any(option.startswith("-cl-std") for option in more_options):
-            options.append(f"-cl-std=CL{2.0 if self.handle.opencl_c_version.startswith('OpenCL C 2') else 1.2}")
+        is_pocl, is_nvidia = self.handle.platform.name == _POCL, "cl_nv_compiler_options" in self.extensions
+        # OpenCL C 3.0 is the least tried of a driver's languages, so it is asked for only where it adds something.
+        fences = self._has_device_fence and "gw_device_fence" in source and not (is_pocl or is_nvidia)
+        needs_3 = fences or any(option.endswith("_SUB_GROUPS") for option in more_options)
+        language = self._newest_c if needs_3 or self._newest_c == "2.0" else "1.2"
+        options = ["-w", f"-cl-std=CL{language}", *["-DGW_ORDERS_MEMORY"] * fences]
         if self.handle.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        options += ["-DGW_NVIDIA"] * ("cl_nv_compiler_options" in self.extensions)
-        options += ["-DGW_POCL"] * (self.handle.platform.name == _POCL)
+        options += ["-DGW_NVIDIA"] * is_nvidia + ["-DGW_POCL"] * is_pocl
+        options += ["-DGW_SOFT_F64"] * ("f64" not in self.device.features)
         options += more_options
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", self.cl.CompilerWarning)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import math
+import re
 import struct
 import threading
 from typing import Any
@@ -17,12 +19,11 @@ from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.runtime import messages
 from gridwork.runtime.device import Program, Triple
-from gridwork.runtime.opencl import sub_groups
+from gridwork.runtime.opencl import roll_call, sub_groups
 from gridwork.runtime.opencl.devices import Processor
 
 _LACKING = {
-    "grid_sync": "waits at grid scope, but {} cannot run all of its blocks at once. Split it into two launches",
-    "f64": "uses f64, which {} does not have. Pass f32 arrays. To compute with integers in f32, write `gw.f32(n)`",
+    "grid_sync": "waits at grid scope, but {} has no atomics that order memory. Split it into two launches",
     "atomic64": "has a 64-bit atomic, which {} does not have. Use 32-bit elements",
 }
 _THREADS_PER_GPU_UNIT, _BLOCKS_PER_CORE = 2048, 4
@@ -36,9 +37,12 @@ class OpenCLProgram(Program):
         self.processor, self.plan, self.image = processor, plan, Image.unpack(binary.image)
         device = processor.device
         for feature in self.image.features:
-            if feature not in device.features:
-                message = f"This kernel {_LACKING[feature].format(device.id)}."
-                raise LaunchError(message, dict(plan.features).get(feature))
+            place = dict(plan.features).get(feature)
+            if feature in _LACKING and feature not in device.features:
+                raise LaunchError(f"This kernel {_LACKING[feature].format(device.id)}.", place)
+        lacks_f64 = "f64" in set(self.image.features) - device.features and "GW_SOFT_F64" not in self.image.source
+        if lacks_f64 or (plan.needs_residency and "roll" not in self.image.hidden):
+            raise LaunchError(f"To run this kernel on {device.id}, build its package again with this gridwork.")
         self.address_places = [place for place, dtype in enumerate(plan.parameters) if dtype is None]
         self.hidden = [name for name in self.image.hidden if name != "numbers"]  # Which `arguments` does not give.
         self._rounded = [place for place in self.image.narrowed if plan.parameters[place] is f64]
@@ -62,6 +66,7 @@ class OpenCLProgram(Program):
         self._kernel: Any = None
         self._checked: tuple[Triple, int] | None = None
         self._fixed_bytes = 0  # Of local memory, beside what a launch asks for.
+        self._resident: dict[tuple[int, int], int] = {}
 
     def arguments(self, buffers: dict[int, Any], numbers: list[Any]) -> list[Any]:
         """Up to the hidden ones, and with "numbers". Where a parameter has a buffer, its number is the offset."""
@@ -135,8 +140,34 @@ class OpenCLProgram(Program):
         return kernel
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """An estimate, since OpenCL does not say. If blocks may wait for each other, a low one."""
+        """Counted, if they wait at grid scope. If not, an estimate, and a low one if they may wait for each other."""
+        if self.plan.needs_residency:
+            return self.most_resident_blocks(threads, shared_bytes)
         if self.plan.spins:
             return self.processor.device.compute_units if self.processor.is_gpu else 1
-        each = max(_THREADS_PER_GPU_UNIT // max(threads, 64), 1) if self.processor.is_gpu else _BLOCKS_PER_CORE
+        return self._filling(threads, _BLOCKS_PER_CORE)
+
+    def _filling(self, threads: int, for_each_core: int) -> int:
+        each = max(_THREADS_PER_GPU_UNIT // max(threads, 64), 1) if self.processor.is_gpu else for_each_core
         return each * self.processor.device.compute_units
+
+    def most_resident_blocks(self, threads: int, shared_bytes: int) -> int:
+        if (threads, shared_bytes) not in self._resident:
+            with self.processor.calling():
+                trial = functools.partial(self._launch_trial, threads, shared_bytes)
+                count = roll_call.count_resident(self.processor, self._filling(threads, 1), trial)
+            self._resident.setdefault((threads, shared_bytes), count)
+        return self._resident[threads, shared_bytes]
+
+    def _launch_trial(self, threads: int, shared_bytes: int, commands: Any, blocks: int, roll: Any) -> Any:
+        """The same code, so that it takes the same room. It touches no other argument."""
+        fixed = re.search(r"reqd_work_group_size\((\d+), (\d+), (\d+)\)", self.image.source)
+        x, y, z = map(int, fixed.groups()) if fixed else (threads, 1, 1)
+        arguments = self.arguments(dict.fromkeys(self.address_places), [0] * len(self.plan.parameters))
+        hidden = {"roll": roll, "number": self.number, "shared": self.local_memory(shared_bytes)}
+        with self.lock:
+            kernel = self.kernel((x, y, z), shared_bytes)
+            return kernel(commands, (blocks * x, y, z), (x, y, z), *arguments, *map(hidden.get, self.hidden))
+
+    def local_memory(self, shared_bytes: int) -> Any:
+        return self.processor.cl.LocalMemory(max(shared_bytes + -shared_bytes % 16, 16))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from gridwork.core.plan import RECORD_HEADER_WORDS, Binary, LaunchPlan
 from gridwork.runtime import messages, unraised, waiting
 from gridwork.runtime.cpu.queues import HostAllocation
 from gridwork.runtime.device import Event, Program, Queue, Triple
+from gridwork.runtime.opencl import roll_call
 from gridwork.runtime.opencl.buffers import locate, pool_of
 from gridwork.runtime.opencl.devices import Processor
 from gridwork.runtime.opencl.programs import OpenCLProgram
@@ -32,6 +34,7 @@ def _host_bytes(address: int, size: int) -> Any:
 class OpenCLEvent(Event):
     def __init__(self, processor: Processor, handle: Any) -> None:
         self.processor, self.handle = processor, handle
+        self.host_time: float | None = None  # When it passed, if the driver has no clock.
 
     def _wait(self) -> None:
         with self.processor.calling():
@@ -41,6 +44,8 @@ class OpenCLEvent(Event):
     def _milliseconds_until(self, later: Any) -> float:
         if later.processor is not self.processor:
             raise LaunchError("Time can be measured only between two events of one device.")
+        if self.host_time is not None:
+            return 1000 * (later.host_time - self.host_time)
         with self.processor.calling():
             return (later.handle.profile.end - self.handle.profile.end) / 1e6
 
@@ -55,10 +60,15 @@ class OpenCLQueue(Queue):
         self._reporters: dict[int, LaunchPlan] = {}  # The plans that records not yet read may name.
         self._status: Any = None  # Each is made when a kernel first needs it.
         self._printed: Any = None
+        self._roll: Any = None
         with processor.calling():
             timed = self.cl.command_queue_properties.PROFILING_ENABLE
             self.commands = self.cl.CommandQueue(processor.context, properties=timed)
         super().__init__(processor.device)
+
+    @property
+    def launches_cooperatively(self) -> bool:
+        return False
 
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         return OpenCLProgram(self.processor, binary, plan)
@@ -73,12 +83,19 @@ class OpenCLQueue(Queue):
                 buffers[place], numbers[place] = buffer, 0 if buffer is None else offset
             arguments = program.arguments(buffers, numbers)
             workspace = self._workspace(program.plan, grid, block, values)
-            with program.lock:
-                kernel = program.kernel(block, shared_bytes)
-                arguments += [self._hidden(name, program, workspace, shared_bytes) for name in program.hidden]
-                threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
-                kernel(self.commands, threads, block, *arguments)
-            self.commands.flush()
+
+            def start() -> Any:
+                with program.lock:
+                    kernel = program.kernel(block, shared_bytes)
+                    hidden = [self._hidden(name, program, workspace, shared_bytes) for name in program.hidden]
+                    threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
+                    return kernel(self.commands, threads, block, *arguments, *hidden)
+
+            if program.plan.needs_residency:
+                roll_call.in_turn(self.processor, self.commands, start)
+            else:
+                start()
+                self.commands.flush()
 
     def _locate(self, address: int) -> tuple[Any, int]:
         return locate(address, self.commands)
@@ -94,7 +111,12 @@ class OpenCLQueue(Queue):
             self._printed = self._printed or self.allocate(8 * (messages.PRINT_WORDS + 1))
             return self._printed.buffer
         if name == "shared":
-            return self.cl.LocalMemory(max(shared_bytes + -shared_bytes % 16, 16))
+            return program.local_memory(shared_bytes)
+        if name == "roll":
+            blank = roll_call.blank_roll(self.processor).tobytes()
+            self._roll = self._roll or self.allocate(len(blank))
+            self.fill(self._roll.address, blank, 1)
+            return self._roll.buffer
         if name == "number":
             return program.number
         return workspace.buffer if name == "workspace" else program.tables
@@ -138,6 +160,17 @@ class OpenCLQueue(Queue):
         return True
 
     def record(self) -> Event:
+        event = self._mark()
+        if not self.processor.times_markers:
+            event._wait()
+            event.host_time = time.perf_counter()
+        return event
+
+    def order_after(self, other: Queue) -> None:
+        if other is not self:
+            self.wait(other._mark() if isinstance(other, OpenCLQueue) else other.record())
+
+    def _mark(self) -> OpenCLEvent:
         with self.processor.calling():
             marker = self.cl.enqueue_marker(self.commands)
             self.commands.flush()  # Or another queue could wait for it for ever.
@@ -152,7 +185,7 @@ class OpenCLQueue(Queue):
 
     def finish(self) -> None:
         self._is_abandoned = True
-        self.record()._wait()
+        self._mark()._wait()
         self._is_abandoned = False
 
     def synchronize(self) -> None:
@@ -203,7 +236,13 @@ def _fault_from(record: list[int]) -> Error:
     if record[1] != opencl_image.STUCK:
         return messages.fault_from(record)
     who = f"In block {tuple(record[2:5])}, thread {tuple(record[5:8])}"
-    if record[RECORD_HEADER_WORDS]:
+    reason, present, blocks = record[RECORD_HEADER_WORDS:][:3]
+    if reason == opencl_image.AT_THE_ROLL_CALL:
+        return LaunchError(
+            f"A kernel that waits at grid scope did nothing, since only {present:,} of its {blocks:,} blocks started. "
+            "Other work has kept the rest of the device busy. Launch it again when that has finished."
+        )
+    if reason == opencl_image.SPINNING:
         return BarrierError(
             f"{who} gave up spinning on an atomic that never changed. OpenCL does not promise that another block runs "
             "while this one waits for it."

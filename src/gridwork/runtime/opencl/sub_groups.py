@@ -14,26 +14,40 @@ _THREADS = 64
 _TRIAL = """
 {attribute} __attribute__((reqd_work_group_size({threads}, 1, 1)))
 kernel void trial(global uint *found) {{
-    uint rank = get_local_id(0);
-    found[rank] = {shuffle}(rank, get_sub_group_local_id() ^ 31);
+    uint rank = get_local_id(0), lane = get_sub_group_local_id() ^ 31;
+    found[rank] = {shuffle};
 }}"""
 
 
 class Way(NamedTuple):
+    name: str
     extensions: set[str]
-    options: list[str]
-    attribute: str  # It fixes the size at 32. Without one, the driver chooses for each kernel.
-    shuffle: str
+    shuffle: str  # The rank of that `lane`.
+    attribute: str = ""
+    always_fits: bool = False  # If not, the driver chooses a size for each kernel.
+
+    @property
+    def options(self) -> list[str]:
+        return [f"-DGW_{self.name}_SUB_GROUPS"]
 
 
 _WAYS = (
     Way(
+        "INTEL",
         {"cl_intel_subgroups", "cl_intel_required_subgroup_size"},
-        ["-DGW_INTEL_SUB_GROUPS"],
+        "intel_sub_group_shuffle(rank, lane)",
         "__attribute__((intel_reqd_sub_group_size(32)))",
-        "intel_sub_group_shuffle",
+        always_fits=True,
     ),
-    Way({"cl_khr_subgroup_shuffle"}, ["-DGW_KHR_SUB_GROUPS", "-cl-std=CL3.0"], "", "sub_group_shuffle"),
+    Way("KHR", {"cl_khr_subgroup_shuffle"}, "sub_group_shuffle(rank, lane)"),
+    # ROCm has no shuffle in OpenCL, but its compiler offers the instruction.
+    Way(
+        "AMD",
+        {"cl_amd_media_ops"},
+        "__builtin_amdgcn_ds_bpermute(4 * lane, rank)",
+        always_fits=True,
+    ),
+    Way("PLAIN", {"cl_khr_subgroups"}, "sub_group_broadcast(rank, 0) + lane"),
 )
 
 
@@ -59,7 +73,7 @@ def _passes(processor: Processor, way: Way) -> bool:
 
 def holds_warps(processor: Processor, way: Way, kernel: Any, block: Triple) -> bool:
     """Whether each of this kernel's sub-groups is one warp or two."""
-    if way.attribute:
+    if way.always_fits:
         return True
     question = processor.cl.kernel_sub_group_info.MAX_SUB_GROUP_SIZE_FOR_NDRANGE
     return kernel.get_sub_group_info(processor.handle, question, block) in (32, 64)

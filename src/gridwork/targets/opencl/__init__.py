@@ -40,7 +40,9 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     function = copy_of(function)
     on_cpu = target.loops_over_threads
     exchanges = sum(op.name in WARP_EXCHANGES for op in function.body.walk())
-    if coroutines.are_needed(function) or (on_cpu and exchanges > _MOST_EXCHANGES_ON_A_CPU):
+    # After the roll call's early return, PoCL 3 can drop what one thread does between two barriers.
+    calls_roll = any(op.name == "resident" for op in function.body.walk())
+    if coroutines.are_needed(function) or (on_cpu and (calls_roll or exchanges > _MOST_EXCHANGES_ON_A_CPU)):
         emitter: Emitter = coroutines.Coroutines(function, on_cpu)
     else:
         emitter = lockstep.Lockstep(function, on_cpu)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 
-from gridwork.core.opencl_image import FAULT_LOCK, STUCK
+from gridwork.core.opencl_image import AT_A_BARRIER, FAULT_LOCK, SPINNING, STUCK
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.ir.nodes import Function, Op, PointerType, Value
 from gridwork.ir.ops import carried_values, is_collective
@@ -42,7 +42,7 @@ typedef struct {{
     ulong news, last_news;
 {fields}}} gw_thread;
 
-__attribute__((noinline)) uint gw_run(gw_thread *self, uint rank{parameters}) {{
+__attribute__((noinline)) uint gw_run(private gw_thread *self, uint rank{parameters}) {{
     uint place = self->place, fault = self->fault, state = ENDED;
 resume:
     switch (place) {{
@@ -58,7 +58,8 @@ suspend:
 
 def are_needed(function: Function) -> bool:
     """Whether a thread may spin on another, or wait at a barrier for one that has work to do further on."""
-    if spinning_loops(function):
+    # The spin in the grid's barrier, and a loop around that barrier, wait only for other blocks, which are running.
+    if spinning_loops(function).keys() - holders(function.body, lambda op: op.name == "resident"):
         return True
     barriers = [op for op in function.body.walk() if op.name == "barrier"]
     if not barriers:
@@ -79,6 +80,7 @@ class Coroutines(Emitter):
         self.resume_points = 0
         self.fields: list[str] = []
         self.indices: dict[str, str] = {}
+        self.starts = "true"
         self.in_coroutine = False
         self.heads: dict[Op, int] = {}
 
@@ -88,18 +90,22 @@ class Coroutines(Emitter):
         for part in ("flags", "stamps", "values")[: 2 + self.shuffles]:
             self.board(part)
         code = self.code
-        code.add("gw_thread thread, *self = &thread;")
+        code.add("gw_thread thread;")
+        code.add("private gw_thread *self = &thread;")  # From OpenCL C 2.0, a plain pointer is generic.
         code.add("self->place = self->fault = self->votes = self->moved = self->source = 0;")
         code.add("self->news = self->last_news = self->idle = 0;")
         for name, expression in self.indices.items():
             code.add(f"self->{name} = {expression};")
-        code.add("uint state = SPINNING;")
-        code.add("bool ready = true;")
+        code.add(f"bool ready = {self.starts};")
+        code.add("uint state = ENDED;")
         with code.braces("for (uint round = 1;; round++)"):
             code.add(f"if (ready) state = {call};")
             for line in [_OFFER] * self.shuffles + _END_OF_ROUND.splitlines() + [_TAKE] * self.shuffles:
                 code.add(line)
         code.add("fault = self->fault;")
+
+    def end_unless(self, condition: str) -> None:
+        self.starts = condition
 
     def _coroutine(self) -> str:
         """Write the function that runs a thread to its next wait, and gives its state. Give the call.
@@ -112,7 +118,7 @@ class Coroutines(Emitter):
         self.in_coroutine = False
         lines, self.code = self.code.lines, outer
         passed = {self.names[value]: self.typed(value, self.names[value]) for value in self.function.body.params}
-        used = self.hidden_names - {"numbers"} | {"shared" for op in self.ops if op.name == "shared_at"}
+        used = self.hidden_names - {"numbers", "roll"} | {"shared" for op in self.ops if op.name == "shared_at"}
         passed |= {name: type + name for name, type in self.hidden_types().items() if name in used}
         fields = [*self.fields, *(f"uint {name}" for name in self.indices)]
         self.need(
@@ -137,7 +143,7 @@ class Coroutines(Emitter):
         return f"self->{name}"
 
     def epilogue(self) -> None:
-        memory.report_fault(self, "state != ENDED", str(STUCK), ["0"])
+        memory.report_fault(self, "state != ENDED", str(STUCK), [str(AT_A_BARRIER)])
 
     def define(self, value: Value, expression: str) -> None:
         super().define(value, expression)
@@ -160,7 +166,7 @@ class Coroutines(Emitter):
         with code.braces(
             f"if (self->idle > {_PATIENCE_AFTER_A_FAULT} && (self->idle > {self.patience} || {has_failed}))"
         ):
-            memory.report_fault(self, "!fault", str(STUCK), ["1"])
+            memory.report_fault(self, "!fault", str(STUCK), [str(SPINNING)])
             code.add("state = ENDED; goto suspend;")
 
     def resumable(self, ops: list[Op]) -> None:

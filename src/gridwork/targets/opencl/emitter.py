@@ -12,19 +12,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gridwork.core.dtypes import DType, bool_, f32
-from gridwork.core.opencl_image import Image
+from gridwork.core.dtypes import DType, bool_, f32, f64
+from gridwork.core.opencl_image import AT_THE_ROLL_CALL, ROLL_IS_TRIAL, STUCK, Image
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, SHARED, Function, Op, PointerType, Region, Value, walk
 from gridwork.ir.ops import TERMINATORS, can_fail, carried_values, initial_values
 from gridwork.passes.analyses.features import needed_features, only_rounded
-from gridwork.targets.opencl import memory, text
+from gridwork.targets.opencl import helpers, memory, soft_f64, text
 from gridwork.targets.opencl.arithmetic import RULES
 from gridwork.targets.opencl.runs import find_runs
 from gridwork.targets.opencl.text import Lines, c_type, stored_type
 
 _CONSTANT_BYTES = 60 * 1024  # OpenCL promises 64 KiB, of which the driver may want some.
 _MOST_ARGUMENTS = 120  # OpenCL promises 1,024 bytes for them and the hidden ones.
+_ROLL_STAMP = 1 << 30  # Even, and far from any turn's, since the first turn uses the odd side.
 _ALIASING_TYPE = re.compile(r"\b((?:u?(?:char|short|int|long)|float|double)\d*)_any\b")
 
 
@@ -82,6 +83,8 @@ class Emitter:
         self.top.add(f"const uint rank = {rank};")
         self.top.add("uint fault = 0;  // The first site that failed.")
         self._place_shared_memory()
+        if "grid_sync" in self.features:
+            self._call_roll()
         self.body()
         self.code.add("finish:;")
         if any(map(can_fail, self.ops)):
@@ -109,6 +112,23 @@ class Emitter:
     def body(self) -> None:
         self.plain(self.function.body.ops)
 
+    def _call_roll(self) -> None:
+        """No block goes on unless all are running. See `runtime/opencl/roll_call.py`."""
+        self.need(helpers.ANY, helpers.ROLL_CALL)
+        roll, blocks = self.hidden("roll"), " * ".join(self.index("num_groups", axis) for axis in range(3))
+        self.code.add("bool goes_on = false;")
+        with self.code.braces("if (rank == 0)"):
+            self.code.add(f"uint blocks = {blocks}, present = gw_roll_call({roll}, blocks);")
+            self.code.add(f"goes_on = present == blocks && !{roll}[{ROLL_IS_TRIAL}];")
+            has_closed = f"present && present < blocks && !{roll}[{ROLL_IS_TRIAL}]"
+            memory.report_fault(self, has_closed, str(STUCK), [str(AT_THE_ROLL_CALL), "present", "blocks"])
+        # The other threads keep their room on the device until then.
+        self.end_unless(f"gw_any({self.board('stamps')}, {_ROLL_STAMP}, goes_on)")
+
+    def end_unless(self, condition: str) -> None:
+        """Before the body, end the whole block unless this holds."""
+        self.code.add(f"if (!{condition}) return;")
+
     def attributes(self) -> list[str]:
         return []
 
@@ -126,6 +146,7 @@ class Emitter:
             "printed": words,
             "number": "uint ",
             "shared": "local uint4 *",
+            "roll": "volatile global uint *",
         }
 
     def _parameters(self) -> Iterator[str]:
@@ -165,8 +186,9 @@ class Emitter:
 
     def _preamble(self) -> Iterator[str]:
         yield "#pragma OPENCL FP_CONTRACT OFF"
+        program = "\n".join([*self._helpers, *self.top.lines, *self.code.lines])
         if "f64" in self.features:
-            yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+            yield from soft_f64.preamble(program)
         if "atomic64" in self.features:
             yield from (
                 f"#pragma OPENCL EXTENSION cl_khr_int64_{kind}_atomics : enable" for kind in ("base", "extended")
@@ -175,7 +197,7 @@ class Emitter:
             threads = math.prod(self.block) if self.block else f"({' * '.join(map(self.block_dim, range(3)))})"
             yield f"#define THREADS {threads}\n#define SLOTS {self.slots}  // Rounded up to whole warps."
         yield "// Memory may be viewed as more than one type."
-        used = set(_ALIASING_TYPE.findall("\n".join([*self._helpers, *self.top.lines, *self.code.lines])))
+        used = set(_ALIASING_TYPE.findall(program))
         yield from (f"typedef {type} __attribute__((may_alias)) {type}_any;" for type in sorted(used))
 
     def index(self, query: str, axis: int) -> str:
@@ -221,7 +243,7 @@ class Emitter:
             return self.names[value]
         if isinstance(value.type, PointerType):
             return f"(({self.space(value.type)} uchar *)0)"
-        return text.literal(value.constant, value.type)
+        return soft_f64.constant(value.constant) if value.type is f64 else text.literal(value.constant, value.type)
 
     def word(self, value: Value) -> str:
         """A value's bits, as an unsigned number."""
@@ -283,8 +305,10 @@ class Emitter:
                 self.nested(op, self.plain)
             elif op.name in TERMINATORS:
                 getattr(self, f"on_{op.name}")(op)
-            elif (expression := RULES[op.name](self, op, *map(self.operand, op.operands))) is not None:
-                self.define(op.result, expression)
+            else:
+                operands = list(map(self.operand, op.operands))
+                if (expression := RULES[op.name](self, op, *operands)) is not None:
+                    self.define(op.result, soft_f64.either(op, operands, expression))
 
     def mark(self, op: Op) -> None:
         if op.location and op.location.line != self._line:

@@ -20,7 +20,7 @@ MODULO = """
 # NVIDIA's compiler takes a quotient that it can see is 0 / 0 not to be NaN, so it is not shown the division.
 DIVIDE = """
 {T} gw_divide_{T}({T} a, {T} b) {{
-#ifdef GW_NVIDIA
+#if defined(GW_NVIDIA) && !(defined(GW_SOFT_F64) && {bits} == 64)
     asm("div.rn.f{bits} %0, %0, %1;" : "+{register}"(a) : "{register}"(b));
     return a;
 #else
@@ -74,7 +74,7 @@ ADD_FLOAT = """
     {U} old, seen = *place;
     do {{
         old = seen;
-        seen = {swap}(place, old, as_{U}(as_{T}(old) + value));
+        seen = {swap}(place, old, as_{U}({sum}));
     }} while (seen != old);
     return as_{T}(old);
 }}"""
@@ -97,12 +97,26 @@ DEVICE_FENCE = """
 void gw_device_fence(void) {
 #if defined(GW_NVIDIA)
     asm volatile("membar.gl;" ::: "memory");
-#elif __OPENCL_C_VERSION__ == 200
+#elif defined(GW_POCL) && !defined(__NVPTX__)
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#elif __OPENCL_C_VERSION__ == 200 || defined(GW_ORDERS_MEMORY)
     atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE, memory_order_seq_cst, memory_scope_device);
 #else
     mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
 #endif
 }"""
+
+ROLL_CALL = f"""
+// All of the blocks, if they have signed in. If not, one block closes the roll and gets its count, and the rest get 0.
+uint gw_roll_call(volatile global uint *roll, uint blocks) {{
+    uint closed = 1u << 31, seen = atomic_inc(roll) + 1, patience = roll[{opencl_image.ROLL_PATIENCE}];
+    for (uint idle = 0; seen < blocks; idle++) {{
+        uint now = atomic_cmpxchg(roll, seen, idle < patience ? seen : seen | closed);
+        if (now != seen) seen = now, idle = 0;
+        else if (idle >= patience) return roll[{opencl_image.ROLL_PRESENT}] = seen;
+    }}
+    return seen == blocks ? blocks : 0;
+}}"""
 
 FAULT_RECORD = f"""
 // The queue's one fault record, or null if another thread has it.
@@ -164,22 +178,47 @@ uint gw_shuffle_among(local uint *values, local uint_any *flags, uint turn, uint
     return values[source < THREADS && running[source] ? source : rank];
 }"""
 
-# The runtime defines one of these two if it has seen sub-groups hold neighbouring threads. With Intel's extensions a
-# kernel asks for 32. With Khronos's it gets what the driver likes, and the runtime accepts 32 or 64.
+# The runtime defines one `GW_…_SUB_GROUPS` if it has seen sub-groups hold neighbouring threads. With Intel's extensions
+# a kernel asks for 32. Otherwise it gets what the driver likes, and the runtime accepts 32 or 64.
 SUB_GROUP_SIZE = """\
 #ifdef GW_INTEL_SUB_GROUPS
 __attribute__((intel_reqd_sub_group_size(32)))
 #endif"""
 
 SUB_GROUPS = """
+#define GW_FIRST_LANE (get_sub_group_local_id() & 32)
+#define GW_VOTES(flag) (uint)(sub_group_reduce_add((ulong)(flag) << get_sub_group_local_id()) >> GW_FIRST_LANE)
 #if defined(GW_INTEL_SUB_GROUPS)
 #define gw_from_lane(value, lane) intel_sub_group_shuffle((uint)(value), (uint)(lane) & 31)
 #define gw_ballot(flags, turn, rank, flag) sub_group_reduce_add((uint)(flag) << rank % 32)
 #elif defined(GW_KHR_SUB_GROUPS)
-#define GW_FIRST_LANE (get_sub_group_local_id() & 32)
 #define gw_from_lane(value, lane) sub_group_shuffle((uint)(value), GW_FIRST_LANE | ((uint)(lane) & 31))
-#define gw_ballot(flags, turn, rank, flag) \\
-    (uint)(sub_group_reduce_add((ulong)(flag) << get_sub_group_local_id()) >> GW_FIRST_LANE)
+#define gw_ballot(flags, turn, rank, flag) GW_VOTES(flag)
+#elif defined(GW_AMD_SUB_GROUPS)
+#define gw_from_lane(value, lane) (uint)__builtin_amdgcn_ds_bpermute(4 * (GW_FIRST_LANE | ((uint)(lane) & 31)), value)
+#define gw_ballot(flags, turn, rank, flag) (uint)(__builtin_amdgcn_uicmp(flag, 0, 33 /* != */) >> GW_FIRST_LANE)
+#elif defined(GW_PLAIN_SUB_GROUPS)
+// With no shuffle, values go through local memory, but only the sub-group waits.
+uint gw_from_any_lane(local uint *values, uint turn, uint rank, uint value, uint lane) {
+    values += (turn & 1) * SLOTS;
+    values[rank] = value;
+    sub_group_barrier(CLK_LOCAL_MEM_FENCE);
+    return values[(rank & ~31u) | (lane & 31)];
+}
+uint gw_from_one_lane(uint value, uint lane) {
+    uint lower = sub_group_broadcast(value, lane & 31);
+    uint upper = sub_group_broadcast(value, (get_sub_group_size() - 1 & 32) | (lane & 31));
+    return GW_FIRST_LANE ? upper : lower;
+}
+uint gw_if_running(uint votes, uint lane, uint moved, uint value) { return votes >> (lane & 31) & 1 ? moved : value; }
+#define gw_ballot(flags, turn, rank, flag) GW_VOTES(flag)
+#define gw_shuffle gw_from_any_lane
+#define gw_broadcast(values, turn, rank, value, lane) gw_from_one_lane(value, lane)
+#define gw_shuffle_among(values, flags, turn, rank, on, value, lane) \\
+    gw_if_running(GW_VOTES(on), lane, gw_from_any_lane(values, turn, rank, value, lane), value)
+#endif
+#ifndef gw_broadcast
+#define gw_broadcast gw_shuffle
 #endif
 #ifdef gw_from_lane
 uint gw_from_running(bool on, uint value, uint lane) {

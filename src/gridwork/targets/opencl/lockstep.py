@@ -166,7 +166,8 @@ class Lockstep(Emitter):
         values, lane, moved = self.board("values"), self.operand(op.operands[1]), []
         for half in self.halves(op.operands[0]):
             if self.all_here:
-                call = f"gw_shuffle({values}, ++turn, rank, {half}, {lane})"
+                is_one_lane = self._fits_sub_groups() and self.uniformity.of_value(op.operands[1]) <= BLOCK
+                call = f"gw_{'broadcast' if is_one_lane else 'shuffle'}({values}, ++turn, rank, {half}, {lane})"
             else:
                 call = f"gw_shuffle_among({values}, {self.board('flags')}, ++turn, rank, !skip, {half}, {lane})"
             moved.append(self.fresh("moved"))

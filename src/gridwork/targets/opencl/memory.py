@@ -119,8 +119,11 @@ def _atomic_call(emitter: Emitter, op: Op, values: tuple[str, ...]) -> str:
         emitter.need(*_NARROW_FLOATS[narrow], helpers.ADD_NARROW.format(space=space, T=narrow))
         name = f"gw_add_{space}_{narrow}"
     elif dtype.is_float:
-        bits = c_type(dtype.unsigned)
-        emitter.need(helpers.ADD_FLOAT.format(space=space, T=c_type(dtype), U=bits, swap=f"{prefix}_cmpxchg"))
+        bits, swap = c_type(dtype.unsigned), f"{prefix}_cmpxchg"
+        total = (
+            "as_float(old) + value" if dtype.bits == 32 else "GW_F64(as_double(old) + value, gw_f64_add(old, value))"
+        )
+        emitter.need(helpers.ADD_FLOAT.format(space=space, T=c_type(dtype), U=bits, swap=swap, sum=total))
         name = f"gw_add_{space}_{c_type(dtype)}"
     else:
         name = f"{prefix}_" + {"store": "xchg", "exchange": "xchg", "compare_exchange": "cmpxchg"}.get(kind, kind)
@@ -140,7 +143,7 @@ def _fence(emitter: Emitter, op: Op) -> None:
 
 @rule("keep_apart", "resident")
 def _nothing(emitter: Emitter, op: Op) -> None:
-    """Emit nothing. The first is a hint for another compiler, and the runtime refuses a kernel with the second."""
+    """Emit nothing. The first is a hint for another compiler, and the roll call sees to the second."""
 
 
 @rule("faulted")

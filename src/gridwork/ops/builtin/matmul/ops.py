@@ -143,7 +143,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
         )
     elif hopper.launch(queue, out, a, b, precision, finish):
         return
-    elif count == 1 and "grid_sync" in queue.device.features and not (is_cpu and work <= _MOST_FOR_ONE_CORE):
+    elif count == 1 and queue.launches_cooperatively and not (is_cpu and work <= _MOST_FOR_ONE_CORE):
         _by_the_grid._launch_on(queue, None, _THREADS, out[0], a[0], b[0], precision, finish)
     else:
         side = 256 if is_cpu else 128 if min(m, n) > 64 else 64

@@ -40,7 +40,7 @@ def is_cpu(queue: Queue) -> bool:
 
 
 def blocks_can_wait(queue: Queue) -> bool:
-    return "grid_sync" in queue.device.features
+    return queue.launches_cooperatively
 
 
 def side_by_side(*tensors: Tensor) -> list[Tensor]:
