@@ -229,3 +229,36 @@ def test_a_derivative_that_an_op_lacks_is_never_zero():
         add_to(x, torch.ones(3, requires_grad=True))
     add_to(x, y)
     assert x.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_autocast(dtype):
+    def launch(out, x, seen, index, scale):
+        gw.ops.multiply(x, scale, out=out)
+        gw.Tensor(seen).fill(x.element_size() + index.element_size())
+
+    def allocate(x: torch.Tensor, seen: torch.Tensor, index: torch.Tensor, *, scale: float) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    op = custom_op(f"gridwork_tests::cast_{dtype.itemsize}", launch, mutates=["seen"], autocast=dtype)(allocate)
+    x, seen, index = torch.ones(3, dtype=torch.float16), torch.zeros(1, dtype=torch.float16), torch.tensor([1])
+    assert op(x, seen, index, scale=2).dtype == torch.float16
+    with torch.autocast("cpu"):
+        assert op(x.double(), seen, index, scale=2).dtype == torch.float64
+        torch.testing.assert_close(op(x, seen, index, scale=2), torch.full((3,), 2, dtype=dtype))
+    assert seen.item() == dtype.itemsize + 8
+
+
+def test_autocast_with_a_gradient_and_compiled():
+    def allocate(x: torch.Tensor, y: torch.Tensor, scale: float) -> torch.Tensor:
+        return torch.empty_like(x)
+
+    launches = {"launch": gate_forward[1, 64], "backward": gate_backward[1, 64]}
+    op = custom_op("gridwork_tests::cast", **launches, autocast=torch.float64)(allocate)
+    x = torch.tensor([[0.5, 1], [2, 3]], requires_grad=True)
+    with torch.autocast("cpu"):
+        ours = torch.compile(lambda x: op(x, x, 1.0), backend="aot_eager", fullgraph=True)(x)
+        theirs = x.double().sin() * x
+    assert_same_with_gradients(ours, theirs, (x,))
+    with pytest.raises(TypeError, match="`autocast` must be a float type"):
+        custom_op("gridwork_tests::bad", **launches, autocast=True)

@@ -43,6 +43,7 @@ MODULES = {
     "gw.ops": "",
     "gw.cuda": "lang.nvidia.hopper.mbarriers:Mbarrier lang.nvidia.hopper.tma:TensorMap",
     "gridwork.interop.torch": "",
+    "gridwork.interop.jax": "",
 }
 NOT_CONSTRUCTED = {"Kernel", "Device", "Pointer", "Static", "Tile"}
 INTERNAL = {"DType": "holding saturate within_range wrap"}  # For other modules, and not for users.

@@ -10,21 +10,20 @@ import torch
 
 from gridwork.core.errors import also_builtin
 from gridwork.frontend.type_hints import signature_of
-from gridwork.jit.kernel import Kernel
+from gridwork.interop.launches import Launch, as_launch
 from gridwork.runtime.torch_storage import GradientError, has_tangent, protected, storage_id
 
 __all__ = ["custom_op"]
 
-_Launch = Callable[..., object]
-
 
 def custom_op(
     name: str,
-    launch: _Launch,
+    launch: Launch,
     *,
-    backward: _Launch | None = None,
+    backward: Launch | None = None,
     backward_takes_outputs: bool = False,
     mutates: Sequence[str] = (),
+    autocast: torch.dtype | None = None,
 ) -> Callable[[Callable[..., Any]], torch.library.CustomOpDef]:
     """Make the op `name`, such as "mylib::swiglu", from a function that allocates its outputs.
 
@@ -34,13 +33,17 @@ def custom_op(
 
     `backward(*input_grads, *output_grads, *inputs)` fills one gradient for each tensor parameter. They start as zeros,
     and are None for integer and absent tensors. With `backward_takes_outputs`, the outputs follow the inputs.
+
+    Under `torch.autocast`, inputs that are floats but not `float64` are cast to `autocast`, unless they are mutated.
     """
-    _expect_launch("launch", launch)
+    launch = as_launch("launch", launch)
     if backward is not None:
-        _expect_launch("backward", backward)
+        backward = as_launch("backward", backward)
     mutated = [mutates] if isinstance(mutates, str) else list(mutates)
     if backward is not None and mutated:
         raise also_builtin(ValueError, "PyTorch allows no `backward` for an op that mutates. Write to an output.")
+    if autocast is not None and not (isinstance(autocast, torch.dtype) and autocast.is_floating_point):
+        raise also_builtin(TypeError, f"`autocast` must be a float type such as `torch.float32`, not {autocast!r}.")
 
     def declare(allocate: Callable[..., Any]) -> torch.library.CustomOpDef:
         schema = torch.library.infer_schema(allocate, mutates_args=mutated)
@@ -63,6 +66,8 @@ def custom_op(
         op = torch.library.custom_op(name, run, mutates_args=mutated, schema=schema)
         op.register_fake(allocate)
         _refuse_missing_derivatives(name, op, mutated)
+        if autocast is not None:
+            _register_autocast(op, autocast, names, mutated)
         if backward is not None:
             positions = _tensor_positions(schema)
             backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, positions)
@@ -78,7 +83,7 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 def _launch_protecting(
-    launch: _Launch, outputs: Sequence[Any], inputs: Sequence[Any], problems: Sequence[str | None]
+    launch: Launch, outputs: Sequence[Any], inputs: Sequence[Any], problems: Sequence[str | None]
 ) -> None:
     """Call `launch`. A write to an input is an error with that input's problem, unless that is None."""
     found: dict[int, str] = {}
@@ -109,11 +114,24 @@ def _refuse_missing_derivatives(name: str, op: Any, mutated: Sequence[str] = ())
         op._lib.impl(op._name, checked, key, with_keyset=True)
 
 
-def _expect_launch(what: str, launch: Any) -> None:
-    if isinstance(launch, Kernel) or not callable(launch):
-        raise also_builtin(
-            TypeError, f"`{what}` must be `kernel[grid, block]`, or a function that launches kernels, not {launch!r}."
-        )
+def _register_autocast(op: Any, dtype: torch.dtype, names: Sequence[str], mutated: Sequence[str]) -> None:
+    """PyTorch's own `register_autocast` refuses keywords, and would lose a write in the copy that it casts."""
+
+    def cast(device: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [cast(device, item) for item in value]
+        is_float = isinstance(value, torch.Tensor) and value.is_floating_point() and value.device.type == device
+        return value.to(dtype) if is_float and value.dtype is not torch.float64 else value
+
+    def call(device: str, *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(device, enabled=False):
+            pairs = zip(names, args, strict=False)
+            return op._opoverload(
+                *(value if name in mutated else cast(device, value) for name, value in pairs), **kwargs
+            )
+
+    for device in ("cpu", "cuda"):
+        op._lib.impl(op._name, functools.partial(call, device), f"Autocast{device.upper()}")
 
 
 def _binder(function: Callable[..., Any]) -> Callable[..., list[Any]]:
@@ -143,7 +161,7 @@ def _has_gradient(tensor: Any) -> bool:
     return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
 
 
-def _backward_op(name: str, schema: str, launch: _Launch, inputs_of: Any, positions: list[int]) -> Any:
+def _backward_op(name: str, schema: str, launch: Launch, inputs_of: Any, positions: list[int]) -> Any:
     """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that exist."""
 
     problem = f"{name} writes to a tensor that autograd still needs. It may write only to the inputs' gradients."

@@ -19,11 +19,21 @@ _MOST_LAUNCHERS = 16
 FIRST_WAIT, _LONGEST_WAIT = 8, 4096
 
 
+class _Head:
+    """Calls the first launcher of a kernel's chain, with no Python in between."""
+
+    __slots__ = ("__call__", "__self__")
+    __call__: Any
+
+    def __init__(self, in_python: Any) -> None:
+        self.__call__, self.__self__ = in_python, in_python.__self__
+
+
 class Launchers:
     """A chain that ends in Python. `bind(sizes)` gives what `kernel[sizes]` does."""
 
     def __init__(self, in_python: Callable[..., None]) -> None:
-        self._in_python = in_python
+        self._in_python, self.head = in_python, _Head(in_python)
         self.bind: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, in_python)
         self._chain: list[tuple[Any, Specialization]] = []
         self._misses: dict[int, int] = {}  # By the program's number.
@@ -62,7 +72,21 @@ class Launchers:
         for launcher, _ in reversed(chain):
             launcher.fallback[0] = following
             following, bind = launcher.function, launcher.bind
-        self._chain, self.bind = chain, bind
+        self._chain, self.bind, self.head.__call__ = chain, bind, following
+
+
+def kernel_of(launch: Any) -> Any:
+    """The kernel, if `launch` is what `kernel[sizes]` gave. Its `__self__` is then the sizes."""
+    function = launch.__func__ if isinstance(launch, types.MethodType) else None
+    owner = getattr(function, "__self__", None)
+    kernel = getattr(owner[0], "__self__", None) if type(owner) is tuple and owner else owner
+    return kernel if isinstance(getattr(kernel, "_launchers", None), Launchers) else None
+
+
+def kept_current(launch: Any) -> Callable[..., Any]:
+    """`kernel[sizes]` has only the launchers that were made before it. What this gives gains the later ones too."""
+    kernel = kernel_of(launch)
+    return types.MethodType(kernel._launchers.head, launch.__self__) if kernel else launch
 
 
 def can_be_native() -> bool:

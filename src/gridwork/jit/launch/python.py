@@ -88,6 +88,18 @@ class Launchable:
                 self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
         placement.run_with_arrays(queue, variant._plan, arguments, launch)
 
+    def _bind_while_compiling(self, sizes: Any) -> Callable[..., None]:
+        return functools.partial(self._launch_while_compiling, sizes)
+
+    def _launch_while_compiling(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
+        from gridwork.jit.launch import dynamo  # It imports PyTorch.
+
+        dynamo.launch(self, sizes, *args, **kwargs)
+
+    # `torch.compile` traces these in their place, so an ordinary launch need not ask whether it is being compiled.
+    vars(__getitem__)["_torchdynamo_inline"] = _bind_while_compiling
+    vars(_launch)["_torchdynamo_inline"] = _launch_while_compiling
+
     def _launch_on(self, queue: Queue, blocks: int | None, threads: int, *args: Any, work: int = 0) -> None:
         """For gridwork's own kernels. With no count of blocks, the grid is `AUTO`.
 
@@ -100,6 +112,14 @@ class Launchable:
             work = work or sum(tensor.size for _, tensor in arguments.tensors.values())
             planner.launch(queue, variant, arguments, launch, work)
         placement.run_with_arrays(queue, variant._plan, arguments, launch)
+
+    def _written_by(self, sizes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        """The tensors that a launch could write to. It is compiled, but not made."""
+        grid, block, named = self._check_sizes(sizes)
+        arguments, keywords = self._take(args, kwargs)
+        device = placement.choose_queue(named, arguments).device
+        plan = self._find(arguments, keywords, target_of(device.kind, device.arch), grid, block)._plan
+        return [arguments.tensors[place][1] for place in plan.written | plan.exposed]
 
     def _missed_limits(self, variant: Specialization, arguments: Arguments, *sizes: Any) -> list[Limits]:
         siblings = next((found for found in list(self._variants.values()) if variant in found), [])

@@ -35,6 +35,7 @@ class Launcher:
     def __init__(self, example: Example, fallback: Callable[..., None]) -> None:
         self.fallback = [fallback]
         code = Writer()
+        code.kept.append(fallback)  # `kernel_of` finds the kernel by it.
         _write_launch(code, example)
         _write_endings(code, self.fallback)
         self.text = code.function(f"ptr @launch(ptr %self, {_ARGUMENTS}, {_COUNT}, {_KEYWORDS}) nounwind")

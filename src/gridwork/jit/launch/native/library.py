@@ -33,18 +33,19 @@ def immortal(value: Any) -> Any:
 
 
 @functools.cache
-def _load() -> dict[Any, int]:
-    module = immortal(words.Module(_EXPORTED))
+def _load(functions: tuple[Any, ...]) -> dict[Any, int]:
+    module = immortal(words.Module(functions))
     key = cache.key_for(module.text, parse_target("cpu"), Options())
     engine = immortal(cpu.load_object(cache.fetch(key, lambda: toolchain.host_object(module.text))))
     table = (ctypes.c_uint64 * len(module.addresses)).from_address(engine.get_global_value_address(words.TABLE))
     table[:] = module.addresses
-    return {function: engine.get_function_address(function.__name__) for function in _EXPORTED}
+    return {function: engine.get_function_address(function.__name__) for function in functions}
 
 
 def address_of(function: Any) -> int:
+    """A function that is not one of the library's is compiled on its own."""
     with compiler.lock:
-        return _load()[function]
+        return _load(_EXPORTED if function in _EXPORTED else (function,))[function]
 
 
 def define(address: int, flags: int) -> bytes:
