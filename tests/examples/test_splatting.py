@@ -17,7 +17,19 @@ from gridwork.jit import compiler
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "splatting"
 sys.path.insert(0, str(EXAMPLE))
-from splatting import Camera, Gaussians, binning, harmonics, read_ply, render, sorting, write_png  # noqa: E402
+from splatting import (  # noqa: E402
+    Camera,
+    Gaussians,
+    binning,
+    harmonics,
+    knot,
+    overview,
+    read_ply,
+    render,
+    sorting,
+    write_ply,
+    write_png,
+)
 from splatting.camera import View, pack  # noqa: E402
 from splatting.cli import app  # noqa: E402
 from splatting.pictures import read_picture  # noqa: E402
@@ -327,7 +339,7 @@ def test_a_ply_as_other_programs_save_it(read, change):
         ("ascii", lambda text: text.replace(b"vertex", b"point"), "no `vertex` element"),
         ("ascii", lambda text: text.replace(b"float x", b"real x"), "type 'real'"),
         ("ascii", lambda text: text.replace(b"nx", b"f_rest_45"), "degree 3"),
-        ("ascii", lambda text: text.replace(b"float x", b"uint packed_position"), "compressed"),
+        ("ascii", lambda text: text.replace(b"float x", b"uint packed_position"), "compressed, so it needs"),
         ("binary_little_endian", lambda text: text[:-1], "cut short"),
         ("binary_little_endian", lambda text: text.replace(b"vertex 3", b"vertex 99999999999"), "cut short"),
         ("binary_little_endian", lambda text: text.replace(b"_little_endian", b""), "`format`"),
@@ -336,6 +348,97 @@ def test_a_ply_as_other_programs_save_it(read, change):
 def test_a_bad_ply(read, form, change, message):
     with pytest.raises(ValueError, match=message):
         read(change(ply_of(columns_of(cloud(3, opacity=1)), form)))
+
+
+@pytest.mark.parametrize("extra", [b"\n", b"\r\n", bytes(4096), b'{"cameras": []}', bytes(range(248))])
+def test_bytes_after_the_last_vertex(read, extra):
+    gaussians = cloud(3, opacity=1)
+    assert_same(read(ply_of(columns_of(gaussians), "binary_little_endian") + extra), gaussians)
+
+
+def test_a_saved_ply_loads_again(read, tmp_path):
+    for count, functions in [(5, 16), (1, 1), (0, 4)]:
+        gaussians = cloud(count, functions, opacity=1)
+        write_ply(tmp_path / "saved.ply", Gaussians(*map(gw.DeviceContext("cpu").tensor, gaussians)))
+        assert_same(read_ply(tmp_path / "saved.ply"), gaussians)
+    write_ply(tmp_path / "saved.ply", balls(((0, 0, 0), 0, 1, (1, 1, 1)), ((0, 0, 0), 1, 0, (1, 1, 1))))
+    assert np.isfinite(np.frombuffer((tmp_path / "saved.ply").read_bytes()[-2 * 17 * 4 :], "<f4")).all()
+    np.testing.assert_allclose(read_ply(tmp_path / "saved.ply").opacities, [1, 0], atol=1e-20)
+    with pytest.raises(ValueError, match="line ends have been converted"):
+        read(ply_of(columns_of(cloud(30, opacity=1)), "binary_little_endian").replace(b"\n", b"\r\n"))
+
+
+def compressed(chunks, words, sh=()):
+    ranges = [
+        f"{end}_{name}"
+        for names in ("xyz", ["scale_x", "scale_y", "scale_z"], "rgb")
+        for end in ("min", "max")
+        for name in names
+    ]
+    lines = ["ply", "format binary_little_endian 1.0", f"element chunk {len(chunks)}"]
+    lines += [*(f"property float {name}" for name in ranges[: len(chunks[0])]), f"element vertex {len(words)}"]
+    lines += [f"property uint packed_{name}" for name in ("position", "rotation", "scale", "color")]
+    lines += [f"element sh {len(sh)}", *(f"property uchar f_rest_{k}" for k in range(9))] if sh else []
+    tables = np.array(chunks, "<f4"), np.array(words, "<u4"), np.array(sh, "u1")
+    return "\n".join([*lines, "end_header", ""]).encode() + b"".join(table.tobytes() for table in tables)
+
+
+def test_a_compressed_ply(read):
+    """The last gaussian, alone in the second chunk, is worked out by hand."""
+    last = [0, 0, 0, 2047, 1023, 4094, -1, 0, 0, 0, 1023, 1, 0, 1, -1, 2.55, 3.55, 1.55]
+    word = [5 << 21 | 6 << 11 | 7, 2 << 30 | 1023 << 20 | 0x200 << 10 | 300, 1 << 11 | 2047, 0x0A141E33]
+    chunks, words, sh = [[9] * 18, last], [[0] * 4] * 256 + [word], [[0, 255, 128, 127, 1, 2, 3, 4, 5]] * 257
+    means, scales, rotations, opacities, coefficients = read(compressed(chunks, words, sh) + b"\0")
+    np.testing.assert_allclose(means[-2:], [[9, 9, 9], [5, 6, 14]], rtol=1e-6)
+    np.testing.assert_allclose(scales[-1], [1 / math.e, math.e, math.e], rtol=1e-6)
+    np.testing.assert_allclose(rotations[-1], [0.70711, 0.00069, 0.64383, -0.29238], atol=1e-5)
+    np.testing.assert_allclose(opacities[-1], 0.2)
+    np.testing.assert_allclose(coefficients[-1, 0] * harmonics.CONSTANT + 0.5, [0.1, 1.2, -0.7], atol=1e-6)
+    assert (coefficients[-1, 1:, 0] * 64).tolist() == [-256, 256, 1] and coefficients[-1, 1, 1] * 64 == -1
+    early = read(compressed([last[:12]], [word])).harmonics
+    np.testing.assert_allclose((early * harmonics.CONSTANT + 0.5) * 255, [[[10, 20, 30]]], rtol=1e-5)
+    with pytest.raises(ValueError, match="a `chunk` for each 256 of its 257"):
+        read(compressed([last], words))
+    with pytest.raises(ValueError, match="256 rows of `sh`"):
+        read(compressed(chunks, words, sh[1:]))
+
+
+def seen_by(camera, points):
+    """Where they are on the image, from 0 to 1."""
+    local = points @ camera.world_to_camera[:, :3].T + camera.world_to_camera[:, 3]
+    assert np.mean(local[:, 2] > camera.near) > 0.995
+    return local[:, :2] / local[:, 2:] * camera.focal / (camera.width, camera.height) + 0.5
+
+
+@pytest.mark.parametrize(
+    ("turn", "size"),
+    [(np.eye(3), (60, 200)), (np.diag([1, -1, -1]), (200, 90)), ([[1, 0, 0], [0, 0, 1], [0, -1, 0]], (99, 99))],
+    ids=["y down", "y up", "z up"],
+)
+def test_the_overview_has_the_whole_scene_upright_and_no_floaters(turn, size):
+    scene, rng = knot(3000), np.random.default_rng(0)
+    means = scene.means @ np.transpose(turn) * 30 + (5000, -700, 90)
+    floaters = cloud(300)._replace(means=rng.normal(0, 1e4, (300, 3)), scales=np.full((300, 3), 80))
+    scene = scene._replace(means=means, scales=scene.scales * 10)
+    camera = overview(Gaussians(*map(np.concatenate, zip(scene, floaters, strict=True))), *size)
+    places = seen_by(camera, means)
+    assert places.min() > 0 and places.max() < 1 and np.ptp(places, axis=0).max() > 0.8
+    assert camera.world_to_camera[1, :3] @ np.array(turn)[:, 1] > 0.9
+
+
+@pytest.mark.parametrize("front", [-1, 1])
+def test_the_overview_is_from_the_side_with_detail(front):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(2000, 3))
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    colours = np.where(points[:, 2:] * front > 0, rng.uniform(0, 1, (2000, 3)), 0.5)
+    camera = overview(balls(*[(point, 0.06, 1, colour) for point, colour in zip(points, colours, strict=True)]), 64, 64)
+    assert camera.world_to_camera[2, 2] * front < -0.6 and camera.world_to_camera[1, 1] > 0.9
+
+
+def test_the_overview_of_almost_nothing():
+    for gaussians in (cloud(0), balls(((1, 2, 3), 0, 1, (1, 1, 1))), balls(((math.nan, 0, 0), 1, 1, (1, 1, 1)))):
+        assert overview(gaussians, 8, 8).near > 0
 
 
 def test_pictures(pillow, tmp_path):

@@ -1,10 +1,11 @@
 """A tile-based renderer for 3-D gaussians. `splatting.torch.render` is the same with gradients."""
 
 from splatting.camera import Camera
+from splatting.framing import overview
 from splatting.gaussians import Gaussians
 from splatting.pictures import write_png
-from splatting.ply import read_ply
+from splatting.ply import read_ply, write_ply
 from splatting.rendering import render
 from splatting.scenes import knot
 
-__all__ = ["Camera", "Gaussians", "knot", "read_ply", "render", "write_png"]
+__all__ = ["Camera", "Gaussians", "knot", "overview", "read_ply", "render", "write_ply", "write_png"]

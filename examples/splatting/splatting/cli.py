@@ -6,13 +6,12 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 from rich.progress import Progress, TextColumn
 
 import gridwork as gw
 import splatting
-from splatting import pictures, scenes
+from splatting import framing, pictures, scenes
 
 app = typer.Typer(help="Render and fit 3-D gaussians.", no_args_is_help=True, add_completion=False)
 
@@ -29,7 +28,7 @@ def render(
     height: Annotated[int, typer.Option(min=1)] = 720,
     eye: Annotated[Point | None, typer.Option(help="The camera's place. By default, one that shows the scene.")] = None,
     target: Annotated[Point | None, typer.Option(help="What it looks at. By default, the scene's middle.")] = None,
-    up: Point = (0, -1, 0),
+    up: Annotated[Point | None, typer.Option(help="By default, away from the floor, or else 0 -1 0.")] = None,
     fov: Annotated[float, typer.Option(help="From top to bottom, in degrees.")] = scenes.KNOT_FOV,
     background: Annotated[Point, typer.Option(help="Red, green and blue, from 0 to 1.")] = (0, 0, 0),
     device: Device = None,
@@ -39,12 +38,18 @@ def render(
         _expect_folder(out)
         ctx = gw.DeviceContext(device)
         gaussians = splatting.knot() if file is None else splatting.read_ply(file)
-        place, middle = (scenes.KNOT_EYE, scenes.KNOT_TARGET) if file is None else _overview(gaussians.means, up, fov)
-        place, middle = eye or place, target or middle
-        near = min(0.2, math.dist(place, middle) / 20)
-        camera = splatting.Camera.look_at(place, middle, width, height, up=up, fov=fov, near=near)
+        if file is None:
+            place, middle, above, near = scenes.KNOT_EYE, scenes.KNOT_TARGET, up or framing.USUAL_UP, 0.2
+        else:
+            place, middle, above, near = framing.viewpoint(gaussians, width, height, ctx, up=up, fov=fov)
+        if eye or target:
+            place, middle = eye or place, target or middle
+            near = min(0.2, math.dist(place, middle) / 20)
+        camera = splatting.Camera.look_at(place, middle, width, height, up=above, fov=fov, near=near)
         splatting.write_png(out, splatting.render(gaussians, camera, ctx, background=background))
-    where = "--eye {:.3g} {:.3g} {:.3g} --target {:.3g} {:.3g} {:.3g}".format(*place, *middle)
+    where = "--eye {:.4g} {:.4g} {:.4g} --target {:.4g} {:.4g} {:.4g} --up {:.3g} {:.3g} {:.3g}".format(
+        *place, *middle, *above
+    )
     print(f"Wrote {out}: {len(gaussians.means):,} gaussians on {ctx.device.id}, with {where}")
 
 
@@ -81,16 +86,6 @@ def fit(
                 progress.update(task, advance=1, psnr=(psnr := f"{fitting.step():.1f} dB"))
         splatting.write_png(out, fitting.image().detach())
     print(f"Wrote {out}: {count:,} gaussians on {ctx.device.id}, with a PSNR of {psnr}")
-
-
-def _overview(means, up, fov):
-    """An eye and a target that show most of the gaussians. Captures have strays far away, so not all."""
-    means = means[np.isfinite(means).all(axis=1)].astype(np.float64)
-    middle = np.median(means, axis=0) if len(means) else np.zeros(3)
-    radius = np.quantile(np.linalg.norm(means - middle, axis=1), 0.7) if len(means) else 0
-    level = np.array([0, -1, 0] if abs(up[2]) > abs(up[1]) else [0, 0, -1])
-    back = 0.9 * level + 0.4 * np.array(up) / (math.hypot(*up) or 1)  # From a little above, so that a floor shows.
-    return middle + back * (radius or 1) / math.sin(math.radians(np.clip(fov, 1, 179)) / 2), middle
 
 
 def _expect_folder(out):

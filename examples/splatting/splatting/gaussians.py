@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import gridwork as gw
 
 N = gw.Dim("N")
@@ -41,3 +43,7 @@ def check_shapes(gaussians: Any) -> None:
         if shape not in choices:
             wanted = " or ".join(map(str, choices))
             raise ValueError(f"For {n} gaussians, `{name}` must have the shape {wanted}, but it has {shape}.")
+
+
+def as_numpy(gaussians: Gaussians) -> Gaussians:
+    return Gaussians(*[x if isinstance(x, np.ndarray) else gw.Tensor(x).numpy() for x in gaussians])
