@@ -171,13 +171,6 @@ def stores_while_iterating(x, out):
         x[0] = value
 
 
-def starts_as_a_view(x: gw.Tensor[gw.i32, 3], out):
-    total = x
-    for _ in range(len(out)):
-        total = total + x
-    out[...] = total
-
-
 def drops_a_fraction(x, out):
     x += 0.5
 
@@ -201,7 +194,6 @@ tests_a_tensor.__test__ = False
         (stores_in_a_loop, "there is a store between"),
         (stores_on_one_path, "there is a store between"),
         (stores_while_iterating, "there is a store between"),
-        (starts_as_a_view, r"in global memory on one path and in registers \(where `gw.array"),
         (drops_a_fraction, "cannot be stored in place"),
         (tests_a_tensor, "neither true nor false"),
         (mismatched, r"shapes \(3,\) and \(2,\)"),

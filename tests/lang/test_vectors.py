@@ -151,3 +151,19 @@ def test_the_sorting_network_sorts_every_length():
 @pytest.mark.no_ptxas
 def test_refusals(statement, words):
     assert words in refusal_of(marked(statement)).message
+
+
+@pytest.mark.no_ptxas
+def test_numbas_types():
+    numba = pytest.importorskip("numba", reason="needs Numba")
+
+    @gw.kernel
+    def convert(out: gw.Tensor[numba.float64], x: numba.int16):
+        staged = gw.shared(numba.uint8, 1)
+        staged[0] = x
+        out[:] = staged[0], numba.float32(0.1), np.ones(1, numba.boolean)[0]
+        gw.static_assert(x.dtype is gw.i16)
+
+    with gw.DeviceContext("check") as ctx:
+        convert[1, 1](out := ctx.zeros(3, numba.float64), 300)
+    assert out.numpy().tolist() == [44, np.float32(0.1), 1]

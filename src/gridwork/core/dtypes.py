@@ -127,7 +127,7 @@ _BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in ALL}
 
 
 def find_dtype(spec: DTypeLike) -> DType | None:
-    """The `DType` that a gridwork, NumPy or PyTorch type or a name stands for, if any."""
+    """The `DType` that a gridwork, NumPy, PyTorch or Numba type or a name stands for, if any."""
     if isinstance(spec, DType):
         return spec
     if isinstance(spec, np.dtype):
@@ -136,6 +136,8 @@ def find_dtype(spec: DTypeLike) -> DType | None:
         return BY_NAME.get(spec) or _BY_NUMPY_NAME.get(spec)
     if type(spec).__module__ == "torch" and type(spec).__name__ == "dtype":
         return _BY_NUMPY_NAME.get(str(spec).removeprefix("torch."))
+    if type(spec).__module__.startswith("numba.") and ".types" in type(spec).__module__:
+        return _BY_NUMPY_NAME.get(str(spec))
     if isinstance(spec, type):
         try:
             return _from_numpy(np.dtype(spec))

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import inspect
 import math
+import operator
 import types
 import typing
 from typing import Any, NamedTuple
@@ -26,18 +27,33 @@ _ABOUT_THE_OBJECT = ("__init__", "__new__", "__repr__", "__hash__", "__setattr__
 class Field(NamedTuple):
     name: str
     dtype: DType
-    offset: int  # In bytes, and a multiple of the size of `dtype`, so that `t[name]` has whole strides.
+    offset: int  # In bytes, and a multiple of `alignment`.
     shape: tuple[int, ...]
+
+    @property
+    def alignment(self) -> int:
+        """What the field's offset and its struct's size are multiples of, so that each view has whole strides."""
+        if isinstance(self.dtype, StructType) and not self.shape:
+            return math.lcm(*(field.alignment for field in self.dtype.fields))
+        return self.dtype.itemsize
 
 
 class StructType(DType):
-    """Named fields of numbers. `value_class` is the user's NamedTuple or dataclass, if the type came from one."""
+    """Named fields. `value_class` is the user's NamedTuple or dataclass, if the type came from one.
 
-    def __init__(self, fields: tuple[Field, ...], itemsize: int, value_class: type | None) -> None:
+    A struct inside another, whose size does not divide the other's, is viewed as one of the outer size that has only
+    its own fields. That type has `inner`, the struct by itself, and its other bytes are not its own to write.
+    """
+
+    def __init__(
+        self, fields: tuple[Field, ...], itemsize: int, value_class: type | None, inner: StructType | None
+    ) -> None:
         listed = ", ".join(f"{field.name}: {field.dtype}{list(field.shape) or ''}" for field in fields)
-        super().__init__(value_class.__name__ if value_class else f"{{{listed}}}", "V", itemsize * 8, "void")
+        name = value_class.__name__ if value_class else f"{{{listed}}}"
+        super().__init__(f"{name} (a field of a larger struct)" if inner else name, "V", itemsize * 8, "void")
         self.fields = fields
         self.value_class = value_class
+        self.inner = inner
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -51,10 +67,39 @@ class StructType(DType):
         return BY_NAME[f"u{max(part.real.itemsize for part in number_types(self)) * 8}"]
 
     def field(self, name: str) -> Field:
+        """The field as a view of it has it: its type's size divides its offset and this one's size."""
         for field in self.fields:
-            if field.name == name:
+            if field.name != name:
+                continue
+            kind = field.dtype
+            if not isinstance(kind, StructType) or not (field.offset % kind.itemsize or self.itemsize % kind.itemsize):
                 return field
+            moved = tuple(item._replace(offset=item.offset + field.offset) for item in kind.fields)
+            return Field(name, _interned(moved, self.itemsize, kind.value_class, kind), 0, ())
         raise ValueError(f"{self} has no field {name!r}. It has {', '.join(field.name for field in self.fields)}.")
+
+    @functools.cached_property
+    def outline(self) -> tuple[Any, ...]:
+        """Equal for two types if one can be stored in the other, field by field."""
+        return tuple((field.shape, getattr(field.dtype, "outline", None)) for field in self.fields)
+
+    def as_value(self, items: Any, make: Any = operator.call) -> Any:
+        """The NamedTuple or dataclass of these fields, with the structs among them as their own classes."""
+
+        def converted(kind: DType, rank: int, item: Any) -> Any:
+            if not isinstance(kind, StructType):
+                return item
+            return tuple(converted(kind, rank - 1, part) for part in item) if rank else kind.as_value(item, make)
+
+        pairs = zip(self.fields, items, strict=True)
+        return make(self.plain_class, *(converted(field.dtype, len(field.shape), item) for field, item in pairs))
+
+    def is_several(self, value: Any) -> bool:
+        """Whether `value` is a list or a tuple of such structs, rather than the fields of one."""
+        if type(value) is not tuple or not value:
+            return isinstance(value, list)
+        kind = value[0]._element.dtype.plain_class if isinstance(value[0], Record) else type(value[0])
+        return kind is self.plain_class or (kind is tuple and self.is_several(value[0]))
 
     def values_of(self, value: Any) -> list[Any]:
         """What each field gets when `value` is stored. A number goes to every field."""
@@ -71,8 +116,15 @@ class StructType(DType):
     def __call__(self, value: Any = 0) -> Any:
         element = np.zeros((), self.dtype)
         for field, item in zip(self.fields, self.values_of(value), strict=True):
-            element[field.name] = field.dtype.within_range(item) if field.shape else field.dtype.holding(item)
+            if isinstance(field.dtype, StructType):
+                element[field.name] = field.dtype._elements(item)
+            else:
+                element[field.name] = field.dtype.within_range(item) if field.shape else field.dtype.holding(item)
         return element[()]
+
+    def _elements(self, value: Any) -> Any:
+        is_array = self.is_several(value) or getattr(value, "ndim", 0)
+        return np.array([self._elements(item) for item in value], self.dtype) if is_array else self(value)
 
     @functools.cached_property
     def record(self) -> type[Record]:
@@ -81,11 +133,15 @@ class StructType(DType):
         for base in reversed(self.value_class.__mro__[:-1] if self.value_class else ()):
             members |= {name: member for name, member in vars(base).items() if _is_users(name, member)}
         members |= {field.name: _field_property(field.name) for field in self.fields}
-        return type(self.name if self.value_class else "struct", (Record,), {**members, "__slots__": ()})
+        return type(
+            self.value_class.__name__ if self.value_class else "struct", (Record,), {**members, "__slots__": ()}
+        )
 
     @functools.cached_property
     def plain_class(self) -> Any:
         """The class of values that are copied out of such elements."""
+        if self.inner:
+            return self.inner.plain_class
         return self.value_class or collections.namedtuple("struct", [field.name for field in self.fields], rename=True)
 
     def __eq__(self, other: object) -> bool:
@@ -98,12 +154,14 @@ class StructType(DType):
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _interned, (self.fields, self.itemsize, self.value_class)
+        return _interned, (self.fields, self.itemsize, self.value_class, self.inner)
 
 
 def number_types(dtype: DType) -> list[DType]:
     """The types of the numbers in an element."""
-    return [field.dtype for field in dtype.fields] if isinstance(dtype, StructType) else [dtype]
+    if not isinstance(dtype, StructType):
+        return [dtype]
+    return [number for field in dtype.fields for number in number_types(field.dtype)]
 
 
 def is_generated(method: Any) -> bool:
@@ -191,23 +249,30 @@ def find_struct(spec: DTypeLike) -> StructType | None:
     """The element type for a NumPy structured dtype, a NamedTuple or a dataclass; None for anything else."""
     if isinstance(spec, np.dtype):
         return _from_numpy(spec) if spec.names else None
-    is_named_tuple = isinstance(spec, type) and issubclass(spec, tuple) and hasattr(spec, "_fields")
-    return _from_class(spec) if is_named_tuple or (isinstance(spec, type) and dataclasses.is_dataclass(spec)) else None
+    return _from_class(spec) if _is_struct_class(spec) else None
+
+
+def _is_struct_class(spec: Any) -> bool:
+    return isinstance(spec, type) and (
+        (issubclass(spec, tuple) and hasattr(spec, "_fields")) or dataclasses.is_dataclass(spec)
+    )
 
 
 @functools.cache
 def _from_numpy(spec: DTypeLike) -> StructType:
-    fields = []
+    fields, is_packed = [], False
     for name in spec.names:
         kind, offset = spec.fields[name][:2]
-        fields.append(Field(name, _number_type(name, kind.base, "a structured dtype"), offset, kind.shape))
-    if any((field.offset | spec.itemsize) % field.dtype.itemsize for field in fields):
+        fields.append(field := Field(name, _field_type(name, kind.base, "a structured dtype"), offset, kind.shape))
+        is_packed |= bool(offset % field.alignment or spec.itemsize % field.alignment)
+        is_packed |= field.dtype.itemsize != kind.base.itemsize
+    if is_packed:
         return _aligned(fields, None)  # An array of the packed type is copied, like any misaligned array.
     return _interned(tuple(fields), spec.itemsize, None)
 
 
 @functools.cache
-def _from_class(kind: Any) -> StructType:
+def _from_class(kind: Any, within: tuple[type, ...] = ()) -> StructType:
     names = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
     try:
         annotations = typing.get_type_hints(kind)
@@ -215,27 +280,37 @@ def _from_class(kind: Any) -> StructType:
         raise TypeError(f"The types of the fields of `{kind.__name__}` cannot be worked out: {error}.") from None
     if not names:
         raise TypeError(f"`{kind.__name__}` has no fields, so it cannot be an element type.")
-    owner = f"`{kind.__name__}`"
-    return _aligned([Field(name, _number_type(name, annotations.get(name), owner), 0, ()) for name in names], kind)
+    if kind in within:
+        raise TypeError(f"`{kind.__name__}` contains itself, so it cannot be an element type. Hold an index instead.")
+    owner, fields = f"`{kind.__name__}`", []
+    for name in names:
+        spec: Any = annotations.get(name)
+        extents = getattr(spec, "extents", None)  # `Tensor[...]` has them.
+        is_tensor = extents is not None and all(type(extent) is int and extent for extent in extents)
+        dtype = _field_type(name, spec.dtype if is_tensor else spec, owner, (*within, kind))
+        fields.append(Field(name, dtype, 0, spec.extents if is_tensor else ()))
+    return _aligned(fields, kind)
 
 
-def _number_type(name: str, spec: DTypeLike, owner: str) -> DType:
-    dtype = (_LEFT_ALONE.get(spec) if isinstance(spec, type) else None) or find_dtype(spec)
-    if dtype is None or dtype.kind == "V":
+def _field_type(name: str, spec: DTypeLike, owner: str, within: tuple[type, ...] = ()) -> DType:
+    if _is_struct_class(spec):
+        return _from_class(spec, within)
+    dtype = (_LEFT_ALONE.get(spec) if isinstance(spec, type) else None) or find_dtype(spec) or find_struct(spec)
+    if dtype is None:
         raise TypeError(
-            f"The fields of a struct in memory must be numbers, but `{name}` of {owner} has the type {spec}."
+            "The fields of a struct in memory must be numbers, structs, or tensors of a fixed shape such as "
+            f"`gw.Tensor[gw.f32, 3]`, but `{name}` of {owner} has the type {spec}."
         )
-    return dtype
+    return getattr(dtype, "inner", None) or dtype
 
 
 def _aligned(fields: list[Field], value_class: type | None) -> StructType:
-    """The fields in order, padded as in C."""
+    """The fields in order, padded as in C; but an array of structs is aligned to their size."""
     placed, end = [], 0
     for field in fields:
-        size = field.dtype.itemsize
-        placed.append(field._replace(offset=end + -end % size))
-        end = placed[-1].offset + size * math.prod(field.shape)
-    return _interned(tuple(placed), end + -end % max(field.dtype.itemsize for field in fields), value_class)
+        placed.append(field._replace(offset=end + -end % field.alignment))
+        end = placed[-1].offset + field.dtype.itemsize * math.prod(field.shape)
+    return _interned(tuple(placed), end + -end % math.lcm(*(field.alignment for field in fields)), value_class)
 
 
 def anonymous(fields: tuple[Field, ...], itemsize: int) -> StructType:
@@ -246,6 +321,10 @@ def anonymous(fields: tuple[Field, ...], itemsize: int) -> StructType:
     return found
 
 
-@functools.cache
-def _interned(fields: tuple[Field, ...], itemsize: int, value_class: type | None) -> StructType:
-    return StructType(fields, itemsize, value_class)
+_types = functools.cache(StructType)
+
+
+def _interned(
+    fields: tuple[Field, ...], itemsize: int, value_class: type | None, inner: StructType | None = None
+) -> StructType:
+    return _types(fields, itemsize, value_class, inner)

@@ -57,8 +57,10 @@ def bad_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def wrong_call(name: str, problem: str, parameters: list[inspect.Parameter], given: int) -> str:
     """A message that names the function as the user did, and shows how to call it."""
-    node = active().node
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
+    frame, node = active().frame, active().node
+    if frame and frame.source.is_library:  # It calls the user's function by a name of its own.
+        name = "lambda" if name == "<lambda>" else name
+    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
         name = ast.unparse(node.func)
         if not any(isinstance(part, ast.Starred) for part in node.args):
             parameters = parameters[max(given - len(node.args), 0) :]  # Leave out `self`.

@@ -22,6 +22,8 @@ def lift(value: Any, name: str = "This") -> Any:
     """What a kernel gets when it reads `value` from a variable, a field or a container."""
     if type(value) in PLAIN:
         return value
+    if isinstance(value, Conflict | MaybeBound) and (frame := active().frame) and frame.source.is_library:
+        name = "A value that this call works out"  # The user has no variable of that name.
     if isinstance(value, Conflict):
         raise active().error(f"{name} cannot be used here: {value.reason}. {value.advice}")
     if isinstance(value, MaybeBound):

@@ -25,6 +25,7 @@ unevaluated: set[int] = set()  # Callables that are given the frame and their ar
 indexers: set[int] = set()  # Callables whose second argument, `index`, is read as a subscript is.
 unpacking: Callable[[list[Any]], AbstractContextManager[None]]  # Is entered while these items are stored.
 naming: Callable[[str, Any], None]  # For the `check` device, is told what each of the user's variables is given.
+meet_as_values: Callable[[Any, Any], Any]  # The form for a view and a value, or a number and a tensor; or None.
 make_tile: Callable[[Any], Any]  # From an IR value.
 convert_to_tile: Callable[[Any, Any], Any]  # The IR value of some type, for a tile or a number.
 expect_together: Callable[[Any], Any]  # Have it checked that all of a scope's threads come this way.

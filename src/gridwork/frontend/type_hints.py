@@ -57,7 +57,8 @@ def annotated_dtype(annotation: Any) -> DType | None:
     if isinstance(annotation, DType):
         return annotation
     is_numpy = isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic))
-    return find_dtype(annotation) if is_numpy or type(annotation).__module__ == "torch" else None
+    is_foreign = type(annotation).__module__.partition(".")[0] in ("torch", "numba")
+    return find_dtype(annotation) if is_numpy or is_foreign else None
 
 
 def resolve(annotation: Any, namespace: dict[str, Any], local_names: dict[str, Any] | None = None) -> Any:

@@ -171,9 +171,16 @@ def describe(value: Any) -> str:
         return "a function"
     if getattr(type(value), "_described_by_repr", False):
         return f"`{value!r}`"
-    name = "int" if isinstance(value, NegativeLiteral) else type(value).__name__.lstrip("_")
+    name = "int" if isinstance(value, NegativeLiteral) else public_name(type(value))
     name = getattr(type(value), "described_as", name)
     return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
+
+
+def public_name(kind: type) -> str:
+    """A class's name. One of the library's own subclasses goes by that of the class that users know."""
+    is_ours = kind.__module__.startswith("gridwork.")
+    shown = next((base for base in kind.__mro__ if is_ours and base.__module__ == "gridwork"), kind)
+    return shown.__name__.lstrip("_")
 
 
 def subject(value: Any) -> str:

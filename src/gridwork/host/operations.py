@@ -236,7 +236,7 @@ class HostOperations(Operations):
         return transfers.to_numpy(element)[()]
 
     def load_struct(self, element: Tensor) -> Any:
-        return element.dtype.plain_class(*self.load(element))  # type: ignore[attr-defined]
+        return element.dtype.as_value(self.load(element))  # type: ignore[attr-defined]
 
     def copy(self, tensor: Tensor) -> Tensor:
         return _copies.call(tensor)

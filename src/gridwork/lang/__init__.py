@@ -3,6 +3,7 @@
 from gridwork.lang import linalg, math, vectors
 from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
+from gridwork.lang.tensors import meeting
 from gridwork.lang.tensors import reductions as tensor_reductions
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "itertools_functions",
     "linalg",
     "math",
+    "meeting",
     "operators",
     "ranges",
     "tensor_expressions",

@@ -114,8 +114,12 @@ _VALUE: Codec = _one_of(
 
 _DTYPE = _named(BY_NAME)
 _STEP_TYPE = _named({**BY_NAME, "address": GLOBAL})
-_STRUCT_FIELD = _record(structs.Field, name=_TEXT, dtype=_DTYPE, offset=_COUNT, shape=_COUNTS)
-_STRUCT_TYPE = _record(structs.anonymous, fields=_many(_STRUCT_FIELD), itemsize=_COUNT)
+_FIELD_TYPE = Codec(
+    lambda value, code: (_STRUCT_TYPE if value.kind == "V" else _DTYPE).dump(value, code),
+    lambda data, code: (_STRUCT_TYPE if type(data) is dict else _DTYPE).load(data, code),
+)
+_STRUCT_FIELD = _record(structs.Field, name=_TEXT, dtype=_FIELD_TYPE, offset=_COUNT, shape=_COUNTS)
+_STRUCT_TYPE: Codec = _record(structs.anonymous, fields=_many(_STRUCT_FIELD), itemsize=_COUNT)
 _ELEMENT = _one_of(struct=(structs.StructType, _STRUCT_TYPE), number=(DType, _DTYPE))
 _EXTENT = _one_of(size=(int, _COUNT), dim=(Dim, _record(Dim, name=_TEXT)), any=(object, _named({"any": DYNAMIC})))
 _TYPE: Codec = _one_of(

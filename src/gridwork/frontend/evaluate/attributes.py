@@ -40,7 +40,8 @@ def suggestion(name: str, candidates: Iterable[str], prefix: str = "") -> str:
 
 
 def no_attribute(owner: Any, name: str, names: Iterable[str]) -> Exception:
-    public = sorted(word for word in names if not word.startswith("_"))
+    is_internal = getattr(type(owner), "holds_run_time_values", False)
+    public = sorted(word for word in names if not word.startswith("_") and not is_internal)
     listing = f" It has {', '.join(f'`{word}`' for word in public)}." if 0 < len(public) <= _MOST_NAMES_LISTED else ""
     advice = suggestion(name, public) or listing or " Check which value this is."
     return active().error(f"{subject(owner)} has no attribute `{name}`.{advice}")

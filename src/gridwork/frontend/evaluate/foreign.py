@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from gridwork.core.dtypes import find_dtype
+from gridwork.core.structs import Record
+from gridwork.core.tensor.storage import Subscriptable
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate import calls, iteration
 from gridwork.frontend.guards import can_change
@@ -27,6 +30,9 @@ _INSTEAD = {
     **dict.fromkeys(["format", "join"], "Use an f-string."),
     **dict.fromkeys(["eval", "exec"], "Write the code itself, in a function that the kernel calls."),
     **dict.fromkeys(["exit", "Quitter"], "Use `return` to end the thread, or `assert` to report a fault."),
+    "eig": "For a symmetric matrix, use `np.linalg.eigh`.",
+    "eigvals": "For a symmetric matrix, use `np.linalg.eigvalsh`.",
+    **dict.fromkeys(["nonzero", "argwhere", "unique"], "Its result's shape depends on the values. Use a loop."),
     "breakpoint": "Use `print`, or run the program with GRIDWORK_DEVICE=check.",
 }
 
@@ -36,6 +42,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not callable(function):
         advice = "Index it with `[...]`" if hasattr(function, "__getitem__") else "Leave out the parentheses"
         raise session.error(f"{subject(function)} cannot be called. {advice}, or call a function.")
+    if not isinstance(function, type) and (dtype := find_dtype(function)):  # Numba's types cast, too.
+        return calls.call(dtype, *args, **kwargs)
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", type(function).__name__)
     module = getattr(function, "__module__", None) or type(owner).__module__
     if isinstance(function, operator.itemgetter | operator.attrgetter) and len(args) == 1:
@@ -50,7 +58,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         or any(function is pure for pure in (*_PURE, operator.itemgetter, operator.attrgetter))
     )
     if not is_pure:
-        raise session.error(f"`{name}` cannot be called in a kernel. {_advice(name, module, owner)}")
+        raise session.error(f"`{name}` cannot be called in a kernel. {_advice(name, module, owner, (args, kwargs))}")
     if function is functools.partial and args:
         return _partial(*args, **kwargs)
     if function is not dataclasses.fields and function is not dataclasses.is_dataclass:
@@ -121,12 +129,24 @@ def _apply_getter(getter: Any, owner: Any) -> Any:
     return found[0] if len(found) == 1 else tuple(found)
 
 
-def _advice(name: str, module: str, owner: Any) -> str:
+def _advice(name: str, module: str, owner: Any, arguments: Any) -> str:
     if "random" in module:
         return "For random numbers, use `gw.random.Philox(seed, stream)`."
     if isinstance(owner, dict | list | set):
         return f"Build {describe(owner)} with a comprehension instead."
-    return _INSTEAD.get(name) or (
+    if name in _INSTEAD:
+        return _INSTEAD[name]
+    if not is_known(arguments):
+        return "Write it out with operators, `if` and loops; or call it before the launch, and pass its result."
+    return (
         f"To run it once, in Python, while compiling, write `gw.comptime({name}(...))`; or call it before the launch, "
         "and pass its result as an argument."
     )
+
+
+def is_known(value: Any) -> bool:
+    """Whether `gw.comptime` could use it."""
+    if isinstance(value, tuple | list | dict):
+        return all(map(is_known, value.values() if isinstance(value, dict) else value))
+    is_in_memory = isinstance(value, Subscriptable | Record)
+    return not (is_in_memory or is_run_time(value) or _is_lazy(value) or active().state.owns(value))

@@ -11,7 +11,7 @@ from typing import Any
 
 from gridwork.frontend import objects, source, type_hints
 from gridwork.frontend.blame import wrong_call
-from gridwork.frontend.evaluate import attributes, statements
+from gridwork.frontend.evaluate import attributes, foreign, statements
 from gridwork.frontend.evaluate.generators import Consumer, Generator
 from gridwork.frontend.flow import control
 from gridwork.frontend.session import Frame, active
@@ -81,7 +81,7 @@ def _inline(
     frame.calling = cursor[0]
     callers = len(session.calls)
     if not frame.source.is_library:
-        _count_call(node)
+        _count_call(node, tuple(arguments.values()))
         for value in arguments.values():
             session.growth.check_size(value)
 
@@ -113,16 +113,17 @@ def _inline(
         session.frame, session.node = cursor
 
 
-def _count_call(function: ast.AST) -> None:
+def _count_call(function: ast.AST, arguments: tuple[Any, ...]) -> None:
     session = active()
     is_recursive = function in session.calls
     session.recursive_calls += is_recursive
     if len(session.calls) > MAX_DEPTH or session.recursive_calls > MAX_RECURSIVE_CALLS:
         is_deep = len(session.calls) > MAX_DEPTH
         limit = f"are nested more than {MAX_DEPTH} deep" if is_deep else f"recur over {MAX_RECURSIVE_CALLS:,} times"
+        other = "have Python compute it with `gw.comptime(...)`" if foreign.is_known(arguments) else "keep a stack"
         raise session.error(
             f"Calls {limit}. Every call is inlined, so recursion must end on values that are known while compiling. "
-            "Write it as a loop, or have Python compute it with `gw.comptime(...)`."
+            f"Write it as a loop, or {other}."
         )
     session.calls.append(function)
 

@@ -31,6 +31,7 @@ from gridwork.frontend.values import (
     TileValue,
     describe,
     own_items,
+    public_name,
     scalar,
     storage_of,
     type_of,
@@ -63,6 +64,7 @@ class Parts:
     keys: tuple[str, ...] | None  # An object's fields.
     children: tuple[Form, ...]
     originals: tuple[Any, ...] = field(default=(), compare=False)
+    reader: Any = None  # If some paths have a view or a number, it makes of that a value of this form.
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ def _objects_in(forms: Iterable[Form]) -> Iterator[Parts]:
 def note_choices(form: Form, merged: Any, value: Any, path: Path, condition: tuple[Any, bool]) -> None:
     """Record that the lists and objects in `merged` are those in `value` when `condition` is as given."""
     state = active().state
-    if not isinstance(form, Parts) or not any(_objects_in([form])):
+    if not isinstance(form, Parts) or form.reader or not any(_objects_in([form])):
         return
     if state.owns(merged) and state.owns(value):
         state.note_choice(merged, value, condition, path.first_serial)
@@ -234,14 +236,20 @@ def unify(a: Form, b: Form) -> Form:
         return left
     if isinstance(left, TileType) or isinstance(right, TileType):
         return _unify_tiles(left or a, right or b)
+    is_read = any(isinstance(form, Parts) and form.reader for form in (left, right))
+    if is_read and (values := registry.meet_as_values(left, right)):
+        return values
     if isinstance(left, Parts) and isinstance(right, Parts) and _outline(left) == _outline(right):
         children = tuple(map(unify, left.children, right.children))
         if registry.composites.get(left.kind):
             for child in children:
                 if isinstance(child, Conflict):
                     parts = child.reason.rpartition("between paths: ")[2]  # Name only the outermost composite.
-                    return Conflict(f"it is {_describe(a)} that differs between paths: {parts}", child.advice)
-        return Parts(left.kind, left.keys, children, left.originals + right.originals)
+                    conflict = Conflict(f"it is {_describe(a)} that differs between paths: {parts}", child.advice)
+                    return registry.meet_as_values(left, right) or conflict
+        return Parts(left.kind, left.keys, children, left.originals + right.originals, left.reader or right.reader)
+    if values := registry.meet_as_values(left, right):
+        return values
     first, second = _describe(a), _describe(b)
     second = "a different one" if first == second else second
     return Conflict(f"it is {first} on one path and {second} on another", _advice(a, b))
@@ -289,17 +297,17 @@ def _describe(form: Form) -> str:
         return f"a tile of shape {form.shape} in {form.scope}"
     if isinstance(form, Parts):
         length = f" of {len(form.children)}" if form.kind in (tuple, list) else ""
-        return f"a {form.kind.__name__.lstrip('_')}{length}"
+        return f"a {public_name(form.kind)}{length}"
     return f"in {form.space} memory" if isinstance(form, PointerType) else "a number"
 
 
-def flatten(form: Form, value: Any, path: Path) -> list[Value]:
-    """The IR values that carry `value` in this form. Conversions are emitted."""
+def flatten(form: Form, value: Any, path: Path, is_bound: Any = True) -> list[Value]:
+    """The IR values that carry `value` in this form. Conversions and reads are emitted."""
     if isinstance(form, Same | Conflict):
         return []
     if isinstance(form, Maybe):
         bound, inner = (value.bound, value.value) if isinstance(value, MaybeBound) else (value is not UNBOUND, value)
-        return flatten(NumberType(bool_), bound, path) + flatten(form.child, inner, path)
+        return flatten(NumberType(bool_), bound, path) + flatten(form.child, inner, path, is_bound & bound)
     if isinstance(form, NumberType):
         number = 0 if value is UNBOUND else value
         if form.weak and isinstance(number, Scalar) and number.dtype is form.dtype:
@@ -310,9 +318,11 @@ def flatten(form: Form, value: Any, path: Path) -> list[Value]:
         return [Value(form, constant=0) if value is UNBOUND else value.value]
     if isinstance(form, TileType):
         return [Value(form, None, 0) if value is UNBOUND else registry.convert_to_tile(form, value)]
+    if form.reader and value is not UNBOUND:
+        value = form.reader(value, path, is_bound)
     split = None if value is UNBOUND else _split(value, path)
     children = split[1] if split else [UNBOUND] * len(form.children)
-    return [part for pair in zip(form.children, children, strict=True) for part in flatten(*pair, path)]
+    return [part for pair in zip(form.children, children, strict=True) for part in flatten(*pair, path, is_bound)]
 
 
 def rebuild(form: Form, take: Callable[[Any], Value], as_copy: bool = False) -> Any:

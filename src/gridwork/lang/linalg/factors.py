@@ -9,7 +9,7 @@ import numpy as np
 from gridwork.core.aliases import Number
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.linalg import elimination, householder, jacobi
-from gridwork.lang.linalg.rows import dot, identity, matrix_of, rows_of, sorted_by_first
+from gridwork.lang.linalg.rows import dot, identity, matrix_of, of_columns, rows_of, sorted_by_first
 
 _SAFE_DETERMINANT = 2.0**-64  # Below it, a cofactor may have vanished.
 
@@ -45,7 +45,7 @@ def cholesky(a: Tensor) -> Tensor:
 def qr(a: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """With `count` columns of Q."""
     q, r = householder.factorised(rows_of(a.T), count)
-    return matrix_of(q, a.dtype).T, matrix_of(r, a.dtype).T
+    return of_columns(q, a.dtype), of_columns(r, a.dtype)
 
 
 def eigh(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,7 +56,7 @@ def eigh(a: Tensor) -> tuple[Tensor, Tensor]:
         lower, vectors = jacobi.symmetric_round(lower, vectors)
         rounds -= 1
     pairs = sorted_by_first([(row[-1], *vector) for row, vector in zip(lower, vectors, strict=True)], falling=False)
-    return np.array([pair[0] * unit for pair in pairs]), matrix_of([pair[1:] for pair in pairs], a.dtype).T
+    return np.array([pair[0] * unit for pair in pairs]), of_columns([pair[1:] for pair in pairs], a.dtype)
 
 
 def svd(a: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,4 +78,4 @@ def svd(a: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     for number in diagonal[1:]:
         values.append(min(abs(number), values[-1]))  # Rounding must not reorder those that are equal.
     vh = matrix_of([item[height + 1 :] for item in ordered], a.dtype)
-    return matrix_of(q, a.dtype).T * signs, np.array(values) * unit, vh
+    return of_columns(q, a.dtype) * signs, np.array(values) * unit, vh

@@ -18,7 +18,7 @@ from gridwork.lang.linalg.rows import Row, Rows, dot, epsilon, scaling
 from gridwork.lang.math.basic import fused, magnitude, square_root
 from gridwork.lang.math.hardware import approximate_sqrt, reciprocal
 from gridwork.lang.math.powers import rsqrt
-from gridwork.lang.numbers.conversion import cast
+from gridwork.lang.numbers.conversion import cast, select
 
 IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not compile it.
 
@@ -42,6 +42,8 @@ def _neighbours(count: int) -> list[tuple[int, int]]:
 def _rotation(first: Number, second: Number, between: Number) -> tuple[Number, Number, Number]:
     """The tangent, cosine and sine of the least angle that diagonalises `[[first, between], [between, second]]`."""
     gap = (second - first) * 0.5
+    # Left alone, it would soon be subnormal, which costs a CPU a hundred cycles for each operation.
+    between = select(magnitude(between) < magnitude(gap) * epsilon(gap.dtype) ** 1.5, 0, between)
     square = fused(gap, gap, between * between)
     radius = approximate_sqrt(square) if square.dtype is f32 else square_root(square)
     tangent = between * call(reciprocal, call(math.copysign, magnitude(gap) + radius + _NOT_ZERO, gap))
@@ -67,8 +69,8 @@ def lower_triangle(rows: Rows) -> Rows:
 
 
 def is_not_diagonal(lower: Rows, total: Number) -> Bool:
-    limit = total * (epsilon(total.dtype) / 4) ** 2
-    return _any([number * number > limit for row in lower for number in row[:-1]])
+    limit = square_root(total) * (epsilon(total.dtype) / 4)
+    return _any([magnitude(number) > limit for row in lower for number in row[:-1]])
 
 
 def symmetric_round(lower: Rows, vectors: Rows) -> tuple[Rows, Rows]:

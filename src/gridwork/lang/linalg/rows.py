@@ -31,6 +31,11 @@ def matrix_of(rows: Rows, dtype: DType) -> Tensor:
     return in_registers([number for row in rows for number in row], dtype, (len(rows), len(rows[0])))
 
 
+def of_columns(columns: Rows, dtype: DType) -> Tensor:
+    """Row-major, like any other result, so that the two can meet in a variable with static strides."""
+    return matrix_of(list(zip(*columns, strict=True)), dtype)
+
+
 def identity(count: int, dtype: DType) -> Rows:
     return tuple(tuple(cast(dtype, row == column) for column in range(count)) for row in range(count))
 

@@ -82,12 +82,15 @@ def read(element: Tensor) -> Any:
 
 def is_read_whole(dtype: DType) -> bool:
     """Whether `read` gives a value. A struct's field that is too large for registers is given as a view."""
-    return not isinstance(dtype, StructType) or all(fits_in_registers(field.shape) for field in dtype.fields)
+    fields = dtype.fields if isinstance(dtype, StructType) else ()
+    return all(fits_in_registers(field.shape) and is_read_whole(field.dtype) for field in fields)
 
 
 def _value_of(field: Tensor) -> Any:
     if not field.ndim:
         return read(field)
+    if isinstance(field.dtype, StructType) and fits_in_registers(field.shape):
+        return [_value_of(at(field, index)) for index in range(len(field))]
     return in_registers(read_all(field), field.dtype, field.shape) if fits_in_registers(field.shape) else field
 
 

@@ -90,7 +90,7 @@ def _transfers(view: Tensor, value: Any) -> list[_Transfer]:
         value = value._element
     if isinstance(value, Tensor):
         return _tensor_transfers(view, value)
-    if isinstance(view.dtype, StructType) and not isinstance(value, list):
+    if isinstance(view.dtype, StructType) and not view.dtype.is_several(value):
         if view._parts or not tensors_in(items := view.dtype.values_of(value)):
             return [_Transfer(view, value)]
         pairs = zip(view.dtype.fields, items, strict=True)

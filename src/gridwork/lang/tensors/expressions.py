@@ -19,7 +19,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.objects import lift
-from gridwork.frontend.registry import Composite
+from gridwork.frontend.registry import Composite, builtin
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, storage_of, type_of
 from gridwork.ir.nodes import Region, Value
@@ -149,9 +149,18 @@ def item(tensor: Tensor) -> Any:
     return load(at(only, *[0] * tensor.ndim))
 
 
+@builtin(Tensor.__float__)
+def _as_float(tensor: Tensor) -> Number:
+    return call(float, item(tensor))
+
+
+@builtin(Tensor.__int__)
+def _as_int(tensor: Tensor) -> Number:
+    return call(int, item(tensor))
+
+
 def load_struct(element: Tensor) -> Any:
-    kind = element.dtype.plain_class  # type: ignore[attr-defined]
-    return call(kind, *read(element))
+    return element.dtype.as_value(read(element), call)  # type: ignore[attr-defined]
 
 
 def _capture_record(record: Record) -> Record:

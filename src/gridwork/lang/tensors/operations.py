@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, NoReturn
+
+import numpy as np
 
 from gridwork.core.tensor.operations import Operations
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.frontend.evaluate.calls import call
 from gridwork.lang.tensors import expressions, reductions, references, storage
 
 
@@ -36,6 +40,13 @@ class KernelOperations(Operations):
     map_to_host = _only_on_the_host("map_to_host")
     dlpack = _only_on_the_host("__dlpack__")
     dlpack_device = _only_on_the_host("__dlpack_device__")
+
+    def function(self, name: str, tensor: Any, /, *args: Any, **options: Any) -> Any:
+        """A method is NumPy's function of that name, which in a kernel has no `out` and few other options."""
+        if args and name != "compress":
+            options = inspect.signature(getattr(Tensor, name)).bind(tensor, *args, **options).arguments
+        given = {key: value for key, value in options.items() if key != "self" and (value is not None or key == "axis")}
+        return call(getattr(np, name), tensor, **given)
 
     def describe(self, tensor: Tensor) -> str:
         return f"Tensor({tensor.dtype}, shape={tensor.shape})"

@@ -27,7 +27,7 @@ from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import NUMBERS, Scalar, type_of
 from gridwork.ir.nodes import walk
-from gridwork.lang.tensors import freshness, overlap
+from gridwork.lang.tensors import freshness, index_arrays, overlap
 from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors.access import on_parts
 from gridwork.lang.tensors.assignment import assign_together, tensors_in
@@ -59,6 +59,9 @@ def store(view: Tensor, value: Any, through: Tensor | None = None) -> None:
 
 @builtin(Tensor.__setitem__)
 def _set_item(tensor: Any, key: Any, value: Any) -> None:
+    if isinstance(tensor, Tensor) and index_arrays.has_arrays(key):
+        index_arrays.assign(tensor, key, value, store)
+        return
     view, _ = tensor._pick(key)
     store(view, value, tensor)
 

@@ -48,10 +48,11 @@ class NoAddress:
 class Registers(NoAddress):
     """A small tensor's elements. They are a kernel's list, so they go through branches and loops as variables do."""
 
-    _described_on_a_path = "in registers (where `gw.array(t)` copies a tensor of static shape)"
+    _described_on_a_path = "in registers"
 
-    def __init__(self, items: list[Any]) -> None:
+    def __init__(self, items: list[Any], is_read_only: Any = False) -> None:
         self.items = items
+        self.is_read_only = is_read_only is not False  # Whether they were read from a view on some path.
 
     def load(self, element: Tensor) -> Any:
         report_if_invalid(element._storage)
@@ -64,6 +65,11 @@ class Registers(NoAddress):
         return select(element._storage.valid, value, zero)
 
     def store(self, element: Tensor, value: Any) -> None:
+        if self.is_read_only:
+            raise TypeError(
+                "This tensor is a view on one path and a value on another, so it was read where they meet, and a write "
+                "to it would not reach the view. Start from a `.copy()` of the view, or write `p = p + v` for `p += v`."
+            )
         report_if_invalid(element._storage)
         offset, items = known(element._offset), list(self.items)
         number = cast(element.dtype, expect_number(value, "A tensor's element"))
@@ -153,7 +159,9 @@ def expect_fresh(value: Any) -> None:
         )
 
 
-registry.composites[Registers] = Composite(lambda registers: (registers.items,), lambda parts: Registers(*parts))
+registry.composites[Registers] = Composite(
+    lambda held: (held.items, held.is_read_only), lambda parts: Registers(*parts)
+)
 registry.composites[Expression] = Composite(
     lambda lazy: (lazy._function, lazy.dtype, lazy._parts, lazy._arguments, lazy._freshness.flag),
     lambda parts: Expression.over(*parts),

@@ -1,4 +1,7 @@
-"""Atomic operations on a tensor's element. Each returns the element's old value."""
+"""Atomic operations on a tensor's element. Each returns the element's old value.
+
+With a small tensor for its value, an operation is done on each element in turn.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from typing import Any
 
 from gridwork.core.aliases import Index, Number
 from gridwork.core.dtypes import DType, bf16, bool_, f16, f32, i64
+from gridwork.core.structs import StructType
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
@@ -18,6 +22,8 @@ from gridwork.lang.numbers.conversion import bitcast, cast, expect_number, is_na
 from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors.access import WIDEST, at
+from gridwork.lang.tensors.index_arrays import Elements, elements_of, has_arrays, picked
+from gridwork.lang.tensors.values import in_registers
 
 Array = Tensor | Pointer
 
@@ -31,15 +37,26 @@ def scope_name(scope: Any) -> str:
     return name
 
 
-def _element(kind: str, tensor: Any, index: Index, order: Any) -> Tensor:
+def _elements(kind: str, tensor: Any, index: Index, values: tuple[Any, ...]) -> Elements:
     if not isinstance(tensor, Tensor | Pointer):
         raise TypeError(
             f"An atomic takes a tensor and an index, as in `gw.atomic.{kind}(t, i, ...)`, not {describe(tensor)}."
         )
-    element, _ = tensor._pick(index)
-    dtype = tensor.dtype
-    if element.ndim:
-        raise IndexError(f"An atomic needs one index for each of the tensor's {tensor.ndim} dimensions.")
+    vectors = [value for value in values if isinstance(value, Tensor | tuple | list)]
+    if kind in ("exchange", "compare_exchange", "store") and vectors:
+        raise TypeError(f"`gw.atomic.{kind}` takes one number, since a vector would not be replaced all at once.")
+    if isinstance(tensor, Tensor) and has_arrays(index):
+        return picked(tensor, index)
+    view, _ = tensor._pick(index)
+    if view.ndim and not vectors:
+        raise IndexError(f"An atomic on a number needs one index for each of the tensor's {tensor.ndim} dimensions.")
+    return elements_of(view)
+
+
+def _check(kind: str, element: Tensor, order: Any) -> None:
+    dtype = element.dtype
+    if isinstance(dtype, StructType):
+        raise TypeError(f"`gw.atomic.{kind}` works on numbers, not structs. Pick a field, as in `t['name']`.")
     if element._storage.address.value.type not in (GLOBAL, SHARED):
         raise TypeError("An atomic works on an argument or on `gw.shared` memory, not on local or constant memory.")
     is_half_sum = kind in ("add", "sub") and dtype.is_float and dtype.bits == 16
@@ -49,7 +66,6 @@ def _element(kind: str, tensor: Any, index: Index, order: Any) -> Tensor:
     allowed = [name for name in _ORDERS if name not in {"load": _ORDERS[2:], "store": _ORDERS[1::2]}.get(kind, ())]
     if order not in allowed:
         raise ValueError(f"The order of `gw.atomic.{kind}` is one of {', '.join(map(repr, allowed))}, not {order!r}.")
-    return element
 
 
 @in_cpython
@@ -63,8 +79,16 @@ def _emit(kind: str, element: Tensor, dtype: DType, values: tuple[Any, ...], ord
 
 
 def _update(kind: str, tensor: Any, index: Index, values: tuple[Any, ...], order: str, scope: Any) -> Any:
-    element = _element(kind, tensor, index, order)
-    dtype, where = element.dtype, scope_name(scope)
+    elements, old = _elements(kind, tensor, index, values), []
+    operands = [elements.values(value) if elements.shape else [value] for value in values]
+    for element, *numbers in zip(elements.views, *operands, strict=True):
+        _check(kind, element, order)
+        old.append(_update_one(kind, element, tuple(numbers), order, scope_name(scope)))
+    return in_registers(old, tensor.dtype, elements.shape) if elements.shape else old[0]
+
+
+def _update_one(kind: str, element: Tensor, values: tuple[Any, ...], order: str, where: str) -> Any:
+    dtype = element.dtype
     values = tuple(cast(dtype, expect_number(value, f"`gw.atomic.{kind}`")) for value in values)
     if kind == "sub":
         kind, values = "add", (-values[0],)

@@ -14,7 +14,6 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.tensors.reductions import accumulator, matmul
 from gridwork.lang.vectors.operands import (
-    define_method,
     defines,
     expect_known,
     expect_small,
@@ -107,5 +106,3 @@ def _einsum(subscripts: str, *operands: Any) -> Any:
 
 
 defines(np.matmul, np.linalg.matmul)(in_cpython(matmul))
-define_method("dot", np.dot)
-define_method("trace", np.trace)

@@ -14,7 +14,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import NUMBERS, describe
 from gridwork.lang.numbers.conversion import cast
-from gridwork.lang.tensors.assignment import array, common_type
+from gridwork.lang.tensors.assignment import common_type
 from gridwork.lang.tensors.values import MOST_IN_REGISTERS
 from gridwork.lang.vectors.operands import (
     as_tensor,
@@ -127,11 +127,6 @@ def take(a: Any, indices: Any, axis: Int | None = None) -> Any:
 
 
 @in_cpython
-def _flatten(tensor: Tensor) -> Tensor:
-    return array(small(tensor, "`flatten`")).reshape(-1)
-
-
-@in_cpython
 def _tolist(tensor: Tensor) -> Any:
     return numbers_of(small(tensor, "`tolist`")).tolist()
 
@@ -140,7 +135,4 @@ for _function in (np.stack, np.concatenate, np.hstack, np.vstack, np.column_stac
     _define_join(_function)
 for _other in (np.tril, np.triu, np.roll, np.delete):
     _define_unary(_other)
-for _name in ("repeat", "take"):
-    define_method(_name, getattr(np, _name))
-define_method("flatten", _flatten)
 define_method("tolist", _tolist)

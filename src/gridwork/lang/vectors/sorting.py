@@ -12,7 +12,7 @@ from gridwork.core.layout import views
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.numbers.conversion import select
-from gridwork.lang.vectors.operands import define_method, defines, from_numbers, numbers_of, small
+from gridwork.lang.vectors.operands import defines, from_numbers, numbers_of, small
 
 
 @in_cpython
@@ -62,11 +62,3 @@ def _sort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: boo
 @in_cpython
 def _argsort(a: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tensor:
     return _sorted(a, axis, True, "`np.argsort`")
-
-
-def _sort_in_place(tensor: Tensor, axis: int = -1) -> None:
-    tensor[...] = np.sort(tensor, axis)
-
-
-define_method("sort", _sort_in_place)
-define_method("argsort", np.argsort)

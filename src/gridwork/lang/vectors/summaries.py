@@ -9,12 +9,10 @@ import numpy as np
 from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry
-from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.tensors.reductions import reduced_type
 from gridwork.lang.vectors.operands import (
     as_tensor,
-    define_method,
     defines,
     expect_known,
     from_numbers,
@@ -87,7 +85,3 @@ _define_running(np.cumsum)
 _define_running(np.cumprod)
 registry.replaces(np.amin)(registry.replacements[id(np.min)])
 registry.replaces(np.amax)(registry.replacements[id(np.max)])
-for _name in ("cumsum", "cumprod", "var", "std", "clip", "round", "conj", "conjugate"):
-    define_method(_name, getattr(np, _name))
-registry.members[Tensor, "real"] = lambda tensor: call(np.real, tensor) if tensor.dtype.is_complex else tensor
-registry.members[Tensor, "imag"] = lambda tensor: call(np.imag, tensor)

@@ -12,7 +12,6 @@ from gridwork.core.layout.layout import Layout, as_shape, spread
 from gridwork.core.layout.symbolic import known, maximum, minimum
 from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend import registry
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.tensors.access import on_parts
 from gridwork.lang.tensors.assignment import array
@@ -126,14 +125,6 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return on_parts(tensor, along)
 
 
-@in_cpython
-def _transpose_method(tensor: Tensor, *axes: Any) -> Tensor:
-    return transpose(tensor, None if not axes or axes[0] is None else spread(axes))
-
-
 for _name in ("shape", "ndim", "size"):
     defines(getattr(np, _name))(in_cpython(lambda a, name=_name: getattr(as_tensor(a, f"`np.{name}`"), name)))
-for _name in ("ravel", "squeeze", "swapaxes", "diagonal"):
-    define_method(_name, getattr(np, _name))
-define_method("transpose", _transpose_method)
-registry.members[Tensor, "mT"] = _matrix_transpose
+define_method("squeeze", np.squeeze)  # It asks the launch which extents are 1.

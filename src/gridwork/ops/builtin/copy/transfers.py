@@ -206,14 +206,13 @@ def store_changes(tensor: Tensor, before: np.ndarray, after: np.ndarray) -> None
 
 def _can_convert(source: DType, destination: DType) -> bool:
     if isinstance(source, StructType):
-        return isinstance(destination, StructType) and [field.shape for field in source.fields] == [
-            field.shape for field in destination.fields
-        ]
+        return isinstance(destination, StructType) and source.outline == destination.outline
     return destination.is_complex or not source.is_complex
 
 
 def is_dense(tensor: Tensor) -> bool:
-    return not tensor._parts and tensor.layout._is_dense()
+    """Whether its elements fill one stretch of bytes. A field of a larger struct has its neighbours' in between."""
+    return not tensor._parts and tensor.layout._is_dense() and not getattr(tensor.dtype, "inner", None)
 
 
 def _copy_on_host(destination: Tensor, source: Tensor) -> None:
