@@ -43,6 +43,10 @@ class Comprehension(iteration.Lazy):
             self.outer.frame, local_names=names, parent=self.outer.frame, variables=Variables(), fixed_types={}
         )
         inner = Expressions(frame)
+        # Each turn binds its names afresh, so no loop need carry them, unless two clauses bind the same.
+        rebound = frozenset(name for name in names if sum(name in assigned_in([x.target]) for x in clauses) > 1)
+        live = control.Live(frame.variables, rebound, outer=hints.live)
+        hints = hints._replace(live=live, assigned=(), fields=hints.cells())
 
         def run_clause(depth: int) -> None:
             if depth == len(clauses):

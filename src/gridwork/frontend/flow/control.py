@@ -278,7 +278,7 @@ def _infer_loop_types(
     entry = Path({}, next_serial())
     bound = [cell for cell in hints.cells() if hints.live.includes(cell) and cell.get() is not UNBOUND]
     forms = {cell: merge.loosened(cell.get(), entry) for cell in bound}
-    cache.recall(frame, forms, entry)
+    cache.recall(frame, hints, forms, entry)
 
     session.loop = cache
     try:
@@ -298,7 +298,7 @@ def _infer_loop_types(
     finally:
         session.loop = outer
     if outer:
-        cache.record(frame, forms, entry)
+        cache.record(frame, hints, forms, entry)
     elif session.deferred_errors:
         raise session.deferred_errors[0]
 

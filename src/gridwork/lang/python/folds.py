@@ -81,7 +81,7 @@ def _fold(iterable: Any, start: Callable[[Any], Any], step: Callable[[Any, Any],
         started, value = read()
         active().state.write(held, control.branch(started, lambda: step(value, item), lambda: start(item)))
 
-    iteration.for_each(iterable, visit, control.LoopHints())
+    iteration.for_each(iterable, visit, control.LoopHints(fields=[held]))
     return read()
 
 

@@ -296,7 +296,7 @@ class _Numbered(iteration.Lazy):
             state.write(index, number + 1)
             body((number, item))
 
-        iteration.for_each(self.iterable, visit, hints)
+        iteration.for_each(self.iterable, visit, hints._replace(fields=[*hints.fields, index]))
 
 
 def _like(iterable: Any, sequence: Sequence) -> Any:
