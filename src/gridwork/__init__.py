@@ -36,7 +36,7 @@ from gridwork.runtime.discovery import devices, has_accelerator
 from gridwork.runtime.storage import DeviceStorage as _DeviceStorage
 
 if _typing.TYPE_CHECKING:
-    from gridwork import cuda, fast, random
+    from gridwork import cuda, fast, random, spatial
     from gridwork.host.textures import Texture
     from gridwork.host.timing import benchmark
     from gridwork.lib.tiles.build.tile import Tile, scan
@@ -49,7 +49,7 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import what few programs use when it is first wanted."""
-        if name in ("cuda", "fast", "random"):
+        if name in ("cuda", "fast", "random", "spatial"):
             return _importlib.import_module(f"gridwork.{name}")
         if name in _HOMES:
             return getattr(_importlib.import_module(f"gridwork.{_HOMES[name]}"), name)
@@ -77,6 +77,6 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic", "Tile", "scan",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
-    "cuda", "graph", "autotune", "load", "op", "implement", "ops",
+    "cuda", "graph", "autotune", "load", "op", "implement", "ops", "spatial",
 ]
 # fmt: on

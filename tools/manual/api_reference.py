@@ -41,6 +41,7 @@ MODULES = {
     "gw.fast": "",
     "gw.random": "",
     "gw.ops": "",
+    "gw.spatial": "",
     "gw.cuda": "lang.nvidia.hopper.mbarriers:Mbarrier lang.nvidia.hopper.tma:TensorMap",
     "gridwork.interop.torch": "",
     "gridwork.interop.jax": "",
