@@ -123,7 +123,7 @@ class StructType(DType):
         return element[()]
 
     def _elements(self, value: Any) -> Any:
-        is_array = self.is_several(value) or getattr(value, "ndim", 0)
+        is_array = self.is_several(value) or getattr(value, "ndim", 0) > 0
         return np.array([self._elements(item) for item in value], self.dtype) if is_array else self(value)
 
     @functools.cached_property

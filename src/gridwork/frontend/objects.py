@@ -67,4 +67,4 @@ def make_object(kind: type, fields: dict[str, Any]) -> Any:
 def _without_finaliser(kind: type) -> type:
     """The user's `__del__` is for the host's objects, and not for these."""
     members = {"__del__": lambda _: None, "__slots__": (), "__module__": kind.__module__, "_stands_for": kind}
-    return type(kind)(kind.__name__, (kind,), members)  # type: ignore[misc]
+    return type(kind)(kind.__name__, (kind,), members)

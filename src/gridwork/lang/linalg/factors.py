@@ -10,6 +10,7 @@ from gridwork.core.aliases import Number
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.linalg import elimination, householder, jacobi
 from gridwork.lang.linalg.rows import dot, identity, matrix_of, of_columns, rows_of, sorted_by_first
+from gridwork.lang.tensors.assignment import array
 
 _SAFE_DETERMINANT = 2.0**-64  # Below it, a cofactor may have vanished.
 
@@ -24,7 +25,7 @@ def det(a: Tensor) -> Number:
 
 
 def slogdet(a: Tensor) -> tuple[Number, Number]:
-    pivots = np.array(elimination.pivots(rows_of(a)))
+    pivots = array(elimination.pivots(rows_of(a)))
     return np.sign(pivots).prod(), np.log(abs(pivots)).sum()
 
 
@@ -56,7 +57,7 @@ def eigh(a: Tensor) -> tuple[Tensor, Tensor]:
         lower, vectors = jacobi.symmetric_round(lower, vectors)
         rounds -= 1
     pairs = sorted_by_first([(row[-1], *vector) for row, vector in zip(lower, vectors, strict=True)], falling=False)
-    return np.array([pair[0] * unit for pair in pairs]), of_columns([pair[1:] for pair in pairs], a.dtype)
+    return array([pair[0] * unit for pair in pairs]), of_columns([pair[1:] for pair in pairs], a.dtype)
 
 
 def svd(a: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,9 +74,9 @@ def svd(a: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     ordered = sorted_by_first([(dot(x, x), *x, *v) for x, v in zip(columns, vectors, strict=True)], falling=True)
     q, r = householder.factorised([item[1 : height + 1] for item in ordered], count)
     diagonal = [column[k] for k, column in enumerate(r)]
-    signs = np.array([math.copysign(1, number) for number in diagonal] + [1] * (count - width), a.dtype)
+    signs = array([math.copysign(1, number) for number in diagonal] + [1] * (count - width), a.dtype)
     values = [abs(diagonal[0])]
     for number in diagonal[1:]:
         values.append(min(abs(number), values[-1]))  # Rounding must not reorder those that are equal.
     vh = matrix_of([item[height + 1 :] for item in ordered], a.dtype)
-    return of_columns(q, a.dtype) * signs, np.array(values) * unit, vh
+    return of_columns(q, a.dtype) * signs, array(values) * unit, vh

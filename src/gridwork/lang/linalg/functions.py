@@ -17,6 +17,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import is_run_time
 from gridwork.lang.linalg import factors
 from gridwork.lang.linalg.rows import epsilon
+from gridwork.lang.tensors.assignment import array
 from gridwork.lang.tensors.expressions import as_operand
 from gridwork.lang.tensors.reductions import reduced_type
 from gridwork.lang.vectors.operands import as_tensor, defines, expect_known, expect_small, small
@@ -197,9 +198,9 @@ def _matrix_power(a: Any, n: Int) -> Tensor:
     matrix, n = _matrix(a, "matrix_power", is_square=True), expect_known(n, "`np.linalg.matrix_power`")
     if n < 0:
         return _matrix_power(factors.inv(matrix), -n)
-    matrix = np.array(a)  # Integers stay integers.
+    matrix = array(a)  # Integers stay integers.
     if n < 2:
-        return matrix if n else np.eye(len(matrix), dtype=matrix.dtype)
+        return matrix if n else array(np.eye(len(matrix)), matrix.dtype)
     half = _matrix_power(matrix, n // 2)
     return half @ half @ matrix if n % 2 else half @ half
 

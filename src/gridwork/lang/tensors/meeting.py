@@ -132,7 +132,7 @@ def _meet(a: Form | None, b: Form | None) -> Form | None:
 _TOO_LARGE = "A number stands only for a small tensor of known shape. Accumulate in a `gw.local` array."
 
 
-def _common_shape(sides: list[_Side]) -> tuple[int, ...] | None:
+def _common_shape(sides: list[_Side]) -> tuple[Any, ...] | None:
     shapes = [side.shape for side in sides if _is_known(side.shape)]
     shape = shapes[0] if shapes else tuple(x if x is _DYNAMIC else at_launch(x) for x in sides[0].shape)
     if not (shape and _is_known(shape) and fits_in_registers(shape)) or any(other != shape for other in shapes):

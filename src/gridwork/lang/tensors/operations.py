@@ -41,12 +41,12 @@ class KernelOperations(Operations):
     dlpack = _only_on_the_host("__dlpack__")
     dlpack_device = _only_on_the_host("__dlpack_device__")
 
-    def function(self, name: str, tensor: Any, /, *args: Any, **options: Any) -> Any:
+    def function(self, name: str, *args: Any, **options: Any) -> Any:
         """A method is NumPy's function of that name, which in a kernel has no `out` and few other options."""
-        if args and name != "compress":
-            options = inspect.signature(getattr(Tensor, name)).bind(tensor, *args, **options).arguments
+        if len(args) > 1 and name != "compress":
+            options = inspect.signature(getattr(Tensor, name)).bind(*args, **options).arguments
         given = {key: value for key, value in options.items() if key != "self" and (value is not None or key == "axis")}
-        return call(getattr(np, name), tensor, **given)
+        return call(getattr(np, name), args[0], **given)
 
     def describe(self, tensor: Tensor) -> str:
         return f"Tensor({tensor.dtype}, shape={tensor.shape})"

@@ -53,7 +53,7 @@ def _elements(kind: str, tensor: Any, index: Index, values: tuple[Any, ...]) -> 
     return elements_of(view)
 
 
-def _check(kind: str, element: Tensor, order: Any) -> None:
+def expect_allowed(kind: str, element: Tensor, order: Any) -> None:
     dtype = element.dtype
     if isinstance(dtype, StructType):
         raise TypeError(f"`gw.atomic.{kind}` works on numbers, not structs. Pick a field, as in `t['name']`.")
@@ -82,7 +82,7 @@ def _update(kind: str, tensor: Any, index: Index, values: tuple[Any, ...], order
     elements, old = _elements(kind, tensor, index, values), []
     operands = [elements.values(value) if elements.shape else [value] for value in values]
     for element, *numbers in zip(elements.views, *operands, strict=True):
-        _check(kind, element, order)
+        expect_allowed(kind, element, order)
         old.append(_update_one(kind, element, tuple(numbers), order, scope_name(scope)))
     return in_registers(old, tensor.dtype, elements.shape) if elements.shape else old[0]
 

@@ -165,7 +165,7 @@ def store(scope: Any, view: Any, tile: TileValue, at: Any, mask: Any, rows: Any,
         raise TypeError(f"`{name}` writes to memory, but this view is an expression.")
     tensors.expect_writable(view)
     if adds:
-        atomics._element("add", view, (0,) * view.ndim, "relaxed")  # For its errors.
+        atomics.expect_allowed("add", view, "relaxed")
     value = elements.astype(value, view.dtype)
     if request.is_strided:
         window = request.window()
