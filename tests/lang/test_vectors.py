@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from helpers import on
 from invalid_programs import marked, refusal_of
 
 import gridwork as gw
@@ -92,6 +93,25 @@ def computed(m, u, v, table, picks):
     ]
 
 
+def looked_up(m, u, v, table, picks):
+    filled, steps = m.copy(), np.float32([-2, 0, 0, 3])
+    np.fill_diagonal(filled, u)
+    return [
+        filled,
+        np.stack(np.split(table[:2], [1])),
+        np.split(m, 3, axis=1)[2],
+        np.array(list(np.ndindex(2, 2))),
+        np.searchsorted(steps, [[-3, 0], [3, np.nan]], side="right"),
+        np.array([steps.searchsorted(0), np.interp(u[0], [-9, 9], [0, 1]), np.average(u, weights=(1, 2, 3))]),
+        np.interp([-5, -2, -0.5, 0, 1, 9, np.nan], steps, table[:4, 0]),
+        np.stack([m[:2], m[1:]]) @ m[:, :2],
+        np.vecdot(m, u),
+        np.linalg.multi_dot([m, m, u]),
+        np.average(m, 0, [1, 2, 4]),
+        np.abs([u[0], -1]),
+    ]
+
+
 def record(function, m, u, v, table, picks, shapes, out):
     for place, result in enumerate(function(m, u, v, table, picks)):
         shapes[place, : result.ndim] = result.shape
@@ -99,7 +119,9 @@ def record(function, m, u, v, table, picks, shapes, out):
         out[place, : result.size] = result.ravel()
 
 
-@pytest.mark.parametrize("function", [made, moved, computed])
+@pytest.mark.parametrize("function", [made, moved, computed, looked_up])
+@on("cpu")
+@pytest.mark.no_ptxas
 def test_functions_match_numpy(ctx, function):
     got, wanted = ((np.zeros((32, 4), np.int64), np.zeros((32, 16), np.float32)) for _ in range(2))
     record(function, M, U, V, TABLE, PICKS, *wanted)

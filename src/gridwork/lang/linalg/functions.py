@@ -10,17 +10,15 @@ import numpy as np
 from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import DType
 from gridwork.core.layout import views
-from gridwork.core.layout.symbolic import known
 from gridwork.core.promotion import promote
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
-from gridwork.frontend.values import is_run_time
 from gridwork.lang.linalg import factors
 from gridwork.lang.linalg.rows import epsilon
 from gridwork.lang.tensors.assignment import array
 from gridwork.lang.tensors.expressions import as_operand
 from gridwork.lang.tensors.reductions import reduced_type
-from gridwork.lang.vectors.operands import as_tensor, defines, expect_known, expect_small, small
+from gridwork.lang.vectors.operands import as_tensor, defines, expect_known, expect_small, one_of, small
 
 
 class SlogdetResult(NamedTuple):
@@ -81,13 +79,6 @@ def _system(matrix: Tensor, b: Any, name: str) -> tuple[Tensor, Tensor]:
 
 
 @in_cpython
-def _option(value: Any, name: str, *choices: Any) -> Any:
-    if is_run_time(value) or (value := known(value)) not in choices:
-        raise ValueError(f"In a kernel, `{name}` must be known while compiling, and be one of {choices}.")
-    return value
-
-
-@in_cpython
 def _columns(matrix: Tensor, is_full: bool, name: str) -> int:
     """How many the orthogonal factor on the left has."""
     count = len(matrix) if is_full else min(matrix.shape)
@@ -119,12 +110,12 @@ def _solve(a: Any, b: Any) -> Tensor:
 @defines(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Tensor:
     matrix = _matrix(a, "cholesky", is_square=True)
-    return factors.cholesky(matrix.T).T if _option(upper, "upper", False, True) else factors.cholesky(matrix)
+    return factors.cholesky(matrix.T).T if one_of(upper, "upper", False, True) else factors.cholesky(matrix)
 
 
 @defines(np.linalg.qr)
 def _qr(a: Any, mode: str = "reduced") -> Any:
-    matrix, mode = _matrix(a, "qr"), _option(mode, "mode", "reduced", "complete", "r")
+    matrix, mode = _matrix(a, "qr"), one_of(mode, "mode", "reduced", "complete", "r")
     result = QRResult(*factors.qr(matrix, _columns(matrix, mode == "complete", "qr")))
     return result.R if mode == "r" else result
 
@@ -132,7 +123,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
 @defines(np.linalg.eigh)
 def _eigh(a: Any, UPLO: str = "L") -> EighResult:
     matrix = _matrix(a, "eigh", is_square=True)
-    return EighResult(*factors.eigh(matrix if _option(UPLO, "UPLO", "L", "U", "l", "u") in "Ll" else matrix.T))
+    return EighResult(*factors.eigh(matrix if one_of(UPLO, "UPLO", "L", "U", "l", "u") in "Ll" else matrix.T))
 
 
 @defines(np.linalg.eigvalsh)
@@ -142,8 +133,8 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
 
 @defines(np.linalg.svd)
 def _svd(a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
-    matrix, has_vectors = _matrix(a, "svd"), _option(compute_uv, "compute_uv", True, False)
-    is_full, is_wide = _option(full_matrices, "full_matrices", True, False), matrix.shape[0] < matrix.shape[1]
+    matrix, has_vectors = _matrix(a, "svd"), one_of(compute_uv, "compute_uv", True, False)
+    is_full, is_wide = one_of(full_matrices, "full_matrices", True, False), matrix.shape[0] < matrix.shape[1]
     tall = matrix.T if is_wide else matrix
     u, s, vh = factors.svd(tall, _columns(tall, is_full and has_vectors, "svd"))
     if not has_vectors:

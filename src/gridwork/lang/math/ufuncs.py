@@ -77,6 +77,7 @@ def _define_ufunc(name: str) -> None:
 
     @builtin(ufunc)
     def rule(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(call(np.asarray, value) if type(value) in (tuple, list) else value for value in args)
         out = kwargs.get("out")
         outputs = out if isinstance(out, tuple) else (out,)
         answer = _hand_over("__array_ufunc__", (*args, *outputs), ufunc, "__call__", *args, **kwargs)

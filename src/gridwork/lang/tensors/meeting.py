@@ -110,6 +110,8 @@ def _meet(a: Form | None, b: Form | None) -> Form | None:
         if isinstance(one, Parts) and issubclass(one.kind, Record):
             return _meet_reference(one, other)
     sides = [side for side in map(_side, (a, b)) if side]
+    if sides and any(isinstance(form, Parts) and form.kind in (tuple, list) for form in (a, b)):
+        return Conflict("it is a tensor on one path and a tuple or a list on another", "Put that in `np.array(...)`.")
     numbers = [form for form in (a, b) if isinstance(form, NumberType)]
     has_value = numbers or any(side.registers is not None for side in sides)
     if not (sides and has_value) or len(sides) + len(numbers) < 2 or any(side.dtype.kind == "V" for side in sides):

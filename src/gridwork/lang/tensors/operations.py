@@ -11,6 +11,7 @@ from gridwork.core.tensor.operations import Operations
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.lang.tensors import expressions, reductions, references, storage
+from gridwork.lang.vectors import products
 
 
 def _only_on_the_host(name: str) -> Any:
@@ -30,7 +31,7 @@ class KernelOperations(Operations):
     copy = staticmethod(expressions.copy)
     apply = staticmethod(expressions.apply)
     reduce = staticmethod(reductions.reduce)
-    matmul = staticmethod(reductions.matmul)
+    matmul = staticmethod(products.matmul)
     numpy_function = staticmethod(expressions.numpy_function)
 
     context = _only_on_the_host("ctx")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
@@ -129,6 +130,12 @@ def _linspace(start: Number, stop: Number, num: Int = 50, endpoint: bool = True)
     start, stop = (expect_real(number, "`np.linspace`") * 1.0 for number in (start, stop))
     step = (stop - start) / select(endpoint, max(count - 1, 1), max(count, 1))
     return array([select(endpoint & (0 < index == count - 1), stop, start + index * step) for index in range(count)])
+
+
+@defines(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return itertools.product(*[range(extent) for extent in extents])
 
 
 def _convert(dtype: DType, value: Any = 0) -> Any:

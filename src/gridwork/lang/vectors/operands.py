@@ -98,6 +98,13 @@ def expect_known(options: Any, what: str) -> Any:
     return options
 
 
+@in_cpython
+def one_of(value: Any, name: str, *choices: Any) -> Any:
+    if is_run_time(value) or (value := to_python(value)) not in choices:
+        raise ValueError(f"In a kernel, `{name}` must be known while compiling, and be one of {choices}.")
+    return value
+
+
 def numbers_of(tensor: Tensor, dtype: DType | None = None) -> np.ndarray:
     """The elements of a small tensor, in an array of objects."""
     numbers = np.empty(tensor.size, object)

@@ -12,7 +12,7 @@ from gridwork.core.dtypes import DType
 from gridwork.core.promotion import promote
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
-from gridwork.lang.tensors.reductions import accumulator, matmul
+from gridwork.lang.tensors import reductions
 from gridwork.lang.vectors.operands import (
     defines,
     expect_known,
@@ -27,7 +27,7 @@ MOST_TERMS = 8192
 
 def _operands(values: tuple[Any, ...], what: str) -> tuple[list[np.ndarray], DType]:
     tensors = [small(value, what) for value in values]
-    dtype = accumulator(functools.reduce(promote, (tensor.dtype for tensor in tensors)))
+    dtype = reductions.accumulator(functools.reduce(promote, (tensor.dtype for tensor in tensors)))
     return [numbers_of(tensor, dtype) for tensor in tensors], dtype
 
 
@@ -105,4 +105,25 @@ def _einsum(subscripts: str, *operands: Any) -> Any:
     return from_numbers(np.einsum(subscripts, *arrays), dtype, "`np.einsum`")
 
 
-defines(np.matmul, np.linalg.matmul)(in_cpython(matmul))
+@defines(np.matmul, np.linalg.matmul)
+@in_cpython
+def matmul(a: Any, b: Any, /) -> Any:
+    """`a @ b`. Stacks of matrices must be small."""
+    if max(getattr(side, "ndim", 0) for side in (a, b)) <= 2:
+        return reductions.matmul(a, b)
+    (left, right), dtype = _operands((a, b), "`@` of stacks of matrices")
+    expect_small((np.zeros(left.shape) @ np.zeros(right.shape)).shape, "`@` of stacks of matrices")
+    return from_numbers(left @ right, dtype, "`@`")
+
+
+@defines(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    left, right = np.conjugate(np.moveaxis(x1, axis, -1)), np.moveaxis(x2, axis, -1)
+    if left.ndim == right.ndim == 1:
+        return left @ right
+    return np.matmul(left[..., None, :], right[..., None])[..., 0, 0]
+
+
+@defines(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    return functools.reduce(np.matmul, tuple(arrays))

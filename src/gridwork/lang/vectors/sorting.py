@@ -39,16 +39,17 @@ def _sorted(a: Any, axis: int | None, gives_order: bool, what: str) -> Tensor:
     for line in np.ndindex(lines.shape[:-1]):
         keys, order = list(lines[line]), list(range(lines.shape[-1]))
         for low, high in comparisons(len(keys)):
-            swaps = _is_after(keys[low], keys[high])
+            swaps = is_after(keys[low], keys[high])
             if gives_order:
-                swaps = swaps | ((_is_after(keys[high], keys[low]) ^ True) & (order[low] > order[high]))
+                swaps = swaps | ((is_after(keys[high], keys[low]) ^ True) & (order[low] > order[high]))
             for items in (keys, order) if gives_order else (keys,):
                 items[low], items[high] = select(swaps, items[high], items[low]), select(swaps, items[low], items[high])
         lines[line] = order if gives_order else keys
     return from_numbers(numbers, i64 if gives_order else tensor.dtype, what)
 
 
-def _is_after(a: Any, b: Any) -> Any:
+@in_cpython
+def is_after(a: Any, b: Any) -> Any:
     return ((a <= b) ^ True) & (b == b)
 
 

@@ -51,6 +51,17 @@ def _std(a: Any, axis: Any = None, *, ddof: Number = 0, keepdims: bool = False) 
     return np.sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
+@defines(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    tensor = as_tensor(a, "`np.average`")
+    if weights is None:
+        return tensor.mean(axis)
+    weights = as_tensor(weights, "`np.average`")
+    if axis is not None and weights.ndim == 1:
+        tensor, axis = np.moveaxis(tensor, axis, -1), -1
+    return (tensor * weights).sum(axis) / np.broadcast_to(weights, tensor.shape).sum(axis)
+
+
 @defines(np.ptp)
 def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.lang.tensors.access import on_parts
 from gridwork.lang.tensors.assignment import array
 from gridwork.lang.tensors.overlap import at_launch
+from gridwork.lang.tensors.values import MOST_IN_REGISTERS
 from gridwork.lang.vectors.operands import as_tensor, define_method, defines, expect_known, small
 
 
@@ -123,6 +125,27 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         return part._view(layout, offset=row * down + column * across)
 
     return on_parts(tensor, along)
+
+
+@defines(np.fill_diagonal)
+@in_cpython
+def _fill_diagonal(a: Tensor, val: Any) -> None:
+    if not isinstance(a, Tensor) or a.ndim != 2:
+        raise TypeError("In a kernel, `np.fill_diagonal` takes a tensor of two dimensions.")
+    diagonal(a).fill(val)
+
+
+@defines(np.split)
+@in_cpython
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    tensor, cuts = as_tensor(ary, "`np.split`"), indices_or_sections
+    before = [slice(None)] * views.as_axis(axis, tensor.ndim)
+    if not isinstance(cuts, tuple | list):
+        count, length = expect_known(cuts, "`np.split`"), tensor.shape[len(before)]
+        message = Complaint("`np.split` cannot cut {} into {} equal parts.", length, count)
+        tensor = tensor._required(0 < count <= MOST_IN_REGISTERS and length % count == 0, message)
+        cuts = [length // count * place for place in range(1, count)]
+    return [tensor[(*before, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None])]
 
 
 for _name in ("shape", "ndim", "size"):
