@@ -19,6 +19,9 @@ import pocl_header
 from helpers import has_cuda
 
 import gridwork as gw
+from gridwork.jit import tiers
+
+tiers.LONG_KERNEL = float("inf")  # Tests make small launches, and are meant for the code that large ones get.
 
 DEVICES = os.environ.get("GRIDWORK_TEST_DEVICES", "").split() or [*(device.id for device in gw.devices()), "check"]
 OPENCL_CPUS = [device for device in gw.devices() if device.arch.startswith("cpu_")]

@@ -1,4 +1,4 @@
-"""Refuses a kernel whose work to compile doubles again and again, while there is still time to say where.
+"""Refuses a kernel that would take minutes to compile, while there is still time to say where it grows.
 
 Work is counted in calls, and every operator is one. What unrolling or recursion repeats has limits of its own.
 """
@@ -12,10 +12,15 @@ from typing import Any
 
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.values import Text, own_items
+from gridwork.ir.nodes import next_serial
 
 MOST_REPEATS = 64  # Of one call through different callers, or of one loop's body. Past it, their work is counted.
 MOST_REPEATED_WORK = 80_000
 MOST_ITEMS = 1 << 20
+MOST_SECONDS = 120
+# Roughly what a compile spends, from the frontend to machine code.
+_SECONDS_PER_CALL, _SECONDS_PER_VALUE, _SECONDS_PER_ACCESS = 1e-5, 1e-4, 1e-2
+_FAIR_SAMPLE = 8, 1 / 20  # The iterations, and the share of the limit, from which a loop's whole cost is foreseen.
 _MOST_OBJECTS = 30_000  # Looked into for one operation.
 _SMALL = 64
 _CHARACTERS_PER_ITEM = 16
@@ -31,6 +36,10 @@ _TOO_MANY_PASSES = (
     "The types in these nested loops take too long to settle. Annotate the variables that they assign to, as in "
     "`s: gw.f32 = 0`, and give each its first value before the outermost loop."
 )
+_TOO_LONG = (
+    "This makes the kernel so long that it would take minutes to compile. Repeat the work with a plain `for` over "
+    "`range(n)`, or with `gw.unroll(range(n), by=4)`."
+)
 
 
 class Growth:
@@ -38,6 +47,7 @@ class Growth:
         self.work = 0
         self.deadline = float("inf")  # The work at which `refuse` must be called.
         self._error = error
+        self._accesses, self._first_serial = 0, next_serial()
         self._reason = ""
         self._allowance = MOST_REPEATED_WORK
         self._chains: dict[tuple[int, Any], int] = {}  # Numbers each chain of calls, by its caller's and its last call.
@@ -49,6 +59,26 @@ class Growth:
 
     def refuse(self) -> Exception:
         return self._error(self._reason)
+
+    def seconds(self) -> float:
+        """An estimate of the whole compile's time, if the kernel ended here. It is the same on every machine."""
+        values = next_serial() - self._first_serial
+        return self.work * _SECONDS_PER_CALL + values * _SECONDS_PER_VALUE + self._accesses * _SECONDS_PER_ACCESS
+
+    def count_access(self) -> None:
+        self._accesses += 1
+        if self.seconds() > MOST_SECONDS:
+            raise self._error(_TOO_LONG)
+
+    def would_take_too_long(self, before: float, done: int, count: int) -> bool:
+        """For an unrolled loop that began when `seconds` gave `before`, and has done some of its iterations."""
+        if done < _FAIR_SAMPLE[0]:
+            return False
+        spent = self.seconds() - before
+        return spent > MOST_SECONDS * _FAIR_SAMPLE[1] and before + spent * count / done > MOST_SECONDS
+
+    def too_long(self) -> Exception:
+        return self._error(_TOO_LONG)
 
     @contextmanager
     def _repeating(self, is_counted: bool, reason: str) -> Iterator[None]:

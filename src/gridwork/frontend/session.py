@@ -21,7 +21,7 @@ from gridwork.frontend.own_attributes import OwnAttributes
 from gridwork.frontend.source import Source
 from gridwork.frontend.state import State, Variables
 from gridwork.ir.builder import Builder
-from gridwork.ir.nodes import Function, Op, Region, Value
+from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value
 from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 T = TypeVar("T")
@@ -132,6 +132,8 @@ class Session:
 
     def emit(self, name: str, operands: Any = (), types: Any = (), **attrs: Any) -> Op:
         """Append an operation that has effects."""
+        if name in ("load", "store", "atomic") and operands[1].type is not LOCAL:
+            self.growth.count_access()
         return self.builder.append(Op(name, operands, types, **attrs), self.location())
 
     def add_site(self, error: type[Exception] | None, *message: Any) -> int:

@@ -50,6 +50,7 @@ class Arguments:
     """With `allow_types`, as for `kernel.compile`, a type may stand for an argument, whose numbers are then unknown."""
 
     own_attributes: OwnAttributes | None = None  # None if no argument can have any.
+    is_one_off = False  # Whether they are for one launch, of which no plan, graph or tuning keeps anything.
     _structs = 0
 
     def __init__(

@@ -29,6 +29,7 @@ from gridwork.frontend.values import Scalar, scalar, storage_of
 from gridwork.ir import printer
 from gridwork.ir.builder import copy_of
 from gridwork.ir.nodes import GLOBAL, Function, Value
+from gridwork.jit import progress, tiers
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.requests import Request
@@ -74,6 +75,7 @@ class Code(NamedTuple):
     key: str
     ir: str
     binary: Binary
+    is_quick: bool = False
 
 
 class Specialization:
@@ -84,6 +86,7 @@ class Specialization:
     _code: str | None = None
     _function: Function | None = None  # After a warm start, there is none until something asks for it.
     _last_used = 0
+    _quick_launches: int | None = None  # How many more it may serve, if its code is of the quick tier.
 
     def __init__(self, request: Request, plan: LaunchPlan, guards: Sequence[Guard | Evaluations], code: Code) -> None:
         arguments = request.arguments
@@ -95,6 +98,7 @@ class Specialization:
         self._plan, self._guards, self._binary = plan, guards, code.binary
         self._programs: dict[str, Program] = {}
         self._request = request.without_arrays()
+        self._quick_launches = tiers.MOST_LAUNCHES if code.is_quick else None
 
     @property
     def code(self) -> str:
@@ -131,7 +135,7 @@ class Specialization:
         program = self._programs.get(queue.device.id)
         if program is None:
             try:
-                with lock:
+                with lock, progress.showing(self._plan.name, self.target):
                     program = self._programs.get(queue.device.id) or queue.load(self._binary, self._plan)
                     self._programs[queue.device.id] = program
             except CompileError as error:
@@ -150,7 +154,7 @@ def compile_kernel(*inputs: Any) -> Specialization:
     from gridwork.jit.index import Index  # Hashing is slow to import.
 
     request = Request(*inputs)
-    with compiler_lock_and_stack():
+    with compiler_lock_and_stack(), progress.showing(request.name, request.target):
         index = Index(request)
         compiled = _restored(request, index) or _compiled(request, index)
     for observer in observers:
@@ -161,7 +165,12 @@ def compile_kernel(*inputs: Any) -> Specialization:
 def _restored(request: Request, index: Index) -> Specialization | None:
     from gridwork.jit import cache
 
-    if not (found := index.find()) or not (code := cache.load(found.code_key)):
+    if not (found := index.find()):
+        return None
+    code = cache.load(found.code_key)
+    if not code and tiers.may_be_quick(request, found.plan):
+        code = cache.load(cache.key_of("quick", found.code_key))
+    if not code:
         return None
     settings.log("compile", "  found its code in the cache, with no need to compile")
     restored = Specialization(request, found.plan, found.guards, code)
@@ -182,7 +191,8 @@ def _compiled(request: Request, index: Index) -> Specialization:
     except NotPassed:
         index.add(list(guards.entries.values()))
         raise
-    code, reads, evaluations = generate(session, plan), list(guards.entries.values()), session.evaluations
+    code = generate(session, plan, tiers.may_be_quick(request, plan) and tiers.is_long(session.function))
+    reads, evaluations = list(guards.entries.values()), session.evaluations
     is_watched = bool(evaluations.guards) or not evaluations.is_complete
     if is_watched or evaluations.has_run_users_code:
         settings.log("compile", "  each process must run its frontend: Python runs some of its code")
@@ -193,7 +203,7 @@ def _compiled(request: Request, index: Index) -> Specialization:
     return compiled
 
 
-def generate(session: Session, plan: LaunchPlan) -> Code:
+def generate(session: Session, plan: LaunchPlan, may_be_quick: bool = False) -> Code:
     """The code for a session's function: from the cache, or else from its target."""
     from gridwork.jit import cache
 
@@ -203,6 +213,14 @@ def generate(session: Session, plan: LaunchPlan) -> Code:
     def make() -> Code:
         return Code(key, ir, backend(target.kind).generate(session.function, target, session.options))
 
+    def make_quickly() -> Code:
+        from gridwork.targets import cpu
+
+        settings.log("compile", "  it is long and the launch is small, so it starts unoptimised")
+        return Code(key, ir, cpu.generate_quickly(session.function, target), is_quick=True)
+
+    if may_be_quick:
+        return cache.load(key) or cache.fetch(cache.key_of("quick", key), make_quickly)
     return cache.fetch(key, make) if key else make()
 
 

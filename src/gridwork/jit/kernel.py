@@ -21,7 +21,7 @@ from gridwork.core.tensor.annotations import Static
 from gridwork.frontend import registry, source
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.own_attributes import Attribute, NotPassed
-from gridwork.jit import compiler
+from gridwork.jit import compiler, tiers
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
 from gridwork.jit.launch import dimensions, placement
@@ -133,13 +133,16 @@ class Kernel(Launchable):
         key = (target.kind, target.arch, block if target.fixed_block else None, keywords, arguments.specs)
         for variant in self._variants.get(key, ()):
             if failed_guard(variant, arguments, grid, block) is None:
+                if variant._quick_launches is not None and not self._stays_quick(variant, arguments, grid, block):
+                    continue
                 variant._last_used = next(_clock)
                 return variant
         with compiler.lock:
             variants = self._variants.get(key, [])
             failures = [failed_guard(variant, arguments, grid, block) for variant in variants]
-            if None in failures:
-                return variants[failures.index(None)]
+            for variant, failure in zip(variants, failures, strict=True):
+                if failure is None and (variant._quick_launches is None or arguments.is_one_off):
+                    return variant
             changed = next((failure for failure in reversed(failures) if failure), None)
             self._explain(key, arguments, target, changed)
             try:
@@ -156,6 +159,17 @@ class Kernel(Launchable):
         if changed:
             self._count_recompile(changed)
         return variant
+
+    def _stays_quick(self, variant: Specialization, arguments: Arguments, grid: Triple | None, block: Triple) -> bool:
+        """Count a launch of unoptimised code; or else drop that code, and have this launch compile the full one."""
+        left = variant._quick_launches or 0
+        if left > 1 and arguments.is_one_off and tiers.is_small(variant._plan, arguments.values, grid, block):
+            variant._quick_launches = left - 1
+            return True
+        arguments.is_one_off = False
+        with compiler.lock:
+            self._release([variant])
+        return False
 
     def _least_recently_used(self, count: int) -> list[Specialization]:
         """A native launcher does not note its launches, so those that have one are taken to be in use."""

@@ -141,8 +141,13 @@ def _each_of_list(items: list[Any], body: Callable[[Any], Any]) -> None:
 
 
 def unroll(items: list[Any], body: Callable[[Any], Any]) -> None:
+    session = active()
+    cursor, before = (session.frame, session.node), session.growth.seconds()
     with unrolling(len(items)):
-        for item in items:
+        for done, item in enumerate(items):
+            if session.growth.would_take_too_long(before, done, len(items)):
+                session.frame, session.node = cursor
+                raise session.growth.too_long()
             body(objects.lift(item))
 
 

@@ -1,5 +1,6 @@
 """The frontend's entry point."""
 
+import gc
 import sys
 import threading
 import types
@@ -20,9 +21,10 @@ lock = threading.RLock()  # Held while compiling or loading code.
 
 @contextmanager
 def compiler_lock_and_stack() -> Iterator[None]:
-    """Let one thread at a time compile, with a deep stack."""
+    """Let one thread at a time compile, with a deep stack. The collector would only go over the IR again and again."""
     with lock:
-        limit = sys.getrecursionlimit()
+        limit, collects = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         try:
             yield
@@ -34,6 +36,8 @@ def compiler_lock_and_stack() -> Iterator[None]:
             raise CompileError(TOO_DEEP) from None
         finally:
             sys.setrecursionlimit(limit)
+            if collects:
+                gc.enable()
 
 
 def evaluate_kernel(

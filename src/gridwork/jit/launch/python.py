@@ -79,6 +79,7 @@ class Launchable:
         queue = placement.choose_queue(named, arguments)
         if grid is not None and 0 in grid:
             return
+        arguments.is_one_off = not recording.count
         variant, launch = self._prepare(queue, arguments, keywords, grid, block)
         if planner := recording.planner():
             planner.launch(queue, variant, arguments, launch, None)

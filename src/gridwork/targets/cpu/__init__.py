@@ -63,9 +63,7 @@ def _has_gather(machine: Any) -> bool:
 def _compile(function: Function, target: Target) -> tuple[Any, Any, tuple[int, int]]:
     from gridwork.targets.cpu import emitter, memory, scheduler  # A program that runs on a GPU never needs them.
 
-    llvm = toolchain.binding()
-    triple = llvm.get_process_triple()
-    machine = toolchain.machine(triple + "-elf" * ("windows" in triple), target.arch, target.features, jit=True)
+    machine = toolchain.machine(toolchain.host_triple(), target.arch, target.features, jit=True)
     warp = emitter.emit_warp(function, {*target.features.split(","), *[memory.HAS_GATHER] * _has_gather(machine)})
     text, scratch_bytes = scheduler.module(warp)
     # The passes have done most of what LLVM's second level adds. It still helps to untangle resumptions.
@@ -76,6 +74,16 @@ def _compile(function: Function, target: Target) -> tuple[Any, Any, tuple[int, i
 def generate(function: Function, target: Target, options: Options) -> Binary:
     machine, module, sizes = _compile(function, target)
     return Binary(machine.emit_object(module), *sizes)
+
+
+def generate_quickly(function: Function, target: Target) -> Binary:
+    """Code that gives the same bits, several times sooner, and runs several times more slowly."""
+    from gridwork.targets.cpu import emitter, scheduler
+
+    machine = toolchain.machine(toolchain.host_triple(), target.arch, target.features, jit=True, is_quick=True)
+    warp = emitter.emit_warp(function, set(target.features.split(",")), is_brief=True)
+    text, scratch_bytes = scheduler.module(warp)
+    return Binary(machine.emit_object(toolchain.parse_for(text, machine)), scratch_bytes, warp.work_bytes)
 
 
 def linkable_object(functions: dict[str, Function], target: Target) -> bytes:

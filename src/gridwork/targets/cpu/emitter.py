@@ -35,8 +35,8 @@ class _Join:
     lanes: Variable | None
 
 
-def emit_warp(function: Function, features: set[str]) -> Warp:
-    warp = Warp(function, features)
+def emit_warp(function: Function, features: set[str], is_brief: bool = False) -> Warp:
+    warp = Warp(function, features, is_brief)
     _Emitter(warp).run()
     return warp
 
@@ -75,7 +75,7 @@ class _Emitter:
 
     def region(self, region: Region) -> bool:
         """Give whether control falls out of its end."""
-        for op in access_groups.group(region.ops, self.lanes):
+        for op in region.ops if self.warp.is_brief else access_groups.group(region.ops, self.lanes):
             if isinstance(op, access_groups.AccessGroup):
                 self._access_group(op)
             elif method := getattr(self, f"on_{op.name}", None):

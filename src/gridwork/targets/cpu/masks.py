@@ -97,8 +97,15 @@ class Comparison(Mask):
 
     def _count_lanes(self) -> Operand:
         """The mask where consecutive numbers are compared with one limit, which is a run of lanes."""
-        code, name = self.warp.code, self.op.name
+        code = self.warp.code
         base, limit = (self.warp.scalar(self.op.operands[side]) for side in (self.rising, 1 - self.rising))
+
+        if self.warp.is_brief:
+            return code.call_shared(self._run_of_lanes, base, limit)
+        return self._run_of_lanes(code, base, limit)
+
+    def _run_of_lanes(self, code: Code, base: Operand, limit: Operand) -> Operand:
+        name = self.op.name
 
         def below(bound: Operand, or_equal: bool = False) -> Operand:
             count = code.call("i64", "llvm.smin", code.call("i64", "llvm.ssub.sat", bound, base), word(32 - or_equal))

@@ -53,17 +53,22 @@ def _table(warp: Warp, op: Op) -> None:
 
 def _note_fault(warp: Warp, op: Op, failed: Operand) -> None:
     """Keep the warp's first fault. The slot is volatile, or LLVM would spend quadratic time following its value."""
-    code = warp.code
-    noted = code.emit("i64", f"load volatile i64, {warp.fault}")
-    culprits = warp.single_thread.bit if warp.single_thread else failed
-    fault = code.binary("or", code.convert("zext", culprits, "i64"), word(op.attrs["site"] << 32))
+    code, culprits = warp.code, warp.single_thread.bit if warp.single_thread else failed
+    inputs = warp.fault, failed, culprits, word(op.attrs["site"] << 32)
+    code.call_shared(_keep_first, *inputs) if warp.is_brief else _keep_first(code, *inputs)
+
+
+def _keep_first(code: Code, slot: Operand, failed: Operand, culprits: Operand, site: Operand) -> None:
+    noted = code.emit("i64", f"load volatile i64, {slot}")
+    fault = code.binary("or", code.convert("zext", culprits, "i64"), site)
     is_first = code.binary("and", code.compare("icmp eq", noted, word(0)), masks.is_any(code, failed))
-    code.do(f"store volatile {code.select(is_first, fault, noted)}, {warp.fault}")
+    code.do(f"store volatile {code.select(is_first, fault, noted)}, {slot}")
 
 
 def _allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
     """The running lanes whose predicate holds. The others note their fault. Code that `is_rare` is kept short."""
     code, active, predicate = warp.code, warp.active, warp.mask(op.operands[0])
+    is_rare = is_rare or warp.is_brief
     passed = predicate.bits() if is_rare and predicate.is_scalar else masks.quick_bits(code, predicate)
     if can_fail(op):
         failed = masks.without(code, active, passed)
@@ -155,7 +160,7 @@ def _whole_or_masked(warp: Warp, op: Op, whole: Callable[[], Any], masked: Calla
     is_local = op.operands[1].type is LOCAL
     if op.operands[0].constant is True and warp.active != ALL and is_local:
         return masked(warp.active)  # A mask costs less than a branch here.
-    if warp.is_rare:
+    if warp.is_rare or warp.is_brief:
         return masked(_allowed_lanes(warp, op, is_rare=True))
     is_whole = masks.both(code, masks.is_full(code, warp.active), predicate.surely(True))
     return code.either(is_whole, whole, lambda: masked(_allowed_lanes(warp, op, is_rare=True)), LIKELY)

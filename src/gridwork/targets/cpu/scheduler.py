@@ -10,9 +10,8 @@ from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
 from gridwork.targets.cpu.operations import block_threads
 from gridwork.targets.cpu.warp import Warp
-from gridwork.targets.llvm.text import Code, Operand, word
+from gridwork.targets.llvm.text import CPU_ATTRIBUTES, Code, Operand, word
 
-_ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 _LONGEST_ROW = 128  # Blocks. What their warps share must stay in the cache.
 _STATE_BYTES = 64  # After the frames of a block that takes turns: how its last round ended.
 _FINISHED = Operand("i32", "-1")
@@ -53,7 +52,7 @@ def _warp_function(warp: Warp) -> str:
     ]
     parameters += [f"i64 range(i64 0, {2**31}) %block{axis}" for axis in range(3)]
     parameters.append(f"i64 range(i64 0, {warp.count}) %warp")
-    return code.function(f"internal i32 @warp({', '.join(parameters)}) alwaysinline {_ATTRIBUTES}")
+    return code.function(f"internal i32 @warp({', '.join(parameters)}) alwaysinline {CPU_ATTRIBUTES}")
 
 
 def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
@@ -76,7 +75,7 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
 
     code.begin("done")
     code.do("ret void")
-    return code.function(f"void @run({_JOB}, ptr noalias align 64 %work) {_ATTRIBUTES}")
+    return code.function(f"void @run({_JOB}, ptr noalias align 64 %work) {CPU_ATTRIBUTES}")
 
 
 class _Worker(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
-from gridwork.ir.nodes import Function, PointerType, Value
+from gridwork.ir.nodes import Function, Op, PointerType, Value
 from gridwork.passes.optimise.waiting import spinning_loops
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import FAULT_AT, CoroutineFrame, Kept
@@ -42,10 +42,23 @@ class SingleThread(NamedTuple):
     locals: set[Value]
 
 
+class _BriefArithmetic(Arithmetic):
+    """Shares each kind of division, which is long in vectors. That makes it a fifth slower."""
+
+    def apply(self, op: Op, operands: list[Operand]) -> Operand:
+        if op.name not in ("floordiv", "mod"):
+            return super().apply(op, operands)
+
+        def write(code: Code, *inputs: Operand) -> Operand:
+            return Arithmetic(code, self.lanes, self.trusts_ranges, self.is_x86).apply(op, list(inputs))
+
+        return self.code.call_shared(write, *operands)
+
+
 class Warp:
     """One warp's code and values. Each value is held as a scalar, a vector, a mask's bits, or a `Spread`'s parts."""
 
-    def __init__(self, function: Function, features: set[str]) -> None:
+    def __init__(self, function: Function, features: set[str], is_brief: bool = False) -> None:
         self.function = function
         self.block = function.block or LARGEST_BLOCK
         self.count = -(-math.prod(self.block) // WARP_SIZE)
@@ -54,7 +67,7 @@ class Warp:
         self.frame = CoroutineFrame(self.code)
         self.lanes = LaneAnalysis(function)
         self.scalars = Arithmetic(self.code)
-        self.vectors = Arithmetic(self.code, WARP_SIZE, is_x86="+avx2" in features)
+        self.vectors = (_BriefArithmetic if is_brief else Arithmetic)(self.code, WARP_SIZE, is_x86="+avx2" in features)
         self.held: dict[Value, list[Kept]] = {}
         self.lazy: dict[Value, Mask] = {}
         self.fault = self.frame.at(FAULT_AT)  # The first site that failed, in the high half, and its lanes.
@@ -63,6 +76,7 @@ class Warp:
         self.yields = False
         ops = list(function.body.walk())
         self.used = Counter(operand for op in ops for operand in op.operands)
+        self.is_brief = is_brief  # Whether to write the least code, and not the fastest.
         self.is_rare = False  # Whether the code being emitted runs only at edges, so that it needs no shortcuts.
         self.suspends = False
         self.spinning = spinning_loops(function)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import DType, bool_, f32
 
 LIKELY, UNLIKELY = (f', !prof !{{!"branch_weights", i32 {a}, i32 {b}}}' for a, b in ((2000, 1), (1, 2000)))
+# Functions that pass vectors to each other must agree on these.
+CPU_ATTRIBUTES = 'nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512"'
 
 
 class Operand(NamedTuple):
@@ -55,6 +57,7 @@ class Code:
         self.metadata: list[str] = []
         self.label = "start"
         self._scratch: dict[tuple[str, int], Operand] = {}
+        self._shared: dict[str, str] = {}  # The name of the function that has each text.
         self._number = itertools.count().__next__
 
     def fresh(self, stem: str) -> str:
@@ -182,6 +185,22 @@ class Code:
             name = self.fresh("@gridwork_table")
             self.globals[data] = f"{name} = private {space} constant [{len(data)} x i8] c{quoted(data)}, align 64"
         return self.globals[data].partition(" ")[0]
+
+    def call_shared(self, write: Callable[..., Operand | None], *inputs: Operand) -> Any:
+        """What `write(code, *inputs)` does, as a call to a function that all who write the same lines share."""
+        inner, parameters = Code(), [Operand(item.type, f"%p{index}") for index, item in enumerate(inputs)]
+        inner.globals, inner.metadata = self.globals, self.metadata
+        result = write(inner, *parameters)
+        inner.do(f"ret {result or 'void'}")
+        inner.globals, inner.metadata = {}, []
+        heading = f"internal {result.type if result else 'void'} @?({', '.join(map(str, parameters))})"
+        text = inner.function(f"{heading} {CPU_ATTRIBUTES}")
+        if text not in self._shared:
+            name = self._shared[text] = self.fresh("shared")
+            self.globals[name] = text.replace("@?", f"@{name}")
+        if result is None:
+            return self.do(f"call void @{self._shared[text]}({', '.join(map(str, inputs))})")
+        return self.call(result.type, self._shared[text], *inputs)
 
     def function(self, heading: str) -> str:
         body = [f"define {heading} {{", "entry:", *self.entry, "br label %start", "start:", *self.lines, "}"]

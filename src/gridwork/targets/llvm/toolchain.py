@@ -17,14 +17,20 @@ def binding() -> Any:
 
 
 @functools.cache
-def machine(triple: str, cpu: str, features: str, jit: bool = False) -> Any:
-    return binding().Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=3, jit=jit)
+def machine(triple: str, cpu: str, features: str, jit: bool = False, is_quick: bool = False) -> Any:
+    target = binding().Target.from_triple(triple)
+    return target.create_target_machine(cpu=cpu, features=features, opt=0 if is_quick else 3, jit=jit)
+
+
+def host_triple() -> str:
+    """For code that this process loads."""
+    triple = binding().get_process_triple()
+    return triple + "-elf" * ("windows" in triple)
 
 
 def host_object(text: str) -> bytes:
     """Code for this process, lightly optimised, for what does little but call and compare."""
-    triple = binding().get_process_triple()
-    host = machine(triple + "-elf" * ("windows" in triple), "", "", jit=True)
+    host = machine(host_triple(), "", "", jit=True)
     return host.emit_object(optimise(text, host, speed_level=1))
 
 
@@ -35,12 +41,16 @@ def parse(text: str, context: Any) -> Any:
     return module
 
 
-def optimise(text: str, target_machine: Any, speed_level: int) -> Any:
-    llvm = binding()
+def parse_for(text: str, target_machine: Any) -> Any:
     header = f'target triple = "{target_machine.triple}"\ntarget datalayout = "{target_machine.target_data}"\n'
     # A context of its own is freed with the module; the global one would keep every constant for ever.
-    module = parse(header + text, llvm.create_context())
+    module = parse(header + text, binding().create_context())
     module.verify()
+    return module
+
+
+def optimise(text: str, target_machine: Any, speed_level: int) -> Any:
+    llvm, module = binding(), parse_for(text, target_machine)
     options = llvm.create_pipeline_tuning_options(speed_level=speed_level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = llvm.create_pass_builder(target_machine, options)
