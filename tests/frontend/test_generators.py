@@ -8,6 +8,7 @@ import pytest
 from helpers import assert_like_python, on, on_device
 
 import gridwork as gw
+from gridwork.frontend.flow import control
 
 COUNTS = np.arange(9)
 
@@ -239,3 +240,25 @@ def test_faults_name_the_generators_line_and_end_its_loop(ctx):
         follow[1, 1](np.array([5]), np.zeros(1))
     with pytest.raises(AssertionError, match="found nothing"):
         on_device(lambda n: next(Countdown(n)), [0])
+
+
+def nest(n):
+    for a in range(n):
+        for b in range(a):
+            for c in range(b):
+                for d in range(c):
+                    for e in range(d):
+                        yield a + e
+
+
+@pytest.mark.no_ptxas
+@pytest.mark.parametrize("fold", [sum, max, lambda items: digest(k for k, _ in enumerate(items))])
+def test_a_deep_generator_is_not_evaluated_twice_as_often_for_each_loop(fold, monkeypatch):
+    @gw.kernel
+    def kernel(out):
+        out[0] = fold(2 * item for item in nest(len(out)))
+
+    passes, run_pass = [], control._run_pass
+    monkeypatch.setattr(control, "_run_pass", lambda *args: passes.append(None) or run_pass(*args))
+    kernel.compile(np.zeros(1), target="check")
+    assert 5 <= len(passes) <= 4 * (10 if fold is sum else 5) ** 2 // 3  # `sum` cuts each loop into strips.

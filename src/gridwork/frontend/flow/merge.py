@@ -132,7 +132,7 @@ def as_loose_as(model: Form, value: Any, path: Path) -> Form:
     """The form of `value` in which the numbers vary that vary in `model`, and have the types that they have there."""
     if isinstance(model, Maybe) and isinstance(value, MaybeBound):
         return _maybe(as_loose_as(model.child, value.value, path))
-    if isinstance(model, Maybe) and isinstance(model.child, NumberType) and value is UNBOUND:
+    if isinstance(model, Maybe) and _is_only_numbers(model.child) and value is UNBOUND:
         return model
     if isinstance(model, NumberType | TileType) and isinstance(value, (*NUMBERS, TileValue)):
         return model
@@ -140,6 +140,11 @@ def as_loose_as(model: Form, value: Any, path: Path) -> Form:
         pairs = zip(model.children, (_split(value, path) or ((), ()))[1], strict=True)
         return dataclasses.replace(own, children=tuple(as_loose_as(*pair, path) for pair in pairs))
     return form_of(value, path)
+
+
+def _is_only_numbers(form: Form) -> bool:
+    is_tuple = isinstance(form, Parts) and form.kind is tuple and all(map(_is_only_numbers, form.children))
+    return is_tuple or isinstance(form, NumberType)
 
 
 def may_be(forms: Iterable[Form], entry: Path) -> list[Any]:
