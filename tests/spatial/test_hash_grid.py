@@ -51,6 +51,7 @@ def assert_open_grid_works(dtype, dims, n):
     assert not assert_finds_all(grid, points, np.full((1, dims), np.nan, dtype), 9).any()
 
 
+@on("cpu", "check")
 def test_each_point_in_reach_is_found_once(ctx):
     assert_open_grid_works(np.float32, 3, 36 if ctx.device.kind == "check" else 900)
 

@@ -129,6 +129,14 @@ def test_no_ray_slips_through_an_edge_or_a_vertex(ctx):
 
 
 @on("cpu")
+def test_a_vast_floor_is_hit_precisely_and_not_again_from_just_above(ctx):
+    floor = Mesh(np.float32([[-1e6, 0, -1e6], [-1e6, 0, 1e6], [1e6, 0, 1e6], [1e6, 0, -1e6]]), [[0, 1, 2], [0, 2, 3]])
+    directions = np.float32(np.random.default_rng(3).normal(size=(300, 3)))
+    expected = np.where(directions[:, 1] < 0, -1e-4 / directions[:, 1], np.inf)
+    np.testing.assert_allclose(ask(floor, (0.3, 1e-4, 5), directions)[0][:, 0], expected, rtol=1e-6)
+
+
+@on("cpu")
 def test_contains_counts_each_edge_and_vertex_once(ctx):
     solid = np.random.default_rng(2).random((5, 5, 5)) < 0.6
     places = np.array(list(itertools.product(np.arange(-0.5, 6, 0.5), repeat=3)))

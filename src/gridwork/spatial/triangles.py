@@ -36,19 +36,26 @@ class RayFrame:
         z = abs(direction).argmax()
         self.axes = (0 if z == 2 else z + 1, 2 if z == 0 else z - 1, z)
         self.origin = [origin[k] for k in self.axes]
-        self.shear = [-direction[k] / direction[z] for k in self.axes[:2]]
-        self.speed = direction[z]
+        self.direction = gw.array([direction[k] for k in self.axes])
+        self.shear = -self.direction[:2] / self.direction[2]
 
     def crossing(self, triangle: gw.Tensor) -> tuple[Any, Any, Any, Any]:
         """Whether the ray's line goes through a triangle, and if so its `t`, `u` and `v` there."""
-        x, y, z = [triangle[k].copy()[:3] - start for k, start in zip(self.axes, self.origin, strict=True)]
-        x, y = [[gw.fma(slope, z[i], row[i]) for i in range(3)] for slope, row in zip(self.shear, (x, y), strict=True)]
-        weights = _weights(x, y)
+        moved = np.stack([triangle[k].copy()[:3] - start for k, start in zip(self.axes, self.origin, strict=True)])
+        z = moved[2]
+        weights = _weights(*[[gw.fma(self.shear[k], z[i], moved[k, i]) for i in range(3)] for k in range(2)])
         total, zero = weights.sum(), z.dtype(0)
         if not (((weights >= 0).all() | (weights <= 0).all()) & (total != 0)):
             return False, zero, zero, zero
         u, v = weights[1] / total, weights[2] / total
-        return True, (weights[0] / total * z[0] + u * z[1] + v * z[2]) / self.speed, u, v
+        depth = weights[0] / total * z[0] + u * z[1] + v * z[2]
+        # That is only as precise as the farthest corner. The plane gives more for a vast floor, but less for a sliver.
+        across = np.cross(moved[:, 1] - moved[:, 0], moved[:, 2] - moved[:, 0])
+        if (facing := across @ self.direction) != 0:
+            t = across @ moved[:, 0] / facing
+            if abs(t * self.direction[2] - depth) <= 16 * epsilon(z.dtype) * max(*abs(z)):
+                return True, t, u, v
+        return True, depth / self.direction[2], u, v
 
 
 def is_above(triangle: gw.Tensor, p: gw.Tensor) -> Any:
