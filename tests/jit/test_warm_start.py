@@ -275,11 +275,13 @@ def test_the_compiler_reads_no_setting_that_the_index_lacks():
     assert [line.strip() for line in reads] == ["return settings.cpu_threads()"]
 
 
-def test_a_second_process_runs_no_frontend_for_ops_graphs_tiles_or_matmul(tmp_path):
+def test_a_second_process_compiles_nothing_for_ops_graphs_tiles_matmul_or_launchers(tmp_path):
     script = """
         from gridwork.jit import compiler
+        from gridwork.targets.llvm import toolchain
 
-        compiled, lower = [], compiler.lower_kernel
+        compiled, lower, optimise = [], compiler.lower_kernel, toolchain.optimise
+        toolchain.optimise = lambda *inputs, **level: compiled.append("LLVM") or optimise(*inputs, **level)
         compiler.lower_kernel = lambda *inputs: compiled.append(inputs[1]) or lower(*inputs)
 
         @gw.kernel
@@ -297,6 +299,8 @@ def test_a_second_process_runs_no_frontend_for_ops_graphs_tiles_or_matmul(tmp_pa
         a = gw.DeviceContext("cpu").full((4, 4), 1.0)
         multiply[1, 32](a, out := a + a)
         double[1, 32](out)
+        for _ in range(10):  # Enough for a native launcher.
+            double[1, 32](a)
         print(fused(out).numpy()[0], len(compiled))
         """
     variables = {"GRIDWORK_CACHE_DIR": tmp_path / "cache", "GRIDWORK_WARM_START": None}

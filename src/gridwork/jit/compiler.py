@@ -6,7 +6,7 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gridwork.core import settings
 from gridwork.core.dtypes import DType, f32, f64, i64
@@ -14,7 +14,7 @@ from gridwork.core.errors import CompileError, Error, Location
 from gridwork.core.expression import Expression, apply
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.plan import Binary, LaunchPlan
+from gridwork.core.plan import LaunchPlan
 from gridwork.core.promotion import NumberType
 from gridwork.core.target import Options, Target
 from gridwork.core.tensor.annotations import Dim
@@ -32,7 +32,7 @@ from gridwork.ir.nodes import GLOBAL, Function, Value
 from gridwork.jit import progress, tiers
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
-from gridwork.jit.requests import Request
+from gridwork.jit.requests import Code, Request
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
 from gridwork.lang.tensors.storage import new_tensor
 from gridwork.lang.threads import hooks
@@ -67,15 +67,6 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
-
-
-class Code(NamedTuple):
-    """An entry of the cache."""
-
-    key: str
-    ir: str
-    binary: Binary
-    is_quick: bool = False
 
 
 class Specialization:
@@ -191,33 +182,43 @@ def _compiled(request: Request, index: Index) -> Specialization:
     except NotPassed:
         index.add(list(guards.entries.values()))
         raise
-    code = generate(session, plan, tiers.may_be_quick(request, plan) and tiers.is_long(session.function))
     reads, evaluations = list(guards.entries.values()), session.evaluations
     is_watched = bool(evaluations.guards) or not evaluations.is_complete
+    ir = printer.render(session.function)
+    key = _key_of(session, plan, ir)
     if is_watched or evaluations.has_run_users_code:
         settings.log("compile", "  each process must run its frontend: Python runs some of its code")
     else:
-        index.add(reads, plan, code.key)
+        index.add(reads, plan, key)
+    code = _code_for(session, key, ir, tiers.may_be_quick(request, plan) and tiers.is_long(session.function))
     compiled = Specialization(request, plan, [*reads, *[evaluations] * is_watched], code)
     compiled._function = session.function
     return compiled
 
 
-def generate(session: Session, plan: LaunchPlan, may_be_quick: bool = False) -> Code:
+def generate(session: Session, plan: LaunchPlan) -> Code:
     """The code for a session's function: from the cache, or else from its target."""
+    ir = printer.render(session.function)
+    return _code_for(session, _key_of(session, plan, ir), ir, may_be_quick=False)
+
+
+def _code_for(session: Session, key: str, ir: str, may_be_quick: bool) -> Code:
     from gridwork.jit import cache
 
-    ir, target = printer.render(session.function), session.target
-    key = "" if target.interpreted else _key_of(session, plan, ir)
+    function, target, options = session.function, session.target, session.options
 
     def make() -> Code:
-        return Code(key, ir, backend(target.kind).generate(session.function, target, session.options))
+        from gridwork.jit import workers
+
+        if (others := workers.current.workers) and others.offer(key, ir, function, target, options):
+            raise workers.Deferred
+        return Code(key, ir, backend(target.kind).generate(function, target, options))
 
     def make_quickly() -> Code:
         from gridwork.targets import cpu
 
         settings.log("compile", "  it is long and the launch is small, so it starts unoptimised")
-        return Code(key, ir, cpu.generate_quickly(session.function, target), is_quick=True)
+        return Code(key, ir, cpu.generate_quickly(function, target), is_quick=True)
 
     if may_be_quick:
         return cache.load(key) or cache.fetch(cache.key_of("quick", key), make_quickly)
@@ -227,6 +228,8 @@ def generate(session: Session, plan: LaunchPlan, may_be_quick: bool = False) -> 
 def _key_of(session: Session, plan: LaunchPlan, ir: str) -> str:
     from gridwork.jit import cache
 
+    if session.target.interpreted:
+        return ""
     assumed = f"{ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
     assumed += printer.locations(session.function) if session.target.is_gpu else ""  # PTX has a table of them.
     return cache.key_for(assumed, session.target, session.options)

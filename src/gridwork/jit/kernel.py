@@ -228,6 +228,10 @@ class _BoundKernel:
     def __getitem__(self, sizes: Any) -> Callable[..., None]:
         return functools.partial(self._kernel[sizes], self._owner)
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Another kernel may use it as a helper."""
+        return self._kernel(self._owner, *args, **kwargs)
+
     def compile(self, /, *args: Any, **kwargs: Any) -> Specialization:
         return self._kernel.compile(self._owner, *args, **kwargs)
 

@@ -16,7 +16,7 @@ _began = _ended = -_LONGEST_PAUSE
 
 @contextlib.contextmanager
 def showing(name: str, target: object) -> Iterator[None]:
-    """The line is erased at the end. The caller holds the compiler's lock."""
+    """The line is erased at the end."""
     global _began, _ended
     stream = sys.stderr
     if getattr(stream, "closed", True) or not stream.isatty():

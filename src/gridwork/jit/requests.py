@@ -1,4 +1,4 @@
-"""What the compiler is asked for."""
+"""What the compiler is asked for, and what it gives."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 from gridwork.core.expression import Expression
-from gridwork.core.plan import Limits
+from gridwork.core.plan import Binary, Limits
 from gridwork.core.target import Options, Target
 from gridwork.jit.arguments import Arguments
 from gridwork.runtime.device import Triple
@@ -31,6 +31,15 @@ class Request(NamedTuple):
 
     def meets(self, limits: Limits | None, guards: Iterable[tuple[Expression, Any]]) -> bool:
         return launch_meets(limits, guards, self.arguments.values, self.grid, self.block)
+
+
+class Code(NamedTuple):
+    """What a target makes of one, as the cache keeps it."""
+
+    key: str
+    ir: str
+    binary: Binary
+    is_quick: bool = False
 
 
 def launch_meets(limits: Limits | None, guards: Iterable[tuple[Expression, Any]], *launch: Any) -> bool:

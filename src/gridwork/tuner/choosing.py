@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gridwork.core import settings
 from gridwork.core.errors import Error, OutOfResources, also_builtin
+from gridwork.jit import workers
 from gridwork.ops.dispatch.messages import describe_arguments
 from gridwork.runtime import recording
 from gridwork.tuner import untimed
@@ -44,22 +47,20 @@ def describe(config: Config) -> str:
 def fastest(call: Call, configs: list[Config], survey: Survey) -> int:
     """The index of the fastest of those that fit. They must all give the same answer."""
     answers: list[tuple[Outcome, list[int]]] = []  # Each with the combinations that gave it.
-    refusals = []
-    with call.bench(survey) as bench:
-        for index, config in enumerate(configs):
-            try:
-                outcome = _outcome(bench, call, config)
-            except OutOfResources as error:
-                settings.log("tune", f"{call} with {describe(config)} does not fit: {error.message}")
-                refusals.append(error.message)
+    refusals: dict[int, str] = {}
+    with call.bench(survey) as bench, contextlib.closing(workers.Workers()) as others:
+        for index, outcome in _outcomes(bench, call, configs, others):
+            if isinstance(outcome, str):
+                settings.log("tune", f"{call} with {describe(configs[index])} does not fit: {outcome}")
+                refusals[index] = outcome
                 continue
             same = next((found for other, found in answers if bench.difference(outcome, other).excess <= 1), None)
-            answers.append((outcome, [index])) if same is None else same.append(index)
+            answers.append((outcome, [index])) if same is None else bisect.insort(same, index)
             del outcome
             if len(answers) == _MOST_ANSWERS:
                 break
         if not answers:
-            raise _none_fits(call, configs, refusals)
+            raise _none_fits(call, configs, [refusals[index] for index in sorted(refusals)])
         if len(answers) > 1:
             raise _disagreement(bench, call, configs, answers)
         fitting = answers.pop()[1]
@@ -72,6 +73,21 @@ def fastest(call: Call, configs: list[Config], survey: Survey) -> int:
             "tune", f"{call} with {describe(configs[index])}: {seconds * 1e6:,.1f} µs{' (best)' * (index == best)}"
         )
     return best
+
+
+def _outcomes(bench: Bench, call: Call, configs: list[Config], others: workers.Workers) -> Iterator[tuple[int, Any]]:
+    """Each combination's outcome, or why it does not fit. One whose code is being made goes after the rest."""
+    waiting = list(range(len(configs)))
+    while waiting:
+        untried, waiting = waiting, []
+        for index in untried:
+            try:
+                yield index, _outcome(bench, call, configs[index], others)
+            except OutOfResources as error:
+                yield index, error.message
+            except workers.Deferred:
+                waiting.append(index)
+        others.wait()
 
 
 def first_that_fits(call: Call, configs: list[Config], survey: Survey, obstacle: untimed.Obstacle) -> Config:
@@ -92,9 +108,10 @@ def first_that_fits(call: Call, configs: list[Config], survey: Survey, obstacle:
     raise _none_fits(call, configs, refusals)
 
 
-def _outcome(bench: Bench, call: Call, config: Config) -> Outcome:
+def _outcome(bench: Bench, call: Call, config: Config, others: workers.Workers | None = None) -> Outcome:
     try:
-        return bench.outcome(call.with_config(config))
+        with workers.deferring_to(others):
+            return bench.outcome(call.with_config(config))
     except Exception as error:
         error.add_note(f"This was while `gw.autotune` tried `{call.name}` with {describe(config)}.")
         raise

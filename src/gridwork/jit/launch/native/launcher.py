@@ -12,16 +12,14 @@ from gridwork.core.target import AUTO
 from gridwork.jit import compiler
 from gridwork.jit.launch import placement
 from gridwork.jit.launch.example import Example, Unsupported
-from gridwork.jit.launch.native import arrays, conditions, launches, library, objects, start
+from gridwork.jit.launch.native import arrays, conditions, launches, library, linking, objects, start
 from gridwork.jit.launch.native.arguments import Reader
 from gridwork.jit.launch.native.expressions import Inputs, evaluate
 from gridwork.jit.launch.native.words import api
 from gridwork.jit.launch.native.writer import DECLINE, DONE, FAIL, NULL, Writer, pointer
 from gridwork.runtime import discovery, recording
-from gridwork.runtime.cpu import queues as cpu
 from gridwork.runtime.cuda.devices import CudaProgram
 from gridwork.runtime.device import Queue, QueueState
-from gridwork.targets.llvm import toolchain
 from gridwork.targets.llvm.records import as_word
 from gridwork.targets.llvm.text import Operand, word
 
@@ -43,7 +41,7 @@ class Launcher:
 
     def load(self) -> None:
         with compiler.lock:
-            engine = cpu.load_object(toolchain.host_object(self.text))
+            engine = linking.load(self.text)
             address = engine.get_function_address("launch")
         definition = library.define(address, library.FAST_CALL_WITH_KEYWORDS)
         # As bytes in a tuple, the definition is something that the garbage collector cannot free too soon.
