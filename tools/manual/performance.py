@@ -15,7 +15,7 @@ SECTIONS = {
     "Matmul": ["matmul", "matmul_in_a_kernel", "matmul_sm_89", "matmul_cpu"],
     "Ops and graphs": ["ops", "broadcasting", "graphs", "ops_cpu", "broadcasting_cpu", "ops_opencl"],
     "Persistent kernels and renderers": ["grid_sync", "poker", "splatting", "splatting_cpu"],
-    "The host's time": ["launching", "calls", "packages"],
+    "The host's time": ["launching", "calls", "jax_calls", "packages"],
     "Compiling": ["compiling", "first_matmul", "scaling"],
     "The checker": ["checker", "checker_memory", "racecheck"],
     "Accuracy": ["accuracy"],

@@ -6,7 +6,7 @@ from splatting import harmonics
 from splatting.camera import Camera
 from splatting.gaussians import Gaussians
 
-KNOT_EYE, KNOT_TARGET, KNOT_FOV = (1.6, -2.3, -5.2), (0, 0.2, 0), 40
+KNOT_EYE, KNOT_TARGET, KNOT_FOV = (1.6, -2.3, -5.2), (0.0, 0.2, 0.0), 40
 _FLOOR, _FLOOR_RADIUS, _TUBE_RADIUS = 1.75, 9.0, 0.27
 _TO_LIGHT = np.array([-0.45, -0.8, -0.4]) / np.linalg.norm([-0.45, -0.8, -0.4])
 
