@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
-from gridwork.jit import workers
+from gridwork.jit import cache, workers
 from gridwork.targets import cpu
 
 pytestmark = pytest.mark.no_ptxas
@@ -38,3 +38,31 @@ def test_each_combination_is_tried_and_the_call_happens_once(fault, tmp_path, mo
     add_two(x := np.zeros(5))
     assert x.tolist() == [2] * 5 and len(kernel.specializations) == 3
     assert len([name for name in made_here if "add_one" in name]) == (3 if fault else 0)
+
+
+TABLE = gw.constant(np.arange(8, dtype=np.float32))
+
+
+def every_memory(x, halves, picks):
+    t, own, shared = gw.thread_idx.x, gw.local(gw.f32, 8), gw.shared(gw.f32, 128)
+    for k in range(8):
+        own[k] = x[t, k] * TABLE[picks[k]]
+    shared[t] = own[picks[t]]
+    gw.barrier()
+    gw.atomic.add(shared, picks[t], gw.warp.sum(shared[127 - t]))
+    tile = gw.block.load(halves, (64, 16))
+    gw.block.store(x, tile @ tile.T + shared[0])
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
+def test_a_worker_makes_the_same_code(target, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers.settings, "cpu_threads", lambda: 2)
+    monkeypatch.setattr(workers, "LEAST_LINES", 0)
+    arguments = np.zeros((128, 64), np.float32), np.zeros((64, 16), np.float16), np.zeros(128, np.int32)
+    here = gw.kernel(every_memory).compile(*arguments, target=target, block=128)
+    monkeypatch.setenv("GRIDWORK_CACHE_DIR", str(tmp_path))
+    others = workers.Workers()
+    key = "0" * 64
+    assert others.offer(key, here.ir, *here._inputs)
+    others.wait()
+    assert cache.load(key).binary == here._binary

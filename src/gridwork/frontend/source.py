@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import dis
 import functools
 import io
@@ -22,10 +23,11 @@ from gridwork.frontend import type_hints
 from gridwork.frontend.liveness import Liveness
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_SIMPLE = (ast.expr, ast.arg, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Return)
 _VERSIONS_KEPT = 4
 _UNPICKLED = "<dynamic-code>"  # The file name that cloudpickle gives all code.
 _LOADS_OF_BUILT_IN_CONSTANTS = ("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")  # From Python 3.14.
-_PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
+_PRIVATE_NAME = re.compile(r"__(?<!\w__)\w+\b(?<!__)")  # Starting with plain text makes the search quick.
 _versions: dict[str, list[list[str]]] = {}  # The texts seen for each file, newest first. The newest file is last.
 _captured: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 _found: weakref.WeakKeyDictionary[Any, tuple[types.CodeType, Source, FunctionNode]] = weakref.WeakKeyDictionary()
@@ -56,9 +58,22 @@ class Source:
         return self._liveness[node]
 
     @functools.cached_property
+    def _outline(self) -> list[ast.AST]:
+        """The nodes in `ast.walk`'s order, less the expressions that hold no lambda, which are most of them."""
+        lambdas = [number for number, line in enumerate(self.lines, 1) if "lambda" in line]
+        nodes: list[Any] = [self.tree]
+        for node in nodes:
+            if isinstance(node, _SIMPLE):
+                first = bisect.bisect_left(lambdas, node.lineno)
+                if first == len(lambdas) or lambdas[first] > (node.end_lineno or node.lineno):
+                    continue
+            nodes += ast.iter_child_nodes(node)
+        return nodes
+
+    @functools.cached_property
     def declared(self) -> set[str]:
         """The names of everything that the file imports, and of its classes."""
-        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.alias | ast.ClassDef))
+        nodes = (node for node in self._outline if isinstance(node, ast.alias | ast.ClassDef))
         return {getattr(node, "asname", None) or node.name.partition(".")[0] for node in nodes}
 
     def variables_around(self, inner: Any) -> set[str]:
@@ -78,7 +93,7 @@ class Source:
     def functions(self) -> dict[tuple[str, int], list[FunctionNode]]:
         """The file's functions, by name and first line, as a code object has them."""
         table: dict[tuple[str, int], list[FunctionNode]] = {}
-        for node in ast.walk(self.tree):
+        for node in self._outline:
             if isinstance(node, ast.Lambda):
                 table.setdefault(("<lambda>", node.lineno), []).append(node)
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

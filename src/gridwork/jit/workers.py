@@ -14,9 +14,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 from gridwork.core import settings
 from gridwork.core.target import Options, Target
+from gridwork.ir import nodes
 from gridwork.ir.nodes import Function
 from gridwork.jit import cache, progress
 from gridwork.jit.requests import Code
@@ -29,6 +31,17 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from gridwork.jit import wor
 
 class Deferred(BaseException):
     """A worker is making this kernel's code. Do something else, and try again after `Workers.wait`."""
+
+
+class _Pickler(pickle.Pickler):
+    """The targets know each type of pointer by its identity."""
+
+    def reducer_override(self, value: Any) -> Any:
+        return (_pointer_type, (value.space,)) if type(value) is nodes.PointerType else NotImplemented
+
+
+def _pointer_type(space: str) -> nodes.PointerType:
+    return getattr(nodes, space.upper())
 
 
 class Workers:
@@ -46,7 +59,7 @@ class Workers:
         if key not in self._started:
             self._wait_until(self._most - 1)
             with contextlib.suppress(OSError, pickle.PicklingError), tempfile.TemporaryFile() as job:
-                pickle.dump((key, ir, function, target, options), job)
+                _Pickler(job).dump((key, ir, function, target, options))
                 job.seek(0)
                 command, nowhere = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)], subprocess.DEVNULL
                 worker = subprocess.Popen(command, stdin=job, stdout=nowhere, stderr=nowhere)
