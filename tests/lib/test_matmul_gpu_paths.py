@@ -156,3 +156,23 @@ def test_it_assembles_for_a_card_with_no_asynchronous_copies():
     code = multiply.compile(gw.grid, a, b, out, target="cuda:sm_75", block=256).code
     assert "mma.sync" in code and "cp.async" not in code
     assembling.assemble(code, "sm_75")
+
+
+def test_long_f8_sums_keep_their_bits(ctx):
+    """Ada's `mma` cuts its own sums to 14 bits, which would lose about 1% here."""
+    a, b = (np.random.default_rng(0).uniform(0.5, 2, (2, 16, 8192))).astype(F8)
+    expected = a.astype(np.float64) @ b.T.astype(np.float64)
+
+    @gw.kernel
+    def chained(a, b, out):
+        lane, sums = gw.thread_idx.x, (gw.f32(0),) * 4
+        for k in range(lane % 4, a.shape[1], 8):
+            left = [a[lane // 4 + i, k + j] for j in (0, 4) for i in (0, 8)]
+            sums = gw.cuda.mma(left, (b[lane // 4, k], b[lane // 4, k + 4]), sums, gw.f8e4m3)
+        out[lane // 4, lane % 4 * 2] = sums[0]
+
+    gw.kernel(lambda a, b, out: gw.block.matmul(a, b, out))[1, 32](a, b.T, out := np.zeros((16, 16), np.float32))
+    np.testing.assert_allclose(out, expected, rtol=5e-4)
+    if ctx.device.kind == "check":
+        chained[1, 32](a.view(np.uint32), b.view(np.uint32), out)
+        assert (out[:8, :8:2] / expected[:8, :8:2] < 0.995).all()

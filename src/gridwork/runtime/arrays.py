@@ -103,6 +103,10 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
         raise LaunchError("it is a sparse or nested PyTorch tensor. Pass the dense tensors that it is made of")
     if array.is_conj() or array.is_neg():
         raise LaunchError("PyTorch has not yet applied its conjugation. Call `.resolve_conj().resolve_neg()` first")
+    if array.is_cuda and torch.version.hip:  # PyTorch calls AMD's GPUs "cuda" too.
+        raise _out_of_reach("ROCm")
+    if array.device.type in ("mps", "xpu"):
+        raise _out_of_reach(f"PyTorch's {array.device.type} device")
     if not (array.is_cuda or array.is_cpu):
         raise LaunchError(f"it is on PyTorch's {array.device.type} device, where gridwork cannot run")
     layout = Layout._trusted(tuple(array.shape), array.stride())
@@ -116,6 +120,13 @@ def _from_torch(torch: Any, array: Any) -> Tensor:
     return _aligned(memory, _dtype_of(array.dtype), layout)
 
 
+def _out_of_reach(owner: str) -> LaunchError:
+    return LaunchError(
+        f"it is in the memory of {owner}. gridwork reaches that GPU through OpenCL, which cannot see this memory. "
+        "Copy it to the host, and from there with `ctx.tensor`"
+    )
+
+
 def _aligned(memory: DeviceStorage, dtype: DType, layout: Layout) -> Tensor:
     tensor = Tensor._make(memory, dtype, layout)
     if memory.address % dtype.real.itemsize and tensor.size:
@@ -124,6 +135,8 @@ def _aligned(memory: DeviceStorage, dtype: DType, layout: Layout) -> Tensor:
 
 
 def _from_cupy(cupy: Any, array: Any) -> Tensor:
+    if cupy.cuda.runtime.is_hip:
+        raise _out_of_reach("ROCm")
     ordinal = array.device.id
     stream = cupy.cuda.get_current_stream(ordinal)
     queue = queue_for_stream(cuda_device.find_gpu(ordinal), stream.ptr, stream)
@@ -160,6 +173,8 @@ def _from_dlpack(array: Any) -> Tensor:
     queue: Queue | None = None
     if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         queue = discovery.default_queue(f"cuda:{ordinal}")
+    elif kind in dlpack.OTHER_VENDORS:
+        raise _out_of_reach(dlpack.OTHER_VENDORS[kind])
     elif kind not in (dlpack.CPU, dlpack.CUDA_HOST):
         raise LaunchError(f"it is on DLPack's device type {int(kind)}, where gridwork cannot run")
     try:

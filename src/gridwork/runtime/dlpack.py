@@ -18,6 +18,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.runtime.storage import DeviceStorage, as_ndarray
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+OTHER_VENDORS = {8: "Metal", 10: "ROCm", 14: "oneAPI"}
 _READ_ONLY, _IS_COPIED = 1, 2
 _KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _SPECIAL = {dtypes.bf16: 4, dtypes.f8e4m3: 10, dtypes.f8e5m2: 12}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.aliases import DTypeLike, Int
-from gridwork.core.dtypes import bool_, f32, f64, i32, i64, u32
+from gridwork.core.dtypes import DType, bool_, f8e4m3, f8e5m2, f32, f64, i32, i64, u32
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import as_index, select
 from gridwork.core.structs import as_dtype
@@ -44,6 +44,11 @@ _FIRST_ARCHITECTURES = {
 _F64_ARCHITECTURES: dict[tuple[int, ...], int] = {(1, 1, 2): 80, (2, 1, 4): 90, (4, 2, 4): 90, (8, 4, 4): 90}
 
 
+def truncates_sums(dtype: DType, capability: int) -> bool:
+    """Whether `mma` keeps only 14 bits of its sums, as Ada's is reported to for `f8`."""
+    return capability == 89 and dtype in (f8e4m3, f8e5m2)
+
+
 @in_cpython
 def mma(a: Any, b: Any, c: Any, dtype: DTypeLike) -> tuple[Any, ...]:
     """This lane's part of `a @ b + c`, which the 32 lanes of a warp compute together.
@@ -66,7 +71,10 @@ def mma(a: Any, b: Any, c: Any, dtype: DTypeLike) -> tuple[Any, ...]:
     first = _F64_ARCHITECTURES[counts] if element == "f64" else _FIRST_ARCHITECTURES[element][depth - 1]
     need(f"`gw.cuda.mma` on {counts[:2]} registers of {element}", first)
     operands = [value for part in parts for value in part]
-    return tuple(map(scalar, active().emit("mma", operands, [total] * counts[2], element=element, depth=depth).results))
+    op = active().emit("mma", operands, [total] * counts[2], element=element, depth=depth)
+    if element != "tf32" and truncates_sums(as_dtype(dtype), active().target.capability):
+        op.attrs["truncates"] = True
+    return tuple(map(scalar, op.results))
 
 
 @in_cpython

@@ -15,7 +15,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.math.basic import fma
 from gridwork.lang.numbers.conversion import bitcast
-from gridwork.lang.nvidia.tensor_cores import ldmatrix, mma
+from gridwork.lang.nvidia.tensor_cores import ldmatrix, mma, truncates_sums
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import WIDEST, read_all
 from gridwork.lang.threads.indices import thread_rank
@@ -32,6 +32,7 @@ class TensorCores(NamedTuple):
     dtype: DType  # Of the operands, as they are read.
     total: DType
     has_deep_mma: bool
+    adds_apart: bool = False  # Whether each product starts from zero, and is then added in `f32`.
     unit: tuple[int, int] = (16, 16)
     prefetches: bool = True  # Whether there are registers to hold the next step's operands.
     read_cost: float = 0.5  # Of one operand's unit, where multiplying a pair costs 1.
@@ -78,6 +79,8 @@ class TensorCores(NamedTuple):
 
     def _half(self, a: Any, b: Any, acc: Any) -> Any:
         element = "tf32" if self.dtype is f32 else self.dtype
+        if self.adds_apart:
+            return tuple([x + y for x, y in zip(acc, mma(a, b, self.zeros()[:4], element), strict=True)])
         if self.has_deep_mma:
             return mma(a, b, acc, element)
         return mma(a[2:], b[1:], mma(a[:2], b[:1], acc, element), element)
@@ -223,4 +226,6 @@ def engine_for(problem: Problem) -> Engine:
     if problem.total is f64 and capability in _QUICK_AT_F64:
         return F64TensorCores(capability >= 90)
     dtype = tensor_core_type(problem.a.dtype, problem.b.dtype, problem.precision, capability)
-    return TensorCores(dtype, problem.total, capability >= 80) if dtype else FmaUnits(problem.total, problem.total)
+    if dtype is None:
+        return FmaUnits(problem.total, problem.total)
+    return TensorCores(dtype, problem.total, capability >= 80, adds_apart=truncates_sums(dtype, capability))

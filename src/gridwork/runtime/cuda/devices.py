@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 import struct
 import sys
 import threading
@@ -25,7 +26,17 @@ _FUNCTION_MAX_THREADS, _FUNCTION_LOCAL_BYTES, _FUNCTION_REGISTERS, _FUNCTION_MAX
 _JIT_MAX_REGISTERS, _JIT_LOG, _JIT_LOG_SIZE = 0, 5, 6
 _POOL_RELEASE_THRESHOLD = 4
 _NON_BLOCKING = 1
-_INVALID_PTX = 218
+_INVALID_PTX, _PTX_TOO_NEW = 218, 222
+# For the versions of PTX that kernels need, the CUDA that brought each, and its first driver.
+_FIRST_RELEASES = {
+    "7.4": ((11, 4), 470),
+    "7.8": ((11, 8), 520),
+    "8.0": ((12, 0), 525),
+    "8.1": ((12, 1), 530),
+    "8.4": ((12, 4), 550),
+    "8.6": ((12, 7), 565),
+    "8.7": ((12, 8), 570),
+}
 
 _OLDEST_ARCHITECTURE = 75
 _SHARED_WITHOUT_ASKING = 48 * 1024
@@ -40,6 +51,12 @@ def _open() -> tuple[list[Gpu], str]:
         found = [Gpu(driver, ordinal, pretended) for ordinal in range(driver.get("cuDeviceGetCount"))]
     except LaunchError as problem:
         return [], str(problem).rstrip(".")
+    for gpu in found:
+        if gpu.architecture == 90 != gpu.own_architecture:
+            raise LaunchError(
+                f"GRIDWORK_CUDA_ARCH is sm_90, whose `wgmma` no other GPU has, and {gpu.device.id} is "
+                f"sm_{gpu.own_architecture}. Use sm_89, or unset it."
+            )
     usable = [gpu for gpu in found if gpu.architecture >= _OLDEST_ARCHITECTURE]
     return usable, "gridwork needs sm_75 (Turing) or later" if found else "the driver lists none"
 
@@ -66,7 +83,7 @@ class Gpu:
         # They wait to be unloaded until they cannot be running, and their records have been read.
         self.dropped_modules: dict[int, LaunchPlan] = {}
         self.handle = driver.get("cuDeviceGet", ordinal)
-        self.architecture = 10 * self.attribute(_MAJOR) + self.attribute(_MINOR)
+        self.architecture = self.own_architecture = 10 * self.attribute(_MAJOR) + self.attribute(_MINOR)
         shared_bytes = self.attribute(_MAX_SHARED)
         if pretended and pretended < self.architecture:
             self.architecture, shared_bytes = pretended, min(SHARED_KIB[pretended] * 1024, shared_bytes)
@@ -187,9 +204,19 @@ class CudaProgram(Program):
             self._modules.append(module := self.gpu.get("cuModuleLoadDataEx", self.image, len(options), keys, values))
             return self.gpu.get("cuModuleGetFunction", module, self.plan.name.encode())
         except DriverError as error:
-            if error.code != _INVALID_PTX:
+            if error.code not in (_INVALID_PTX, _PTX_TOO_NEW):
                 raise
+            self._expect_recent_driver()
             raise CompileError(f"The driver refused this kernel's PTX:\n{log.value.decode(errors='replace')}") from None
+
+    def _expect_recent_driver(self) -> None:
+        written = re.search(r"^\.version (\S+)", self.image.decode(errors="replace"), re.MULTILINE)
+        needed, release = _FIRST_RELEASES.get(written[1] if written else "", ((0, 0), 0))
+        if (present := self.gpu.driver.version) < needed:
+            raise LaunchError(
+                f"The NVIDIA driver is too old for this kernel, which needs CUDA {needed[0]}.{needed[1]}. It has CUDA "
+                f"{present[0]}.{present[1]}. Update the driver to version {release} or later. No toolkit is needed."
+            ) from None
 
     def function(self, threads: int, shared_bytes: int) -> int:
         """The handle to launch. If its registers would not fit this many threads, it is assembled again with fewer."""

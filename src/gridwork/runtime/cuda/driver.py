@@ -14,10 +14,13 @@ from gridwork.core.errors import LaunchError
 OUT_OF_MEMORY, NOT_READY = 2, 600
 _FORK_ADVICE = 'Start workers with multiprocessing\'s "spawn" method, or use the CPU in them.'
 _NOT_INITIALISED = 3
-_FATAL = (700, 714, 715, 716, 717, 718, 719)  # A bad address or instruction, after which the context refuses all work.
+_TIMED_OUT = 702
+_FATAL = (700, 710, 714, 715, 716, 717, 718, 719)  # A bad address or instruction, after which the context refuses work.
+_MISMATCHED = 803  # The library's version is not the kernel module's.
 _HANDLE, _INT, _ADDRESS = POINTER(c_void_p), POINTER(c_int), POINTER(c_uint64)
 _SIGNATURES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
+    "cuDriverGetVersion": [_INT],
     "cuGetErrorString": [c_int, POINTER(c_char_p)],
     "cuDeviceGetCount": [_INT],
     "cuDeviceGet": [_INT, c_int],
@@ -151,12 +154,25 @@ class Driver:
         if code := self.functions[name](*arguments):
             raise self.error(name, code)
 
+    @property
+    def version(self) -> tuple[int, int]:
+        """The newest CUDA that it serves."""
+        major, rest = divmod(self.get("cuDriverGetVersion"), 1000)
+        return major, rest // 10
+
     def error(self, name: str, code: int) -> DriverError:
         text = c_char_p()
         self.functions["cuGetErrorString"](code, ctypes.byref(text))
         message = f"The CUDA driver's {name} failed: {(text.value or b'unknown').decode()} (error {code})."
         if code == _NOT_INITIALISED:
             message += f" This happens in a process forked after another library opened the GPU. {_FORK_ADVICE}"
+        elif code == _MISMATCHED:
+            message += " This happens after the driver has been updated, until the machine is restarted."
+        elif code == _TIMED_OUT:
+            message += (
+                " This GPU also drives a display, so the system stops any kernel that runs for more than a few seconds "
+                "(two, on Windows). The GPU cannot be used again in this process. Split the work into shorter launches."
+            )
         elif code in _FATAL:
             message += (
                 " An earlier kernel caused this, and the GPU cannot be used again in this process. "

@@ -14,8 +14,8 @@ from gridwork.targets.cuda.emitter import Emitter
 from gridwork.targets.cuda.instructions import supported_intrinsics
 from gridwork.targets.llvm import toolchain
 
-# The lowest PTX version that serves each architecture. A newer GPU runs the code for the newest of these.
-_PTX_VERSIONS = {75: 70, 80: 70, 86: 71, 87: 74, 89: 78, 90: 80}
+# The lowest PTX version that serves each architecture. Any other runs the code for the newest before it.
+_PTX_VERSIONS = {75: 70, 80: 70, 86: 71, 87: 74, 89: 78, 90: 80, 100: 86, 120: 87}
 
 
 def describe(arch: str | None) -> Target:

@@ -131,7 +131,9 @@ def _load(emitter: Emitter, op: Op, predicate: Operand, *operands: Operand) -> N
     tile = _address(emitter, op, 1, op.attrs["unit"])
     barrier = _address(emitter, op, 4, _BARRIER_BYTES)
     box, more = _box(op, 3, corner)
-    form = f"{len(corner)}d.shared::cluster.global.mbarrier::complete_tx::bytes{'.multicast::cluster' * is_multicast}"
+    # PTX 8.6 can say that the tile is this block's. Without that, sm_120 calls a routine that tests where it is.
+    space = "cta" if "own_block" in op.attrs else "cluster"
+    form = f"{len(corner)}d.shared::{space}.global.mbarrier::complete_tx::bytes{'.multicast::cluster' * is_multicast}"
     with code.only_if(predicate):
         text = f"cp.async.bulk.tensor.{form} [$0], {box}, [$1]{', $2' * is_multicast};"
         assembly(code, [], text, tile, barrier, blocks, *more)

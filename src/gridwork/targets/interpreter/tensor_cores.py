@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gridwork.targets.interpreter.operations import Executor
 
 _TF32_BITS = np.uint32(0xFFFFE000)  # The hardware ignores the rest.
+_ADA_BITS, _ADA_PRODUCTS = 14, 16  # What its `f8` sums keep, and how many products it adds at a time.
 
 
 def is_whole(executor: Executor, op: Op, group: Group) -> bool:
@@ -53,7 +54,7 @@ def unpacked(words: np.ndarray, element: str) -> np.ndarray:
 
 
 def mma(executor: Executor, op: Op, group: Group, *registers: Any) -> Any:
-    """Multiply and add in `f64`, and round once. A GPU may differ in the last bits."""
+    """Multiply and add in `f64`, and round once, unless this GPU `truncates`. A GPU may differ in the last bits."""
     count, depth, element = len(op.results), op.attrs["depth"], op.attrs["element"]
     if not is_whole(executor, op, group):
         return registers[-count:]
@@ -66,10 +67,27 @@ def mma(executor: Executor, op: Op, group: Group, *registers: Any) -> Any:
     a = a.reshape(depth, halves, warps, 8, -1).transpose(2, 1, 3, 0, 4).reshape(warps, 8 * halves, -1)
     b = b.reshape(depth, warps, 8, -1).transpose(1, 0, 3, 2).reshape(warps, -1, 8)
     # The result has columns `2 * t` and the next, in row `g` of each 8 rows.
-    product = (a @ b).reshape(warps, halves, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(count, -1)
-    total = product + fragment(registers[-count:], group.size).reshape(count, -1)
+    c = fragment(registers[-count:], group.size).reshape(halves, 2, warps, 8, 4).transpose(2, 0, 3, 4, 1)
+    c = c.reshape(warps, 8 * halves, 8)
+    total = _truncated_sum(a, b, c) if "truncates" in op.attrs else a @ b + c
+    total = total.reshape(warps, halves, 8, 4, 2).transpose(1, 4, 0, 2, 3).reshape(count, -1)
     dtype = op.result.type
     return tuple((total.astype(np.int64) if dtype.is_integer else total).astype(dtype.dtype))
+
+
+def _truncated_sum(a: np.ndarray, b: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """`a @ b + total` as published measurements describe Ada's: the terms lose what is below the largest's 14 bits."""
+
+    def cut(numbers: np.ndarray, like: np.ndarray) -> np.ndarray:
+        place = np.ldexp(1.0, np.frexp(np.where(np.isfinite(like), like, 1))[1] - _ADA_BITS)
+        return np.trunc(numbers / place) * place
+
+    products = np.einsum("wmk,wkn->kwmn", a, b)
+    for start in range(0, len(products), _ADA_PRODUCTS):
+        terms = np.concatenate([total[None], products[start : start + _ADA_PRODUCTS]])
+        total = cut(terms, abs(terms).max(axis=0)).sum(axis=0)
+        total = cut(total, total)
+    return total
 
 
 def each_repeated(group: Group, times: int) -> Group:

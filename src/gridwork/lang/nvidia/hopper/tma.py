@@ -164,7 +164,10 @@ def tma_load(
     predicate = active().builder.pure("and", value_of(known(memory.valid), bool_), has_barrier)
     signal[1] = active().builder.pure("select", has_barrier, signal[1], value_of(0, i64))
     operands = [predicate, *addresses, *signal, value_of(blocks, u16), *indices]
-    active().emit("tma_load", operands, multicast=multicast is not None and size > 1, **attrs)
+    is_multicast = multicast is not None and size > 1
+    if active().target.capability >= 100 and not is_multicast:
+        attrs["own_block"] = True
+    active().emit("tma_load", operands, multicast=is_multicast, **attrs)
 
 
 @in_cpython
