@@ -126,6 +126,10 @@ class Queue:
         """Whether it starts all blocks together, so that a wait at grid scope costs less than a second launch."""
         return "grid_sync" in self.device.features
 
+    @property
+    def driver_version(self) -> str:
+        return "no driver"
+
     def for_work(self) -> Queue:
         """Where work on its arrays runs, and to which the results belong."""
         return self

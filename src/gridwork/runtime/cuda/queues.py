@@ -220,6 +220,10 @@ class CudaQueue(Queue):
         """Do a destructor's work. If it cannot wait for the device, only a recording of this queue puts it off."""
         clean_up(self.gpu, action, None if may_wait else self.capture)
 
+    @property
+    def driver_version(self) -> str:
+        return "driver for CUDA {}.{}".format(*self.gpu.driver.version)
+
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         _collect_garbage(self.gpu)
         return CudaProgram(self.gpu, binary, plan)

@@ -84,6 +84,7 @@ def find_processor(ordinal: int) -> Processor:
 class Processor:
     def __init__(self, cl: Any, handle: Any, ordinal: int) -> None:
         self.cl, self.handle = cl, handle
+        self.driver_version = f"{handle.platform.name} {handle.driver_version}, {handle.version.strip()}"
         self.is_gpu = bool(handle.type & cl.device_type.GPU)
         self.extensions = set(handle.extensions.split())
         self._newest_c = "2.0" if handle.opencl_c_version.startswith("OpenCL C 2") else "1.2"

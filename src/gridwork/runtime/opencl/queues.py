@@ -70,6 +70,10 @@ class OpenCLQueue(Queue):
     def launches_cooperatively(self) -> bool:
         return False
 
+    @property
+    def driver_version(self) -> str:
+        return self.processor.driver_version
+
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         return OpenCLProgram(self.processor, binary, plan)
 
