@@ -36,10 +36,10 @@ class OpenCLProgram(Program):
     def __init__(self, processor: Processor, binary: Binary, plan: LaunchPlan) -> None:
         self.processor, self.plan, self.image = processor, plan, Image.unpack(binary.image)
         device = processor.device
+        lines = dict(plan.features)
         for feature in self.image.features:
-            place = dict(plan.features).get(feature)
             if feature in _LACKING and feature not in device.features:
-                raise LaunchError(f"This kernel {_LACKING[feature].format(device.id)}.", place)
+                raise LaunchError(f"This kernel {_LACKING[feature].format(device.id)}.", lines.get(feature))
         lacks_f64 = "f64" in set(self.image.features) - device.features and "GW_SOFT_F64" not in self.image.source
         if lacks_f64 or (plan.needs_residency and "roll" not in self.image.hidden):
             raise LaunchError(f"To run this kernel on {device.id}, build its package again with this gridwork.")
