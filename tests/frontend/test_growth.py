@@ -30,7 +30,7 @@ def doubling(start, step, end="pass"):
 
 
 def compile_text(text):
-    return gw.kernel(load(text)["kernel"]).compile(np.zeros(4), target="check")
+    return gw.kernel(load(text)["kernel"]).compile(np.zeros(400), target="check")
 
 
 @pytest.fixture

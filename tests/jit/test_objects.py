@@ -58,6 +58,16 @@ def test_a_method_sees_each_change(ctx, monkeypatch):
     assert world(10) == [88] * 2 and Falling(ctx)() == [101] * 3
 
 
+def test_an_array_attribute_is_updated_in_place():
+    @gw.kernel
+    def rise(wall):
+        wall.height += 2
+
+    with gw.DeviceContext("check"):
+        rise[1, 1](wall := Wall(np.ones(3)))
+    assert wall.height.tolist() == [3] * 3
+
+
 def test_a_graph_sees_each_change():
     with gw.DeviceContext("cpu") as ctx:
         world = Falling(ctx)

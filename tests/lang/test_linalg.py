@@ -108,7 +108,7 @@ def test_3_by_3(ctx):
     check_elimination(3, np.float32)
 
 
-@on("cpu")
+@on("check")
 @pytest.mark.no_ptxas
 def test_other_shapes(ctx):
     check_svd(2, 4, np.float64)

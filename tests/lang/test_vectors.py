@@ -120,7 +120,7 @@ def record(function, m, u, v, table, picks, shapes, out):
 
 
 @pytest.mark.parametrize("function", [made, moved, computed, looked_up])
-@on("cpu")
+@on("check")
 @pytest.mark.no_ptxas
 def test_functions_match_numpy(ctx, function):
     got, wanted = ((np.zeros((32, 4), np.int64), np.zeros((32, 16), np.float32)) for _ in range(2))

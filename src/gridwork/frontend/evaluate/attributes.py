@@ -11,6 +11,7 @@ from typing import Any
 
 from gridwork.core import spelling
 from gridwork.core.structs import Record
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend import registry, type_hints
 from gridwork.frontend.blame import blame_user
 from gridwork.frontend.evaluate import calls
@@ -174,6 +175,8 @@ def initialise_field(owner: Any, name: str, value: Any) -> None:
     session, shared = active(), class_attribute(type(owner), name)
     if isinstance(shared, property) and shared.fset:
         calls.call(shared.fset, owner, value)
+    elif id(owner) in session.state.frozen and isinstance(value, Tensor) and Cell(owner, name).get() is value:
+        pass  # The end of `self.total += v`, which has written to the array.
     elif not session.state.owns(owner) or id(owner) in session.state.frozen or isinstance(owner, list):
         copier = "dataclasses.replace" if is_users_dataclass(owner) else "copy.copy"
         raise session.error(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gridwork.core.aliases import DTypeLike, Int
 from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout import views
+from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import equal, every, is_static, product, surely
 from gridwork.core.promotion import meet_without_loss, settle
 from gridwork.core.structs import Record, StructType, as_dtype
@@ -264,7 +265,12 @@ def array(data: Any, dtype: DTypeLike | None = None) -> Tensor:
 
 def with_launch_shape(tensor: Tensor) -> Tensor:
     """`tensor` with each extent that the launch knows compiled in, since registers can have no other."""
-    return tensor if is_static(*tensor.shape) else with_shape(tensor, tuple(map(overlap.at_launch, tensor.shape)))
+    if is_static(*tensor.shape):
+        return tensor
+    tensor = with_shape(tensor, tuple(map(overlap.at_launch, tensor.shape)))
+    if tensor._parts or not is_static(*tensor.shape) or overlap.at_launch(tensor.layout._is_dense()) is not True:
+        return tensor
+    return tensor._view(Layout.row_major(*tensor.shape))  # Its elements are then at constant offsets.
 
 
 def _with_launch_shapes(data: Any) -> Any:

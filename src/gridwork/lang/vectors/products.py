@@ -107,7 +107,7 @@ def _einsum(subscripts: str, *operands: Any) -> Any:
 
 @defines(np.matmul, np.linalg.matmul)
 @in_cpython
-def matmul(a: Any, b: Any, /) -> Any:
+def matmul(a: Any, b: Any) -> Any:
     """`a @ b`. Stacks of matrices must be small."""
     if max(getattr(side, "ndim", 0) for side in (a, b)) <= 2:
         return reductions.matmul(a, b)

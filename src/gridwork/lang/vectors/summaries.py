@@ -53,7 +53,7 @@ def _std(a: Any, axis: Any = None, *, ddof: Number = 0, keepdims: bool = False) 
 
 @defines(np.average)
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
-    tensor = as_tensor(a, "`np.average`")
+    tensor: Any = as_tensor(a, "`np.average`")
     if weights is None:
         return tensor.mean(axis)
     weights = as_tensor(weights, "`np.average`")
