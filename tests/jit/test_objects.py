@@ -68,6 +68,12 @@ def test_an_array_attribute_is_updated_in_place():
     assert wall.height.tolist() == [3] * 3
 
 
+def test_a_method_is_a_helper_too():
+    with gw.DeviceContext("check") as ctx:
+        gw.kernel(lambda world: world.step())[1, 32](world := Falling(ctx))
+        assert world.x[0] == 98
+
+
 def test_a_graph_sees_each_change():
     with gw.DeviceContext("cpu") as ctx:
         world = Falling(ctx)
