@@ -22,6 +22,7 @@ STEPS = {
     "branches": "if v > x[i + {k}]:\n    v = v * 0.5 - {k}\nelse:\n    out[i] = v",
     "loops": "for j in range(n):\n    v += x[i + j] * {k}",
     "barriers": "s[t] = v + {k}\ngw.barrier()\nv = s[(t + {k}) % 256]\ngw.barrier()",
+    "elifs": "elif gw.i32(v) == {k}:\n    v = v * {k}.5 + x[i + {k}]",
 }
 HEAD = """import gridwork as gw
 
@@ -68,6 +69,7 @@ def first_launch_seconds(ctx, step, count, folder):
     """From the call to the result, for a kernel that no cache has seen."""
     path = Path(folder, f"long{time.time_ns()}.py")
     body = "\n".join(step.format(k=k + 1) for k in range(count)) + f"\nout[i] = v + {time.time_ns() % 10**6}"
+    body = "if n < 0:\n    v = 0.0\n" * step.startswith("elif") + body
     path.write_text(HEAD + "".join(f"    {line}\n" for line in body.splitlines()))
     spec = importlib.util.spec_from_file_location(path.stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
@@ -80,8 +82,9 @@ def first_launch_seconds(ctx, step, count, folder):
 
 def long_kernels(ctx, folder, short):
     for name, step in STEPS.items():
-        a, b = (min(first_launch_seconds(ctx, step, n, folder) for _ in range(2)) for n in (short, 10 * short))
-        print(f"Compiling {short} and {10 * short} {name}: {a:.2f} s and {b:.2f} s, {b / a:.1f}x")
+        counts = (short * 3 // 2, 15 * short) if name == "elifs" else (short, 10 * short)
+        a, b = (min(first_launch_seconds(ctx, step, n, folder) for _ in range(2)) for n in counts)
+        print(f"Compiling {counts[0]} and {counts[1]} {name}: {a:.2f} s and {b:.2f} s, {b / a:.1f}x")
 
 
 if __name__ == "__main__":
