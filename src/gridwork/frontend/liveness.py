@@ -116,7 +116,18 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if isinstance(node, ast.comprehension):
             stack += [node.iter, *node.ifs]
         elif not isinstance(node, _SCOPES):
-            stack.extend(ast.iter_child_nodes(node))
+            stack += _children(node)
+
+
+def _children(node: Any) -> list[ast.AST]:
+    """`ast.iter_child_nodes`, less contexts and operators. It is the inner loop of all of this."""
+    children: list[Any] = []
+    for name in () if type(node) in (ast.Name, ast.Constant) else node._fields:
+        if type(value := getattr(node, name, None)) is list:
+            children += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST) and name not in ("ctx", "op"):
+            children.append(value)
+    return children
 
 
 def _read_later(node: ast.AST) -> Names:
@@ -161,7 +172,7 @@ def _reads(root: Any) -> Names:
                     names.add(node.target.id)
                 elif isinstance(node, ast.Nonlocal):
                     names.update(node.names)
-                stack += ast.iter_child_nodes(node)
+                stack += _children(node)
         root.names_read = frozenset(names)  # Nested loops ask again.
     return root.names_read
 
