@@ -15,7 +15,7 @@ import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from suite import cases, kernels
+from suite import cases, kernels, peers
 from suite.cases import CASES
 
 import gridwork as gw
@@ -61,16 +61,17 @@ def seconds(launch, *arguments):
 
 
 def time_case(case, launch):
-    arguments = [item.copy() if isinstance(item, np.ndarray) else item for item in case.arguments]
+    ((_, _, _, arguments, *_),), outputs = peers.placed(case, np.copy)
     taken = seconds(launch, *arguments)
-    case.verify(arguments[case.output])
+    case.verify(*outputs)
     return taken
 
 
 def compare(name, case):
+    ((_, grid, block, *_),) = case.launches
     """The simulator's seconds, and the checker's once the kernel is compiled."""
-    theirs = min(time_case(case, simulated(name)[case.grid, case.block]) for _ in range(2))
-    launch = gw.kernel(getattr(kernels, name))[case.grid, case.block, ctx]
+    theirs = min(time_case(case, simulated(name)[grid, block]) for _ in range(2))
+    launch = gw.kernel(getattr(kernels, name))[grid, block, ctx]
     return theirs, min(time_case(case, launch) for _ in range(6))
 
 

@@ -1,1 +1,1 @@
-"""Eleven kernels, written plainly, in gridwork and in its peers."""
+"""Eleven small kernels and whole programs, written plainly, in gridwork and in its peers."""

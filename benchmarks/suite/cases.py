@@ -1,51 +1,18 @@
-"""Each kernel's inputs, launch and right answer, at three scales."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""Each small kernel's inputs, launch and right answer, at three scales."""
 
 import numpy as np
 
 from gridwork import ceildiv
 
+from . import kernels
+from .case import Case, Launch, line, plane, poisoned, registry
 from .kernels import BINS, THREADS, TILE
 
-SCALES = ("tiny", "cpu", "gpu")
+CASES, case = registry()
 
 
-@dataclass
-class Case:
-    size: str
-    grid: tuple
-    block: tuple
-    arguments: tuple
-    output: int  # Which argument holds the result.
-    extents: tuple  # What the C version is passed after the arguments.
-    verify: Callable  # Given the result of one launch, raises if it is wrong.
-
-
-CASES = {}
-
-
-def case(*sizes):
-    """Register a function from a size to a `Case`, with its size at each scale."""
-
-    def register(make):
-        CASES[make.__name__] = lambda scale: make(sizes[SCALES.index(scale)], np.random.default_rng(0))
-        return make
-
-    return register
-
-
-def _line(n):
-    return (ceildiv(n, THREADS), 1), (THREADS, 1)
-
-
-def _square(n, block):
-    return (ceildiv(n, block[0]), ceildiv(n, block[1])), block
-
-
-def _poisoned(shape):
-    return np.full(shape, np.nan, np.float32)
+def _one(kernel, size, grid, block, arguments, output, extents, verify):
+    return Case(size, [Launch(kernel, grid, block, arguments, extents)], (arguments[output],), verify)
 
 
 def _close(actual, expected, tolerance=1e-5):
@@ -57,29 +24,41 @@ def _close(actual, expected, tolerance=1e-5):
 def saxpy(n, random):
     x, y = random.random(n, np.float32), random.random(n, np.float32)
     expected = y + 2.5 * x
-    return Case(f"{n:,}", *_line(n), (2.5, x, y), 2, (n,), lambda out: _close(out, expected))
+    return _one(kernels.saxpy, f"{n:,}", *line(n), (2.5, x, y), 2, (n,), lambda out: _close(out, expected))
 
 
 @case(40, 4096, 8192)
 def stencil(n, random):
     x = random.random((n, n), np.float32)
     inner = 0.2 * (x[1:-1, 1:-1] + x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:])
-    arguments = x, _poisoned((n, n))
-    return Case(f"{n}²", *_square(n, (32, 8)), arguments, 1, (n, n), lambda out: _close(out[1:-1, 1:-1], inner))
+    arguments = x, poisoned((n, n))
+    return _one(
+        kernels.stencil,
+        f"{n}²",
+        *plane(n, n, (32, 8)),
+        arguments,
+        1,
+        (n, n),
+        lambda out: _close(out[1:-1, 1:-1], inner),
+    )
 
 
 @case(40, 4096, 8192)
 def transpose(n, random):
     x, blocks = random.random((n, n), np.float32), ceildiv(n, TILE)
-    arguments = x, _poisoned((n, n))
-    return Case(f"{n}²", (blocks, blocks), (TILE, 8), arguments, 1, (n, n), lambda out: _close(out, x.T, 0))
+    arguments = x, poisoned((n, n))
+    return _one(
+        kernels.transpose, f"{n}²", (blocks, blocks), (TILE, 8), arguments, 1, (n, n), lambda out: _close(out, x.T, 0)
+    )
 
 
 @case(1024, 2**24, 2**26)
 def reduction(n, random):
     x = random.random(n, np.float32)
     expected = x.reshape(-1, THREADS).sum(axis=1)
-    return Case(f"{n:,}", *_line(n), (x, _poisoned(n // THREADS)), 1, (n,), lambda out: _close(out, expected))
+    return _one(
+        kernels.reduction, f"{n:,}", *line(n), (x, poisoned(n // THREADS)), 1, (n,), lambda out: _close(out, expected)
+    )
 
 
 @case(2000, 2**24, 2**27)
@@ -87,23 +66,25 @@ def histogram(n, random):
     values = random.integers(0, BINS, n, np.int32)
     expected, blocks = np.bincount(values, minlength=BINS), ceildiv(n, 64 * THREADS)
     arguments = values, np.zeros(BINS, np.int32)
-    return Case(f"{n:,}", (blocks, 1), (BINS, 1), arguments, 1, (n,), lambda out: _close(out, expected, 0))
+    return _one(
+        kernels.histogram, f"{n:,}", (blocks, 1), (BINS, 1), arguments, 1, (n,), lambda out: _close(out, expected, 0)
+    )
 
 
-def _matmul(n, random, block):
+def _matmul(kernel, n, random, block):
     a, b = random.standard_normal((2, n, n), np.float32)
-    expected, arguments = a @ b, (a, b, _poisoned((n, n)))
-    return Case(f"{n}³", *_square(n, block), arguments, 2, (n, n, n), lambda out: _close(out, expected, 1e-4))
+    expected, arguments = a @ b, (a, b, poisoned((n, n)))
+    return _one(kernel, f"{n}³", *plane(n, n, block), arguments, 2, (n, n, n), lambda out: _close(out, expected, 1e-4))
 
 
 @case(20, 768, 3072)
 def naive_matmul(n, random):
-    return _matmul(n, random, (16, 16))
+    return _matmul(kernels.naive_matmul, n, random, (16, 16))
 
 
 @case(40, 768, 3072)
 def tiled_matmul(n, random):
-    return _matmul(n, random, (TILE, TILE))
+    return _matmul(kernels.tiled_matmul, n, random, (TILE, TILE))
 
 
 @case(50, 8192, 2**17)
@@ -111,8 +92,8 @@ def nbody(n, random):
     bodies, some = random.random((n, 4), np.float32), np.linspace(0, n - 1, 40).astype(int)
     apart = bodies[None, :, :3].astype(float) - bodies[some, None, :3]
     expected = (apart * (bodies[:, 3] * ((apart**2).sum(axis=2) + 0.01) ** -1.5)[..., None]).sum(axis=1)
-    arguments = bodies, _poisoned((n, 3))
-    return Case(f"{n:,}", *_line(n), arguments, 1, (n,), lambda out: _close(out[some], expected, 1e-3))
+    arguments = bodies, poisoned((n, 3))
+    return _one(kernels.nbody, f"{n:,}", *line(n), arguments, 1, (n,), lambda out: _close(out[some], expected, 1e-3))
 
 
 @case(24, 2048, 8192)
@@ -130,14 +111,16 @@ def mandelbrot(n, random):
         # Near the set's edge, the last bit of rounding decides the count.
         assert np.mean(out[::step, ::step] != expected) < 0.02
 
-    return Case(f"{n}²", *_square(n, (16, 16)), (np.full((n, n), -1, np.int32), limit), 0, (n, n), verify)
+    return _one(
+        kernels.mandelbrot, f"{n}²", *plane(n, n, (16, 16)), (np.full((n, n), -1, np.int32), limit), 0, (n, n), verify
+    )
 
 
 @case(1000, 2**24, 2**27)
 def gelu(n, random):
     x = 2 * random.standard_normal(n, np.float32)
     expected = 0.5 * x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
-    return Case(f"{n:,}", *_line(n), (x, _poisoned(n)), 1, (n,), lambda out: _close(out, expected))
+    return _one(kernels.gelu, f"{n:,}", *line(n), (x, poisoned(n)), 1, (n,), lambda out: _close(out, expected))
 
 
 @case(200, 2**20, 2**22)
@@ -149,5 +132,5 @@ def spmv(n, random):
     columns = (rows + random.integers(-5000, 5000, len(rows), np.int32)) % n
     values, x = random.random(len(rows), np.float32), random.random(n, np.float32)
     expected = np.add.reduceat(values * x[columns], starts[:-1])
-    arguments = starts, columns, values, x, _poisoned(n)
-    return Case(f"{n:,} rows", *_line(n), arguments, 4, (n,), lambda out: _close(out, expected))
+    arguments = starts, columns, values, x, poisoned(n)
+    return _one(kernels.spmv, f"{n:,} rows", *line(n), arguments, 4, (n,), lambda out: _close(out, expected))

@@ -34,8 +34,9 @@ class Mutant:
         names = runpy.run_path(str(copy), run_name="__main__")
         if self.kernel:
             case = CASES[self.kernel]("tiny")
-            gw.kernel(names[self.kernel])[case.grid, case.block, gw.DeviceContext()](*case.arguments)
-            case.verify(case.arguments[case.output])
+            (launch,) = case.launches
+            gw.kernel(names[self.kernel])[launch.grid, launch.block, gw.DeviceContext()](*launch.arguments)
+            case.verify(*case.outputs)
 
 
 def _is_barrier(node):

@@ -6,7 +6,7 @@ import numba
 from numba import float32 as f32
 from numba import prange
 
-parallel = numba.njit(parallel=True, error_model="numpy")
+parallel = numba.njit(parallel=True, fastmath=True, error_model="numpy", cache=True)
 
 
 @parallel

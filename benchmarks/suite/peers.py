@@ -1,6 +1,10 @@
-"""Each way to run a case. A runner gives a function that launches once, and one that reads the result."""
+"""Each way to run a case. A runner gives a function that makes its launches, and one that reads the results."""
 
+import ctypes
 import functools
+import importlib
+import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +15,7 @@ import gridwork as gw
 
 from . import kernels
 
+_HERE = Path(__file__).parent
 _WORDS = {  # In CUDA C, and in OpenCL C.
     "KERNEL": ('extern "C" __global__ void', "__kernel void"),
     "GLOBAL": ("", "__global"),
@@ -30,49 +35,117 @@ _WORDS = {  # In CUDA C, and in OpenCL C.
 }
 
 
-def c_source(opencl):
+def _family(case):
+    """The name of a program's module, which its peers' files share. None for the small kernels."""
+    module = case.launches[0].kernel.__module__
+    return None if module == kernels.__name__ else module.rpartition(".")[2]
+
+
+def c_source(case, opencl=False):
+    if family := _family(case):
+        return "".join((_HERE / "programs/in_c" / name).read_text() for name in ("common.cuh", f"{family}.cu"))
     definitions = "".join(f"#define {word} {meanings[opencl]}\n" for word, meanings in _WORDS.items())
-    return definitions + Path(__file__).with_name("kernels.cu").read_text()
+    return definitions + (_HERE / "kernels.cu").read_text()
 
 
-def _placed(case, place):
-    """The arguments, with a fresh copy of each array."""
-    return [place(item) if isinstance(item, np.ndarray) else item for item in case.arguments]
+def placed(case, place):
+    """The launches and the outputs, with one fresh copy of each array."""
+    copies = {}
+
+    def copy(item):
+        if isinstance(item, tuple):
+            return tuple.__new__(type(item), map(copy, item))
+        if isinstance(item, np.ndarray) and id(item) not in copies:
+            copies[id(item)] = place(item)
+        return copies.get(id(item), item)
+
+    return [copy(launch) for launch in case.launches], copy(case.outputs)
 
 
-def _c_arguments(case, arguments):
+def _spread(items):
+    return [leaf for item in items for leaf in (_spread(item) if isinstance(item, tuple) else [item])]
+
+
+def _c_arguments(launch):
     scalars = {float: np.float32, int: np.int32}
-    return [scalars[type(item)](item) if type(item) in scalars else item for item in (*arguments, *case.extents)]
+    items = _spread([launch.arguments, launch.extents])
+    return tuple(scalars[type(item)](item) if type(item) in scalars else item for item in items)
 
 
-def gridwork(name, case, checked=True):
-    """On the CPU, with NumPy arrays."""
-    arguments = _placed(case, np.copy)
-    launch = gw.kernel(getattr(kernels, name), checked=checked)[case.grid, case.block]
-    return lambda: launch(*arguments), lambda: arguments[case.output]
+def _in_order(calls):
+    def run():
+        for function, arguments in calls:
+            last = function(*arguments)
+        return last
+
+    return run
 
 
-def gridwork_on_gpu(name, case, checked=True):
-    """On CuPy's arrays and stream, like the CUDA C."""
+_kernel = functools.cache(gw.kernel)
+
+
+def gridwork(case, checked=True, place=np.copy):
+    """On the CPU, with NumPy arrays, unless `place` puts them elsewhere."""
+    launches, outputs = placed(case, place)
+    calls = [(_kernel(item.kernel, checked=checked)[item.grid, item.block], item.arguments) for item in launches]
+    return _in_order(calls), lambda: [output.numpy() if isinstance(output, gw.Tensor) else output for output in outputs]
+
+
+def _on_gpu(array):
+    """CuPy has no structs and no bf16, and C needs only the address."""
     import cupy
 
-    arguments = _placed(case, lambda array: gw.Tensor(cupy.asarray(array)))
-    launch = gw.kernel(getattr(kernels, name), checked=checked)[case.grid, case.block]
-    return lambda: launch(*arguments), arguments[case.output].numpy
+    return cupy.asarray(array.reshape(-1).view(np.uint8))
 
 
 @functools.cache
-def _cuda_module():
+def _cuda_module(source):
     import cupy
 
-    return cupy.RawModule(code=c_source(opencl=False))
+    return cupy.RawModule(code=source, options=("--std=c++17",))
 
 
-def cuda_c(name, case):
+def cuda_c(case):
     import cupy
 
-    arguments, kernel = _c_arguments(case, _placed(case, cupy.asarray)), _cuda_module().get_function(name)
-    return lambda: kernel(case.grid, case.block, tuple(arguments)), arguments[case.output].get
+    launches, outputs = placed(case, _on_gpu)
+    calls = []
+    for launch in launches:
+        kernel, grid = _cuda_module(c_source(case)).get_function(launch.kernel.__name__), launch.grid
+        if grid is gw.AUTO:
+            each = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(kernel.kernel.ptr, launch.block[0], 0)
+            grid = (each * cupy.cuda.Device().attributes["MultiProcessorCount"],)
+        calls.append((kernel, (grid, launch.block, _c_arguments(launch))))
+    pairs = list(zip(outputs, case.outputs, strict=True))
+    return _in_order(calls), lambda: [output.get().view(like.dtype).reshape(like.shape) for output, like in pairs]
+
+
+@functools.cache
+def _serial_library(source):
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", "-O1", "-shared", "-fPIC", "-x", "c++", "-", "-o", f"{folder}/c.so"]
+        subprocess.run(command, input=(_HERE / "serial.h").read_text() + source, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/c.so")
+
+
+def serial_c(case):
+    """A program's CUDA C on the CPU, as blocks of one thread."""
+    if not _family(case):
+        return None
+    library, (launches, outputs) = _serial_library(c_source(case)), placed(case, np.copy)
+
+    def run(launch):
+        arguments = [
+            np.ctypeslib.as_ctypes_type(item.dtype)(item) if np.isscalar(item) else item.ctypes
+            for item in _c_arguments(launch)
+        ]
+        grid = (1, 1) if launch.grid is gw.AUTO else launch.grid
+        across, down = grid if launch.is_by_blocks else np.multiply(grid, launch.block).tolist()
+        for y, x in np.ndindex(down, across):
+            library.place(x, y, across, down)
+            library[launch.kernel.__name__](*arguments)
+
+    return _in_order([(run, [launch]) for launch in launches]), lambda: outputs
 
 
 @functools.cache
@@ -83,19 +156,18 @@ def pocl_queue():
     devices = [device for platform in platforms for device in platform.get_devices(cl.device_type.CPU)]
     if not devices:
         raise ImportError("no PoCL platform has a CPU device")
-    queue = cl.CommandQueue(cl.Context(devices[:1]))
-    return queue, cl.Program(queue.context, c_source(opencl=True)).build()
+    return cl.CommandQueue(cl.Context(devices[:1]))
 
 
-def pocl(name, case):
+def pocl(case):
     import pyopencl as cl
 
-    launch, read = _opencl(name, case, *pocl_queue(), cl.mem_flags.USE_HOST_PTR)
-    return lambda: launch().wait(), read
+    if made := _opencl(case, pocl_queue(), cl.mem_flags.USE_HOST_PTR):
+        return lambda: made[0]().wait(), made[1]
 
 
 class Queued(NamedTuple):
-    """A launch that does not wait, and the context whose events can time it."""
+    """Launches that do not wait, and the context whose events can time them."""
 
     launch: Callable
     ctx: gw.DeviceContext
@@ -104,51 +176,57 @@ class Queued(NamedTuple):
         self.launch()
 
 
-def gridwork_on(ctx, name, case, checked=True):
-    arguments = _placed(case, ctx.tensor)
-    launch = gw.kernel(getattr(kernels, name), checked=checked)[case.grid, case.block]
-    return Queued(lambda: launch(*arguments), ctx), arguments[case.output].numpy
-
-
-@functools.cache
-def _opencl_program(queue):
-    import pyopencl as cl
-
-    return cl.Program(queue.context, c_source(opencl=True)).build()
-
-
-def opencl_c(ctx, name, case):
-    """On the context's own command queue."""
-    import pyopencl as cl
-
-    queue = ctx._queue.commands
-    launch, read = _opencl(name, case, queue, _opencl_program(queue), cl.mem_flags.COPY_HOST_PTR)
+def gridwork_on(ctx, case, checked=True):
+    launch, read = gridwork(case, checked, ctx.tensor)
     return Queued(launch, ctx), read
 
 
-def _opencl(name, case, queue, program, placement):
+def opencl_c(ctx, case):
+    """On the context's own command queue."""
     import pyopencl as cl
 
-    hosts = _placed(case, np.copy)
-    flags = cl.mem_flags.READ_WRITE | placement
-    buffers = [
-        cl.Buffer(queue.context, flags, hostbuf=item) if isinstance(item, np.ndarray) else item for item in hosts
-    ]
-    kernel, size = cl.Kernel(program, name), tuple(np.multiply(case.grid, case.block).tolist())
-    kernel.set_args(*_c_arguments(case, buffers))
-
-    def read():
-        result = np.empty_like(hosts[case.output])
-        cl.enqueue_copy(queue, result, buffers[case.output])
-        return result
-
-    return lambda: cl.enqueue_nd_range_kernel(queue, kernel, size, case.block), read
+    if made := _opencl(case, ctx._queue.commands, cl.mem_flags.COPY_HOST_PTR):
+        return Queued(made[0], ctx), made[1]
 
 
-def numba(name, case):
-    from . import numba_kernels
+@functools.cache
+def _opencl_program(queue, source):
+    import pyopencl as cl
 
-    if not hasattr(numba_kernels, name):
+    return cl.Program(queue.context, source).build()
+
+
+def _opencl(case, queue, placement):
+    """Only the small kernels are OpenCL C too."""
+    import pyopencl as cl
+
+    if _family(case):
         return None
-    arguments = _placed(case, np.copy)
-    return lambda: getattr(numba_kernels, name)(*arguments), lambda: arguments[case.output]
+    flags = cl.mem_flags.READ_WRITE | placement
+    (launch,), (output,) = placed(case, lambda array: cl.Buffer(queue.context, flags, hostbuf=array.copy()))
+    kernel = cl.Kernel(_opencl_program(queue, c_source(case, opencl=True)), launch.kernel.__name__)
+    kernel.set_args(*_c_arguments(launch))
+    size = tuple(np.multiply(launch.grid, launch.block).tolist())
+
+    def read(buffers=launch.arguments):  # The default keeps them alive.
+        result = np.empty_like(case.outputs[0])
+        cl.enqueue_copy(queue, result, output)
+        return [result]
+
+    return lambda: cl.enqueue_nd_range_kernel(queue, kernel, size, launch.block), read
+
+
+def numba(case):
+    family = _family(case)
+    module = importlib.import_module(f".programs.in_numba.{family}" if family else ".numba_kernels", __package__)
+    if not hasattr(module, case.launches[0].kernel.__name__):
+        return None
+
+    def plain(item):
+        if isinstance(item, np.ndarray):
+            return item.view(np.uint16) if item.dtype.name == "bfloat16" else item
+        return np.float32(item) if isinstance(item, float) else item
+
+    launches, outputs = placed(case, np.copy)
+    calls = [(getattr(module, item.kernel.__name__), list(map(plain, _spread(item.arguments)))) for item in launches]
+    return _in_order(calls), lambda: outputs

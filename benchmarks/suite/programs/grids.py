@@ -1,0 +1,51 @@
+"""Stencils on regular grids."""
+
+import numpy as np
+
+import gridwork as gw
+
+from ..case import Case, Launch, plane, poisoned
+from .common import N, program
+
+
+@gw.kernel
+def march(a, out, nx, ny, nz):
+    """Each thread walks up a column with flat indices, as ported C does."""
+    x, y = gw.global_idx.x, gw.global_idx.y
+    c, xy = y * nx + x, nx * ny
+    w, e, n, s = c - (x > 0), c + (x < nx - 1), c - nx * (y > 0), c + nx * (y < ny - 1)
+    for _ in range(nz):
+        out[c] = a[w] + a[e] + a[n] + a[s] + a[c]
+        c, w, e, n, s = c + xy, w + xy, e + xy, n + xy, s + xy
+
+
+@program((64, 3), (320, 32), (1024, 64))
+def marching_stencil(size, random):
+    n, nz = size
+    a, out = random.random(n * n * nz, np.float32), poisoned(n * n * nz)
+    return Case(f"{n}² x {nz}", [Launch(march, *plane(n, n, (64, 4)), (a, out, n, n, nz))], (out,))
+
+
+VELOCITIES = ((0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1))
+WEIGHTS = (4 / 9, *[1 / 9] * 4, *[1 / 36] * 4)
+
+
+@gw.kernel
+def stream_and_collide(f: gw.Tensor[gw.f32, 9, N, N], omega: gw.f32, out: gw.Tensor[gw.f32, 9, N, N]):
+    x, y = gw.global_idx.x, gw.global_idx.y
+    _, height, width = f.shape
+    if x < width and y < height:
+        pulled = [f[q, (y - cy) % height, (x - cx) % width] for q, (cx, cy) in enumerate(VELOCITIES)]
+        rho = sum(pulled)
+        ux = (pulled[1] - pulled[3] + pulled[5] - pulled[6] - pulled[7] + pulled[8]) / rho
+        uy = (pulled[2] - pulled[4] + pulled[5] + pulled[6] - pulled[7] - pulled[8]) / rho
+        for q, (cx, cy) in enumerate(VELOCITIES):
+            along = cx * ux + cy * uy
+            settled = WEIGHTS[q] * rho * (1 + 3 * along + 4.5 * along * along - 1.5 * (ux * ux + uy * uy))
+            out[q, y, x] = pulled[q] + omega * (settled - pulled[q])
+
+
+@program(40, 1000, 4000)
+def lattice_boltzmann(n, random):
+    f, out = np.float32(random.uniform(0.9, 1.1, (9, n, n)) * np.reshape(WEIGHTS, (9, 1, 1))), poisoned((9, n, n))
+    return Case(f"{n}²", [Launch(stream_and_collide, *plane(n, n), (f, 1.2, out), (n, n))], (out,))

@@ -1,0 +1,102 @@
+#define NEAR(j) \
+    int cx = here.x * n, cy = here.y * n, cz = here.z * n; \
+    for (int a = max(cx - 1, 0); a < min(cx + 2, n); a++) \
+        for (int b = max(cy - 1, 0); b < min(cy + 2, n); b++) \
+            for (int c = max(cz - 1, 0); c < min(cz + 2, n); c++) \
+                for (int k = 2 * ((a * n + b) * n + c), j = ranges[k], end = ranges[k + 1]; j < end; j++)
+
+KERNEL density(V* x, int* ranges, int n, float h, float* rho, int count) {
+    int i = ME;
+    if (i >= count) return;
+    V here = x[i];
+    float total = 0;
+    NEAR(j) {
+        V d = here - x[j];
+        float q = fmaxf(1 - dot(d, d) / (h * h), 0.f);
+        total += q * q * q;
+    }
+    rho[i] = total;
+}
+
+KERNEL pressure(V* x, int* ranges, int n, float h, float* rho, V* out, int count) {
+    int i = ME;
+    if (i >= count) return;
+    V here = x[i], force = {0, 0, 0};
+    NEAR(j) {
+        V d = here - x[j];
+        float r2 = dot(d, d);
+        if (0 < r2 && r2 < h * h) {
+            float r = sqrtf(r2), q = 1 - r / h;
+            force = force + d * ((rho[i] + rho[j]) / (2 * rho[j]) * q * q / r);
+        }
+    }
+    out[i] = force;
+}
+
+struct Spline {
+    int base;
+    V f, w[3];
+    DEV Spline(V x, int cells) {
+        V at = x * cells;
+        int i = at.x - .5f, j = at.y - .5f, k = at.z - .5f;
+        base = (i * cells + j) * cells + k, f = at - V{(float)i, (float)j, (float)k};
+        V a = V{1.5f, 1.5f, 1.5f} - f, b = f - V{1, 1, 1}, c = f - V{.5f, .5f, .5f};
+        w[0] = a * a * .5f, w[1] = V{.75f, .75f, .75f} - b * b, w[2] = c * c * .5f;
+    }
+};
+
+KERNEL clear_nodes(float4* nodes, int n) {
+    if (ME < n) nodes[ME] = {0, 0, 0, 0};
+}
+
+KERNEL to_grid(V* x, V* v, V* affine, float* volume, float stiffness, float* nodes, int cells, int n) {
+    int p = ME;
+    if (p >= n) return;
+    Spline s(x[p], cells);
+    V velocity = v[p], c0 = affine[3 * p], c1 = affine[3 * p + 1], c2 = affine[3 * p + 2];
+    float stress = stiffness * (1 - volume[p]);
+    EACH(i, 3) EACH(j, 3) EACH(k, 3) {
+        V d = {i - s.f.x, j - s.f.y, k - s.f.z};
+        float weight = s.w[i].x * s.w[j].y * s.w[k].z, *node = nodes + 4 * (s.base + (i * cells + j) * cells + k);
+        V momentum = (velocity + V{dot(c0, d), dot(c1, d), dot(c2, d)} + d * stress) * weight;
+        atomicAdd(node, momentum.x), atomicAdd(node + 1, momentum.y), atomicAdd(node + 2, momentum.z);
+        atomicAdd(node + 3, weight);
+    }
+}
+
+KERNEL move_nodes(float4* nodes, float fall, int n) {
+    if (ME >= n) return;
+    float4 node = nodes[ME];
+    if (node.w > 0) nodes[ME] = {node.x / node.w, node.y / node.w - fall, node.z / node.w, node.w};
+}
+
+KERNEL from_grid(V* x, float4* nodes, int cells, V* v, V* affine, int n) {
+    int p = ME;
+    if (p >= n) return;
+    Spline s(x[p], cells);
+    V velocity = {}, c0 = {}, c1 = {}, c2 = {};
+    EACH(i, 3) EACH(j, 3) EACH(k, 3) {
+        V d = {i - s.f.x, j - s.f.y, k - s.f.z};
+        V part = xyz(nodes[s.base + (i * cells + j) * cells + k]) * (s.w[i].x * s.w[j].y * s.w[k].z);
+        velocity = velocity + part, c0 = c0 + d * part.x, c1 = c1 + d * part.y, c2 = c2 + d * part.z;
+    }
+    v[p] = velocity, affine[3 * p] = c0 * 4, affine[3 * p + 1] = c1 * 4, affine[3 * p + 2] = c2 * 4;
+}
+
+KERNEL pair_forces(float4* atoms, int* neighbours, int* counts, float cutoff, float4* out, int n) {
+    int i = ME;
+    if (i >= n) return;
+    V here = xyz(atoms[i]), force = {};
+    float energy = 0;
+    for (int k = 0, count = counts[i]; k < count; k++) {
+        float4 other = atoms[neighbours[k * n + i]];
+        V d = here - xyz(other);
+        float r2 = dot(d, d);
+        if (r2 < cutoff * cutoff) {
+            float inverse = 1 / r2, sixth = inverse * inverse * inverse;
+            force = force + d * (other.w * sixth * (48 * sixth - 24) * inverse);
+            energy += other.w * sixth * (2 * sixth - 2);
+        }
+    }
+    out[i] = {force.x, force.y, force.z, energy};
+}

@@ -1,0 +1,49 @@
+from numba import float32 as f32
+from numba import prange
+
+from .common import helper, parallel
+
+
+@parallel
+def march(a, out, nx, ny, nz):
+    for row in prange(nz * ny):
+        y = row % ny
+        here, result = a[row * nx :], out[row * nx :]
+        north, south = a[(row - (y > 0)) * nx :], a[(row + (y < ny - 1)) * nx :]
+        for x in range(1, nx - 1):
+            result[x] = here[x - 1] + here[x + 1] + north[x] + south[x] + here[x]
+        for x in (0, nx - 1):
+            result[x] = here[max(x - 1, 0)] + here[min(x + 1, nx - 1)] + north[x] + south[x] + here[x]
+
+
+@helper
+def collide(f, omega, out, y, up, down, x, left, right):
+    p0, p1, p2, p3, p4 = f[0, y, x], f[1, y, left], f[2, up, x], f[3, y, right], f[4, down, x]
+    p5, p6, p7, p8 = f[5, up, left], f[6, up, right], f[7, down, right], f[8, down, left]
+    rho = p0 + p1 + p2 + p3 + p4 + p5 + p6 + p7 + p8
+    ux, uy = (p1 - p3 + p5 - p6 - p7 + p8) / rho, (p2 - p4 + p5 + p6 - p7 - p8) / rho
+    rest = f32(1) - f32(1.5) * (ux * ux + uy * uy)
+
+    def relax(q, p, weight, along):
+        out[q, y, x] = p + omega * (f32(weight) * rho * (rest + f32(3) * along + f32(4.5) * along * along) - p)
+
+    relax(0, p0, 4 / 9, f32(0))
+    relax(1, p1, 1 / 9, ux)
+    relax(2, p2, 1 / 9, uy)
+    relax(3, p3, 1 / 9, -ux)
+    relax(4, p4, 1 / 9, -uy)
+    relax(5, p5, 1 / 36, ux + uy)
+    relax(6, p6, 1 / 36, uy - ux)
+    relax(7, p7, 1 / 36, -ux - uy)
+    relax(8, p8, 1 / 36, ux - uy)
+
+
+@parallel
+def stream_and_collide(f, omega, out):
+    _, height, width = f.shape
+    for y in prange(height):
+        up, down = (y + height - 1) % height, (y + 1) % height
+        collide(f, omega, out, y, up, down, 0, width - 1, 1)
+        for x in range(1, width - 1):
+            collide(f, omega, out, y, up, down, x, x - 1, x + 1)
+        collide(f, omega, out, y, up, down, width - 1, width - 2, 0)

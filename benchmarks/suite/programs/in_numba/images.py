@@ -1,0 +1,106 @@
+import math
+
+import numpy as np
+from numba import float32 as f32
+from numba import prange
+
+from .common import helper, parallel, philox, uniform
+
+
+@helper
+def plus(a, b, scale):
+    return a[0] + b[0] * scale, a[1] + b[1] * scale, a[2] + b[2] * scale
+
+
+@helper
+def times(a, b):
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+@helper
+def dot(a, b):
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@helper
+def unit(a):
+    scale = f32(1) / math.sqrt(dot(a, a))
+    return a[0] * scale, a[1] * scale, a[2] * scale
+
+
+@helper
+def closest(nodes, spheres, o, d, stack):
+    stack[0], top, best, hit = 0, 1, f32(1e30), -1
+    inverse = f32(1) / d[0], f32(1) / d[1], f32(1) / d[2]
+    while top:
+        top -= 1
+        node = nodes[stack[top]]
+        a, b = times(plus(node.low, o, f32(-1)), inverse), times(plus(node.high, o, f32(-1)), inverse)
+        near = max(min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2]), f32(0))
+        if near > min(max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2]), best):
+            continue
+        if node.left >= 0:
+            stack[top], stack[top + 1] = node.left, node.right
+            top += 2
+        else:
+            ball = spheres[node.right]
+            gap = plus(o, ball.centre, f32(-1))
+            half = dot(gap, d)
+            square = half * half - dot(gap, gap) + ball.radius * ball.radius
+            if square > 0:
+                t = -half - math.sqrt(square)
+                if 1e-3 < t < best:
+                    best, hit = t, node.right
+    return best, hit
+
+
+@helper
+def radiance(nodes, spheres, seed, stream, counter, u, v, words, stack):
+    o, d = (f32(0), f32(0), f32(-3)), unit((u, v, f32(1)))
+    total, carried = (f32(0), f32(0), f32(0)), (f32(1), f32(1), f32(1))
+    for bounce in range(4):
+        t, hit = closest(nodes, spheres, o, d, stack)
+        if hit < 0:
+            return plus(total, carried, f32(0.6) + f32(0.4) * d[1])
+        ball = spheres[hit]
+        o, total, carried = plus(o, d, t), plus(total, carried, ball.glow), times(carried, ball.albedo)
+        if bounce % 2:
+            words = philox(seed, stream, counter + (bounce + 1) // 2)
+        first = 0 if bounce % 2 else 2
+        z, angle = f32(2) * uniform(words[first]) - f32(1), f32(2 * math.pi) * uniform(words[first + 1])
+        ring = math.sqrt(f32(1) - z * z)
+        scatter = ring * math.cos(angle), ring * math.sin(angle), z
+        d = unit(plus(unit(plus(o, ball.centre, f32(-1))), scatter, f32(0.999)))
+    return total
+
+
+@parallel
+def trace(nodes, spheres, image, samples, seed):
+    height, width, _ = image.shape
+    for row in prange(height):
+        stack = np.empty(32, np.int32)
+        for col in range(width):
+            total, pixel = (f32(0), f32(0), f32(0)), row * width + col
+            for sample in range(samples):
+                words = philox(seed, pixel, 4 * sample)
+                u = (f32(col) + uniform(words[0])) / f32(width) - f32(0.5)
+                v = (f32(row) + uniform(words[1])) / f32(height) - f32(0.5)
+                light = radiance(nodes, spheres, seed, pixel, 4 * sample, u, v, words, stack)
+                total = plus(total, light, f32(1) / f32(samples))
+            image[row, col, 0], image[row, col, 1], image[row, col, 2] = total
+
+
+@parallel
+def smooth(image, radius, spread, contrast, out):
+    height, width = image.shape
+    for y in prange(height):
+        for x in range(width):
+            centre, total, weights = image[y, x], f32(0), f32(0)
+            for dy in range(-radius, radius + 1):
+                row = image[min(max(np.int64(y) + dy, 0), height - 1)]
+                for dx in range(-radius, radius + 1):
+                    value = row[min(max(x + dx, 0), width - 1)]
+                    weight = math.exp(-f32(dx * dx + dy * dy) * spread - (value - centre) * (value - centre) * contrast)
+                    total += weight * value
+                    weights += weight
+            out[y, x] = total / weights

@@ -1,0 +1,18 @@
+import math
+
+from numba import float32 as f32
+from numba import prange
+
+from .common import from_bf16, parallel, to_bf16
+
+
+@parallel
+def normalise(x, weight, epsilon, out):
+    width = x.shape[1]
+    for row in prange(len(x)):
+        total = f32(0)
+        for i in range(width):
+            total += from_bf16(x[row, i]) * from_bf16(x[row, i])
+        scale = f32(1) / math.sqrt(total / f32(width) + epsilon)
+        for i in range(width):
+            out[row, i] = to_bf16(from_bf16(x[row, i]) * scale * from_bf16(weight[i]))

@@ -1,0 +1,26 @@
+import math
+
+from numba import float32 as f32
+from numba import prange
+
+from .common import helper, parallel, philox
+
+
+@helper
+def normals(first, second):
+    radius = math.sqrt(f32(-2) * math.log((f32(first) + f32(0.5)) * f32(2.0**-32)))
+    angle = f32(second) * f32(2 * math.pi * 2.0**-32)
+    return radius * math.cos(angle), radius * math.sin(angle)
+
+
+@parallel
+def payoffs(seed, steps, drift, volatility, strike, out):
+    for path in prange(len(out)):
+        price, total = f32(1), f32(0)
+        for step in range(0, steps, 4):
+            a, b, c, d = philox(seed, path, step // 4)
+            four = normals(a, b) + normals(c, d)
+            for k in range(min(steps - step, 4)):
+                price = price * math.exp(drift + volatility * four[k])
+                total += price
+        out[path] = max(total / f32(steps) - strike, f32(0))
