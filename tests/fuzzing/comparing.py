@@ -15,6 +15,8 @@ import numpy as np
 from oracle import Oracle, Unspecified
 
 import gridwork as gw
+from gridwork.ir.builder import Builder
+from gridwork.ir.nodes import constant
 from gridwork.passes import pipeline
 from gridwork.passes.pipeline import run_passes
 
@@ -117,8 +119,16 @@ def context_for(device):
 
 def _passes_for_a_gpu(function, sites, guards, options, target, launch):
     block, function.block = function.block, None
-    plan = run_passes(function, sites, guards, options, dataclasses.replace(target, is_gpu=True), launch)
+    target = dataclasses.replace(target, is_gpu=True, intrinsics=target.intrinsics | {"load_run"})
+    plan = run_passes(function, sites, guards, options, target, launch)
     function.block = block
+    for region in [function.body, *(inner for op in function.body.walk() for inner in op.regions)]:
+        ops, region.ops = region.ops, []
+        for op in ops:  # The CPU has no wide accesses, and no pins.
+            if "beyond" in op.attrs:
+                op.operands[2] = Builder(region).pure("add", op.operands[2], constant(op.attrs["beyond"], gw.i64))
+            op.name = "cast" if op.name == "pin" else op.name
+            region.ops.append(op)
     return plan
 
 

@@ -161,7 +161,7 @@ def test_a_run_is_added_element_by_element(ctx, dtype, length):
 def test_a_run_is_one_instruction_on_hopper():
     for dtype, form in ((np.float32, "add.v4.f32"), (np.float16, "add.noftz.v2.f16x2")):
         code = add_runs.compile(np.zeros((32, 4), dtype), np.zeros(4, dtype), 4, 0, target="cuda:sm_90").code
-        assert code.count(f"red.relaxed.gpu.global.{form}") == 1
+        assert f"red.relaxed.gpu.global.{form}" in code and "atom.relaxed.gpu" not in code
 
 
 def test_the_checker_finds_a_run_that_is_not_aligned():

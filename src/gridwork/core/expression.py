@@ -38,6 +38,11 @@ class Expression:
         return [step[2] for step in self.steps if step[0] == name]
 
 
+@dataclass(frozen=True)
+class Assumption(Expression):
+    """A guard that only makes code faster. It is taken to hold of a number that is not known yet, and of `gw.AUTO`."""
+
+
 def leaf(name: str, value: Any, dtype: DType = i64) -> Expression:
     return Expression(((name, dtype, value),))
 

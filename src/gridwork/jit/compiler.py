@@ -34,6 +34,7 @@ from gridwork.jit.arguments import Arguments
 from gridwork.jit.bundles import Bundle
 from gridwork.jit.requests import Code, Request
 from gridwork.jit.specs import NumberSpec, StaticSpec, StructSpec, TensorSpec
+from gridwork.lang.tensors import watching
 from gridwork.lang.tensors.storage import new_tensor
 from gridwork.lang.threads import hooks
 from gridwork.lang.threads.budget import Budget, budget
@@ -230,7 +231,7 @@ def _key_of(session: Session, plan: LaunchPlan, ir: str) -> str:
 
     if session.target.interpreted:
         return ""
-    assumed = f"{ir}{plan.limits}"  # A target may rely on the limits, which the IR's text does not show.
+    assumed = f"{ir}{plan.limits}{plan.guards}"  # A target may rely on bounds that the IR's text does not show.
     assumed += printer.locations(session.function) if session.target.is_gpu else ""  # PTX has a table of them.
     return cache.key_for(assumed, session.target, session.options)
 
@@ -354,6 +355,7 @@ class _Parameters:
             shape = tuple(self.extent(name, extent) for extent in spec.shape)
             strides = tuple(scalar(self.parameter(name, i64)) if step is None else step for step in spec.strides)
             tensor = new_tensor(pointer, spec.dtype, Layout._trusted(shape, strides), f"`{name}`")
+            watching.describe(pointer, f"`{name}`", spec.dtype, tensor.layout)  # The passes ask what it spans.
             return tensor if spec.checked else tensor.unchecked()
         if spec.kind is Bundle:
             rebuild, *parts = (self.build(name, field) for field in spec.fields)

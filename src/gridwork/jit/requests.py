@@ -6,7 +6,7 @@ import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
-from gridwork.core.expression import Expression
+from gridwork.core.expression import Assumption, Expression
 from gridwork.core.plan import Binary, Limits
 from gridwork.core.target import Options, Target
 from gridwork.jit.arguments import Arguments
@@ -46,7 +46,11 @@ def launch_meets(limits: Limits | None, guards: Iterable[tuple[Expression, Any]]
     """Whether a launch's parameters, grid and block are as a `LaunchPlan` with these limits and guards assumes."""
     if limits and not limits.admit(*launch):
         return False
+    return all(_has_value(expression, expected, launch) for expression, expected in guards)
+
+
+def _has_value(expression: Expression, expected: Any, launch: Any) -> bool:
     try:
-        return all(repr(expression.evaluate(*launch)) == repr(expected) for expression, expected in guards)
+        return repr(expression.evaluate(*launch)) == repr(expected)
     except TypeError:  # `kernel.compile` was given only a type.
-        return False
+        return isinstance(expression, Assumption) and expected

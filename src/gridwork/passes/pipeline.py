@@ -9,22 +9,29 @@ from gridwork.ir.nodes import Function, PointerType
 from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
 from gridwork.passes.analyses.features import needed_features
+from gridwork.passes.analyses.launch_facts import LaunchFacts
 from gridwork.passes.analyses.pointers import exposed_parameters, written_parameters
 from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
 from gridwork.passes.analyses.trip_counts import loop_nests
 from gridwork.passes.lower.contraction import contract
+from gridwork.passes.lower.local_memory import share_local_memory
 from gridwork.passes.lower.packing import pack
 from gridwork.passes.lower.precision import choose_precision
 from gridwork.passes.lower.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.lower.tensor_maps import plan_tensor_maps
-from gridwork.passes.optimise.assumptions import assume_limits
+from gridwork.passes.optimise.assumptions import assume_limits, assume_one_axis, assume_small_factors
+from gridwork.passes.optimise.buffered_adds import mark_buffered_adds
 from gridwork.passes.optimise.dead_code import remove_dead_code
 from gridwork.passes.optimise.hoist_checks import hoist_checks
+from gridwork.passes.optimise.inductions import rewrite_inductions
 from gridwork.passes.optimise.narrowing import narrow_integers
+from gridwork.passes.optimise.read_only import mark_read_only
+from gridwork.passes.optimise.rematerialise import rematerialise
 from gridwork.passes.optimise.simplify import simplify
 from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
 from gridwork.passes.optimise.whole_warps import mark_whole_warps
+from gridwork.passes.optimise.wide_accesses import widen_accesses
 
 
 def fix_roundings(function: Function, target: Target) -> None:
@@ -34,23 +41,31 @@ def fix_roundings(function: Function, target: Target) -> None:
         contract(function)
 
 
-def _cleanup(function: Function) -> None:
-    simplify(function)
+def _cleanup(function: Function, facts: LaunchFacts | None = None) -> None:
+    simplify(function, facts)
     remove_dead_code(function)
 
 
-def _optimise(function: Function, target: Target) -> None:
-    if unroll_for_registers(function):
-        _cleanup(function)
+def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
+    unrolled = unroll_for_registers(function)
+    if (not facts.is_hand_scheduled and rewrite_inductions(function)) or unrolled:
+        _cleanup(function, facts)
+    share_local_memory(function)
     hoist_checks(function)
     _cleanup(function)
-    if unroll_for_speed(function, unasked=target.is_gpu and not target.loops_over_threads):
+    if unroll_for_speed(function, target.is_gpu and not target.loops_over_threads, facts.is_hand_scheduled):
         _cleanup(function)
+    if "load_run" in target.intrinsics and facts.are_usable:
+        mark_read_only(function, facts)
+        widen_accesses(function, facts)
+        rematerialise(function)
     if "permute" in target.intrinsics:
         pack(function, target)
     if target.is_gpu:
-        narrow_integers(function)
+        narrow_integers(function, facts)
         remove_dead_code(function)
+    elif facts.are_usable:
+        mark_buffered_adds(function, facts)
 
 
 def run_passes(
@@ -62,15 +77,18 @@ def run_passes(
     workspace = plan_workspace(function)
     tensor_maps = plan_tensor_maps(function)
     merge_barriers(function)
+    facts = LaunchFacts(function, target, guards, launch)
     if target.is_gpu:
         assume_limits(function, launch)
-    if simplify(function):
-        simplify(function)
+        assume_one_axis(function, facts)
+        assume_small_factors(function, facts)
+    if simplify(function, facts):
+        simplify(function, facts)
     remove_dead_code(function)
-    while target.is_gpu and mark_whole_warps(function, target, guards, launch[2]):
+    while target.is_gpu and mark_whole_warps(function, target, guards, launch[2], facts.are_usable):
         _cleanup(function)  # Slow paths go, which may show more.
     if not target.interpreted:
-        _optimise(function, target)
+        _optimise(function, target, facts)
     verify(function)
 
     ops = list(function.body.walk())

@@ -22,7 +22,7 @@ declare(ARITHMETIC._replace(cost=10), {"div": "Divide floats; `approximate` allo
 declare(
     ARITHMETIC._replace(cost=20),
     {
-        "floordiv mod": "As in Python, but 0 for a zero divisor. `natural`: a >= 0 and b > 0.",
+        "floordiv mod": "As in Python, but 0 for a zero divisor. `natural`: a >= 0 and b > 0. `near`: -b <= a < 2 * b.",
         "deferred": "A call on floats, which a pass has `expand` inline once it knows their type.",
     },
 )
@@ -34,7 +34,10 @@ declare(
 # Indices. Each is an i64.
 declare(
     Traits(Effect.PURE, Uniform.THREAD, Memory.NONE, predicated=False, cost=0),
-    {"thread_idx": "As in CUDA, along `axis`.", "thread_rank": "The thread's number in its block, with x fastest."},
+    {
+        "thread_idx": "As in CUDA, along `axis`.",
+        "thread_rank": "The thread's number in its block, with x fastest. `is_x` if that is all.",
+    },
 )
 declare(
     Traits(Effect.PURE, Uniform.BLOCK, Memory.NONE, predicated=False, cost=0),
@@ -52,7 +55,7 @@ declare(
 )
 declare(
     Traits(Effect.READS, Uniform.THREAD, Memory.NONE, predicated=False),
-    {"faulted": "Whether this thread has noted a fault. A target may answer for the whole warp."},
+    {"faulted": "Whether this thread has noted a fault. A target may answer for the warp, and must if `is_whole`."},
 )
 declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),

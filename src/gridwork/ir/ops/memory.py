@@ -23,7 +23,8 @@ declare(
 declare(ARITHMETIC, {"address": "(pointer) -> its address as a u64, for inline assembly."})
 
 # On a GPU, a load or a store may be part of a wide access: `beyond` elements past the index, and aligned to `align`.
-# With `unit`, an element is that many bytes, whatever is moved.
+# With `unit`, an element is that many bytes, whatever is moved. Loads with one `run`, a number and a size in bytes, may
+# be served by one read of that size. A load is `read_only` if nothing writes its memory while the kernel runs.
 declare(Traits(Effect.READS, Uniform.GRID, Memory.READS, predicated=True), {"load": "(predicate, pointer, index)"})
 declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.WRITES, predicated=True),
@@ -31,7 +32,10 @@ declare(
 )
 declare(
     Traits(Effect.WRITES, Uniform.THREAD, Memory.WRITES, predicated=True),
-    {"atomic": "(predicate, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`."},
+    {
+        "atomic": "(predicate, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`. "
+        "An add that is `buffered` may be put off until the launch ends."
+    },
 )
 declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),

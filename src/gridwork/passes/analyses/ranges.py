@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import bool_
@@ -12,6 +13,7 @@ from gridwork.core.target import MAX_BLOCK, MAX_EXTENT, MAX_GRID, MAX_THREADS_PE
 from gridwork.ir.nodes import Function, Op, Value
 
 Interval = tuple[int, int]
+PROVED = ("no_wrap", "natural", "near")  # Attributes that hold only where the operation stands.
 _MOST_TERMS = 6
 _MOST_FACTS_TRIED = 6  # For each value in a question. A bound keeps compile time linear.
 _COUNTS = {name: pair for pair in (("thread_idx", "block_dim"), ("block_idx", "grid_dim")) for name in pair}
@@ -94,6 +96,10 @@ class Ranges:
             self.assume_at_most(result, op.operands[1], gap=1)
         elif op.name in ("shr", "floordiv") and min(self.interval(operand)[0] for operand in op.operands) >= 0:
             self.assume_at_most(result, op.operands[0])
+        elif op.name == "and":
+            for operand in op.operands:
+                if operand.constant is None and self.interval(operand)[0] >= 0:
+                    self.assume_at_most(result, operand)
         elif op.name in _COUNTS:
             self._order_index_and_count(op)
         return True
@@ -136,21 +142,42 @@ class Ranges:
         """Whether `a + gap <= b` surely holds."""
         if self.interval(a)[1] + gap <= self.interval(b)[0]:
             return True
-        goal = self.linear(b).plus(self.linear(a), -1)
-        facts = (fact for value in goal.terms for fact in self.scoped.get(("facts", value), ()))
-        return self._lowest(goal) >= gap or any(self._lowest(goal.plus(fact, -1)) >= gap for fact in facts)
+        return self.is_at_least(self.linear(b).plus(self.linear(a), -1), gap)
+
+    def is_at_least(self, total: Linear, least: int) -> bool:
+        return any(self._lowest(bound) >= least for bound in self.lower_bounds(total))
+
+    def lower_bounds(self, total: Linear) -> Iterator[Linear]:
+        """Sums that are at most `total`: itself, and itself less each thing that is known not to be negative."""
+        yield total
+        for value in total.terms:
+            for fact in self.scoped.get(("facts", value), ()):
+                yield total.plus(fact, -1)
 
     def _lowest(self, total: Linear) -> int:
         return total.offset + sum(factor * self.interval(value)[factor < 0] for value, factor in total.terms.items())
+
+    def _tighten(self, value: Value, low: int, high: int) -> None:
+        """Narrow a value's interval, and that of what it is made from by a constant step or a maximum."""
+        old = self.interval(value)
+        low, high = max(low, old[0]), min(high, old[1])
+        if value.constant is not None or low > high or (low, high) == old:
+            return
+        self.scoped.put(value, (low, high))
+        op = value.op
+        if op and op.name in ("add", "sub", "max") and (step := op.operands[1].constant) is not None:
+            if op.name == "max":
+                self._tighten(op.operands[0], low if low > step else value.type.min, high)
+            elif "no_wrap" in op.attrs:
+                step = step if op.name == "sub" else -step
+                self._tighten(op.operands[0], low + step, high + step)
 
     def assume_at_most(self, a: Value, b: Value, gap: int = 0) -> None:
         if a.type is bool_ or a.type.is_float:
             return
         (a_low, a_high), (b_low, b_high) = self.interval(a), self.interval(b)
-        if a.constant is None and a_low <= b_high - gap < a_high:
-            self.scoped.put(a, (a_low, b_high - gap))
-        if b.constant is None and b_low < a_low + gap <= b_high:
-            self.scoped.put(b, (a_low + gap, b_high))
+        self._tighten(a, a_low, min(a_high, b_high - gap))
+        self._tighten(b, max(b_low, a_low + gap), b_high)
         fact = self.linear(b).plus(self.linear(a), -1).plus(Linear({}, -gap))
         for value in fact.terms:
             key = ("facts", value)

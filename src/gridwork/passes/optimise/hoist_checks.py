@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from gridwork.core.dtypes import bool_, i64
+from gridwork.core.dtypes import bool_, i32, i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
 from gridwork.ir.ops import is_collective, is_predicated, is_pure, predicate_of
+from gridwork.passes.analyses.conditions import conjuncts
+from gridwork.passes.analyses.ranges import PROVED
 
 _LARGEST_LOOP = 600  # Operations. Beyond this, a second copy costs more compile time than the checks cost to run.
 _SMALL = 2**31  # A trip count and a slope below this cannot make an index wrap between the two ends.
@@ -52,7 +54,7 @@ class _Hoister:
             return False
         for op in filter(is_pure, self.ops):
             self._classify(op)
-        checks = dict.fromkeys(part for op in self.ops if is_predicated(op) for part in _conjuncts(predicate_of(op)))
+        checks = dict.fromkeys(part for op in self.ops if is_predicated(op) for part in conjuncts(predicate_of(op)))
         hoisted = [check for check in checks if self.degree(check) == 0 or self._is_linear_check(check)]
         if not hoisted:
             return False
@@ -79,6 +81,8 @@ class _Hoister:
     def _tests(self, checks: list[Value]) -> Iterator[Value]:
         pure, one = self.builder.pure, constant(1, i64)
         start, stop, step = self.loop.operands[:3]
+        if stop.bounds and start.bounds and stop.bounds[0] == start.bounds[0] == i32.min:
+            stop = pure("max", stop, constant(i32.min + 1, i64))  # Only an empty loop is changed, and `last` fits.
         last = pure("sub", stop, one)
         if step.constant not in (None, 1):
             last = pure("sub", last, pure("mod", pure("sub", last, start), step))
@@ -88,7 +92,7 @@ class _Hoister:
                 assert check.op is not None
                 slope = self._slope(check.op.operands[0])
                 yield self._at(check, last)
-                if slope.constant not in (1, -1) or start.constant is None:
+                if (slope.constant not in (1, -1) or start.constant is None) and not _is_short(self.loop):
                     yield pure("inrange", pure("sub", stop, start), constant(_SMALL, i64))
                 yield pure("inrange", pure("add", slope, constant(_SMALL, i64)), constant(2 * _SMALL, i64))
 
@@ -102,7 +106,7 @@ class _Hoister:
         if key not in self.copies:
             assert value.op is not None
             # What was proved about an operation inside the loop need not hold out here.
-            attrs = {name: item for name, item in value.op.attrs.items() if name not in ("no_wrap", "natural")}
+            attrs = {name: item for name, item in value.op.attrs.items() if name not in PROVED}
             operands = [self._at(operand, counter) for operand in value.op.operands]
             self.copies[key] = self.builder.pure(value.op.name, *operands, type=value.type, **attrs)
         return self.copies[key]
@@ -136,9 +140,7 @@ class _Hoister:
         self.builder.append(block)
 
 
-def _conjuncts(predicate: Value) -> Iterator[Value]:
-    if predicate.op and predicate.op.name == "and":
-        for operand in predicate.op.operands:
-            yield from _conjuncts(operand)
-    elif predicate.constant is None:
-        yield predicate
+def _is_short(loop: Op) -> bool:
+    """Whether the counter surely fits in 32 bits, which is as good as a small trip count."""
+    bounds = loop.body.params[0].bounds
+    return bounds is not None and bounds[1] - bounds[0] < 2 * _SMALL

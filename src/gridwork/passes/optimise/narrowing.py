@@ -6,14 +6,19 @@ from gridwork.core.dtypes import i32, i64
 from gridwork.ir.builder import Builder
 from gridwork.ir.nodes import Function, Op, Region, Value, constant
 from gridwork.ir.ops import COMPARISONS, carried_values, is_pure
+from gridwork.passes.analyses.launch_facts import LaunchFacts
+from gridwork.passes.optimise.offsets import narrow_offsets
 
 _SAME_IN_32_BITS = {*COMPARISONS, "add", "sub", "mul", "floordiv", "mod", "and", "or", "xor", "shl", "shr"}
 _SAME_IN_32_BITS |= {"min", "max", "select", "cast"}
+_KEEP_LOW_BITS = ("add", "sub", "mul", "and", "select")  # Only the result need fit.
 
 
-def narrow_integers(function: Function) -> None:
+def narrow_integers(function: Function, facts: LaunchFacts) -> None:
     """Narrow what fits the bounds that `simplify` left. Casts are left for dead-code removal."""
-    _Narrower().region(function.body, function.body.params)
+    if facts.are_usable:
+        narrow_offsets(function, facts)
+    _Narrower(() if facts.is_hand_scheduled else _KEEP_LOW_BITS).region(function.body, function.body.params)
 
 
 def _fits(value: Value, headroom: int = 0) -> bool:
@@ -22,7 +27,8 @@ def _fits(value: Value, headroom: int = 0) -> bool:
 
 
 class _Narrower:
-    def __init__(self) -> None:
+    def __init__(self, may_wrap: tuple[str, ...]) -> None:
+        self.may_wrap = may_wrap
         self.twins: dict[Value, Value] = {}
 
     def twin(self, value: Value, builder: Builder) -> Value:
@@ -67,7 +73,9 @@ class _Narrower:
             # Showing that the factors are narrow makes this one widening multiplication.
             op.operands = [builder.pure("cast", self.twin(value, builder), type=i64) for value in op.operands]
         if not all(_fits(value) for value in (*op.operands, op.result) if value.type is i64):
-            return []
+            if op.name not in self.may_wrap or not _fits(op.result):
+                return []
+            op.attrs.pop("no_wrap", None)
         if op.name == "cast" and op.operands[0].type.is_float:
             return []
         op.operands = [self.twin(value, builder) if value.type is i64 else value for value in op.operands]

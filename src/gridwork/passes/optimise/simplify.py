@@ -17,14 +17,19 @@ from gridwork.ir.ops import (
     predicate_of,
 )
 from gridwork.ir.ops.declaration import TRAITS, Memory
-from gridwork.passes.analyses.ranges import Interval, Ranges
+from gridwork.passes.analyses.launch_facts import LaunchFacts
+from gridwork.passes.analyses.ranges import PROVED, Interval, Ranges
+from gridwork.passes.optimise.launch_checks import LaunchChecks
 
-_DECIDED_BY_RANGES = {*COMPARISONS, "min", "max", "and", "cast"}
+_DECIDED_BY_RANGES = {*COMPARISONS, "min", "max", "and", "mod", "cast"}
 
 
-def simplify(function: Function) -> bool:
-    """Give whether it learned the bounds of a value that a loop carries, which only another sweep can use."""
-    simplifier = _Simplifier(function)
+def simplify(function: Function, facts: LaunchFacts | None = None) -> bool:
+    """Give whether it learned the bounds of a value that a loop carries, which only another sweep can use.
+
+    With `facts`, it also leaves to the launch what the launch can decide.
+    """
+    simplifier = _Simplifier(function, facts)
     simplifier.region(function.body)
     return simplifier.learned_late
 
@@ -38,8 +43,9 @@ def _may_write(op: Op) -> bool:
 
 
 class _Simplifier:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, facts: LaunchFacts | None) -> None:
         self.ranges = Ranges(function)
+        self.launch = LaunchChecks(facts, self.ranges) if facts and facts.are_usable else None
         self.scoped = self.ranges.scoped  # Also holds computed operations, and what branches have shown.
         self.renamed: dict[Value, Value] = {}
         self.may_have_faulted = self.learned_late = False
@@ -128,8 +134,9 @@ class _Simplifier:
         self.reduce_strength(op)
         result = op.result
         found = fold(op.name, op.operands, result.type) or self.decide(op)
+        found = found or (self.launch.decide(op) if self.launch else None)
         if found is None:
-            attrs = [item for item in op.attrs.items() if item[0] not in ("no_wrap", "natural")] if op.attrs else ()
+            attrs = [item for item in op.attrs.items() if item[0] not in PROVED] if op.attrs else ()
             key = (op.name, result.type, *map(identity, op.operands), *attrs)
             found = self.scoped.get(key) or self.learn(op)
             if found is None:
@@ -154,8 +161,16 @@ class _Simplifier:
             a, b = map(self.ranges.interval, op.operands)
             if a[0] >= 0 and b[0] > 0:
                 op.attrs["natural"] = True
+            if op.name == "mod" and b[0] > 0 and self.is_near(*op.operands):
+                op.attrs["near"] = True
         low, high = self.ranges.interval(op.result)
         return constant(low, op.result.type) if low == high else None
+
+    def is_near(self, a: Value, b: Value) -> bool:
+        """Whether `-b <= a < 2 * b`, as at a periodic boundary."""
+        ranges = self.ranges
+        x, y = ranges.linear(a), ranges.linear(b)
+        return ranges.is_at_least(x.plus(y), 0) and ranges.is_at_least(y.plus(y).plus(x, -1), 1)
 
     def decide(self, op: Op) -> Value | None:
         """What ranges say that `op` equals."""
@@ -177,6 +192,8 @@ class _Simplifier:
             ordered = (a, b) if at_most(a, b) else (b, a) if at_most(b, a) else None
             return ordered[op.name == "max"] if ordered else None
         low, high = self.ranges.interval(a)
+        if op.name == "mod":
+            return a if low >= 0 and at_most(a, b, 1) else None
         if op.name == "and" and b.constant is not None and b.constant & (b.constant + 1) == 0:
             return a if low >= 0 and high <= b.constant else None
         if op.name == "cast" and a.op and a.op.name == "cast" and (inner := a.op.operands[0]).type is op.result.type:

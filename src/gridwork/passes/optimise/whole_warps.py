@@ -23,14 +23,17 @@ class WarpUniformity(Uniformity):
     If the shape is not fixed, `x_factor` is a power of two that divides `block_dim.x`.
     """
 
-    def __init__(self, function: Function, x_factor: int = 1) -> None:
+    def __init__(self, function: Function, x_factor: int = 1, faults_by_warp: bool = False) -> None:
+        self._faults_by_warp = faults_by_warp
         self._block = function.block
         self._x_factor = math.gcd(function.block[0], WARP_SIZE) if function.block else x_factor
         super().__init__(function)
 
     def _connect_plain(self, op: Op) -> None:
         sources: list[Value] = []
-        if (lanes := self._lanes_that_agree(op, sources)) > 1:
+        if op.name == "faulted" and self._faults_by_warp:
+            self._levels[op.result] = WARP
+        elif (lanes := self._lanes_that_agree(op, sources)) > 1:
             self._levels[op.result] = level_of_group(lanes)
             self._flow([source for source in sources if source.constant is None], op.results)
         else:
@@ -95,21 +98,23 @@ class WarpUniformity(Uniformity):
 
 
 def mark_whole_warps(
-    function: Function, target: Target, guards: dict[Expression, Any], block: tuple[int, int, int]
+    function: Function, target: Target, guards: dict[Expression, Any], block: tuple[int, int, int], may_vote: bool
 ) -> bool:
     """Find the collectives at which no lane can be missing. Give whether that answered any `ballot(True)`.
 
     If the block's shape is not compiled in, the plan gets `guards` on it. A package must serve any, and gets none.
+    With `may_vote`, a whole warp leaves a `while` loop after any lane's fault, so that no lane goes missing by that.
     """
     calls = [op for op in function.body.walk() if op.name in _OF_LANES and op.attrs["scope"] in LANE_SCOPES]
     if all(op.name == "barrier" or op.attrs == _WHOLE for op in calls):
         return False
+    find = functools.partial(_run_by_whole_warps, function, calls, may_vote and not target.emulates_warps)
     if function.block:
-        whole = [] if math.prod(function.block) % WARP_SIZE else _run_by_whole_warps(function, calls)
+        whole = [] if math.prod(function.block) % WARP_SIZE else find()
     else:
-        whole = [] if target.hides_source else _run_by_whole_warps(function, calls, x_factor=WARP_SIZE)
+        whole = [] if target.hides_source else find(x_factor=WARP_SIZE)
         if whole and not _assume_whole(guards, block, axes=1):
-            whole = _run_by_whole_warps(function, calls) if _assume_whole(guards, block, axes=3) else []
+            whole = find() if _assume_whole(guards, block, axes=3) else []
     masks = [op for op in whole if op.name == "ballot" and op.operands[0].constant is True]
     for op in () if target.emulates_warps else whole:
         op.attrs = dict(_WHOLE)  # Groups that are in step need no mask of their own.
@@ -126,10 +131,11 @@ def _assume_whole(guards: dict[Expression, Any], block: tuple[int, int, int], ax
     return guards[test]
 
 
-def _run_by_whole_warps(function: Function, calls: list[Op], x_factor: int = 1) -> list[Op]:
+def _run_by_whole_warps(function: Function, calls: list[Op], may_vote: bool, x_factor: int = 1) -> list[Op]:
     whole: set[Op] = set()
-    _find_whole(function.body, WarpUniformity(function, x_factor), whole)
-    return [op for op in calls if op in whole]
+    _find_whole(function.body, WarpUniformity(function, x_factor, may_vote), whole)
+    found = [op for op in calls if op in whole]
+    return found and found + [op for op in whole if op.name == "faulted" and may_vote]
 
 
 def _find_whole(region: Region, uniformity: Uniformity, whole: set[Op]) -> bool:

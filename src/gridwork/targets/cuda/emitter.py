@@ -10,7 +10,7 @@ from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import TERMINATORS, carried_values, initial_values
 from gridwork.passes.analyses.uniformity import BLOCK, Uniformity
-from gridwork.targets.cuda import collectives, instructions
+from gridwork.targets.cuda import collectives, combined_adds, instructions
 from gridwork.targets.cuda.line_table import LineTable
 from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
@@ -50,6 +50,8 @@ class Emitter:
         self.values: dict[Value, Operand] = {}
         self.slots: dict[Value, Operand] = {}
         self.labels: dict[Op, str] = {}
+        self.runs: dict[int, Operand] = {}  # The words of each wide load.
+        self.combined_adds = combined_adds.find(function)
         self.bank_used = 0  # Bytes of the constant bank.
         self.fault = self.code.alloca("i32")  # The first site that failed.
         names = [op.name for op in function.body.walk()]

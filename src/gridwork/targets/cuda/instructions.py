@@ -10,6 +10,7 @@ from gridwork.core.dtypes import f32
 from gridwork.core.target import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op
 from gridwork.ir.ops import can_fail
+from gridwork.targets.cuda import combined_adds
 from gridwork.targets.llvm.text import TRUE, Code, Operand, quoted, scalar_type, word
 from gridwork.targets.rules import Rules
 
@@ -26,7 +27,7 @@ _SCOPES = {"block": "cta", "grid": "gpu"}
 
 def supported_intrinsics(architecture: int) -> frozenset[str]:
     names = {"popcount", "leading_zeros", "trailing_zeros", "high_product", "f16_to_f32", "f32_to_f16", "asm"}
-    names |= {"atomic_add_f16", "red_f16x2", "sample", "permute"}
+    names |= {"atomic_add_f16", "red_f16x2", "sample", "permute", "load_run"}
     if architecture >= 80:
         names |= {"maximum", "minimum", "f32_to_bf16", "narrow_pair"}
     if architecture >= 89:
@@ -94,7 +95,7 @@ def _index(emitter: Emitter, op: Op) -> Operand:
 @rule("thread_rank")
 def _thread_rank(emitter: Emitter, op: Op) -> Operand:
     code, block = emitter.code, emitter.function.block
-    is_flat = block is not None and block[1:] == (1, 1)
+    is_flat = "is_x" in op.attrs or (block is not None and block[1:] == (1, 1))
     rank = _special_register(code, "tid", 0 if is_flat else 2)
     for axis in () if is_flat else (1, 0):
         scaled = code.binary("mul nuw nsw", rank, _special_register(code, "ntid", axis))
@@ -172,10 +173,10 @@ def _table(emitter: Emitter, op: Op) -> Operand:
     return code.convert("addrspacecast", Operand(f"ptr addrspace({space})", name), "ptr")
 
 
-def _predicated(emitter: Emitter, op: Op, predicate: Operand, access: Callable[[], Any]) -> Any:
+def _predicated(emitter: Emitter, op: Op, predicate: Operand, access: Callable[[], Any], type: str = "") -> Any:
     if can_fail(op):
         emitter.note_fault(predicate, op.attrs["site"])
-    nothing = Operand(scalar_type(op.result.type), "zeroinitializer") if op.results else None
+    nothing = Operand(type or scalar_type(op.result.type), "zeroinitializer") if op.results else None
     return emitter.code.either(predicate, access, lambda: nothing)
 
 
@@ -195,8 +196,29 @@ def _element(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Opera
 @rule("load")
 def _load(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand) -> Operand:
     type = scalar_type(op.result.type)
+    if "run" in op.attrs:
+        return _part_of_run(emitter, op, predicate, pointer, index)
     address = _element(emitter, op, pointer, type, index)
-    return _predicated(emitter, op, predicate, lambda: emitter.code.load(type, address, op.attrs.get("align")))
+    return _predicated(emitter, op, predicate, lambda: _read(emitter.code, op, type, address, op.attrs.get("align")))
+
+
+def _read(code: Code, op: Op, type: str, address: Operand, alignment: int | None) -> Operand:
+    notes = f", align {alignment}" * bool(alignment) + ", !invariant.load !{}" * ("read_only" in op.attrs)
+    return code.emit(type, f"load {type}, {address}{notes}")
+
+
+def _part_of_run(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand) -> Operand:
+    """The first load of a run reads all of it, as words."""
+    code, (number, size), dtype = emitter.code, op.attrs["run"], op.result.type
+    unit, word_size = op.attrs.get("unit", dtype.itemsize), max(dtype.itemsize, 4)
+    element = f"i{8 * word_size}"
+    if number not in emitter.runs:
+        type, address = f"<{size // word_size} x {element}>", code.element(pointer, f"i{8 * unit}", index, "inbounds ")
+        emitter.runs[number] = _predicated(emitter, op, predicate, lambda: _read(code, op, type, address, size), type)
+    lane, byte = divmod(op.attrs["beyond"] * unit, word_size)
+    whole = code.emit(element, f"extractelement {emitter.runs[number]}, i32 {lane}")
+    bits = code.convert("trunc", code.binary("lshr", whole, Operand(element, str(8 * byte))), f"i{dtype.bits}")
+    return code.convert("bitcast", bits, scalar_type(dtype))
 
 
 @rule("store")
@@ -229,6 +251,8 @@ def _atomic(
     address = _element(emitter, op, pointer, type, index)
 
     def access() -> Operand:
+        if op in emitter.combined_adds:
+            return _combined_add(code, op, where, address, values[0])
         if kind == "load":
             return assembly(code, type, f"ld.{where}.{bits} $0, [$1];", address)
         if kind == "store":
@@ -247,6 +271,11 @@ def _atomic(
         return assembly(code, type, f"atom.{where}.{instruction} $0, [$1], {inputs};", address, *values)
 
     return _predicated(emitter, op, predicate, access)
+
+
+def _combined_add(code: Code, op: Op, where: str, address: Operand, value: Operand) -> Operand:
+    text = combined_adds.text_for(op, where)
+    return assembly(code, value.type, text, code.convert("ptrtoint", address, "i64"), value, convergent=True)
 
 
 @rule("red")
@@ -269,6 +298,8 @@ def _fence(emitter: Emitter, op: Op) -> None:
 
 @rule("faulted")
 def _faulted(emitter: Emitter, op: Op) -> Operand:
+    if "is_whole" in op.attrs:
+        return emitter.code.call("i1", "llvm.nvvm.vote.any.sync", "i32 -1", emitter.has_faulted())
     return emitter.has_faulted()
 
 

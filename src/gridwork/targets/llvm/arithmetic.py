@@ -104,6 +104,9 @@ def _divide(math: Arithmetic, op: Op, a: Operand, b: Operand) -> Operand:
     code, dtype, fixed = math.code, op.result.type, op.operands[1].constant
     zero, one = math.constant(0, dtype), math.constant(1, dtype)
     is_natural = "natural" in op.attrs
+    if "near" in op.attrs:
+        below = code.select(code.compare(f"icmp {_sign(dtype)}lt", a, b), a, code.binary("sub", a, b))
+        return below if is_natural else code.select(code.compare("icmp slt", a, zero), code.binary("add", a, b), below)
     if (is_natural and math.trusts_ranges) or (fixed is not None and fixed > 0):
         return _floor_divide(math, op, a, b, is_natural)
     # 0 traps, and so does -1 with the least integer.

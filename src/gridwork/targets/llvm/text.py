@@ -151,6 +151,20 @@ class Code:
         self.branch(self.compare("icmp ult", following, count), head, end, self.unroll_hint(None if may_unroll else 1))
         self.begin(end)
 
+    @contextmanager
+    def each_bit(self, bits: Operand, may_unroll: bool = False) -> Iterator[Operand]:
+        """A loop over the set bits of an `i32`, lowest first. It gives the bit's number as an `i64`."""
+        remaining, head, end = self.alloca("i32"), self.fresh("bit"), self.fresh("end")
+        self.store(bits, remaining)
+        self.jump(head)
+        self.begin(head)
+        left = self.load("i32", remaining)
+        self.jump_unless(self.compare("icmp ne", left, Operand("i32", "0")), end)
+        self.store(self.binary("and", left, self.binary("add", left, Operand("i32", "-1"))), remaining)
+        yield self.convert("zext", self.call("i32", "llvm.cttz", left, "i1 true"), "i64")
+        self.jump(head, self.unroll_hint(None if may_unroll else 1))
+        self.begin(end)
+
     def either(self, condition: Operand, if_true: Any, if_false: Any, odds: str = "") -> Any:
         """The operand, or None, that one of two callbacks emits."""
         if condition == TRUE or condition == FALSE:
