@@ -17,7 +17,7 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
-from gridwork.targets.cpu import access_groups, masks, memory, operations, serial, single_thread_simd
+from gridwork.targets.cpu import access_groups, masks, memory, operations, rows, serial, single_thread_simd
 from gridwork.targets.cpu.frame import RESUME_AT, Variable
 from gridwork.targets.cpu.masks import ALL, NONE
 from gridwork.targets.cpu.warp import Warp, element_type
@@ -75,7 +75,8 @@ class _Emitter:
 
     def region(self, region: Region) -> bool:
         """Give whether control falls out of its end."""
-        for op in region.ops if self.warp.is_brief else access_groups.group(region.ops, self.lanes):
+        ops = rows.merge(region.ops, self.warp)
+        for op in ops if self.warp.is_brief else access_groups.group(ops, self.lanes):
             if isinstance(op, access_groups.AccessGroup):
                 self._access_group(op)
             elif method := getattr(self, f"on_{op.name}", None):
@@ -300,7 +301,9 @@ class _Emitter:
                 code.jump(join.label)
                 code.begin(body)
             memory.prefetch_ahead(warp, op)
+            outer, warp.loop = warp.loop, None if warp.single_thread else op
             self.region(op.body)
+            warp.loop = outer
         self._receive(op.results)
 
     def _finish(self, loop: Op, join: _Join, bits: Operand, blend: bool) -> None:

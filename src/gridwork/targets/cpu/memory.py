@@ -1,4 +1,4 @@
-"""A warp's loads, stores and atomics: whole vectors where the index is regular, and gathers where it is not."""
+"""A warp's loads and stores: whole vectors where the index is regular, and gathers where it is not."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op, Value
-from gridwork.ir.ops import can_fail
+from gridwork.ir.ops import can_fail, passed_on
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import size_of
 from gridwork.targets.cpu.lanes import IOTA
@@ -20,7 +21,6 @@ _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM 
 _WIDEST_SHUFFLED = 128  # Elements.
 _STEPS_AHEAD = 4
 HAS_GATHER = "gather"  # Among a warp's features, if LLVM would use the instruction.
-_ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "acq_rel": "acq_rel"}
 
 
 def _shared(warp: Warp, op: Op) -> None:
@@ -65,7 +65,7 @@ def _keep_first(code: Code, slot: Operand, failed: Operand, culprits: Operand, s
     code.do(f"store volatile {code.select(is_first, fault, noted)}, {slot}")
 
 
-def _allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
+def allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
     """The running lanes whose predicate holds. The others note their fault. Code that `is_rare` is kept short."""
     code, active, predicate = warp.code, warp.active, warp.mask(op.operands[0])
     is_rare = is_rare or warp.is_brief
@@ -77,7 +77,7 @@ def _allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
     return masks.both(code, active, passed)
 
 
-def _scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand], Any]) -> Any:
+def scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand], Any]) -> Any:
     predicate, pointer, index = map(warp.scalar, op.operands[:3])
 
     def refuse() -> Operand | None:
@@ -88,7 +88,7 @@ def _scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand],
     return warp.code.either(predicate, lambda: access(warp.code.element(pointer, element, index)), refuse, LIKELY)
 
 
-def _is_one_address(warp: Warp, op: Op) -> bool:
+def is_one_address(warp: Warp, op: Op) -> bool:
     return op.operands[1].type is not LOCAL and all(warp.lanes.of(value).is_uniform for value in op.operands[:3])
 
 
@@ -113,7 +113,7 @@ def _runs(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[lis
     return None
 
 
-def _addresses(warp: Warp, op: Op, element: str) -> Operand:
+def lane_addresses(warp: Warp, op: Op, element: str) -> Operand:
     code, (pointer, index) = warp.code, op.operands[1:3]
     base = warp.scalar(pointer) if warp.lanes.of(pointer).is_uniform else warp.vector(pointer)
     if pointer.type is LOCAL:
@@ -131,7 +131,7 @@ def _addresses(warp: Warp, op: Op, element: str) -> Operand:
     return code.element(code.element(base, element, warp.scalar(index)), element, warp.offsets(index))
 
 
-def _pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
+def pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
     order = constant_vector("i32", lanes)
     type = order.type.partition(" x ")[0] + " x " + vector.type.partition(" x ")[2]
     return warp.code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")
@@ -142,15 +142,15 @@ def _split(warp: Warp, vector: Operand, count: int, step: int) -> list[Operand]:
     length = WARP_SIZE // count
     if count == 1 and step >= 0:
         return [vector]
-    return [_pick(warp, vector, IOTA[first : first + length][:: step or 1]) for first in IOTA[::length]]
+    return [pick(warp, vector, IOTA[first : first + length][:: step or 1]) for first in IOTA[::length]]
 
 
 def _join(warp: Warp, runs: list[Operand], step: int) -> Operand:
     length = WARP_SIZE // len(runs)
-    runs = [_pick(warp, run, IOTA[:length][::-1]) for run in runs] if step < 0 else runs
+    runs = [pick(warp, run, IOTA[:length][::-1]) for run in runs] if step < 0 else runs
     while len(runs) > 1:
         length *= 2
-        runs = [_pick(warp, a, IOTA[:length], b) for a, b in zip(runs[::2], runs[1::2], strict=True)]
+        runs = [pick(warp, a, IOTA[:length], b) for a, b in zip(runs[::2], runs[1::2], strict=True)]
     return runs[0]
 
 
@@ -161,21 +161,22 @@ def _whole_or_masked(warp: Warp, op: Op, whole: Callable[[], Any], masked: Calla
     if op.operands[0].constant is True and warp.active != ALL and is_local:
         return masked(warp.active)  # A mask costs less than a branch here.
     if warp.is_rare or warp.is_brief:
-        return masked(_allowed_lanes(warp, op, is_rare=True))
+        return masked(allowed_lanes(warp, op, is_rare=True))
     is_whole = masks.both(code, masks.is_full(code, warp.active), predicate.surely(True))
-    return code.either(is_whole, whole, lambda: masked(_allowed_lanes(warp, op, is_rare=True)), LIKELY)
+    return code.either(is_whole, whole, lambda: masked(allowed_lanes(warp, op, is_rare=True)), LIKELY)
 
 
 def _load(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
-    if _is_one_address(warp, op):
-        warp.define(op.result, _scalar_access(warp, op, element, lambda address: code.load(element, address)))
+    if is_one_address(warp, op):
+        warp.define(op.result, scalar_access(warp, op, element, lambda address: code.load(element, address)))
         return
     found = _runs(warp, op, element, steps=(1, 0, -1))
     if found is None:
         warp.define(op.result, _load_scattered(warp, op, element))
         return
     addresses, step = found
+    _prefetch_along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
     length, size = WARP_SIZE // len(addresses), size_of(element)
     type = vector_of(element, length)
 
@@ -190,8 +191,8 @@ def _load(warp: Warp, op: Op) -> None:
             return whole()
         if not step:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
-        if not _has_masked_moves(warp, element):
-            return gather(warp, element, _addresses(warp, op, element), bits)
+        if not has_masked_moves(warp, element):
+            return gather(warp, element, lane_addresses(warp, op, element), bits)
         pairs = zip(addresses, _split(warp, warp.flags(bits), len(addresses), step), strict=True)
         zero = f"{type} zeroinitializer"
         return _join(
@@ -210,15 +211,51 @@ def _load(warp: Warp, op: Op) -> None:
     warp.define(op.result, _whole_or_masked(warp, op, whole, masked, step))
 
 
+def _run_or_scattered(
+    warp: Warp, op: Op, element: str, bits: Operand, as_run: Callable[[str], Any], scattered: Callable[[], Any]
+) -> Any:
+    """An index that is clamped, or wraps round, is consecutive in most warps, so it is worth testing for that."""
+    code, (pointer, index) = warp.code, op.operands[1:3]
+    is_plain = pointer.type is not LOCAL and warp.lanes.of(pointer).is_uniform and has_masked_moves(warp, element)
+    if not is_plain or warp.is_brief or warp.is_rare or not _may_be_consecutive(warp, index):
+        return scattered()
+    starts, slot = code.binary("sub", warp.vector(index), constant_vector("i64", IOTA)), code.scratch(vector_of("i64"))
+    code.store(starts, slot, 64)
+    first = code.call("i32", "llvm.cttz", code.binary("or", bits, Operand("i32", str(-(2**31)))), "i1 true")
+    start = code.load("i64", code.element(slot, "i64", first))
+    strays = code.convert("bitcast", code.compare("icmp ne", starts, warp.splat(start)), "i32")
+    _prefetch_along_stride(warp, op, element, address := code.element(warp.scalar(pointer), element, start))
+    at = f"ptr align {size_of(element)} {address.name}"
+    return code.either(masks.is_any(code, masks.both(code, bits, strays)), scattered, lambda: as_run(at), UNLIKELY)
+
+
+def _may_be_consecutive(warp: Warp, index: Value, depth: int = 7) -> bool:
+    spread, op = warp.lanes.spreads.get(index), index.op
+    if spread is None or not spread.is_varying:
+        return spread is not None and spread.offsets == IOTA and not spread.scaled
+    if op is None or not depth or not index.type.is_integer:
+        return False
+    if op.name in ("for", "loop"):
+        sources = [source for receiver, source in passed_on(op) if receiver is index]
+    else:
+        sources = op.operands if op.name in ("add", "sub", "min", "max", "select", "mod", "and", "cast") else []
+    return any(_may_be_consecutive(warp, value, depth - 1) for value in sources if value.type is not bool_)
+
+
 def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
     code, (pointer, index) = warp.code, op.operands[1:3]
     offsets = None if warp.lanes.of(index).scaled else warp.lanes.of(index).offsets
 
     def masked(bits: Operand) -> Operand:
-        return gather(warp, element, _addresses(warp, op, element), bits)
+        return gather(warp, element, lane_addresses(warp, op, element), bits)
 
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
-        return masked(_allowed_lanes(warp, op))
+        bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
+
+        def as_run(at: str) -> Operand:
+            return code.call(vector_of(element), "llvm.masked.load", at, warp.flags(bits), zero)
+
+        return _run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits))
 
     def whole() -> Operand:
         """With constant offsets, shuffling one wide load or filling each lane in turn beats a gather."""
@@ -226,7 +263,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
         span = max(offsets) - least + 1
         if span <= _WIDEST_SHUFFLED:
             wide = code.load(vector_of(element, span), code.element(base, element, word(least)), size_of(element))
-            return _pick(warp, wide, (offset - least for offset in offsets))
+            return pick(warp, wide, (offset - least for offset in offsets))
         vector = Operand(vector_of(element), "poison")
         for lane, offset in enumerate(offsets):
             item = code.load(element, code.element(base, element, word(offset)))
@@ -247,24 +284,49 @@ def prefetch_ahead(warp: Warp, loop: Op) -> None:
     for pointer, dtype in dict.fromkeys((op.operands[1], op.result.type) for op in loads):
         if pointer.type is GLOBAL and warp.lanes.of(pointer).is_uniform:
             ahead = code.binary("add", warp.scalar(counter), code.binary("mul", warp.scalar(step), word(_STEPS_AHEAD)))
-            start = code.element(warp.scalar(pointer), scalar_type(dtype), ahead)
-            for line in range(0, WARP_SIZE * dtype.itemsize + 1, 64):
-                code.do(f"call void @llvm.prefetch({code.element(start, 'i8', word(line))}, i32 0, i32 3, i32 1)")
+            _prefetch(code, code.element(warp.scalar(pointer), scalar_type(dtype), ahead), scalar_type(dtype))
+
+
+def _prefetch_along_stride(warp: Warp, op: Op, element: str, start: Operand | None) -> None:
+    """Prefetch where a loop goes down the columns of an array, since each step may be in another page."""
+    if start is None or not warp.loop or op.operands[1].type is not GLOBAL or warp.is_rare or warp.is_brief:
+        return
+    code, counter = warp.code, warp.loop.body.params[0]
+    for term, times in warp.indices.sum_of(op.operands[2]).terms.items():
+        if term.op and term.op.name == "mul" and counter in term.op.operands and warp.loop.operands[2].constant:
+            stride = term.op.operands[term.op.operands[0] is counter]
+            if stride is not counter and warp.lanes.of(stride).is_uniform:
+                steps = word(i64.wrap(times * _STEPS_AHEAD * warp.loop.operands[2].constant))
+                _prefetch(code, code.element(start, element, code.binary("mul", warp.scalar(stride), steps)), element)
+
+
+def _prefetch(code: Code, start: Operand, element: str) -> None:
+    for line in range(0, WARP_SIZE * size_of(element) + 1, 64):
+        code.do(f"call void @llvm.prefetch({code.element(start, 'i8', word(line))}, i32 0, i32 3, i32 1)")
 
 
 def _store(warp: Warp, op: Op) -> None:
     code, value = warp.code, op.operands[3]
     element = scalar_type(value.type)
-    if _is_one_address(warp, op):
+    if is_one_address(warp, op):
         last = code.binary("sub", Operand("i32", "31"), code.call("i32", "llvm.ctlz", warp.active, "i1 true"))
         stored = warp.reader(value)(code.convert("zext", last, "i64"))
-        _scalar_access(warp, op, element, lambda address: code.store(stored, address))
+        scalar_access(warp, op, element, lambda address: code.store(stored, address))
         return
     vector, found = warp.vector(value), _runs(warp, op, element, steps=(1, -1))
     if found is None:
-        _scatter(warp, element, _addresses(warp, op, element), vector, _allowed_lanes(warp, op))
+        allowed = allowed_lanes(warp, op)
+        _run_or_scattered(
+            warp,
+            op,
+            element,
+            allowed,
+            lambda at: code.do(f"call void @llvm.masked.store({vector}, {at}, {warp.flags(allowed)})"),
+            lambda: _scatter(warp, element, lane_addresses(warp, op, element), vector, allowed),
+        )
         return
     addresses, step = found
+    _prefetch_along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
     size = size_of(element)
 
     def whole(stored: Operand = vector) -> None:
@@ -276,8 +338,8 @@ def _store(warp: Warp, op: Op) -> None:
             whole(
                 warp.blend(bits, vector, code.emit(vector.type, f"freeze {code.load(vector.type, addresses[0], size)}"))
             )
-        elif not _has_masked_moves(warp, element):
-            _scatter(warp, element, _addresses(warp, op, element), vector, bits)
+        elif not has_masked_moves(warp, element):
+            _scatter(warp, element, lane_addresses(warp, op, element), vector, bits)
         else:
             runs = (_split(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
             for address, run, flags in zip(addresses, *runs, strict=True):
@@ -286,7 +348,7 @@ def _store(warp: Warp, op: Op) -> None:
     _whole_or_masked(warp, op, whole, masked, step)
 
 
-def _has_masked_moves(warp: Warp, element: str) -> bool:
+def has_masked_moves(warp: Warp, element: str) -> bool:
     """Whether the processor has masked moves. LLVM's branch for each lane is slow to compile, and no faster."""
     return "+avx512f" in warp.features or ("+avx2" in warp.features and size_of(element) >= 4)
 
@@ -340,67 +402,12 @@ def _scatter(warp: Warp, element: str, addresses: Operand, vector: Operand, bits
         code.store(value, code.load("ptr", code.element(pointers, "ptr", lane)))
 
 
-def _atomic(warp: Warp, op: Op) -> None:
-    code, element = warp.code, scalar_type(op.result.type)
-    is_read = op.result in warp.used
-    if _is_one_address(warp, op) and op.attrs["kind"] == "add" and not is_read:
-        # One update serves the whole warp.
-        nothing = warp.vectors.constant(-0.0 if op.result.type.is_float else 0, op.result.type)
-        terms = warp.blend(warp.active, warp.vector(op.operands[3]), nothing)
-        if op.result.type.is_float:
-            total = code.emit(element, f"call reassoc {element} @llvm.vector.reduce.fadd({element} -0.0, {terms})")
-        else:
-            total = code.call(element, "llvm.vector.reduce.add", terms)
-        _scalar_access(warp, op, element, lambda address: _update(warp, op, address, [total]))
-        return
-    pointers, indices, *readers = (warp.reader(value) for value in op.operands[1:])
-    results = warp.to_array(Operand(vector_of(element), "zeroinitializer"))
-    with warp.each_lane(_allowed_lanes(warp, op)) as lane:
-        old = _update(warp, op, code.element(pointers(lane), element, indices(lane)), [read(lane) for read in readers])
-        if is_read:
-            code.store(old, code.element(results, element, lane))
-    warp.define(op.result, code.load(vector_of(element), results, 64))
-
-
-def _update(warp: Warp, op: Op, address: Operand, values: list[Operand]) -> Operand:
-    code, dtype, kind = warp.code, op.result.type, op.attrs["kind"]
-    element, order = scalar_type(dtype), _ORDERS[op.attrs["order"]]
-    if op.operands[1].type is SHARED:
-        # One core runs the whole block, so nothing can come in between.
-        old = code.load(element, address)
-        if kind == "compare_exchange":
-            code.store(code.select(code.compare("icmp eq", old, values[0]), values[1], old), address)
-        elif kind != "load":
-            is_plain = kind in ("store", "exchange")
-            code.store(values[0] if is_plain else warp.scalars.apply(Op(kind, [], [dtype]), [old, *values]), address)
-        return old
-    if kind == "load":
-        return code.emit(element, f"load atomic {element}, {address} {order}, align {dtype.itemsize}")
-    if kind == "store":
-        code.do(f"store atomic {values[0]}, {address} {order}, align {dtype.itemsize}")
-        return values[0]
-    if kind == "compare_exchange":
-        on_failure = "acquire" if order in ("acquire", "acq_rel") else "monotonic"
-        pair = code.emit(f"{{{element}, i1}}", f"cmpxchg {address}, {values[0]}, {values[1]} {order} {on_failure}")
-        return code.emit(element, f"extractvalue {pair}, 0")
-    prefix = "f" if dtype.is_float else "u" if dtype.kind == "u" and kind in ("min", "max") else ""
-    return code.emit(
-        element, f"atomicrmw {prefix}{'xchg' if kind == 'exchange' else kind} {address}, {values[0]} {order}"
-    )
-
-
-def _fence(warp: Warp, op: Op) -> None:
-    warp.code.do("fence seq_cst" if op.attrs["scope"] == "grid" else 'fence syncscope("singlethread") seq_cst')
-
-
 RULES: dict[str, Callable[[Warp, Op], Any]] = {
     "shared_at": _shared,
     "local": _local,
     "table": _table,
     "scratch": _scratch,
-    "require": _allowed_lanes,
+    "require": allowed_lanes,
     "load": _load,
     "store": _store,
-    "atomic": _atomic,
-    "fence": _fence,
 }

@@ -10,7 +10,7 @@ from gridwork.core import plan
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op, Value
-from gridwork.targets.cpu import masks, memory
+from gridwork.targets.cpu import atomics, masks, memory, rows
 from gridwork.targets.cpu.lanes import IOTA, constant_of
 from gridwork.targets.cpu.masks import ALL, Mask
 from gridwork.targets.cpu.warp import Warp, constant_vector, element_type, vector_of
@@ -34,6 +34,8 @@ def job_word(code: Code, index: int, type: str) -> Operand:
 def emit(warp: Warp, op: Op) -> None:
     if op.results and warp.lanes.of(op.result).fixed:
         return
+    if "row" in op.attrs and op.name != "atomic":
+        return rows.load(warp, op) if op.name == "load" else rows.store(warp, op)
     rule: Callable[[Warp, Op], Any] = _RULES.get(op.name) or memory.RULES.get(op.name) or _pure
     rule(warp, op)
 
@@ -269,4 +271,5 @@ _RULES: dict[str, Callable[[Warp, Op], None]] = {
     "faulted": _faulted,
     "fail": _fail,
     "print": _print,
+    **atomics.RULES,
 }

@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gridwork.core import plan
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import BLOCK_STATE_BYTES, JOB_ALL_BLOCKS, WARP_SIZE
+from gridwork.targets.cpu import atomics
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
 from gridwork.targets.cpu.operations import block_threads
 from gridwork.targets.cpu.warp import Warp
-from gridwork.targets.llvm.text import CPU_ATTRIBUTES, Code, Operand, word
+from gridwork.targets.llvm.text import CPU_ATTRIBUTES, TRUE, Code, Operand, word
 
 _LONGEST_ROW = 128  # Blocks. What their warps share must stay in the cache.
-_STATE_BYTES = 64  # After the frames of a block that takes turns: how its last round ended.
-_FINISHED = Operand("i32", "-1")
-_PASSES_BETWEEN_YIELDS = 32
+_FREE, _NEGLECTED, _HELD, _FINISHED = (Operand("i32", str(number)) for number in range(4))  # A block's lock.
+_UNFINISHED, _BLOCKED, _ADOPTED = 1, 2, 4  # What a pass over the blocks has found.
+_PASSES_BETWEEN_LOOKS = 64
 _JOB, _WORK, _SCRATCH = (Operand("ptr", name) for name in ("%job", "%work", "%scratch"))
 
 # The runtime installs this for SIGINT while the main thread is in a kernel, where Python's handler cannot run.
@@ -35,8 +36,9 @@ def module(warp: Warp) -> tuple[str, int]:
     A worker's memory is `warp.work_bytes` of its own, and then that of each block that it has going.
     """
     frame_bytes = -(-warp.frame.size // 64) * 64
-    scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + _STATE_BYTES * warp.takes_turns
-    return _warp_function(warp) + _worker(warp, frame_bytes, scratch_bytes) + _INTERRUPT, scratch_bytes
+    scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + BLOCK_STATE_BYTES * warp.takes_turns
+    functions = _warp_function(warp), _worker(warp, frame_bytes, scratch_bytes), atomics.buffer_functions(warp)
+    return "".join(functions) + _INTERRUPT, scratch_bytes
 
 
 def _warp_function(warp: Warp) -> str:
@@ -64,6 +66,7 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
     chunk = code.load("i64", _job_word(code, plan.JOB_CHUNK))
     code.entry.append(f"{_SCRATCH.name} = getelementptr inbounds i8, {_WORK}, i64 {warp.work_bytes}")
 
+    atomics.clear_buffers(code, warp)
     code.jump("claim")
     code.begin("claim")
     first = code.emit("i64", f"atomicrmw add {counter}, {chunk} monotonic")
@@ -71,9 +74,10 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
     code.jump_unless(code.compare("icmp eq", code.emit("i64", f"load volatile i64, {stop_flag}"), word(0)), "done")
     count = code.call("i64", "llvm.umin", chunk, code.binary("sub", total, first))
     run = _run_in_turns if warp.takes_turns else _run_in_order
-    run(_Worker(code, warp, frame_bytes, scratch_bytes, stop_flag, grid), first, count)
+    run(_Worker(code, warp, frame_bytes, scratch_bytes, stop_flag, grid, total), first, count)
 
     code.begin("done")
+    atomics.flush_buffers(code, warp)
     code.do("ret void")
     return code.function(f"void @run({_JOB}, ptr noalias align 64 %work) {CPU_ATTRIBUTES}")
 
@@ -85,6 +89,7 @@ class _Worker(NamedTuple):
     scratch_bytes: int
     stop_flag: Operand
     grid: list[Operand]
+    total: Operand
 
     def index_of(self, block: Operand) -> list[Operand]:
         index = []
@@ -134,35 +139,76 @@ def _run_in_order(worker: _Worker, first: Operand, count: Operand) -> None:
 
 
 def _run_in_turns(worker: _Worker, first: Operand, count: Operand) -> None:
-    """Go round the claimed blocks until all have finished. Each runs until it spins."""
-    code, zero = worker.code, Operand("i32", "0")
-    block_bytes = code.load("i64", _job_word(code, plan.JOB_BLOCK_BYTES))
-    left, passes = code.alloca("i64"), code.alloca("i64")
+    """Go round the claimed blocks until all have finished. Each runs until it spins.
 
-    def memory_of(index: Operand) -> tuple[Operand, Operand]:
-        scratch = code.element(_SCRATCH, "i8", code.binary("mul", index, block_bytes))
-        return scratch, code.element(scratch, "i8", word(worker.scratch_bytes - _STATE_BYTES))
+    If all workers' blocks lie together, this one also looks at the others' now and then. It runs those that have not
+    been visited since it last looked, so that a worker which has lost its core to another program holds nobody up.
+    """
+    code = worker.code
+    size = code.load("i64", _job_word(code, plan.JOB_BLOCK_BYTES))
+    common = code.load("ptr", _job_word(code, JOB_ALL_BLOCKS))
+    is_alone = code.compare("icmp eq", common, Operand("ptr", "null"))
+    chunk = code.load("i64", _job_word(code, plan.JOB_CHUNK))
+    passes, found = code.alloca("i64"), code.alloca("i32")
 
-    with code.counting(count) as index:
-        scratch, state = memory_of(index)
-        worker.reset(scratch)
-        code.store(zero, state)
-    code.store(count, left)
+    def memory_of(block: Operand) -> tuple[Operand, Operand]:
+        headings = code.binary(
+            "mul", code.binary("add", code.binary("udiv", block, chunk), word(1)), word(worker.warp.work_bytes)
+        )
+        among_all = code.element(common, "i8", code.binary("add", headings, code.binary("mul", block, size)))
+        own = code.element(_SCRATCH, "i8", code.binary("mul", code.binary("sub", block, first), size))
+        scratch = code.select(is_alone, own, among_all)
+        return scratch, code.element(scratch, "i8", word(worker.scratch_bytes - BLOCK_STATE_BYTES))
+
+    def note(flag: Operand, bit: int) -> None:
+        code.store(code.binary("or", code.load("i32", found), code.select(flag, _i32(bit), _i32(0))), found)
+
+    with code.only_if(is_alone), code.counting(count) as index:
+        code.store(word(0), memory_of(code.binary("add", first, index))[1])
     code.store(word(0), passes)
+    code.store(_i32(0), found)
     code.jump("pass")
     code.begin("pass")
-    with code.counting(count) as index:
-        scratch, state = memory_of(index)
-        with code.only_if(code.compare("icmp ne", last := code.load("i32", state), _FINISHED)):
-            outcome = _run_block(worker, scratch, worker.index_of(code.binary("add", first, index)), last)
-            has_finished = code.compare("icmp eq", outcome, Operand("i32", str(DONE)))
-            code.store(code.select(has_finished, _FINISHED, outcome), state)
-            code.store(code.binary("sub", code.load("i64", left), code.convert("zext", has_finished, "i64")), left)
     code.store(number := code.binary("add", code.load("i64", passes), word(1)), passes)
+    is_due = code.compare("icmp eq", code.binary("urem", number, word(_PASSES_BETWEEN_LOOKS)), word(0))
+    looks_round = code.binary(
+        "and",
+        code.binary("or", is_due, _has(code, code.load("i32", found), _ADOPTED)),
+        code.binary("xor", is_alone, TRUE),
+    )
+    code.store(_i32(0), found)
+    with code.counting(code.select(looks_round, worker.total, count)) as index:
+        block = code.binary("urem", code.binary("add", first, index), worker.total)
+        is_own, (scratch, lock) = code.compare("icmp ult", index, count), memory_of(block)
+        seen = code.emit("i32", f"load atomic i32, {lock} acquire, align 4")
+        note(code.binary("and", is_own, code.compare("icmp ne", seen, _FINISHED)), _UNFINISHED)
+        note(code.compare("icmp eq", seen, _HELD), _BLOCKED)
+        with code.only_if(code.compare("icmp ule", seen, _NEGLECTED)):
+            takes = code.binary("or", is_own, code.compare("icmp eq", seen, _NEGLECTED))
+            wanted = code.select(takes, _HELD, _NEGLECTED)
+            pair = code.emit("{i32, i1}", f"cmpxchg {lock}, {seen}, {wanted} acquire monotonic")
+            with code.only_if(code.binary("and", takes, code.emit("i1", f"extractvalue {pair}, 1"))):
+                note(code.binary("xor", is_own, TRUE), _ADOPTED)
+                state = code.element(lock, "i32", word(1))  # How its last round ended. It is 0 only before the first.
+                with code.only_if(code.compare("icmp eq", last := code.load("i32", state), _i32(0))):
+                    worker.reset(scratch)
+                code.store(outcome := _run_block(worker, scratch, worker.index_of(block), last), state)
+                has_finished = code.compare("icmp eq", outcome, _i32(DONE))
+                left = code.select(has_finished, _FINISHED, code.select(is_own, _FREE, _NEGLECTED))
+                code.do(f"store atomic {left}, {lock} release, align 4")
     # The worker that these blocks wait for may itself be waiting for this core.
-    with code.only_if(code.compare("icmp eq", code.binary("urem", number, word(_PASSES_BETWEEN_YIELDS)), word(0))):
+    flags = code.load("i32", found)
+    with code.only_if(code.select(is_alone, is_due, code.binary("and", is_due, _has(code, flags, _BLOCKED)))):
         code.do(f"call void {code.load('ptr', _job_word(code, plan.JOB_YIELD)).name}()")
-    code.branch(code.compare("icmp eq", code.load("i64", left), word(0)), "claim", "pass")
+    code.branch(_has(code, flags, _UNFINISHED), "pass", "claim")
+
+
+def _i32(number: int) -> Operand:
+    return Operand("i32", str(number))
+
+
+def _has(code: Code, flags: Operand, bit: int) -> Operand:
+    return code.compare("icmp ne", code.binary("and", flags, _i32(bit)), _i32(0))
 
 
 def _goes_by_rows(warp: Warp) -> bool:

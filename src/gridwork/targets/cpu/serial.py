@@ -21,7 +21,7 @@ _SCALAR_OPERATIONS = ("load", "store", "require", "if", "block", "for", "leave",
 
 
 def is_better_serial(loop: Op, lanes: LaneAnalysis) -> bool:
-    if not lanes.of(loop.body.params[0]).is_varying:
+    if not any(lanes.of(bound).is_varying for bound in loop.operands[:3]):
         return False
     ops = list(loop.body.walk())
     inner = {loop, *ops}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op, PointerType, Value
+from gridwork.passes.analyses.addresses import Indices
 from gridwork.passes.optimise.waiting import spinning_loops
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import FAULT_AT, CoroutineFrame, Kept
@@ -18,6 +18,9 @@ from gridwork.targets.cpu.lanes import FLAT, LARGEST_BLOCK, LaneAnalysis, Spread
 from gridwork.targets.cpu.masks import ALL, FLAGS, NONE, Mask
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import Code, Operand, literal, scalar_type, word
+
+BUFFER_ENTRIES, BUFFER_LINE = 512, 64
+BUFFER_BYTES = BUFFER_ENTRIES * (8 + BUFFER_LINE)
 
 
 def element_type(type: Any) -> str:
@@ -79,10 +82,13 @@ class Warp:
         self.is_brief = is_brief  # Whether to write the least code, and not the fastest.
         self.is_rare = False  # Whether the code being emitted runs only at edges, so that it needs no shortcuts.
         self.suspends = False
+        self.indices = Indices()
+        self.loop: Op | None = None  # The innermost `for` around the code being emitted.
         self.spinning = spinning_loops(function)
         self.takes_turns = any(self.spinning.values())  # Whether its block gives way to others while it spins.
         self.single_thread: SingleThread | None = None
-        self.work_used = self.work_bytes = 0  # Of the worker's memory at `%work`: now, and at most.
+        self.buffered = list(dict.fromkeys(op.result.type for op in ops if "buffered" in op.attrs))  # See `atomics.py`.
+        self.work_used = self.work_bytes = len(self.buffered) * BUFFER_BYTES  # Of `%work`: now, and at most.
 
     @property
     def active(self) -> Operand:
@@ -188,20 +194,8 @@ class Warp:
 
     # One lane at a time.
 
-    @contextmanager
-    def each_lane(self, bits: Operand) -> Iterator[Operand]:
-        """Emit a loop over the set bits, lowest first. It gives the lane as an `i64`."""
-        code = self.code
-        remaining, head, end = code.alloca("i32"), code.fresh("lane"), code.fresh("end")
-        code.store(bits, remaining)
-        code.jump(head)
-        code.begin(head)
-        left = code.load("i32", remaining)
-        code.jump_unless(masks.is_any(code, left), end)
-        code.store(code.binary("and", left, code.binary("add", left, ALL)), remaining)
-        yield code.convert("zext", code.call("i32", "llvm.cttz", left, "i1 true"), "i64")
-        code.jump(head, code.unroll_hint(1))
-        code.begin(end)
+    def each_lane(self, bits: Operand) -> AbstractContextManager[Operand]:
+        return self.code.each_bit(bits)
 
     def to_array(self, vector: Operand) -> Operand:
         array = self.code.alloca(vector.type, 64)

@@ -1,0 +1,91 @@
+"""The CPU's quick ways with accesses that are not regular: rows, runs found as it goes, and buffered adds."""
+
+import numpy as np
+import pytest
+
+import gridwork as gw
+
+N = gw.DYNAMIC
+random = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    with gw.DeviceContext("cpu"):
+        yield
+
+
+def test_rows_are_loaded_and_stored_together():
+    @gw.kernel
+    def move(x: gw.Tensor[gw.f32, N, 7], order, dense: gw.Tensor[gw.f32, N, 3], out: gw.Tensor[gw.f32, N, 7]):
+        i = gw.global_idx.x
+        if i < len(order) and order[i] != 1:
+            j = order[i]
+            a, b, c, d, e = x[j, 6], x[j, 0], x[j, 3], x[j, 4], x[j, 1]
+            dense[i, 2], dense[i, 0], dense[i, 1] = a, b, c
+            out[j, 5], out[j, 4] = d, e
+            out[j, 3] = x[j, 5] + x[j, 4]
+
+    x, order = random.random((100, 7), np.float32), random.permutation(100)
+    dense, out, is_moved = np.zeros((100, 3), np.float32), np.zeros_like(x), order != 1
+    move[2, 64](x, order, dense, out)
+    assert (dense == x[order][:, [0, 3, 6]] * is_moved[:, None]).all() and not out[1].any()
+    assert (out[2:, 3:6] == np.c_[x[:, 5] + x[:, 4], x[:, 1], x[:, 4]][2:]).all() and not out[:, [0, 1, 2, 6]].any()
+    same = x.copy()
+    move[2, 64](same, order, dense, same)
+    assert (same[2:, 3] == x[2:, 4] + x[2:, 1]).all()
+    order[70] = 100
+    with pytest.raises(IndexError, match=r"`x`.*block \(1, 0, 0\), thread \(6, 0, 0\)"):
+        move[2, 64](x, order, dense, out)
+    assert not dense[70].any()
+
+
+def test_indices_that_are_consecutive_in_most_warps():
+    @gw.kernel
+    def shift(x, by, out):
+        i = gw.global_idx.x
+        if i < len(x) and i % 32 != 0:
+            out[(i + by) % len(x)] = x[min(max(i - by, 0), len(x) - 1)]
+
+    x = random.random(150)
+    for by in 0, 1, -40:
+        out, expected, i = np.zeros(150), np.zeros(150), np.flatnonzero(np.arange(150) % 32)
+        shift[2, 96](x, by, out)
+        expected[(i + by) % 150] = x[np.clip(i - by, 0, 149)]
+        assert (out == expected).all()
+
+
+def test_buffered_adds_all_arrive_and_leave_their_neighbours_alone():
+    @gw.kernel
+    def scatter(rows, forces: gw.Tensor[gw.f32, N, 3], counts, total):
+        for i in gw.grid.range(len(rows)):
+            row = rows[i]
+            for axis in gw.unroll((1, 0, 2)):
+                gw.atomic.add(forces, (row, axis), axis + 1)
+            gw.atomic.add(counts, row, -1)
+            gw.atomic.add(total, 0, 0.5)
+
+    rows = random.integers(0, 30_000, 200_000)
+    memory, counts, total = np.full(90_003, 0x7FA00001, np.uint32), np.zeros(30_000, np.int32), np.zeros(1)
+    forces, expected = memory[1:-2].view(np.float32).reshape(-1, 3), np.bincount(rows, minlength=30_000)
+    forces[:] = 0
+    scatter[16, 64](rows, forces, counts, total)
+    assert "buffered" in scatter.specializations[0].ir
+    assert (forces == expected[:, None] * [1, 2, 3]).all() and (counts == -expected).all() and total[0] == 100_000
+    assert (memory[[0, -2, -1]] == 0x7FA00001).all()  # A signalling NaN, which any addition would change.
+
+
+def test_an_add_that_the_kernel_reads_back_is_made_at_once():
+    @gw.kernel
+    def count(counts, seen, out):
+        i, staged = gw.thread_idx.x, gw.shared(gw.i32, 40)
+        staged[i] = 1
+        if i % 3:
+            gw.atomic.add(staged, i, i)
+        gw.atomic.add(counts, i, staged[i])
+        out[i] = seen[i]
+
+    counts, out, i = *np.zeros((2, 40), np.int32), np.arange(40)
+    count[1, 40](counts, out.copy(), out)
+    count[1, 40](counts, counts, out)
+    assert (out == 2 * (1 + i * (i % 3 > 0))).all()
