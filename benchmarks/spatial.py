@@ -16,6 +16,7 @@ import gridwork as gw
 from gridwork.spatial import Bvh, HashGrid, Mesh
 
 NEIGHBOURS = 32  # For each point, on average.
+WARM_UP = 20_000  # Items, in a run that only compiles.
 Points = gw.Tensor[gw.f32, gw.DYNAMIC, 3]
 
 
@@ -58,9 +59,9 @@ def build(ctx, sizes, milliseconds):
     yield ["Structure", "Items", "ms", "ns an item", "Bytes kept an item"]
     for n in sizes:
         for name, make in cases(n):
-            kept = bytes_in(make())
-            (ms,) = milliseconds(make)
-            yield [name, f"{n:,}", f"{ms:.2f}", f"{ms * 1e6 / n:.1f}", f"{kept / n:.0f}"]
+            kept = []
+            (ms,) = milliseconds(lambda make=make, kept=kept: kept.append(bytes_in(make())))
+            yield [name, f"{n:,}", f"{ms:.2f}", f"{ms * 1e6 / n:.1f}", f"{kept[0] / n:.0f}"]
 
 
 @gw.kernel
@@ -150,19 +151,22 @@ def main(sizes, only, rounds, cpu_time, save):
         ctx.synchronize()
         return (clock() - start) * 1000
 
-    def milliseconds(*contenders):
+    def milliseconds(*contenders, rounds=rounds):
         return np.min([[timed(work) for work in contenders] for _ in range(rounds)], axis=0)
 
     for name in only:
         part, title, method = PARTS[name]
-        method += f" The least of {rounds} turns, in {'processor time over all threads' if cpu_time else 'wall time'}."
+        method += f" The least of {rounds} turns" if rounds > 1 else " One turn"
+        method += ", in processor time summed over all threads." if cpu_time else ", in wall time."
         print(f"\n{title}, on {ctx.device.name}. {method}")
+        list(part(ctx, [WARM_UP], functools.partial(milliseconds, rounds=1)))
         table = []
         for row in part(ctx, sizes, milliseconds):
             table.append(row)
             print("  ".join(cell.rjust(max(len(head), 12)) for cell, head in zip(row, table[0], strict=True)))
         if save:
-            options = f"--only {name} --sizes {' '.join(map(str, sizes))}" + " --cpu-time" * cpu_time
+            options = f"--only {name} --sizes {' '.join(map(str, sizes))} --rounds {rounds}"
+            options += " --cpu-time" * cpu_time
             result = stored.Result(title, ctx.device.name, method, table, f"python benchmarks/spatial.py {options}")
             stored.save(f"spatial_{name}", result)
 
@@ -171,7 +175,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", type=int, default=[10**5, 10**6, 10**7])
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=int, default=5, help="the first may include compiling")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cpu-time", action="store_true", help="for the CPU of a machine that is busy")
     parser.add_argument("--save", action="store_true", help="store the figures for docs/performance.md")
     main(**vars(parser.parse_args()))

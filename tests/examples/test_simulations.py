@@ -8,7 +8,7 @@ import pytest
 from helpers import on
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-pytestmark = pytest.mark.no_ptxas  # What they call is assembled by its own tests.
+pytestmark = pytest.mark.no_ptxas  # They are slow to compile.
 
 
 @pytest.fixture

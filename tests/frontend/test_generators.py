@@ -10,6 +10,7 @@ from helpers import assert_like_python, on, on_device
 import gridwork as gw
 from gridwork.frontend.flow import control
 
+pytestmark = pytest.mark.no_ptxas  # Nothing of a generator is left for a target to see.
 COUNTS = np.arange(9)
 
 
@@ -123,6 +124,7 @@ def yielding(n):
     )
 
 
+@on("cpu", "check")
 def test_functions_and_methods_that_yield(ctx):
     assert_like_python(yielding, COUNTS, width=7)
 
@@ -137,6 +139,7 @@ def stepping(n):
     return first, second, digest(numbers), digest(numbers), digest(Doubled(Countdown(n))), pairs, 2 in Countdown(n)
 
 
+@on("cpu")
 def test_an_object_with_next_goes_on_from_where_it_stopped(ctx):
     assert_like_python(stepping, COUNTS, width=7)
 
@@ -200,6 +203,7 @@ def test_itertools(ctx):
     assert_like_python(with_itertools, COUNTS, width=7)
 
 
+@on("check")
 def test_a_generator_keeps_its_own_memory_and_may_wait(ctx):
     def staged(x):
         stage = gw.shared(x.dtype, 128)
@@ -251,7 +255,6 @@ def nest(n):
                         yield a + e
 
 
-@pytest.mark.no_ptxas
 @pytest.mark.parametrize("fold", [sum, max, lambda items: digest(k for k, _ in enumerate(items))])
 def test_a_deep_generator_is_not_evaluated_twice_as_often_for_each_loop(fold, monkeypatch):
     @gw.kernel

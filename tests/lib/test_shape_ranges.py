@@ -22,6 +22,7 @@ def visit(whole, inner, by_warps, ranks):
             ranks[index] = gw.block.rank
 
 
+@on("cpu", "check")
 def test_each_index_is_given_once(ctx):
     for shape in [(3, 5, 37), (2, 70, 3), (1, 1, 300), (4, 0, 2), (2, 3, 0)]:
         whole, (inner, by_warps, ranks) = np.zeros(shape, np.int32), np.zeros((3, *shape[1:]), np.int32)

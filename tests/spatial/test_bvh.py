@@ -7,7 +7,7 @@ from helpers import on
 import gridwork as gw
 from gridwork.spatial import Bvh
 
-pytestmark = pytest.mark.no_ptxas  # The tests of `Mesh` assemble the same code.
+pytestmark = pytest.mark.no_ptxas  # `sweep.py` assembles it all.
 
 
 @gw.kernel

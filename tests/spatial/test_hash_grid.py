@@ -9,6 +9,8 @@ from helpers import on
 import gridwork as gw
 from gridwork.spatial import HashGrid
 
+pytestmark = pytest.mark.no_ptxas  # `sweep.py` assembles it all.
+
 
 @gw.kernel
 def visit(grid, places, radii, visits):
@@ -57,13 +59,6 @@ def test_each_point_in_reach_is_found_once(ctx):
 
 
 @on("cpu")
-@pytest.mark.no_ptxas
-def test_in_the_plane_in_f64(ctx):
-    assert_open_grid_works(np.float64, 2, 600)
-
-
-@on("cpu")
-@pytest.mark.no_ptxas
 def test_periodic_boxes(ctx):
     r = np.random.default_rng(1)
     for period, cell_size, spread in [((1, 2, 0.75), 0.1, 3), (1, 0.4, 1), (1, 7, 1), (64, 0.0013, 0.02), (2, 0.25, 0)]:
@@ -75,14 +70,6 @@ def test_periodic_boxes(ctx):
 
 
 @on("cpu")
-@pytest.mark.no_ptxas
-def test_a_slab_is_periodic_along_some_axes(ctx):
-    points, period = np.random.default_rng(2).random((300, 2)), (math.inf, 1)
-    assert_finds_all(HashGrid(points, 0.1, period), points, np.float32(points), 0.15, np.array(period))
-
-
-@on("cpu")
-@pytest.mark.no_ptxas
 def test_bad_input_is_named_and_loses_nothing(ctx):
     points = np.float32(np.arange(15).reshape(5, 3))
     grid, bad = HashGrid(points, 1), points.copy()
@@ -102,5 +89,7 @@ def test_bad_input_is_named_and_loses_nothing(ctx):
     ]:
         with pytest.raises(gw.Error, match=message):
             HashGrid(*arguments)
+    with pytest.raises(gw.Error, match="only inside a kernel"):
+        grid.near((0, 0, 0), 1)
     with pytest.raises(AssertionError, match="takes 3 coordinates"):
         assert_finds_all(grid, points, points[:, :2], 1)

@@ -3,12 +3,15 @@
 import itertools
 import math
 
+import assembling
 import numpy as np
 import pytest
 from helpers import on
 
 import gridwork as gw
 from gridwork.spatial import Mesh
+
+pytestmark = pytest.mark.no_ptxas  # `sweep.py` assembles it all.
 
 
 @gw.kernel
@@ -88,6 +91,14 @@ def test_rays_and_points_find_the_nearest_triangle(ctx):
     for count in (0, 1):
         few = Mesh(corners[20], np.int64([[0, 1, 2]])[:count])
         assert_like_brute_force(few, corners[20 : 20 + count], places, corners[20].mean(0) - places)
+
+
+@pytest.mark.skipif(not assembling.is_wanted(), reason="needs ptxas")
+def test_a_gpu_reads_nodes_whole_and_spills_nothing():
+    with gw.DeviceContext("cpu"):
+        mesh = Mesh(np.eye(3, dtype=np.float32), [[0, 1, 2]])
+    code = reach.compile(mesh, np.zeros(1, np.float32), target="cuda:sm_90").code
+    assert code.count(".v4.") + code.count(".v2.b64") >= 7 and " 0 bytes spill" in assembling.assemble(code, "sm_90")
 
 
 def voxels(solid):

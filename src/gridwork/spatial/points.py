@@ -8,10 +8,19 @@ import numpy as np
 
 import gridwork as gw
 from gridwork.core.dtypes import DType
+from gridwork.frontend.registry import in_cpython
+from gridwork.frontend.session import active
+
+
+@in_cpython
+def _expect_kernel() -> None:
+    """Tell whoever makes a query on the host where it belongs."""
+    active()
 
 
 def as_points(real: DType, dims: int, *given: Any) -> list[gw.Tensor]:
     """Rows, tuples or small tensors, each read now. They get one type: `real`, or `f64` if any of them has that."""
+    _expect_kernel()
     for point in given:
         assert len(point) == dims, f"This query takes {dims} coordinates, but was given {len(point)}"
     rows = [[point[axis] for axis in range(dims)] for point in given]
