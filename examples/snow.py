@@ -17,7 +17,8 @@ MU, LAMBDA = 420.0, 280.0  # Lamé's parameters, over the density.
 LEAST_STRETCH, MOST_STRETCH, HARDENING = 0.975, 1.0075, 10.0
 WALL = 3  # Its thickness, in cells.
 
-Vectors, Matrices = gw.Tensor[gw.f32, gw.DYNAMIC, 2], gw.Tensor[gw.f32, gw.DYNAMIC, 2, 2]
+Vectors = gw.Tensor[gw.f32, gw.DYNAMIC, 2]
+Matrices = gw.Tensor[gw.f32, gw.DYNAMIC, 2, 2]
 Grid = gw.Tensor[gw.f32, CELLS, CELLS, 3]  # Each node's momentum, or later its velocity; and its mass.
 
 

@@ -43,7 +43,8 @@ def read_obj(path):
             raise ValueError(f"{path}, line {number}: cannot read {' '.join([keyword, *words])[:60]!r}. {wanted}.")
     if not faces:
         raise ValueError(f"{path} has no faces, which are lines such as `f 1 2 3`.")
-    points, triangles = np.array(vertices), []
+    points = np.array(vertices)
+    triangles = []
     for number, face in faces:
         if max(face) >= len(points):
             raise ValueError(f"{path}, line {number}: there is no vertex {max(face) + 1}, only {len(points)}.")
