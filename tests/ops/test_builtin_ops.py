@@ -6,6 +6,7 @@ import assembling
 import ml_dtypes
 import numpy as np
 import pytest
+from helpers import on
 
 import gridwork as gw
 from gridwork import ops
@@ -94,6 +95,17 @@ def test_axes_and_out(ctx):
     assert (ops.cumsum(x, 2, out=x) == expected).all()
 
 
+def test_scattered_axes_are_reduced_where_they_lie(ctx):
+    def centred(x):
+        mean = x.mean((0, 2, 3), keepdims=True)
+        return x - mean, mean * 2
+
+    x = random((4, 5, 2, 8))
+    same(ops.sum(x, (1, 3)), x.sum((1, 3)))
+    for found, expected in zip(gw.graph(centred)(x), centred(x), strict=True):
+        same(found, expected)
+
+
 def test_nans_infinities_and_nothing(ctx):
     x = np.full((3, 100), -np.inf, np.float32)
     x[1, [70, 90]], x[2, 5] = np.nan, 1e30
@@ -149,7 +161,14 @@ def test_each_type_sorts(ctx, dtype):
     same(ops.sort(x), x[x.astype(float).argsort(stable=True)])
 
 
-def test_pairs(ctx):
+def test_a_sort_merges_runs_that_are_themselves_merged():
+    x = random(8 * 2048 + 5)
+    with gw.DeviceContext("check"):
+        same(ops.argsort(x), x.argsort(stable=True))
+
+
+def test_pairs(ctx, monkeypatch):
+    monkeypatch.setattr("gridwork.ops.builtin.sort.ops._MOST_FOR_MERGING", 0)  # So that a short row goes by digits.
     keys, values = random(5000, np.int32, 1 << 30), np.arange(5000, dtype=np.float32)
     for bits, order in ((None, keys.argsort(stable=True)), (5, (keys & 31).argsort(stable=True))):
         for found, expected in zip(ops.sort_pairs(keys, values, bits), (keys, values), strict=True):
@@ -167,11 +186,18 @@ def test_values_may_be_rows_or_structs(ctx):
     assert ops.sort_pairs(keys, points)[1].numpy().tolist() == [(3, 4), (5, 6), (1, 2)]
 
 
-@pytest.mark.parametrize("n", [1, 4, 64, 1024, 1 << 14, 3, 331])
+@pytest.mark.parametrize("n", [1, 4, 64, 1024, 1 << 14, 3, 331, 1000, 7 * 61 * 12])
 def test_fft_of_any_length(ctx, n):
     x = random((3, n), np.complex64)
     close(ops.fft(x), np.fft.fft(x))
     close(ops.ifft(x, norm="ortho"), np.fft.ifft(x, norm="ortho"))
+
+
+@on("cpu", "check")
+@pytest.mark.parametrize(("shape", "axis"), [((2, 90, 37), 1), ((1200, 3), 0), ((67, 5), 0)])
+def test_fft_down_columns(ctx, shape, axis):
+    x = random(shape, np.complex64)
+    close(ops.fft(x, axis=axis), np.fft.fft(x, axis=axis))
 
 
 def test_fft_cuts_pads_and_keeps_double_precision(ctx):

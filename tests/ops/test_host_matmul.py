@@ -105,3 +105,20 @@ def test_random_shapes_and_strides_on_a_gpu(gpu, seed):
         gw.ops.matmul(a, b, out, precision=precision)
         tolerance = (3e-3 if precision or dtype is F8 else 2e-5) * k**0.5
         np.testing.assert_allclose(out, a.astype(float) @ b.astype(float), atol=tolerance, rtol=0)
+
+
+@pytest.mark.no_ptxas
+@pytest.mark.parametrize(("m", "n", "k"), [(70, 1, 300), (1, 132, 150), (3, 131, 300), (1, 1, 9001)])
+def test_a_matrix_times_a_few_vectors(ctx, m, n, k):
+    a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype("f4") for shape in ((2, m, k), (2, k, n)))
+    np.testing.assert_array_equal(gw.ops.matmul(a, b).numpy(), a @ b)
+    if m == 3:
+        with_bias = gw.graph(lambda a, b: a @ b + b[0])
+        np.testing.assert_array_equal(with_bias(a[0], b[0]).numpy(), a[0] @ b[0] + b[0, 0])
+
+
+@pytest.mark.no_ptxas
+def test_a_skinny_product_takes_narrow_tiles():
+    a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype("f4") for shape in ((300, 20), (20, 11)))
+    with gw.DeviceContext("check"):
+        np.testing.assert_array_equal(gw.ops.matmul(a, b).numpy(), a @ b)

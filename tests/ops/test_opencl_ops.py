@@ -56,7 +56,8 @@ def test_softmax_with_masks_and_nans(shape, axis):
 
 
 @pytest.mark.parametrize(("shape", "spread"), [((2, 4097), 1 << 30), (20_000, 2)])
-def test_pairs(shape, spread):
+def test_pairs(shape, spread, monkeypatch):
+    monkeypatch.setattr("gridwork.ops.builtin.sort.ops._MOST_FOR_MERGING", 0)  # So that they go by digits.
     keys = random(shape, np.int32, spread)
     values, order = np.arange(keys.size, dtype=np.float32).reshape(shape), keys.argsort(stable=True)
     for found, given in zip(ops.sort_pairs(keys, values), (keys, values), strict=True):

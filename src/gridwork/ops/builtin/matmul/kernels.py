@@ -5,11 +5,14 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.lang.nvidia.hopper.groups import cluster_size
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
 from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lib.matmul import hopper
 from gridwork.lib.matmul.problem import checked, sum_type
@@ -28,16 +31,16 @@ def by_the_grid(out: Any, a: Any, b: Any, precision: Any, finish: Any = None) ->
     grid.matmul(a, b, out, epilogue=_epilogue(finish), precision=precision)
 
 
-def by_blocks(out: Any, a: Any, b: Any, precision: Any, side: CompiledIn, finish: Any = None) -> None:
-    """Each takes square tiles."""
-    count, m, n = out.shape
-    across = max(ceildiv(n, side), 1)
-    for job in grid.range(count * ceildiv(m, side) * across, by=block):
-        i, tile = divmod(job, max(ceildiv(m, side) * across, 1))
+def by_blocks(out: Any, a: Any, b: Any, precision: Any, shape: CompiledIn, finish: Any = None) -> None:
+    """Each takes tiles of this shape."""
+    (count, m, n), (height, width) = out.shape, shape
+    across = max(ceildiv(n, width), 1)
+    for job in grid.range(count * ceildiv(m, height) * across, by=block):
+        i, tile = divmod(job, max(ceildiv(m, height) * across, 1))
         row, col = divmod(tile, across)
-        left, right = a[i].tile((side, a.shape[2]), (row, 0)), b[i].tile((a.shape[2], side), (0, col))
-        epilogue = None if finish is None else _epilogue_of_tile(finish, row * side, col * side)
-        block.matmul(left, right, out[i].tile((side, side), (row, col)), epilogue=epilogue, precision=precision)
+        left, right = a[i].tile((height, a.shape[2]), (row, 0)), b[i].tile((a.shape[2], width), (0, col))
+        epilogue = None if finish is None else _epilogue_of_tile(finish, row * height, col * width)
+        block.matmul(left, right, out[i].tile(shape, (row, col)), epilogue=epilogue, precision=precision)
 
 
 def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:
@@ -50,6 +53,27 @@ def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:
         for k in range(a.shape[2]):
             total += kind(a[i, row, k]) * kind(b[i, k, col])
         out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
+
+
+def by_rows(out: Any, a: Any, b: Any, each: int, finish: Any = None) -> None:
+    """For a CPU. A warp takes `each` small products, with its lanes along their rows, which needs no scatter."""
+    (count, m, n), kind = out.shape, sum_type(a.dtype, b.dtype)
+    for i in unroll(range(block_idx.x * each, min((block_idx.x + 1) * each, count)), by=1):
+        for base, row in itertools.product(range(0, n, block_dim.x), range(m)):
+            if (col := base + thread_idx.x) < n:
+                total = kind(0)
+                for k in range(a.shape[2]):
+                    total += kind(a[i, row, k]) * kind(b[i, k, col])
+                out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
+
+
+def finished(out: Any, sums: Any, finish: Any) -> None:
+    """Stores sums that are already worked out."""
+    count, m, n = out.shape
+    for index in grid.range(count * m * n):
+        rest, col = divmod(index, n)
+        i, row = divmod(rest, m)
+        out[i, row, col] = sums[i, row, col] if finish is None else _epilogue(finish)(sums[i, row, col], row, col)
 
 
 def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, finish: Any = None) -> None:

@@ -18,7 +18,7 @@ from gridwork.jit.kernel import Kernel
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
-from gridwork.ops.builtin.matmul import hopper, kernels
+from gridwork.ops.builtin.matmul import few_vectors, hopper, kernels
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
@@ -26,7 +26,9 @@ from gridwork.runtime.device import Queue
 _by_the_grid = Kernel(kernels.by_the_grid, Options(checked=False))
 _by_blocks = Kernel(kernels.by_blocks, Options(checked=False))
 _by_threads = Kernel(kernels.by_threads, Options(checked=False))
+_by_rows = Kernel(kernels.by_rows, Options(checked=False))
 _THREADS, _MOST_BLOCKS = 256, 1 << 20
+_NARROW, _LONG = 32, 256
 _MOST_FOR_THREADS = 16**3  # Multiplications in one product.
 _MOST_FOR_ONE_CORE = 1 << 22  # They are done before another has woken.
 
@@ -137,18 +139,36 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
         a, b, out = _merged(a, 2)[None], b[:1], _merged(out, 2)[None]  # One taller matrix.
     (count, m, n), k, is_cpu = out.shape, a.shape[2], queue.device.kind == "cpu"
     work = count * m * n * k
-    if m * n * k <= _MOST_FOR_THREADS or out.dtype is bool_:
+    if m * n * k <= _MOST_FOR_THREADS and is_cpu and n > 1:
+        each = ceildiv(_MOST_FOR_THREADS, m * max(k, 1))
+        _by_rows._launch_on(queue, ceildiv(count, each), WARP_SIZE, out, a, b, each, finish, work=work)
+    elif m * n * k <= _MOST_FOR_THREADS or out.dtype is bool_:
         _by_threads._launch_on(
             queue, min(ceildiv(out.size, _THREADS), _MOST_BLOCKS), _THREADS, out, a, b, finish, work=work
         )
-    elif hopper.launch(queue, out, a, b, precision, finish):
+    elif min(m, n) > 1 and hopper.launch(queue, out, a, b, precision, finish):
         return
-    elif count == 1 and queue.launches_cooperatively and not (is_cpu and work <= _MOST_FOR_ONE_CORE):
+    elif min(m, n) <= few_vectors.MOST_VECTORS:
+        few_vectors.launch(queue, out, a, b, finish)
+    elif narrow := not is_cpu and _narrow_tile(count, m, n, queue.device.compute_units):
+        _in_tiles(queue, narrow, _THREADS, out, a, b, precision, finish)
+    elif count == 1 and "grid_sync" in queue.device.features and not (is_cpu and work <= _MOST_FOR_ONE_CORE):
         _by_the_grid._launch_on(queue, None, _THREADS, out[0], a[0], b[0], precision, finish)
     else:
         side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
-        blocks, threads = (
-            min(count * ceildiv(m, side) * ceildiv(n, side), _MOST_BLOCKS),
-            WARP_SIZE if is_cpu else 2 * side,
-        )
-        _by_blocks._launch_on(queue, blocks, threads, out, a, b, precision, side, finish, work=ceildiv(work, 16))
+        _in_tiles(queue, (side, side), WARP_SIZE if is_cpu else 2 * side, out, a, b, precision, finish)
+
+
+def _narrow_tile(count: int, m: int, n: int, units: int) -> tuple[int, int] | None:
+    """For a skinny product, where most of a square tile would be empty: one that is not, if there will be enough."""
+    if min(m, n) > _NARROW or max(m, n) < _LONG or count * ceildiv(max(m, n), _LONG) < units:
+        return None
+    return (_LONG, _NARROW) if n <= m else (_NARROW, _LONG)
+
+
+def _in_tiles(
+    queue: Queue, tile: Any, threads: int, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any
+) -> None:
+    (count, m, n), work = out.shape, ceildiv(out.size * a.shape[2], 16)
+    blocks = min(count * ceildiv(m, tile[0]) * ceildiv(n, tile[1]), _MOST_BLOCKS)
+    _by_blocks._launch_on(queue, blocks, threads, out, a, b, precision, tile, finish, work=work)

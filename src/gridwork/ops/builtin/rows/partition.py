@@ -10,7 +10,7 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import AUTO, WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.jit.launch.python import run_length
+from gridwork.jit.launch.python import run_length, target_of
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.rows.teams import Team
@@ -20,7 +20,7 @@ from gridwork.runtime.storage import address_of
 
 GPU_THREADS = 256
 _SMALL = 1 << 15  # So few elements are not worth a second launch.
-_LEAST_COLUMNS = 16  # For threads to go side by side.
+_LEAST_COLUMNS = 16
 
 
 def unchecked(function: Any, **options: Any) -> Kernel:
@@ -43,14 +43,25 @@ def blocks_can_wait(queue: Queue) -> bool:
     return queue.launches_cooperatively
 
 
-def side_by_side(*tensors: Tensor) -> list[Tensor]:
+def has_fixed_blocks(queue: Queue) -> bool:
+    """Whether each size of block is compiled, so that one above `GPU_THREADS` may not fit."""
+    return target_of(queue.device.kind, queue.device.arch).fixed_block
+
+
+def _least_columns(queue: Queue, n: int) -> int:
+    """For threads to go side by side. A CPU's idle lanes cost less than gathers, if a block has enough to do."""
+    return min(max(ceildiv(64, max(n, 1)), 4), _LEAST_COLUMNS) if is_cpu(queue) else _LEAST_COLUMNS
+
+
+def side_by_side(queue: Queue, *tensors: Tensor) -> list[Tensor]:
     """Swap `outer` and `inner` if `inner` is too short, since a block's teams take neighbours along it."""
-    outer, inner, _ = tensors[0].shape
-    turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, _LEAST_COLUMNS) else tensors
-    return [_with_usual_strides(tensor) for tensor in turned]
+    (outer, inner, n), (_, across, along) = tensors[0].shape, tensors[0].strides
+    least = _least_columns(queue, n) if abs(across) < abs(along) else _LEAST_COLUMNS
+    turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, least) else tensors
+    return [with_usual_strides(tensor) for tensor in turned]
 
 
-def _with_usual_strides(tensor: Tensor) -> Tensor:
+def with_usual_strides(tensor: Tensor) -> Tensor:
     """Give each axis of one element the stride of the usual case, which has been compiled."""
     (outer, inner, n), (between, across, along) = tensor.shape, tensor.strides
     along = along if n > 1 else 1
@@ -70,7 +81,7 @@ def _vector_width(queue: Queue, *tensors: Tensor) -> int:
 def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     """The team that suits the length and the strides of `x`'s rows."""
     (_, inner, n), (_, across, along) = x.shape, x.strides
-    is_across = inner >= _LEAST_COLUMNS and abs(across) < abs(along)
+    is_across = inner >= _least_columns(queue, n) and abs(across) < abs(along)
     # A CPU's lanes would gather from rows of their own, again for each pass.
     most_for_a_thread = 8 if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
     if is_across or n <= most_for_a_thread:
@@ -124,5 +135,5 @@ def for_pieces(queue: Queue, dtype: DType, x: Tensor, plan: Partition) -> Tensor
     """Memory for one number from each piece, in the order in which it is written."""
     outer, inner, _ = x.shape
     if plan.team.lanes == 1:
-        return _with_usual_strides(transfers.allocate(queue, dtype, (outer, plan.pieces, inner)).permute(0, 2, 1))
+        return with_usual_strides(transfers.allocate(queue, dtype, (outer, plan.pieces, inner)).permute(0, 2, 1))
     return transfers.allocate(queue, dtype, (outer, inner, plan.pieces))

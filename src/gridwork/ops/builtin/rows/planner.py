@@ -5,16 +5,16 @@ No thread waits for another block, and nothing is added atomically, so the bits 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import i64
+from gridwork.core.dtypes import DType, i64
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.structs import as_dtype
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.jit.launch.python import target_of
 from gridwork.lib.scopes import block, warp
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.operands import common_stride, dense_copy, is_on, merged
@@ -39,9 +39,14 @@ def run(
     Each tensor has that shape, but with extents of 1 along `axes` if it has a value for each row.
     """
     inputs = [_strided(queue, item) for item in operands if isinstance(item, Tensor)]
+    leader = _leader([*inputs, *outs])
+    in_memory = sorted(axes, key=lambda axis: -abs(leader.strides[axis]))
+    if common_stride(leader, in_memory) is None and all(shape):
+        given = iter(inputs)
+        operands = [next(given) if isinstance(item, Tensor) else item for item in operands]
+        return _in_stages(_Slabs(queue, tuple(shape), *_longest_run(leader, in_memory)), program, outs, operands)
     if not any(program.steps[number].is_per_element for number in program.results):
-        # Any order will do, so take the memory's.
-        axes = sorted(axes, key=lambda axis: -abs(_leader([*inputs, *outs]).strides[axis]))
+        axes = in_memory  # Any order will do.
     outer, inner = _split_kept_axes([*inputs, *outs], axes)
     order = [*outer, *inner, *axes]
     # An output that cannot be viewed as rows is written elsewhere, and then copied.
@@ -52,12 +57,22 @@ def run(
         else transfers.allocate(queue, out.dtype, target.shape).permute(*map(order.index, range(out.ndim)))
         for out, target in zip(outs, targets, strict=True)
     ]
-    views = iter(partition.side_by_side(*(merged(queue, item, outer, inner, axes) for item in (*inputs, *written))))
+    views = iter(
+        partition.side_by_side(queue, *(merged(queue, item, outer, inner, axes) for item in (*inputs, *written)))
+    )
     passed = [next(views) if isinstance(item, Tensor) else item for item in operands]
     run_on_rows(queue, program, math.prod(shape[axis] for axis in axes), list(views), passed)
     for out, target, result in zip(outs, targets, written, strict=True):
         if result is not out:
             transfers.copy(target, result.permute(*order))
+
+
+def _longest_run(x: Tensor, axes: list[int]) -> tuple[list[int], list[int]]:
+    """The neighbours among these axes that cover the most elements with one stride, and the others."""
+    runs = (axes[start:stop] for start, stop in itertools.combinations(range(len(axes) + 1), 2))
+    even = (run for run in runs if common_stride(x, run) is not None)
+    longest = max(even, key=lambda run: math.prod(x.shape[axis] for axis in run))
+    return longest, [axis for axis in axes if axis not in longest]
 
 
 def _strided(queue: Queue, tensor: Tensor) -> Tensor:
@@ -84,7 +99,7 @@ def run_on_rows(queue: Queue, program: Program, length: int, outs: list[Tensor],
     rows = _leader(full)
     plan = plan_for(queue, program, rows, *full)
     if plan.pieces > 1:
-        _in_stages(queue, program, plan, rows, outs, operands)
+        _in_stages(_Pieces(queue, plan, rows), program, outs, operands)
     else:
         launch(queue, program, plan, rows, outs, operands)
 
@@ -104,9 +119,7 @@ def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> P
     if is_cpu or team.lanes == 1:
         return whole
     needed, most = ceildiv(n, ITEMS_PER_THREAD), queue.device.max_threads_per_block
-    if target_of(
-        queue.device.kind, queue.device.arch
-    ).fixed_block:  # Each size is compiled, and a large one may not fit.
+    if partition.has_fixed_blocks(queue):
         needed, most = 1 << (needed - 1).bit_length(), GPU_THREADS
     if needed > most:
         return partition.whole_rows(queue, rows, Team(block, most, team.width))
@@ -126,17 +139,59 @@ def launch(
     partition.launch(kernel, queue, *plan.sizes, program, plan.team, rows, *pieces, tuple(outs), *operands)
 
 
-def _in_stages(
-    queue: Queue, program: Program, plan: Partition, rows: Tensor, outs: list[Tensor], operands: list[Any]
-) -> None:
+class _Pieces(NamedTuple):
+    """Long rows, cut into pieces."""
+
+    queue: Queue
+    plan: Partition
+    rows: Tensor
+
+    def for_each(self, dtype: DType) -> Tensor:
+        return partition.for_pieces(self.queue, dtype, self.rows, self.plan)
+
+    def for_rows(self, dtype: DType) -> Tensor:
+        return transfers.allocate(self.queue, dtype, (*self.rows.shape[:2], 1))
+
+    def within(self, program: Program, outs: list[Tensor], operands: list[Any]) -> None:
+        launch(self.queue, program, self.plan, self.rows, outs, operands)
+
+    def across(self, program: Program, outs: list[Tensor], operands: list[Any]) -> None:
+        run_on_rows(self.queue, program, self.plan.pieces, outs, operands)
+
+
+class _Slabs(NamedTuple):
+    """Rows along axes that no one stride goes through. A piece lies along `inner`, and the pieces along `outer`."""
+
+    queue: Queue
+    shape: tuple[int, ...]
+    inner: list[int]
+    outer: list[int]
+
+    def _without(self, *axes: int) -> tuple[int, ...]:
+        return tuple(1 if axis in axes else extent for axis, extent in enumerate(self.shape))
+
+    def for_each(self, dtype: DType) -> Tensor:
+        return transfers.allocate(self.queue, dtype, self._without(*self.inner))
+
+    def for_rows(self, dtype: DType) -> Tensor:
+        return transfers.allocate(self.queue, dtype, self._without(*self.inner, *self.outer))
+
+    def within(self, program: Program, outs: list[Tensor], operands: list[Any]) -> None:
+        each = self._without(*self.inner)
+        spread = [x._broadcast(each, "") if isinstance(x, Tensor) and x.shape != self.shape else x for x in operands]
+        run(self.queue, program, self.shape, self.inner, outs, spread)
+
+    def across(self, program: Program, outs: list[Tensor], operands: list[Any]) -> None:
+        run(self.queue, program, self._without(*self.inner), self.outer, outs, operands)
+
+
+def _in_stages(pieces: _Pieces | _Slabs, program: Program, outs: list[Tensor], operands: list[Any]) -> None:
     """Reduce each piece for the reductions that need no other, reduce those results, and then do the rest."""
     steps, operands, waiting = list(program.steps), list(operands), set[int]()
     for number, step in enumerate(steps):
         if step.function is not None and any(i in waiting or steps[i].identity is not None for i in step.inputs):
             waiting.add(number)
     ready = [number for number, step in enumerate(steps) if step.identity is not None and number not in waiting]
-    if not ready:
-        return launch(queue, program, plan, rows, outs, operands)
 
     def read(tensor: Tensor, is_per_element: bool) -> Step:
         operands.append(tensor)
@@ -147,28 +202,32 @@ def _in_stages(
         return made, [out for _, out in results], used
 
     results = list(zip(program.results, outs, strict=True))
+    if not ready and isinstance(pieces, _Pieces):  # The first piece stores a row's values.
+        return pieces.within(program, outs, operands)
+    if not ready:
+        for is_per_element, launch_part in ((False, pieces.across), (True, pieces.within)):
+            if chosen := [item for item in results if steps[item[0]].is_per_element == is_per_element]:
+                launch_part(*part(chosen))
+        return None
     is_last = not any(steps[number].is_per_element or steps[number].identity is not None for number in waiting)
     early = [(number, out) for number, out in results if is_last and steps[number].is_per_element]
     partials = []
     for number in ready:
         step, dtype = steps[number], as_dtype(steps[number].identity.dtype)
-        partials.append((len(steps), partial := partition.for_pieces(queue, dtype, rows, plan)))
+        partials.append((len(steps), partial := pieces.for_each(dtype)))
         steps += [step._replace(inputs=step.inputs[:1], dtype=dtype), read(partial, True)]
         steps[number] = step._replace(inputs=(len(steps) - 1, *step.inputs[1:]))
-    first, *arguments = part([*partials, *early])
-    launch(queue, first, plan, rows, *arguments)
+    pieces.within(*part([*partials, *early]))
 
     if is_last:
         totals = [(number, out) for number, out in results if not steps[number].is_per_element]
     else:
-        totals = [(number, transfers.allocate(queue, steps[number].dtype, (*rows.shape[:2], 1))) for number in ready]
-    second, *arguments = part(totals)
-    run_on_rows(queue, second, plan.pieces, *arguments)
+        totals = [(number, pieces.for_rows(steps[number].dtype)) for number in ready]
+    pieces.across(*part(totals))
     if not is_last:
         for number, total in totals:
             steps[number] = read(total, False)
-        rest, *arguments = part(results)
-        _in_stages(queue, rest, plan, rows, *arguments)
+        _in_stages(pieces, *part(results))
 
 
 def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, rows: Tensor, plan: Partition) -> Tensor:
@@ -180,7 +239,7 @@ def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, r
 def search(queue: Queue, beats: Callable[..., Any], worst: Any, x: Tensor, axes: Sequence[int], out: Tensor) -> None:
     """Write the index of the first element of each row that no other `beats`. `out` is as for `run`, and dense."""
     groups = *_split_kept_axes([x := _strided(queue, x), out], axes), axes
-    (rows, out), known = partition.side_by_side(merged(queue, x, *groups), merged(queue, out, *groups)), None
+    (rows, out), known = partition.side_by_side(queue, merged(queue, x, *groups), merged(queue, out, *groups)), None
     while (plan := partition.in_pieces(queue, rows, partition.team_for(queue, rows))).pieces > 1:
         best, indices = (partition.for_pieces(queue, dtype, rows, plan) for dtype in (as_dtype(worst.dtype), i64))
         partition.launch(_search, queue, *plan.sizes, plan.team, beats, worst, rows, known, indices, best, plan.length)

@@ -34,7 +34,7 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
         source = source.astype(f64)  # `f32` could lose their differences.
     if source.size:
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
-        _on_rows(destination.queue, *partition.side_by_side(*rows))
+        _on_rows(destination.queue, *partition.side_by_side(destination.queue, *rows))
     return destination.tensor
 
 

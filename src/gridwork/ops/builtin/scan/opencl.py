@@ -60,7 +60,7 @@ def _scan_pieces(
 
 def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool) -> Tensor:
     zero = operands.working_type(out.dtype)(0)
-    source, target = partition.side_by_side(x, out)
+    source, target = partition.side_by_side(queue, x, out)
     team, n = partition.team_for(queue, source), x.shape[2]
     if team.lanes == 1 or n < _LEAST_FOR_A_BLOCK:
         return scans.scan_rows(queue, x, out, exclusive)

@@ -54,8 +54,8 @@ def scan_by(
 
 def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool, combine: Any = operator.add) -> Tensor:
     zero = operands.working_type(out.dtype)(int(combine is operator.mul))
-    x, target = partition.side_by_side(x, out)
-    team = partition.team_for(queue, x, target)
+    x, target = partition.side_by_side(queue, x, out)
+    team = partition.team_for(queue, x, target, passes=2)
     # A tile waits for those before it, so they must go on running.
     if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue) and combine is operator.add:
         items = kernels.LINE_BYTES // zero.itemsize

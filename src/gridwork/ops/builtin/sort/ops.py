@@ -18,7 +18,7 @@ from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.scan import ops as scans
-from gridwork.ops.builtin.sort import kernels
+from gridwork.ops.builtin.sort import cpu, kernels
 from gridwork.ops.builtin.sort.kernels import Order, Pairs
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
@@ -32,15 +32,17 @@ class Pass(NamedTuple):
     scatter: Kernel
 
 
-_ALONE = Pass(partition.unchecked(kernels.count_alone), scans.scan_rows, partition.unchecked(kernels.scatter_alone))
+_ALONE = Pass(partition.unchecked(cpu.count), scans.scan_rows, partition.unchecked(cpu.scatter))
 TOGETHER = Pass(
     partition.unchecked(kernels.count_together),
     scans.scan_rows,
     partition.unchecked(kernels.scatter_together, max_threads=kernels.THREADS, min_blocks=2),
 )
-_sort_short, _gather = map(partition.unchecked, (kernels.sort_short, kernels.gather))
-_SHORT_ON_A_CPU, _SHORT_ON_A_GPU = 64, 2048
-_TILE_ON_A_CPU = 1 << 16
+_sort_short, _merge, _gather = map(partition.unchecked, (kernels.sort_short, kernels.merge, kernels.gather))
+_MOST_FOR_MERGING = 1 << 18  # Keys in all. Their three launches for each digit would cost more than the work.
+_sort_side_by_side = partition.unchecked(cpu.sort_side_by_side)
+_SHORT = 2048
+_CPU_LENGTH_PER_ROW = 128  # Few rows leave lanes idle, so they must be shorter.
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 
 
@@ -119,40 +121,60 @@ def _sorted(
     def as_bits(tensor: Any) -> Any:
         if tensor is None:
             return None
-        return partition.side_by_side(operands.as_rows(queue, tensor, axis))[0].view(tensor.dtype.unsigned)
+        rows = operands.as_rows(queue, tensor, axis)
+        rows = rows.permute(1, 0, 2) if rows.shape[1] == 1 else rows
+        return partition.with_usual_strides(rows).view(tensor.dtype.unsigned)
 
     source, target = Pairs(as_bits(keys), as_bits(values)), Pairs(*map(as_bits, results))
     bits = keys.dtype.bits if bits is None else bits
     (outer, inner, n), order = source.keys.shape, _order(keys.dtype, bits)
-    tile, threads = (
-        (_SHORT_ON_A_CPU, WARP_SIZE) if partition.is_cpu(queue) else (_SHORT_ON_A_GPU, partition.GPU_THREADS)
-    )
-    if n <= tile:
+    is_cpu, tile = partition.is_cpu(queue), _SHORT
+    if is_cpu and n <= min(_SHORT, _CPU_LENGTH_PER_ROW * outer * inner):
+        partition.launch(_sort_side_by_side, queue, ceildiv(outer * inner, WARP_SIZE), WARP_SIZE, order, source, target)
+    elif not is_cpu and n <= tile:
         size_bits = (n - 1).bit_length()
         blocks = ceildiv(outer * inner << size_bits, tile)
-        partition.launch(_sort_short, queue, blocks, threads, order, source, target, size_bits, tile)
+        partition.launch(
+            _sort_short, queue, blocks, partition.GPU_THREADS, order, source, target, size_bits, tile, None
+        )
+    elif not is_cpu and keys.size <= _MOST_FOR_MERGING and bits > kernels.DIGIT_BITS:
+        _by_merging(queue, order, source, target)
     else:
         _by_digits(on_a_gpu, queue, order, source, target, max(ceildiv(bits, kernels.DIGIT_BITS), 1))
     return results[0], results[1]
 
 
+def _spare(queue: Queue, like: Pairs) -> Pairs:
+    return Pairs(*(None if item is None else transfers.allocate(queue, item.dtype, item.shape) for item in like))
+
+
+def _by_merging(queue: Queue, order: Order, source: Pairs, target: Pairs) -> None:
+    (outer, inner, n), tile, threads = source.keys.shape, _SHORT, partition.GPU_THREADS
+    levels, runs = range(tile.bit_length() - 1, (n - 1).bit_length(), kernels.WAY_BITS), ceildiv(n, tile)
+    written = _spare(queue, target)
+    # There are few blocks, so more threads end each sooner.
+    most = threads if partition.has_fixed_blocks(queue) else 2 * threads
+    partition.launch(_sort_short, queue, outer * inner * runs, most, order, source, written, levels[0], tile, runs)
+    for bits in levels:
+        source, written = written, target if bits == levels[-1] else _spare(queue, target)
+        partition.launch(_merge, queue, outer * inner * ceildiv(n, threads), threads, order, source, written, bits)
+
+
 def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
-    outer, inner, n = shape = source.keys.shape
+    outer, inner, n = source.keys.shape
     widest = max(4, *(item.dtype.itemsize for item in target if item is not None))
     has_room = queue.device.max_shared_bytes >= 3 * kernels.TILE_BYTES  # For keys, values and histograms.
     tile_bytes = kernels.TILE_BYTES if has_room else kernels.TILE_BYTES // 2
     (count, scan_rows, scatter), threads, length = (
-        (_ALONE, 1, _TILE_ON_A_CPU) if partition.is_cpu(queue) else (on_a_gpu, kernels.THREADS, tile_bytes // widest)
+        (_ALONE, WARP_SIZE, cpu.TILE) if partition.is_cpu(queue) else (on_a_gpu, kernels.THREADS, tile_bytes // widest)
     )
     rows, tiles = outer * inner, ceildiv(n, length)
     index_type = i32 if n <= i32.max else i64
     counts, starts = (transfers.allocate(queue, index_type, (rows, kernels.DIGITS, tiles)) for _ in range(2))
 
-    def spare() -> Pairs:
-        return Pairs(*(None if item is None else transfers.allocate(queue, item.dtype, shape) for item in target))
-
     # Between passes, rows are contiguous.
-    turns = [target if target.keys.strides[2] == 1 or passes < 3 else spare(), spare() if passes > 1 else target]
+    turns = [target if target.keys.strides[2] == 1 or passes < 3 else _spare(queue, target)]
+    turns.append(_spare(queue, target) if passes > 1 else target)
     for number in range(passes):
         left, shift = passes - 1 - number, number * kernels.DIGIT_BITS
         written = turns[left % 2] if left else target

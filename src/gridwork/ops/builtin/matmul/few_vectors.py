@@ -1,0 +1,102 @@
+"""A matrix times a few vectors. Memory sets its speed, so it is a sum along rows, by the row engine's teams."""
+
+from typing import Any
+
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.target import WARP_SIZE
+from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch.python import run_length
+from gridwork.lang.python.ranges import unroll
+from gridwork.lang.threads.indices import block_dim, thread_idx
+from gridwork.lib.matmul.problem import sum_type
+from gridwork.lib.scopes import block, thread, warp
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.matmul import kernels
+from gridwork.ops.builtin.rows import partition, reductions
+from gridwork.ops.builtin.rows.teams import Team, fold, job_of, read_vector
+from gridwork.runtime.device import Queue
+from gridwork.runtime.storage import address_of
+
+MOST_VECTORS = 8
+_THREADS_PER_UNIT = 768  # That keep a GPU's memory busy.
+_finished = partition.unchecked(kernels.finished)
+
+
+@partition.unchecked
+def _sum_products(
+    team: Team, shape: CompiledIn, are_adjacent: CompiledIn, matrix: Tensor, vectors: Tensor, out: Tensor, length: int
+) -> None:
+    """`out[piece, batch, vector, row]` is the sum over one piece of K. A team takes `shape` rows and vectors.
+
+    If its rows `are_adjacent` in memory, one load has an element of each. Otherwise the block's teams take turns.
+    """
+    (rows, count), kind, teams = shape, sum_type(matrix.dtype, vectors.dtype), block_dim.x // team.lanes
+    batch, slot, piece = job_of(team.scope, matrix[:, : ceildiv(matrix.shape[1], rows)], len(out))
+    own, first = thread_idx.x // team.lanes, piece * length
+    numbers = tuple([slot * rows + r if are_adjacent else (slot - own) * rows + own + r * teams for r in range(rows)])
+
+    def read(row: Tensor, start: int, width: int, exists: Any) -> Any:
+        found = (kind(0),) * width
+        if exists:
+            found = tuple([kind(value) for value in read_vector(row, start, width)])
+        return found
+
+    def add(totals: Any, start: int, width: int) -> Any:
+        k, last = first + start, vectors.shape[1] - 1
+        right = [read(vectors[batch, min(v, last)], k, width, True) for v in range(count)]
+        if are_adjacent:
+            left = [(value,) for value in read(matrix[batch, :, k], numbers[0], rows, numbers[0] < matrix.shape[1])]
+        else:
+            left = [read(matrix[batch, number], k, width, number < matrix.shape[1]) for number in numbers]
+        for w in unroll(range(width)):
+            totals = tuple([total + left[at // count][w] * right[at % count][w] for at, total in enumerate(totals)])
+        return totals
+
+    for at, total in enumerate(fold(team, min(length, matrix.shape[2] - first), (kind(0),) * (rows * count), add)):
+        row, vector, total = numbers[at // count], at % count, team.scope.sum(total)
+        if team.scope.rank == 0 and row < out.shape[3] and vector < out.shape[2]:
+            out[piece, batch, vector, row] = total
+
+
+def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, finish: Any) -> None:
+    """As `ops.launch`, for an `out` with at most `MOST_VECTORS` rows or columns."""
+    (_, m, n), k, is_cpu = out.shape, a.shape[2], partition.is_cpu(queue)
+    matrix, vectors = (a, b.permute(0, 2, 1)) if n <= m else (b.permute(0, 2, 1), a)
+    if k > 1 and vectors.strides[2] != 1:
+        vectors = transfers.copy_of(queue, vectors)
+    matrix, vectors = (partition.with_usual_strides(item) for item in (matrix, vectors))
+    team, count, height = partition.team_for(queue, matrix, vectors), 1 << (min(m, n) - 1).bit_length(), max(m, n)
+    team = team._replace(scope=warp, lanes=WARP_SIZE) if team.scope is block else team
+    if is_cpu and matrix.strides[1] == 1 and height >= 4 and k > 1:  # Idle lanes cost less than gathers.
+        team = Team(thread, 1, 1)
+    rows = 1 if height < (WARP_SIZE if team.lanes == 1 else 4) else 4 if count <= 2 else 2
+    offsets = address_of(matrix) // matrix.dtype.itemsize, matrix.strides[0], matrix.strides[2], height
+    is_aligned = rows <= run_length(queue.device, [matrix]) and not any(item % rows for item in offsets)
+    are_adjacent = team.lanes == 1 and matrix.strides[1] == 1 and is_aligned and not is_cpu
+
+    plan, step = partition.whole_rows(queue, matrix[:, : ceildiv(height, rows)], team), team.lanes * team.width
+    threads = queue.device.compute_units * (4 * WARP_SIZE if is_cpu else _THREADS_PER_UNIT)
+    # In steps of a team. The most keeps rounding down, and down a CPU's columns keeps their pages in reach.
+    least, most = (
+        ((32 * count,) * 2 if is_cpu else (64, 1024)) if team.lanes == 1 else (256, 1024) if is_cpu else (8, 512)
+    )
+    length = min(max(ceildiv(k, max(threads // (plan.groups * plan.threads), 1) * step), least), most) * step
+    pieces, kind = max(ceildiv(k, length), 1), sum_type(a.dtype, b.dtype)
+
+    def turned(x: Tensor) -> Tensor:
+        """Between (..., m, n) and (..., vector, row)."""
+        return x.mT if n <= m else x
+
+    is_direct = pieces == 1 and finish is None
+    sums = turned(out)[None] if is_direct else transfers.allocate(queue, kind, (pieces, *turned(out).shape))
+    arguments = team, (rows, count), are_adjacent, matrix, vectors, sums, length
+    _sum_products._launch_on(queue, plan.groups * pieces, plan.threads, *arguments)
+    total = sums[0]
+    if pieces > 1:
+        is_direct = finish is None and transfers.is_dense(turned(out))
+        total = turned(out) if is_direct else transfers.allocate(queue, kind, total.shape)
+        reductions.reduce_into("sum", sums, [0], total, *reductions.adding(kind), None, queue)
+    if not is_direct:
+        threads = partition.GPU_THREADS
+        partition.launch(_finished, queue, ceildiv(out.size, threads), threads, out, turned(total), finish)
