@@ -1,130 +1,54 @@
-"""Matmul beside cuBLAS, through PyTorch; or on the CPU beside NumPy's BLAS.
+"""`gw.ops.matmul` on random shapes, types and layouts, and on real networks' layers. See `sweep.py`."""
 
-python benchmarks/matmul.py
-GRIDWORK_CUDA_ARCH=sm_89 python benchmarks/matmul.py    # An older card's code and shared memory, on this one.
-"""
-
-import functools
 import math
-import statistics
 
 import numpy as np
-from timing import milliseconds
+import sweep
+import torch
+from sweep import Case
 
-import gridwork as gw
+from gridwork import ops
 
-REPEATS = 8
-SQUARE = 4096, 4096, 4096
-SHAPES = [(1024,) * 3, (2048,) * 3, (4000, 4104, 4040), (16, 4096, 4096), (8192, 8192, 256), (256, 256, 65536)]
-SHAPES.append((64, 512, 512, 512))
-
-
-def exact_gelu(x):
-    return 0.5 * x * (1 + math.erf(x * math.sqrt(0.5)))
+# The inputs and outputs of layers of GPT-2, ViT-L, SmolLM2-135M and Llama 3 8B.
+LAYERS = [(768, 2304), (3072, 768), (1024, 4096), (576, 1536), (1536, 576), (4096, 6144), (4096, 14336), (14336, 4096)]
 
 
-def tanh_gelu(x):
-    return 0.5 * x * (1 + gw.fast.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+def product(draw, m, n, k, batch=()):
+    narrow = [torch.bfloat16, torch.bfloat16, torch.float16] if draw.device == "cuda" else [torch.float32] * 2
+    dtype = draw.choice([*narrow, torch.float32, torch.float64])
+
+    def matrix(rows, columns):
+        is_transposed = draw.random() < 0.3
+        whole = draw.array((*batch, *((columns, rows) if is_transposed else (rows, columns))), dtype, False)
+        return whole.mT if is_transposed else whole
+
+    return Case("matmul", (matrix(m, k), matrix(k, n)), ops.matmul, torch.matmul, np.matmul)
 
 
-@gw.kernel
-def in_a_loop(a, b, out, bias, activation, precision, repeats):
-    def finish(value, row, col):
-        return activation(value + bias[col])
-
-    for _ in range(repeats):
-        gw.grid.matmul(a, b, out, precision=precision, epilogue=finish if activation else None)
+def general(draw):
+    """The largest of its three matrices has the drawn size."""
+    size, logs = draw.log_uniform(*draw.sizes), [draw.random() + 0.2 for _ in range(3)]
+    return product(draw, *(round(size ** (item / (sum(logs) - min(logs)))) for item in logs))
 
 
-def report(name, shape, times, repeats=1):
-    ours, *theirs = (time / repeats for time in times.values())
-    rate, peers = 2 * math.prod(shape) / ours / 1e9, "; ".join(f"{t * 1000:8.1f} µs, {t / ours:.2f}x" for t in theirs)
-    print(f"  {name:18} {shape!s:22} {ours * 1000:8.1f} µs {rate:7.2f} TFLOP/s; peer {peers}")
-    return theirs[0] / ours
+def skinny(draw):
+    few, (long, k) = draw.log_uniform(1, 32), draw.shape(2, 2)
+    few = min(few, max(int(draw.sizes[1] // max(long, k)), 1))
+    return product(draw, *draw.choice([(long, few), (few, long)]), k)
 
 
-def on_cpu(dtype, m, n, k):
-    a, b = (np.random.default_rng(0).standard_normal(shape, dtype) for shape in ((m, k), (k, n)))
-    out = np.zeros((m, n), dtype)
-    work = {"ours": lambda: gw.ops.matmul(a, b, out), "theirs": lambda: np.matmul(a, b, out=out)}
-    work["ours"]()
-    np.testing.assert_allclose(out, a @ b, atol=1e-3)
-    report(np.dtype(dtype).name, (m, n, k), milliseconds(work, rounds=15))
+def batched(draw):
+    size = draw.log_uniform(*draw.sizes)
+    m, n, k = (draw.log_uniform(4, min(math.isqrt(size // 2), 1024)) for _ in range(3))
+    return product(draw, m, n, k, (max(size // max(m * n, m * k, n * k), 2),))
 
 
-def on_gpu(name, shape, transposed="", where="host", activation=None):
-    import torch
-
-    *batch, m, n, k = shape
-    dtypes = {"f16": torch.float16, "bf16": torch.bfloat16, "f8": torch.float8_e4m3fn, "f64": torch.float64}
-    dtype = dtypes.get(name, torch.float32)
-    precision = "tf32" if name == "tf32" else None
-    torch.backends.cuda.matmul.allow_tf32 = name == "tf32"
-
-    def random(*sizes, is_transposed=False):
-        return random(*sizes[::-1]).mT if is_transposed else torch.randn(*batch, *sizes, device="cuda").to(dtype)
-
-    a, b = random(m, k, is_transposed="a" in transposed), random(k, n, is_transposed="b" in transposed)
-    out = torch.full((*batch, m, n), math.nan, device="cuda", dtype=torch.bfloat16 if name == "f8" else dtype)
-    bias, one = random(n) if activation else None, torch.ones((), device="cuda")
-    expected = a.double() @ b.double()
-    gelu = functools.partial(torch.nn.functional.gelu, approximate="tanh" if activation is tanh_gelu else "none")
-
-    def repeated(function, *args, **options):
-        return lambda: [function(*args, **options) is None for _ in range(REPEATS)]
-
-    ours = functools.partial(in_a_loop[gw.AUTO, 256], a, b, out, bias, activation, precision, REPEATS)
-    work = {"ours": repeated(gw.ops.matmul, a, b, out, precision=precision) if where == "host" else ours}
-    if activation:
-        expected = gelu(expected + bias)
-        work["then GELU"] = repeated(lambda: gelu(torch.addmm(bias, a, b, out=out)))
-    elif name == "f8":
-        work["theirs"] = repeated(torch._scaled_mm, a, b, one, one, out_dtype=out.dtype)
-    else:
-        work["theirs"] = repeated(torch.matmul, a, b, out=out)
-    work["ours"]()
-    error = (out - expected).abs().max() / k**0.5
-    assert error < {"f64": 1e-12, "f32": 1e-4, "f16": 4e-3, "tf32": 4e-3}.get(name, 3e-2), (
-        f"{name} {shape} is wrong by {error}"
-    )
-    return report(name + "".join(f", {which}.T" for which in transposed), shape, milliseconds(work, 15), REPEATS)
+def network(draw):
+    k, n = draw.choice([layer for layer in LAYERS if math.prod(layer) <= draw.sizes[1]] or LAYERS[3:5])
+    return product(draw, draw.log_uniform(1, min(8192, draw.sizes[1] // max(n, k))), n, k)
 
 
-def on_hopper():
-    print("gw.ops.matmul")
-    for size in (4096, 8192):
-        for transposed in ("", "b"):
-            on_gpu("bf16", (size,) * 3, transposed)
-    ratios = [on_gpu("bf16", shape) for shape in SHAPES]
-    print(f"  The geometric mean of those {len(ratios)} is {statistics.geometric_mean(ratios):.2f}x")
-    for name, transposed in [("tf32", "b"), ("f8", "b")]:
-        on_gpu(name, SQUARE, transposed)
-    for shape in (SQUARE, SHAPES[0]):
-        on_gpu("f64", shape)
-    print("gw.grid.matmul, in a loop in a kernel")
-    for name, transposed in [("bf16", ""), ("bf16", "a"), ("bf16", "b"), ("bf16", "ab"), ("tf32", "b"), ("tf32", "")]:
-        on_gpu(name, SQUARE, transposed, "kernel")
-    on_gpu("bf16", (4001, 4001, 4001), "", "kernel")
-    print("With a bias and GELU, exact and then by tanh, against addmm and then gelu")
-    for activation in (exact_gelu, tanh_gelu):
-        on_gpu("bf16", SQUARE, "", "kernel", activation)
-
-
-def on_any_gpu():
-    print("gw.grid.matmul, in a loop in a kernel")
-    for shape, transposed in [(SQUARE, ""), (SHAPES[0], ""), (SHAPES[2], ""), ((128, 128, 1 << 20), "a")]:
-        on_gpu("f16", shape, transposed, "kernel")
-    on_gpu("f32", SQUARE, "", "kernel")
-    print("Registers and bytes of stack:", [(x.registers, x.local_bytes) for x in in_a_loop.specializations])
-
+FAMILIES = {item.__name__: item for item in (general, skinny, batched, network)}
 
 if __name__ == "__main__":
-    device = gw.DeviceContext().device
-    print(device.name, device.arch)
-    if device.arch == "sm_90":
-        on_hopper()
-    if device.kind == "cuda":
-        on_any_gpu()
-    else:
-        for case in [(np.float32, 1024, 1024, 1024), (np.float32, 1000, 333, 2000), (np.float64, 1024, 1024, 1024)]:
-            on_cpu(*case)
+    sweep.main("matmul", "`gw.ops.matmul`, on a random sweep", FAMILIES, __doc__)

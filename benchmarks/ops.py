@@ -1,92 +1,90 @@
-"""The built-in ops beside PyTorch on a GPU, or NumPy on the CPU; and what choosing an implementation costs.
-
-python benchmarks/ops.py [WORD]    # Only the cases whose names have that word.
-"""
-
-import sys
-import timeit
+"""The built-in ops on random types, ranks, axes, layouts and sizes. See `sweep.py`."""
 
 import numpy as np
-from timing import milliseconds
+import sweep
+import torch
+from sweep import Case
 
-import gridwork as gw
-
-
-def numpy_softmax(x):
-    weights = np.exp(x - x.max(-1, keepdims=True))
-    weights /= weights.sum(-1, keepdims=True)
-    return weights
+from gridwork import ops
 
 
-def numpy_pairs(keys, values):
-    order = keys.argsort(stable=True)
-    return keys[order], values[order]
+def in_all_three(name, arguments, call):
+    """For a call that is spelt alike in each library."""
+    return Case(name, arguments, *(lambda *given, xp=xp: call(xp, *given) for xp in (ops, torch, np)))
 
 
-def cases(is_gpu):
-    """For each: its name, our call, the peer's, and their arguments."""
-    random, side = np.random.default_rng(0), 4096
-    x = random.standard_normal((side * (8 if is_gpu else 1), side), np.float32)
-    keys, indices = random.integers(-(2**31), 2**31, 1 << 24, np.int32), np.arange(1 << 24, dtype=np.int32)
-    signals, odd = (x.ravel()[: x.size // (2 * n) * 2 * n].view(np.complex64).reshape(-1, n) for n in (1024, 1000))
-    if is_gpu:
-        import torch as peer
-
-        softmax, pairs = lambda x: peer.softmax(x, -1), lambda keys, values: peer.sort(keys, stable=True)
-        sort = lambda x: peer.sort(x).values  # noqa: E731
-    else:
-        peer, softmax, pairs, sort = np, numpy_softmax, numpy_pairs, np.sort
-    return [
-        ("add", gw.ops.add, peer.add, x, x[::-1].copy()),
-        ("exp", gw.ops.exp, peer.exp, x),
-        ("sum", gw.ops.sum, peer.sum, x),
-        ("sum of rows", lambda x: gw.ops.sum(x, 1), lambda x: x.sum(1), x),
-        ("sum of columns", lambda x: gw.ops.sum(x, 0), lambda x: x.sum(0), x),
-        ("max", gw.ops.max, peer.max, x),
-        ("argmax", gw.ops.argmax, peer.argmax, x),
-        ("softmax", gw.ops.softmax, softmax, x),
-        ("cumsum", gw.ops.cumsum, lambda x: x.cumsum(0), x.ravel()),
-        ("sort_pairs", gw.ops.sort_pairs, pairs, keys, indices),
-        ("sort", gw.ops.sort, sort, keys),
-        ("sort of rows", gw.ops.sort, sort, x),
-        ("fft 1024", gw.ops.fft, peer.fft.fft, signals),
-        ("fft 1000", gw.ops.fft, peer.fft.fft, odd),
-    ]
+def elementwise(draw):
+    x, name = draw.array(draw.shape(), draw.floats()), draw.choice(["add", "multiply", "maximum", "exp", "tanh"])
+    others = [] if name in ("exp", "tanh") else [draw.array([draw.choice([n, n, 1]) for n in x.shape], x.dtype)]
+    return in_all_three(name, (x, *others), lambda xp, *given: getattr(xp, name)(*given))
 
 
-def compare(name, ours, theirs, *args):
-    found, expected = ours(*args), theirs(*args)
-    for mine, its in zip(found, expected, strict=True) if isinstance(found, tuple) else [(found, expected)]:
-        its = np.asarray(its.cpu() if hasattr(its, "cpu") else its)
-        tolerance = 0 if its.dtype.kind == "i" else 1e-3 * abs(its).max()
-        assert abs(mine.numpy() - its).max() <= tolerance, f"{name} is wrong"
-    for _ in range(16 * hasattr(args[0], "cpu")):  # Until its launches are native.
-        ours(*args)
-    mine, its = milliseconds({"ours": lambda: ours(*args), "theirs": lambda: theirs(*args)}, rounds=5).values()
-    print(f"{name:15} {mine:9.3f} ms; peer {its:9.3f} ms, {its / mine:5.2f}x")
+def reduction(draw):
+    x, name = draw.array(draw.shape(), draw.floats()), draw.choice(["sum", "sum", "mean", "max", "argmax", "var"])
+    axes = tuple(sorted(draw.sample(range(x.ndim), draw.randint(1, x.ndim))))
+    axis = axes[0] if name == "argmax" else axes
+    theirs = {"max": torch.amax, "var": lambda x, axis: torch.var(x, axis, correction=0)}.get(
+        name, getattr(torch, name)
+    )
+    functions = getattr(ops, name), theirs, getattr(np, name)
+    return Case(
+        f"{name} along {axis}", (x,), *(lambda x, function=function: function(x, axis) for function in functions)
+    )
 
 
-def cost_of_choosing():
-    x = np.zeros(8)
-    plain, fixed, asked = (gw.op(f"benchmark.{name}")(lambda x: None) for name in ("plain", "fixed", "asked"))
-    gw.implement("benchmark.fixed", name="other", target="cpu")(lambda x: None)
-    gw.implement("benchmark.asked", name="other", target="cpu", when=lambda x: len(x) < 100)(lambda x: None)
+def softmax(draw):
+    x = draw.array(draw.shape(2), draw.floats())
+    axis = draw.choice([-1, -1, draw.randrange(x.ndim)])
+    return in_all_three(f"softmax along {axis}", (x,), lambda xp, x: xp.softmax(x, axis))._replace(numpy=None)
 
-    def microseconds(function):
-        return min(timeit.repeat(lambda: function(x), number=100_000, repeat=5)) * 10
 
-    for name, function in (("no implementations", plain), ("one", fixed), ("one with a `when`", asked)):
-        print(f"Choosing adds {microseconds(function) - microseconds(plain.reference):.2f} µs with {name}")
+def scan(draw):
+    x = draw.array(draw.shape(), draw.choice([torch.float32, torch.float64, torch.int64]))
+    axis = draw.randrange(x.ndim)
+    return in_all_three(f"cumsum along {axis}", (x,), lambda xp, x: xp.cumsum(x, axis))
 
+
+def sort(draw):
+    x = draw.array(draw.shape(1, 2), draw.choice([torch.float32, torch.float32, torch.int32, torch.int64]))
+    axis, name = draw.choice([-1, -1, 0]), draw.choice(["sort", "argsort", "topk"])
+    if name == "topk":
+        k = draw.log_uniform(1, min(x.shape[axis], 100))
+        return in_all_three(f"top {k} along {axis}", (x,), lambda xp, x: xp.topk(x, k, axis))._replace(numpy=None)
+    if name == "sort":
+        return in_all_three(f"sort along {axis}", (x,), lambda xp, x: xp.sort(x, axis))
+    case = in_all_three(f"stable argsort along {axis}", (x,), lambda xp, x: xp.argsort(x, axis, stable=True))
+    return case._replace(torch=lambda x: torch.argsort(x, dim=axis, stable=True))
+
+
+def fft(draw):
+    shape, kind = list(draw.shape(1, 3)), draw.choice(["any", "smooth", "smooth", "power of two"])
+    axis = draw.choice([-1, -1, draw.randrange(len(shape))])
+    if kind != "any":
+        n = 1
+        while 2 * n <= shape[axis]:
+            n *= draw.choice([2, 2, 3, 5, 7] if kind == "smooth" else [2])
+        shape[axis] = n
+    x = draw.array(shape, draw.choice([torch.complex64] * 3 + [torch.complex128, torch.float32]))
+    name = "fft" if x.is_complex() else "rfft"
+    functions = (getattr(module, name) for module in (ops, torch.fft, np.fft))
+    return Case(f"{name} along {axis}", (x,), *(lambda x, f=f: f(x, None, axis) for f in functions))
+
+
+def indexing(draw):
+    x, name = draw.array(draw.shape(1, 2), draw.floats()), draw.choice(["x[ids]", "x[ids]", "x[mask]", "scatter_add"])
+    ids = torch.randint(len(x), (len(x),), device=x.device)
+    if name == "scatter_add":
+        return Case(
+            name,
+            (x.float(), ids),
+            lambda x, ids: ops.scatter_add(ops.zeros_like(x), ids, x),
+            lambda x, ids: torch.zeros_like(x).index_add_(0, ids, x),
+            lambda x, ids: np.add.at(np.zeros_like(x), ids, x),
+        )
+    return in_all_three(name, (x, ids if name == "x[ids]" else x > draw.uniform(-1, 2)), lambda _, x, key: x[key])
+
+
+FAMILIES = {item.__name__: item for item in (elementwise, reduction, softmax, scan, sort, fft, indexing)}
 
 if __name__ == "__main__":
-    device = gw.DeviceContext().device
-    print(device.name)
-    for name, ours, theirs, *args in cases(device.kind == "cuda"):
-        if "".join(sys.argv[1:]) in name:
-            if device.kind == "cuda":
-                import torch
-
-                args = [torch.from_numpy(array).cuda() for array in args]
-            compare(name, ours, theirs, *args)
-    cost_of_choosing()
+    sweep.main("ops", "Ops, on a random sweep", FAMILIES, __doc__)
