@@ -44,7 +44,7 @@ def read_obj(path):
     if not faces:
         raise ValueError(f"{path} has no faces, which are lines such as `f 1 2 3`.")
     points = np.array(vertices)
-    triangles = []
+    triangles: list[list[int]] = []
     for number, face in faces:
         if max(face) >= len(points):
             raise ValueError(f"{path}, line {number}: there is no vertex {max(face) + 1}, only {len(points)}.")
