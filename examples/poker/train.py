@@ -22,6 +22,8 @@ LARGEST_LAUNCH = 20_000  # Steps.
 
 def choose(device, name):
     """The design, the grid and the block."""
+    if device.kind == "opencl":  # With no tensor cores and maybe only 32 KiB, the network is narrow.
+        return Design(gw.block, 64, 32) if name == "block" else Design(gw.grid, 512, 32), gw.AUTO, 128
     if device.kind != "cuda":  # A CPU learns sooner with fewer games and a narrower network.
         games, blocks = 256, device.compute_units
         return Design(gw.block, games, 64) if name == "block" else Design(gw.grid, games * blocks, 64), blocks, games
