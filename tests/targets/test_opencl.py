@@ -358,7 +358,7 @@ os.wait()
 def test_the_rest_of_gridwork_does_not_test_for_opencl():
     root = Path(gw.__file__).parent
     naming = {path.relative_to(root).as_posix() for path in root.rglob("*.py") if names_opencl(path)}
-    lists = {"targets/backends.py", "runtime/discovery.py", "ops/builtin/__init__.py"}
+    lists = {"targets/backends.py", "runtime/discovery.py", "ops/builtin/__init__.py", "cli/doctor.py"}
     assert {name for name in naming if "opencl" not in name} == lists
 
 
