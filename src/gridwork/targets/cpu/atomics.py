@@ -26,6 +26,10 @@ _TABLE, _ADDRESS = Operand("ptr", "%table"), Operand("ptr", "%address")
 def _atomic(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
     is_read = op.result in warp.used
+    if warp.lanes.of(op.result).is_uniform and "buffered" not in op.attrs:  # One lane is running alone.
+        values = [warp.scalar(value) for value in op.operands[3:]]
+        warp.define(op.result, scalar_access(warp, op, element, lambda address: _update(warp, op, address, values)))
+        return
     if is_one_address(warp, op) and op.attrs["kind"] == "add" and not is_read:
         # One update serves the whole warp.
         nothing = warp.vectors.constant(-0.0 if op.result.type.is_float else 0, op.result.type)

@@ -12,14 +12,14 @@ from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op, Value
 from gridwork.ir.ops import can_fail, passed_on
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.frame import size_of
-from gridwork.targets.cpu.lanes import IOTA
+from gridwork.targets.cpu.lanes import IOTA, outside_values
 from gridwork.targets.cpu.masks import ALL
 from gridwork.targets.cpu.warp import Warp, constant_vector, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
-_STEPS_AHEAD = 4
+_STEPS_AHEAD, _WARPS_AHEAD = 4, 2
 HAS_GATHER = "gather"  # Among a warp's features, if LLVM would use the instruction.
 
 
@@ -219,12 +219,15 @@ def _run_or_scattered(
     is_plain = pointer.type is not LOCAL and warp.lanes.of(pointer).is_uniform and has_masked_moves(warp, element)
     if not is_plain or warp.is_brief or warp.is_rare or not _may_be_consecutive(warp, index):
         return scattered()
-    starts, slot = code.binary("sub", warp.vector(index), constant_vector("i64", IOTA)), code.scratch(vector_of("i64"))
-    code.store(starts, slot, 64)
+    shift = word(0)
+    if index.op and index.op.name == "add" and warp.lanes.of(index.op.operands[1]).is_uniform:
+        index, shift = index.op.operands[0], warp.scalar(index.op.operands[1])  # The test may then leave a loop.
+    starts = code.binary("sub", warp.vector(index), constant_vector("i64", IOTA))
     first = code.call("i32", "llvm.cttz", code.binary("or", bits, Operand("i32", str(-(2**31)))), "i1 true")
-    start = code.load("i64", code.element(slot, "i64", first))
+    start = code.emit("i64", f"extractelement {starts}, {first}")
     strays = code.convert("bitcast", code.compare("icmp ne", starts, warp.splat(start)), "i32")
-    _prefetch_along_stride(warp, op, element, address := code.element(warp.scalar(pointer), element, start))
+    address = code.element(warp.scalar(pointer), element, code.binary("add", start, shift))
+    _prefetch_along_stride(warp, op, element, address)
     at = f"ptr align {size_of(element)} {address.name}"
     return code.either(masks.is_any(code, masks.both(code, bits, strays)), scattered, lambda: as_run(at), UNLIKELY)
 
@@ -291,17 +294,19 @@ def _prefetch_along_stride(warp: Warp, op: Op, element: str, start: Operand | No
     """Prefetch where a loop goes down the columns of an array, since each step may be in another page."""
     if start is None or not warp.loop or op.operands[1].type is not GLOBAL or warp.is_rare or warp.is_brief:
         return
-    code, counter = warp.code, warp.loop.body.params[0]
-    for term, times in warp.indices.sum_of(op.operands[2]).terms.items():
-        if term.op and term.op.name == "mul" and counter in term.op.operands and warp.loop.operands[2].constant:
+    code, counter, step = warp.code, warp.loop.body.params[0], warp.loop.operands[2].constant or 0
+    for term, times in warp.indices.sum_of(op.operands[2]).terms.items() if step else ():
+        if term is counter and times == 1 and step > _WARPS_AHEAD * WARP_SIZE:  # Warps take turns along a row.
+            _prefetch(code, code.element(start, element, word(_WARPS_AHEAD * WARP_SIZE)), element, may_straddle=False)
+        elif term.op and term.op.name == "mul" and counter in term.op.operands:
             stride = term.op.operands[term.op.operands[0] is counter]
-            if stride is not counter and warp.lanes.of(stride).is_uniform:
-                steps = word(i64.wrap(times * _STEPS_AHEAD * warp.loop.operands[2].constant))
-                _prefetch(code, code.element(start, element, code.binary("mul", warp.scalar(stride), steps)), element)
+            if stride in outside_values(warp.loop) and warp.lanes.of(stride).is_uniform:
+                ahead = code.binary("mul", warp.scalar(stride), word(i64.wrap(times * _STEPS_AHEAD * step)))
+                _prefetch(code, code.element(start, element, ahead), element)
 
 
-def _prefetch(code: Code, start: Operand, element: str) -> None:
-    for line in range(0, WARP_SIZE * size_of(element) + 1, 64):
+def _prefetch(code: Code, start: Operand, element: str, may_straddle: bool = True) -> None:
+    for line in range(0, WARP_SIZE * size_of(element) + may_straddle, 64):
         code.do(f"call void @llvm.prefetch({code.element(start, 'i8', word(line))}, i32 0, i32 3, i32 1)")
 
 

@@ -52,9 +52,10 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
     pointer, spread, dtype = op.operands[1], warp.lanes.of(op.operands[2]), (op.results or op.operands)[-1].type
     if pointer.type is not GLOBAL or not warp.lanes.of(pointer).is_uniform or spread.is_uniform or dtype is bool_:
         return False
-    if op.name == "load":  # With constant offsets, one wide load and a shuffle do as well.
-        return dtype.itemsize == 4 and (spread.is_varying or any(len(set(x[:4])) > 1 for x in spread.scaled))
-    return spread.is_varying or abs(spread.offsets[1]) > 1 or any(x[1] for x in spread.scaled)  # type: ignore[index]
+    # Short rows that follow each other are loaded as well by one wide load and a shuffle.
+    least_step = _WORDS if op.name == "load" else 1
+    is_scattered = spread.offsets is None or abs(spread.offsets[1]) > least_step or any(x[1] for x in spread.scaled)
+    return is_scattered and (op.name != "load" or dtype.itemsize == 4)
 
 
 def _rows_to_load(group: _Group) -> list[_Group]:

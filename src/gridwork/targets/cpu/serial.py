@@ -17,7 +17,7 @@ from gridwork.targets.cpu.warp import Warp, element_type, vector_of
 from gridwork.targets.llvm.text import Operand
 
 _INSTRUCTIONS_PER_GATHER = 4  # About what one lane's share of a gather costs beyond a scalar load.
-_SCALAR_OPERATIONS = ("load", "store", "require", "if", "block", "for", "leave", "repeat", "unreachable")
+_SCALAR_OPERATIONS = ("load", "store", "atomic", "require", "if", "block", "for", "leave", "repeat", "unreachable")
 
 
 def is_better_serial(loop: Op, lanes: LaneAnalysis) -> bool:
@@ -35,6 +35,7 @@ def is_better_serial(loop: Op, lanes: LaneAnalysis) -> bool:
     if not all(isinstance(result.type, DType) and result.type is not bool_ for result in loop.results):
         return False
     gathers = sum(op.name in ("load", "store") and lanes.of(op.operands[2]).is_varying for op in ops)
+    gathers += 2 * sum(op.name == "atomic" for op in ops)  # Each is a loop over lanes anyway.
     return gathers * _INSTRUCTIONS_PER_GATHER > sum(TRAITS[op.name].cost for op in ops if is_pure(op))
 
 

@@ -80,6 +80,8 @@ class Warp:
         ops = list(function.body.walk())
         self.used = Counter(operand for op in ops for operand in op.operands)
         self.is_brief = is_brief  # Whether to write the least code, and not the fastest.
+        sums = (op.operands[2].op for op in ops if op.name in ("load", "store"))
+        self.used.update(part for op in sums if op and op.name == "add" for part in op.operands)  # See `memory.py`.
         self.is_rare = False  # Whether the code being emitted runs only at edges, so that it needs no shortcuts.
         self.suspends = False
         self.indices = Indices()
