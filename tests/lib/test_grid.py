@@ -203,3 +203,19 @@ def test_the_checker_watches_a_workspace():
         launch(np.zeros(2), True)
     with pytest.raises(gw.UninitializedError, match=r"box\[0\]"):
         careless[1, 1, gw.DeviceContext("check")](np.zeros(2), False)
+
+
+def test_a_barrier_does_not_wait_for_a_worker_that_has_no_core(monkeypatch):
+    @gw.kernel
+    def rotate(x, steps):
+        for _ in range(steps):
+            value = x[gw.grid.rank - 1 if gw.grid.rank else len(x) - 1]
+            gw.grid.sync()
+            x[gw.grid.rank] = value
+            gw.grid.sync()
+
+    ctx, x = gw.DeviceContext("cpu"), np.arange(4 * 40)
+    monkeypatch.setitem(vars(ctx.device), "compute_units", 3)
+    monkeypatch.setattr("gridwork.runtime.cpu.threads.run_together", lambda work, helpers: work())
+    rotate[4, 40, ctx](x, 7)
+    assert (x == np.roll(np.arange(4 * 40), 7)).all()

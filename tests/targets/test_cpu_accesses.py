@@ -89,3 +89,34 @@ def test_an_add_that_the_kernel_reads_back_is_made_at_once():
     count[1, 40](counts, out.copy(), out)
     count[1, 40](counts, counts, out)
     assert (out == 2 * (1 + i * (i % 3 > 0))).all()
+
+
+def test_a_search_is_finished_one_lane_at_a_time():
+    def search(children, root):
+        stack, top, total, is_odd = gw.local(gw.i32, 16), 1, 0, False
+        stack[0] = root
+        while top:
+            top -= 1
+            node = stack[top]
+            total, is_odd = total * 3 % 1009 + node, not is_odd
+            if children[node, 0] != 0:
+                stack[top], stack[top + 1] = children[node, 0], children[node, 1]
+                top += 2
+        return -total if is_odd else total
+
+    @gw.kernel
+    def searches(children, out):
+        if (i := gw.global_idx.x) % 5:
+            out[i] = search(children, i)
+
+    def expected(node, total=0):
+        total = total * 3 % 1009 + node
+        return expected(2 * node, expected(2 * node + 1, total)) if node < 100 else total
+
+    children, out = np.zeros((200, 2), np.int32), np.zeros(128, np.int64)
+    children[:100] = np.arange(200).reshape(100, 2)
+    searches[2, 64](children, out)
+    assert out.tolist() == [-expected(i) if i % 5 else 0 for i in range(128)]
+    children[64, 1] = 200
+    with pytest.raises(IndexError, match="`children`"):
+        searches[1, 3](children, out)

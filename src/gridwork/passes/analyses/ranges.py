@@ -62,6 +62,8 @@ class Ranges:
     def __init__(self, function: Function) -> None:
         self.limits = function.limits
         self.block = function.block or (self.limits.block if self.limits else MAX_BLOCK)
+        # On a GPU, LLVM folds it later, and loops over the block are then not unrolled beyond what was tuned.
+        self.has_exact_block = function.block is not None and self.limits is None
         self.scoped = Scoped()  # A value's interval, and under ("facts", value) sums with it that are not negative.
         self.sums: dict[Value, Linear] = {}
         for extent in function.extents:
@@ -124,7 +126,8 @@ class Ranges:
         if name in ("thread_idx", "block_dim", "block_idx", "grid_dim"):
             most = (self.block if name in ("thread_idx", "block_dim") else MAX_GRID)[op.attrs["axis"]]
             most = min(most, SMALL_GRID) if self.limits else most
-            return (0, most - 1) if name.endswith("idx") else (1, most)
+            least = most if name == "block_dim" and self.has_exact_block else 1
+            return (0, most - 1) if name.endswith("idx") else (least, most)
         if name == "thread_rank":
             return 0, min(math.prod(self.block), MAX_THREADS_PER_BLOCK) - 1
         if name == "mul" and self.limits and _counts_threads(op):

@@ -259,7 +259,14 @@ class _Emitter:
         self._receive(op.body.params)
 
     def on_loop(self, op: Op) -> None:
+        code, warp = self.code, self.warp
         self._enter_loop(op, op.operands)
+        is_plain = not (warp.is_brief or warp.single_thread or warp.lone_lane or self._may_suspend(op.body))
+        if is_plain and op not in warp.spinning and (few := serial.most_lanes_for_serial(op, self.lanes)):
+            running, many = code.call("i32", "llvm.ctpop", warp.active), code.fresh("many")
+            code.jump_unless(code.compare("icmp ule", running, Operand("i32", str(few))), many)
+            self.on_leave(serial.finish_serially(warp, op, lambda block: _Emitter(warp).on_block(block)))
+            code.begin(many)
         self.region(op.body)
         self.code.begin(self.code.fresh("never"))
 

@@ -79,6 +79,8 @@ def allowed_lanes(warp: Warp, op: Op, is_rare: bool = False) -> Operand:
 
 def scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand], Any]) -> Any:
     predicate, pointer, index = map(warp.scalar, op.operands[:3])
+    if op.operands[1].type is LOCAL and warp.lone_lane:
+        index = warp.code.binary("add", warp.code.binary("mul", index, word(WARP_SIZE)), warp.lone_lane)
 
     def refuse() -> Operand | None:
         if can_fail(op):
@@ -89,7 +91,8 @@ def scalar_access(warp: Warp, op: Op, element: str, access: Callable[[Operand], 
 
 
 def is_one_address(warp: Warp, op: Op) -> bool:
-    return op.operands[1].type is not LOCAL and all(warp.lanes.of(value).is_uniform for value in op.operands[:3])
+    is_each_lanes_own = op.operands[1].type is LOCAL and not warp.lone_lane
+    return not is_each_lanes_own and all(warp.lanes.of(value).is_uniform for value in op.operands[:3])
 
 
 def _runs(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[list[Operand], int] | None:

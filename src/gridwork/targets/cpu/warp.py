@@ -84,6 +84,7 @@ class Warp:
         self.used.update(part for op in sums if op and op.name == "add" for part in op.operands)  # See `memory.py`.
         self.is_rare = False  # Whether the code being emitted runs only at edges, so that it needs no shortcuts.
         self.suspends = False
+        self.lone_lane: Operand | None = None  # The one that is running, in a loop that takes them one at a time.
         self.indices = Indices()
         self.loop: Op | None = None  # The innermost `for` around the code being emitted.
         self.spinning = spinning_loops(function)
