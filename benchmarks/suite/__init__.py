@@ -1,1 +1,1 @@
-"""Eleven small kernels and whole programs, written plainly, in gridwork and in its peers."""
+"""Eleven small kernels and 24 whole programs, written plainly, in gridwork and in its peers."""

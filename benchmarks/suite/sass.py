@@ -45,7 +45,9 @@ class Code(NamedTuple):
         jumps = [(int(rest.split()[-1], 16), at) for at, name, rest in instructions if name.startswith("BRA")]
         spans = dict(sorted((start, at) for start, at in jumps if start < at <= end)).items()
         innermost = [(a, b) for a, b in spans if not any(a < c and d <= b for c, d in spans)]
-        return [_loop([name for at, name, _ in instructions if a <= at <= b]) for a, b in innermost]
+        bodies = [[(name, rest) for at, name, rest in instructions if a <= at <= b] for a, b in innermost]
+        # A thread that has failed reads the clock while it waits for the host.
+        return [_loop([name for name, _ in body]) for body in bodies if "GLOBALTIMER" not in str(body)]
 
     @property
     def main_loop(self):

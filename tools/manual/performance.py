@@ -9,7 +9,14 @@ import stored
 
 # Each benchmark's place on the page. One that is not named here goes last.
 SECTIONS = {
-    "Programs that were not tuned": ["untuned_programs", "untuned_tiles"],
+    "Programs that were not tuned": [
+        "untuned_programs",
+        "untuned_programs_cuda",
+        "untuned_programs_sass",
+        "untuned_programs_cpu",
+        "untuned_tiles",
+    ],
+    "Whole programs": ["programs_cuda", "programs_sass", "programs_cpu"],
     "Small kernels": ["small_kernels_cuda", "small_kernels_cpu", "small_kernels_opencl", "transpose", "views"],
     "Language models": ["attention", "llm_triton", "llm_quantised", "attention_cpu", "llm"],
     "Matmul": ["matmul", "matmul_in_a_kernel", "matmul_sm_89", "matmul_cpu"],

@@ -1,11 +1,13 @@
 """Graphs, as lists of each vertex's neighbours."""
 
+import itertools
+
 import numpy as np
 
 import gridwork as gw
 
 from ..case import Case, Launch, line, poisoned
-from .common import Floats, Ints, program
+from .common import Floats, Ints, program, untuned
 
 
 def random_graph(n, degree, random):
@@ -65,3 +67,23 @@ def pagerank(n, random):
         launches.append(Launch(share_rank, *line(n), (rank if step else first, degrees, shares), (n,)))
         launches.append(Launch(gather_rank, *line(n), (starts, sources, shares, 0.85, rank), (n,)))
     return Case(f"{n:,}", launches, (rank,))
+
+
+@gw.kernel
+def relax(starts: Ints, sources: Ints, lengths: Floats, distance: Floats, shorter: Floats):
+    i = gw.global_idx.x
+    if i < len(distance):
+        best = distance[i]
+        for k in range(starts[i], starts[i + 1]):
+            best = min(best, distance[sources[k]] + lengths[k])
+        shorter[i] = best
+
+
+@untuned(500, 2**17, 2**22)
+def shortest_paths(n, random):
+    """Six rounds of Bellman and Ford's method, from one vertex in fifty."""
+    starts, sources = random_graph(n, 8, random)
+    lengths, first = random.random(len(sources), np.float32), np.float32(np.where(np.arange(n) % 50, 9, 0))
+    rounds = [first, *[poisoned(n), poisoned(n)] * 3]
+    launches = [Launch(relax, *line(n), (starts, sources, lengths, *pair), (n,)) for pair in itertools.pairwise(rounds)]
+    return Case(f"{n:,}", launches, (rounds[-1],))

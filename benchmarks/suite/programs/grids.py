@@ -5,7 +5,7 @@ import numpy as np
 import gridwork as gw
 
 from ..case import Case, Launch, plane, poisoned
-from .common import N, program
+from .common import N, program, untuned
 
 
 @gw.kernel
@@ -49,3 +49,26 @@ def stream_and_collide(f: gw.Tensor[gw.f32, 9, N, N], omega: gw.f32, out: gw.Ten
 def lattice_boltzmann(n, random):
     f, out = np.float32(random.uniform(0.9, 1.1, (9, n, n)) * np.reshape(WEIGHTS, (9, 1, 1))), poisoned((9, n, n))
     return Case(f"{n}²", [Launch(stream_and_collide, *plane(n, n), (f, 1.2, out), (n, n))], (out,))
+
+
+CURVATURE = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)
+
+
+@gw.kernel
+def propagate(now, before, speed, after):
+    x, y = gw.global_idx.x + 4, gw.global_idx.y + 4
+    nz, ny, nx = now.shape
+    if x < nx - 4 and y < ny - 4:
+        for z in range(4, nz - 4):
+            total = 3 * CURVATURE[0] * now[z, y, x]
+            for k in gw.unroll(range(1, 5)):
+                across = now[z, y, x - k] + now[z, y, x + k] + now[z, y - k, x] + now[z, y + k, x]
+                total += CURVATURE[k] * (across + now[z - k, y, x] + now[z + k, y, x])
+            after[z, y, x] = 2 * now[z, y, x] - before[z, y, x] + speed[z, y, x] * total
+
+
+@untuned(20, 136, 520)
+def seismic_wave(n, random):
+    now, before, speed = random.random((3, n, n, n), np.float32)
+    after = np.zeros_like(now)
+    return Case(f"{n}³", [Launch(propagate, *plane(n - 8, n - 8), (now, before, speed, after), (n, n, n))], (after,))

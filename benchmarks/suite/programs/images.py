@@ -9,7 +9,7 @@ import numpy as np
 import gridwork as gw
 
 from ..case import Case, Launch, plane, poisoned
-from .common import N, program
+from .common import N, program, untuned
 
 
 class V3(NamedTuple):
@@ -145,3 +145,35 @@ def smooth(image, radius, spread: gw.f32, contrast: gw.f32, out):
 def bilateral_filter(n, random):
     image, out = random.random((n, n), np.float32), poisoned((n, n))
     return Case(f"{n}²", [Launch(smooth, *plane(n, n), (image, 3, 0.1, 8.0, out), (n, n))], (out,))
+
+
+def trilinear(volume, x, y, z):
+    i, j, k = int(x), int(y), int(z)
+    u, v, w = x - i, y - j, z - k
+    rows = [volume[k + c, j + b, i] * (1 - u) + volume[k + c, j + b, i + 1] * u for c in (0, 1) for b in (0, 1)]
+    return (rows[0] * (1 - v) + rows[1] * v) * (1 - w) + (rows[2] * (1 - v) + rows[3] * v) * w
+
+
+@gw.kernel
+def cast_rays(volume, absorption: gw.f32, image):
+    """Rays fan out from the middle of the volume's near face, and stop once little light gets through."""
+    col, row = gw.global_idx.x, gw.global_idx.y
+    if row < image.shape[0] and col < image.shape[1]:
+        last = gw.f32(len(volume) - 1)
+        dx, dy = (gw.f32(col) + 0.5) / image.shape[1] - 0.5, (gw.f32(row) + 0.5) / image.shape[0] - 0.5
+        z, light, through = gw.f32(0), 0.0, gw.f32(1)
+        while z < last and through > 0.02:
+            value = trilinear(volume, 0.5 * last + dx * z, 0.5 * last + dy * z, z)
+            opacity = 1 - math.exp(-absorption * value)
+            light += through * opacity * value
+            through *= 1 - opacity
+            z += 0.75
+        image[row, col] = light
+
+
+@untuned((24, 12), (200, 96), (2048, 256))
+def volume_rendering(size, random):
+    n, side = size
+    volume, image = random.random((side,) * 3, np.float32) ** 3, poisoned((n, n))
+    launch = Launch(cast_rays, *plane(n, n, (16, 8)), (volume, 14 / side, image), (side, n, n))
+    return Case(f"{n}² of {side}³", [launch], (image,), tolerance=1e-3, share=0.99)

@@ -7,8 +7,8 @@ import numpy as np
 
 import gridwork as gw
 
-from ..case import Case, Launch, line, poisoned
-from .common import Floats, Ints, Mat3s, N, Vec3s, Vec4s, program
+from ..case import Case, Launch, line, plane, poisoned
+from .common import Floats, Ints, Mat3s, N, Vec3s, Vec4s, program, untuned
 
 
 class Cells(NamedTuple):
@@ -169,3 +169,31 @@ def lennard_jones(side, random):
     neighbours = np.int32([(sites + step) % side @ [side * side, side, 1] for step in steps])
     counts, out = random.integers(len(steps) - 8, len(steps) + 1, n, np.int32), poisoned((n, 4))
     return Case(f"{n:,}", [Launch(pair_forces, *line(n, 128), (atoms, neighbours, counts, 2.5, out), (n,))], (out,))
+
+
+SPRINGS = [(dx, dy) for dx in range(-2, 3) for dy in range(-2, 3) if 0 < abs(dx) + abs(dy) <= 2]
+Sheet = gw.Tensor[gw.f32, N, N, 3]
+
+
+@gw.kernel
+def pull(x: Sheet, v: Sheet, stiffness: gw.f32, damping: gw.f32, dt: gw.f32, new_x: Sheet, new_v: Sheet):
+    col, row = gw.global_idx.x, gw.global_idx.y
+    rows, cols, _ = x.shape
+    if row < rows and col < cols:
+        here, moving, force = x[row, col].copy(), v[row, col].copy(), gw.array([0.0, -9.8, 0.0])
+        for dx, dy in SPRINGS:
+            if 0 <= row + dy < rows and 0 <= col + dx < cols:
+                d = x[row + dy, col + dx] - here
+                length = math.sqrt(d @ d)
+                along = d / length
+                stretch = length / math.hypot(dx, dy) - 1
+                force += along * (stiffness * stretch + damping * ((v[row + dy, col + dx] - moving) @ along))
+        moving += dt * force
+        new_x[row, col], new_v[row, col] = here + dt * moving, moving
+
+
+@untuned(20, 400, 2048)
+def cloth(n, random):
+    x = np.float32(np.dstack([*np.indices((n, n)), np.zeros((n, n))]) + random.uniform(-0.1, 0.1, (n, n, 3)))
+    v, outputs = random.standard_normal((n, n, 3), np.float32), (poisoned((n, n, 3)), poisoned((n, n, 3)))
+    return Case(f"{n}²", [Launch(pull, *plane(n, n), (x, v, 500.0, 2.0, 0.01, *outputs), (n, n))], outputs)

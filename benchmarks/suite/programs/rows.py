@@ -1,12 +1,14 @@
 """Plain loops over rows of `bf16`, a block to each row."""
 
+import math
+
 import numpy as np
 from ml_dtypes import bfloat16
 
 import gridwork as gw
 
 from ..case import Case, Launch, poisoned
-from .common import program
+from .common import program, untuned
 
 
 @gw.kernel
@@ -26,3 +28,30 @@ def rms_norm(shape, random):
     out = poisoned(shape, bfloat16)
     launch = Launch(normalise, (shape[0], 1), (256, 1), (x, weight, 1e-5, out), shape[1:], True)
     return Case(f"{shape[0]} x {shape[1]}", [launch], (out,), tolerance=1e-2)
+
+
+@gw.kernel
+def loss_and_gradient(logits, labels, losses, gradient):
+    row, width = gw.block_idx.x, logits.shape[1]
+    peak = -math.inf
+    for i in gw.block.range(width):
+        peak = max(peak, gw.f32(logits[row, i]))
+    peak, total = gw.block.max(peak), 0.0
+    for i in gw.block.range(width):
+        total += math.exp(gw.f32(logits[row, i]) - peak)
+    normaliser, label = peak + math.log(gw.block.sum(total)), labels[row]
+    for i in gw.block.range(width):
+        gradient[row, i] = math.exp(gw.f32(logits[row, i]) - normaliser) - (i == label)
+    if gw.block.rank == 0:
+        losses[row] = normaliser - gw.f32(logits[row, label])
+
+
+@untuned((3, 1000), (64, 32000), (4096, 32000))
+def cross_entropy(shape, random):
+    logits, labels = (
+        random.standard_normal(shape, np.float32).astype(bfloat16),
+        random.integers(0, shape[1], shape[0], np.int32),
+    )
+    outputs = poisoned(shape[0]), poisoned(shape, bfloat16)
+    launch = Launch(loss_and_gradient, (shape[0], 1), (256, 1), (logits, labels, *outputs), shape[1:], True)
+    return Case(f"{shape[0]} x {shape[1]}", [launch], outputs)

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 import gridwork as gw
 
-from ..case import Case, Launch, line, poisoned
-from .common import Floats, program
+from ..case import Case, Launch, line, plane, poisoned
+from .common import Floats, program, untuned
 
 
 @gw.kernel
@@ -23,3 +25,23 @@ def payoffs(seed, steps, drift: gw.f32, volatility: gw.f32, strike: gw.f32, out:
 def asian_option(n, random):
     out = poisoned(n)
     return Case(f"{n:,}", [Launch(payoffs, *line(n), (3, 64, 1e-4, 0.02, 0.95, out), (n,))], (out,), tolerance=1e-3)
+
+
+@gw.kernel
+def flip(spins, colour, coupling: gw.f32, seed):
+    """One colour of a chequerboard, by Metropolis's rule."""
+    rows, cols = spins.shape
+    row = gw.global_idx.y
+    col = 2 * gw.global_idx.x + (row + colour) % 2
+    if row < rows and col < cols:
+        above, below = spins[(row - 1) % rows, col], spins[(row + 1) % rows, col]
+        field = above + below + spins[row, (col - 1) % cols] + spins[row, (col + 1) % cols]
+        if gw.random.Philox(seed, row * cols + col).uniform() < math.exp(-2 * coupling * field * spins[row, col]):
+            spins[row, col] = -spins[row, col]
+
+
+@untuned(32, 768, 8192)
+def ising(n, random):
+    spins = random.choice(np.int8([-1, 1]), (n, n))
+    launches = [Launch(flip, *plane(n // 2, n), (spins, step % 2, 0.4, step), (n, n)) for step in range(4)]
+    return Case(f"{n}²", launches, (spins,), tolerance=0, share=0.999)

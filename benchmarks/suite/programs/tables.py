@@ -1,11 +1,13 @@
 """Dynamic programming and hashing."""
 
+import itertools
+
 import numpy as np
 
 import gridwork as gw
 
 from ..case import Case, Launch, line, poisoned
-from .common import Ints, program
+from .common import Ints, program, untuned
 
 LONGEST = 128
 
@@ -87,3 +89,51 @@ def hash_table(n, random):
         Launch(look_up, *line(n), (queries, table, counts), (n, 2 * n)),
     ]
     return Case(f"{n:,}", launches, (counts,), tolerance=0)
+
+
+@gw.kernel
+def offer(best: Ints, weights: Ints, values: Ints, item, better: Ints):
+    """Up to three of an item may be taken."""
+    room = gw.global_idx.x
+    if room < len(best):
+        weight, value, most = weights[item], values[item], best[room]
+        for count in range(1, 4):
+            if count * weight <= room:
+                most = max(most, best[room - count * weight] + count * value)
+        better[room] = most
+
+
+@untuned(700, 2**19, 2**25)
+def knapsack(n, random):
+    weights, values = random.integers(n // 100, n // 8, 12, np.int32), random.integers(1, 1000, 12, np.int32)
+    rounds = [np.zeros(n, np.int32), *[poisoned(n, np.int32), poisoned(n, np.int32)] * 6]
+    pairs = enumerate(itertools.pairwise(rounds))
+    launches = [Launch(offer, *line(n), (best, weights, values, item, better), (n,)) for item, (best, better) in pairs]
+    return Case(f"{n:,} x 12", launches, (rounds[-1],), tolerance=0)
+
+
+def rotated(word, by):
+    return word << by | word >> (32 - by)
+
+
+@gw.kernel
+def digest(messages: gw.Tensor[gw.u32, gw.DYNAMIC, 16], digests: gw.Tensor[gw.u32, gw.DYNAMIC, 5]):
+    """SHA-1's compression of one block."""
+    i = gw.global_idx.x
+    if i < len(messages):
+        w = gw.local(gw.u32, 16)
+        w[:] = messages[i]
+        a, b, c, d, e = start = [gw.u32(x) for x in (0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476, 0xC3D2E1F0)]
+        for t in gw.unroll(range(80)):
+            if t >= 16:
+                w[t % 16] = rotated(w[(t - 3) % 16] ^ w[(t - 8) % 16] ^ w[(t - 14) % 16] ^ w[t % 16], 1)
+            f = b & c | ~b & d if t < 20 else b & c | b & d | c & d if 40 <= t < 60 else b ^ c ^ d
+            k = (0x5A827999, 0x6ED9EBA1, 0x8F1BBCDC, 0xCA62C1D6)[t // 20]
+            a, b, c, d, e = rotated(a, 5) + f + e + k + w[t % 16], a, rotated(b, 30), c, d
+        digests[i] = a + start[0], b + start[1], c + start[2], d + start[3], e + start[4]
+
+
+@untuned(100, 2**17, 2**24)
+def sha1(n, random):
+    messages, digests = random.integers(0, 2**32, (n, 16), np.uint32), np.zeros((n, 5), np.uint32)
+    return Case(f"{n:,}", [Launch(digest, *line(n), (messages, digests), (n,))], (digests,), tolerance=0)

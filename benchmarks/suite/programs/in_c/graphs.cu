@@ -27,3 +27,11 @@ KERNEL gather_rank(int* starts, int* sources, float* shares, float damping, floa
     for (int k = starts[i], end = starts[i + 1]; k < end; k++) total += shares[sources[k]];
     rank[i] = (1 - damping) / n + damping * total;
 }
+
+KERNEL relax(int* starts, int* sources, float* lengths, float* distance, float* shorter, int n) {
+    int i = ME;
+    if (i >= n) return;
+    float best = distance[i];
+    for (int k = starts[i], end = starts[i + 1]; k < end; k++) best = fminf(best, distance[sources[k]] + lengths[k]);
+    shorter[i] = best;
+}

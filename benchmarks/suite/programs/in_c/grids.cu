@@ -19,3 +19,18 @@ KERNEL stream_and_collide(float* f, float omega, float* out, int height, int wid
         out[(q * height + y) * width + x] = p[q] + omega * (settled - p[q]);
     }
 }
+
+KERNEL propagate(float* now, float* before, float* speed, float* after, int nz, int ny, int nx) {
+    const float curvature[] = {-205.f / 72, 8.f / 5, -1.f / 5, 8.f / 315, -1.f / 560};
+    int x = ME + 4, y = ME_Y + 4, plane = nx * ny;
+    if (x >= nx - 4 || y >= ny - 4) return;
+    for (int z = 4, i = (4 * ny + y) * nx + x; z < nz - 4; z++, i += plane) {
+        float total = 3 * curvature[0] * now[i];
+        EACH(step, 4) {
+            int k = step + 1;
+            float across = now[i - k] + now[i + k] + now[i - k * nx] + now[i + k * nx];
+            total += curvature[k] * (across + now[i - k * plane] + now[i + k * plane]);
+        }
+        after[i] = 2 * now[i] - before[i] + speed[i] * total;
+    }
+}

@@ -55,3 +55,22 @@ KERNEL smooth(float* image, int radius, float spread, float contrast, float* out
         }
     out[y * width + x] = total / weights;
 }
+
+KERNEL cast_rays(float* volume, float absorption, float* image, int side, int height, int width) {
+    int col = ME, row = ME_Y;
+    if (row >= height || col >= width) return;
+    float last = side - 1, dx = (col + .5f) / width - .5f, dy = (row + .5f) / height - .5f, light = 0, through = 1;
+    for (float z = 0; z < last && through > .02f; z += .75f) {
+        float x = .5f * last + dx * z, y = .5f * last + dy * z, rows[4];
+        int i = x, j = y, k = z;
+        float u = x - i, v = y - j, w = z - k;
+        EACH(r, 4) {
+            float* at = volume + ((k + r / 2) * side + j + r % 2) * side + i;
+            rows[r] = at[0] * (1 - u) + at[1] * u;
+        }
+        float value = (rows[0] * (1 - v) + rows[1] * v) * (1 - w) + (rows[2] * (1 - v) + rows[3] * v) * w;
+        float opacity = 1 - expf(-absorption * value);
+        light += through * opacity * value, through *= 1 - opacity;
+    }
+    image[row * width + col] = light;
+}

@@ -100,3 +100,19 @@ KERNEL pair_forces(float4* atoms, int* neighbours, int* counts, float cutoff, fl
     }
     out[i] = {force.x, force.y, force.z, energy};
 }
+
+KERNEL pull(V* x, V* v, float stiffness, float damping, float dt, V* new_x, V* new_v, int rows, int cols) {
+    int col = ME, row = ME_Y, i = row * cols + col;
+    if (row >= rows || col >= cols) return;
+    V here = x[i], moving = v[i], force = {0, -9.8f, 0};
+    EACH(a, 5) EACH(b, 5) {
+        int dx = a - 2, dy = b - 2, steps = abs(dx) + abs(dy), j = i + dy * cols + dx;
+        if (steps == 0 || steps > 2 || (unsigned)(row + dy) >= rows || (unsigned)(col + dx) >= cols) continue;
+        V d = x[j] - here;
+        float length = sqrtf(dot(d, d)), stretch = length / sqrtf(dx * dx + dy * dy) - 1;
+        V along = {d.x / length, d.y / length, d.z / length};
+        force = force + along * (stiffness * stretch + damping * dot(v[j] - moving, along));
+    }
+    moving = moving + force * dt;
+    new_x[i] = here + moving * dt, new_v[i] = moving;
+}

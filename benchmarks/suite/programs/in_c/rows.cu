@@ -22,3 +22,32 @@ KERNEL normalise(uint4* x, uint4* weight, float epsilon, uint4* out, int width) 
         out[start + i] = a.packed();
     }
 }
+
+DEV float block_max(float v) {
+    __shared__ float warps[32];
+    v = warp_max(v);
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = v;
+    __syncthreads();
+    return warp_max(warps[threadIdx.x % 32 < (blockDim.x + 31) / 32 ? threadIdx.x % 32 : 0]);
+}
+
+KERNEL loss_and_gradient(uint4* logits, int* labels, float* losses, uint4* gradient, int width) {
+    int start = blockIdx.x * (width / 8), label = labels[blockIdx.x];
+    float peak = -3e38f, total = 0;
+    for (int i = threadIdx.x; i < width / 8; i += blockDim.x) {
+        Eight a(logits[start + i]);
+        EACH(k, 8) peak = fmaxf(peak, a.v[k]);
+    }
+    peak = block_max(peak);
+    for (int i = threadIdx.x; i < width / 8; i += blockDim.x) {
+        Eight a(logits[start + i]);
+        EACH(k, 8) total += expf(a.v[k] - peak);
+    }
+    float normaliser = peak + logf(block_sum(total));
+    for (int i = threadIdx.x; i < width / 8; i += blockDim.x) {
+        Eight a(logits[start + i]);
+        EACH(k, 8) a.v[k] = expf(a.v[k] - normaliser) - (8 * i + k == label);
+        gradient[start + i] = a.packed();
+    }
+    if (threadIdx.x == 0) losses[blockIdx.x] = normaliser - __uint_as_float(((unsigned short*)(logits + start))[label] << 16);
+}

@@ -14,3 +14,12 @@ KERNEL payoffs(int seed, int steps, float drift, float volatility, float strike,
     }
     out[path] = fmaxf(total / steps - strike, 0);
 }
+
+KERNEL flip(signed char* spins, int colour, float coupling, int seed, int rows, int cols) {
+    int row = ME_Y, col = 2 * ME + ((row + colour) & 1), i = row * cols + col;
+    if (row >= rows || col >= cols) return;
+    int above = spins[(row ? row - 1 : rows - 1) * cols + col], below = spins[row + 1 < rows ? i + cols : col];
+    int field = above + below + spins[col ? i - 1 : i + cols - 1] + spins[col + 1 < cols ? i + 1 : i - col];
+    Philox rng = {(unsigned)seed, (unsigned)i};
+    if (rng.uniform() < expf(-2 * coupling * field * spins[i])) spins[i] = -spins[i];
+}

@@ -39,3 +39,34 @@ KERNEL look_up(int* keys, int2* table, int* counts, int n, int size) {
     while ((entry = table[slot]).x != EMPTY && entry.x != key) slot = (slot + 1) & (size - 1);
     counts[ME] = entry.y;
 }
+
+KERNEL offer(int* best, int* weights, int* values, int item, int* better, int n) {
+    int room = ME;
+    if (room >= n) return;
+    int weight = weights[item], value = values[item], most = best[room];
+    for (int count = 1; count < 4; count++)
+        if (count * weight <= room) most = max(most, best[room - count * weight] + count * value);
+    better[room] = most;
+}
+
+DEV unsigned rotated(unsigned word, int by) { return word << by | word >> (32 - by); }
+
+KERNEL digest(uint4* messages, unsigned* digests, int n) {
+    int i = ME;
+    if (i >= n) return;
+    const unsigned start[] = {0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476, 0xC3D2E1F0};
+    const unsigned k[] = {0x5A827999, 0x6ED9EBA1, 0x8F1BBCDC, 0xCA62C1D6};
+    unsigned w[16], a = start[0], b = start[1], c = start[2], d = start[3], e = start[4];
+    EACH(j, 4) {
+        uint4 four = messages[4 * i + j];
+        w[4 * j] = four.x, w[4 * j + 1] = four.y, w[4 * j + 2] = four.z, w[4 * j + 3] = four.w;
+    }
+    EACH(t, 80) {
+        if (t >= 16) w[t % 16] = rotated(w[(t - 3) % 16] ^ w[(t - 8) % 16] ^ w[(t - 14) % 16] ^ w[t % 16], 1);
+        unsigned f = t < 20 ? (b & c) | (~b & d) : t / 20 == 2 ? (b & c) | (b & d) | (c & d) : b ^ c ^ d;
+        unsigned next = rotated(a, 5) + f + e + k[t / 20] + w[t % 16];
+        e = d, d = c, c = rotated(b, 30), b = a, a = next;
+    }
+    const unsigned end[] = {a, b, c, d, e};
+    EACH(j, 5) digests[5 * i + j] = start[j] + end[j];
+}

@@ -43,3 +43,12 @@ def gather_rank(starts, sources, shares, damping, rank):
         for k in range(starts[i], starts[i + 1]):
             total += shares[sources[k]]
         rank[i] = (f32(1) - damping) / f32(len(rank)) + damping * total
+
+
+@parallel
+def relax(starts, sources, lengths, distance, shorter):
+    for i in prange(len(distance)):
+        best = distance[i]
+        for k in range(starts[i], starts[i + 1]):
+            best = min(best, distance[sources[k]] + lengths[k])
+        shorter[i] = best

@@ -1,3 +1,4 @@
+import numpy as np
 from numba import float32 as f32
 from numba import prange
 
@@ -47,3 +48,21 @@ def stream_and_collide(f, omega, out):
         for x in range(1, width - 1):
             collide(f, omega, out, y, up, down, x, x - 1, x + 1)
         collide(f, omega, out, y, up, down, width - 1, width - 2, 0)
+
+
+CURVATURE = tuple(map(np.float32, (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)))
+
+
+@parallel
+def propagate(now, before, speed, after):
+    nz, ny, nx = now.shape
+    for layer in prange(nz - 8):
+        z = np.int64(layer) + 4
+        for y in range(4, ny - 4):
+            for i in range(nx - 8):  # From 0, so that no index can be negative, and the loop is vectorised.
+                x = i + 4
+                total = f32(3) * CURVATURE[0] * now[z, y, x]
+                for k in range(1, 5):
+                    across = now[z, y, x - k] + now[z, y, x + k] + now[z, y - k, x] + now[z, y + k, x]
+                    total += CURVATURE[k] * (across + now[z - k, y, x] + now[z + k, y, x])
+                after[z, y, x] = f32(2) * now[z, y, x] - before[z, y, x] + speed[z, y, x] * total

@@ -104,3 +104,32 @@ def smooth(image, radius, spread, contrast, out):
                     total += weight * value
                     weights += weight
             out[y, x] = total / weights
+
+
+@helper
+def mix(a, b, t):
+    return a * (f32(1) - t) + b * t
+
+
+@helper
+def bilinear(volume, k, j, i, u, v):
+    return mix(mix(volume[k, j, i], volume[k, j, i + 1], u), mix(volume[k, j + 1, i], volume[k, j + 1, i + 1], u), v)
+
+
+@parallel
+def cast_rays(volume, absorption, image):
+    (height, width), last, half = image.shape, f32(len(volume) - 1), f32(0.5)
+    for row in prange(height):
+        for col in range(width):
+            dx, dy = (f32(col) + half) / f32(width) - half, (f32(row) + half) / f32(height) - half
+            z, light, through = f32(0), f32(0), f32(1)
+            while z < last and through > f32(0.02):
+                x, y = half * last + dx * z, half * last + dy * z
+                i, j, k = int(x), int(y), int(z)
+                u, v = x - f32(i), y - f32(j)
+                value = mix(bilinear(volume, k, j, i, u, v), bilinear(volume, k + 1, j, i, u, v), z - f32(k))
+                opacity = f32(1) - math.exp(-absorption * value)
+                light += through * opacity * value
+                through = through * (f32(1) - opacity)
+                z += f32(0.75)
+            image[row, col] = light

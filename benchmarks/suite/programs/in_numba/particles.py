@@ -128,3 +128,29 @@ def pair_forces(atoms, neighbours, counts, cutoff, out):
                 fx, fy, fz = fx + dx * push, fy + dy * push, fz + dz * push
                 energy += atoms[j, 3] * sixth * (f32(2) * sixth - f32(2))
         out[i, 0], out[i, 1], out[i, 2], out[i, 3] = fx, fy, fz, energy
+
+
+SPRINGS = np.array([(dx, dy) for dx in range(-2, 3) for dy in range(-2, 3) if 0 < abs(dx) + abs(dy) <= 2])
+INVERSE_LENGTHS = np.float32(1 / np.hypot(*SPRINGS.T))
+
+
+@parallel
+def pull(x, v, stiffness, damping, dt, new_x, new_v):
+    rows, cols, _ = x.shape
+    for row in prange(rows):
+        for col in range(cols):
+            px, py, pz = x[row, col, 0], x[row, col, 1], x[row, col, 2]
+            vx, vy, vz = v[row, col, 0], v[row, col, 1], v[row, col, 2]
+            fx, fy, fz = f32(0), f32(-9.8), f32(0)
+            for spring in range(len(SPRINGS)):
+                r, c = np.int64(row) + SPRINGS[spring, 1], col + SPRINGS[spring, 0]
+                if 0 <= r < rows and 0 <= c < cols:
+                    dx, dy, dz = x[r, c, 0] - px, x[r, c, 1] - py, x[r, c, 2] - pz
+                    length = math.sqrt(dx * dx + dy * dy + dz * dz)
+                    dx, dy, dz = dx / length, dy / length, dz / length
+                    parting = (v[r, c, 0] - vx) * dx + (v[r, c, 1] - vy) * dy + (v[r, c, 2] - vz) * dz
+                    tension = stiffness * (length * INVERSE_LENGTHS[spring] - f32(1)) + damping * parting
+                    fx, fy, fz = fx + dx * tension, fy + dy * tension, fz + dz * tension
+            vx, vy, vz = vx + dt * fx, vy + dt * fy, vz + dt * fz
+            new_x[row, col, 0], new_x[row, col, 1], new_x[row, col, 2] = px + dt * vx, py + dt * vy, pz + dt * vz
+            new_v[row, col, 0], new_v[row, col, 1], new_v[row, col, 2] = vx, vy, vz

@@ -16,3 +16,17 @@ def normalise(x, weight, epsilon, out):
         scale = f32(1) / math.sqrt(total / f32(width) + epsilon)
         for i in range(width):
             out[row, i] = to_bf16(from_bf16(x[row, i]) * scale * from_bf16(weight[i]))
+
+
+@parallel
+def loss_and_gradient(logits, labels, losses, gradient):
+    for row in prange(len(logits)):
+        peak, total, width = f32(-3e38), f32(0), logits.shape[1]
+        for i in range(width):
+            peak = max(peak, from_bf16(logits[row, i]))
+        for i in range(width):
+            total += math.exp(from_bf16(logits[row, i]) - peak)
+        normaliser, label = peak + math.log(total), labels[row]
+        for i in range(width):
+            gradient[row, i] = to_bf16(math.exp(from_bf16(logits[row, i]) - normaliser) - f32(i == label))
+        losses[row] = normaliser - from_bf16(logits[row, label])

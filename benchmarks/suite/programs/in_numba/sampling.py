@@ -1,9 +1,10 @@
 import math
 
+import numpy as np
 from numba import float32 as f32
 from numba import prange
 
-from .common import helper, parallel, philox
+from .common import helper, parallel, philox, uniform
 
 
 @helper
@@ -24,3 +25,15 @@ def payoffs(seed, steps, drift, volatility, strike, out):
                 price = price * math.exp(drift + volatility * four[k])
                 total += price
         out[path] = max(total / f32(steps) - strike, f32(0))
+
+
+@parallel
+def flip(spins, colour, coupling, seed):
+    rows, cols = spins.shape
+    for each in prange(rows):
+        row = np.int64(each)
+        above, here, below = spins[row - 1], spins[row], spins[(row + 1) % rows]
+        for col in range((row + colour) % 2, cols, 2):
+            field = above[col] + below[col] + here[col - 1] + here[col + 1 if col + 1 < cols else 0]
+            if uniform(philox(seed, row * cols + col, 0)[0]) < math.exp(f32(-2) * coupling * f32(field * here[col])):
+                here[col] = -here[col]

@@ -3,7 +3,7 @@ from numba import int32 as i32
 from numba import prange
 from numba import uint32 as u32
 
-from .common import helper, parallel
+from .common import PARTS, helper, parallel
 
 EMPTY = -1
 
@@ -54,3 +54,51 @@ def count_keys(keys, table):
 def look_up(keys, table, counts):
     for i in prange(len(keys)):
         counts[i] = table[find_slot(keys[i], table), 1]
+
+
+@parallel
+def offer(best, weights, values, item, better):
+    weight, value = weights[item], values[item]
+    for room in prange(len(best)):
+        most = best[room]
+        for count in range(1, 4):
+            if count * weight <= np.int64(room):
+                most = max(most, i32(best[np.uint64(np.int64(room) - count * weight)] + count * value))
+        better[room] = most
+
+
+@helper
+def rotated(word, by):
+    return u32(word << by | word >> (32 - by))
+
+
+START = tuple(map(np.uint32, (0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476, 0xC3D2E1F0)))
+
+
+@parallel
+def digest(messages, digests):
+    for part in prange(PARTS):
+        w = np.empty(80, np.uint32)
+        for i in range(len(messages) * part // PARTS, len(messages) * (part + 1) // PARTS):
+            for t in range(16):
+                w[t] = messages[i, t]
+            for t in range(16, 80):
+                w[t] = rotated(u32(w[t - 3] ^ w[t - 8] ^ w[t - 14] ^ w[t - 16]), 1)
+            a, b, c, d, e = START
+            for t in range(20):
+                a, b, c, d, e = (
+                    u32(rotated(a, 5) + u32(b & c | ~b & d) + e + 0x5A827999 + w[t]),
+                    a,
+                    rotated(b, 30),
+                    c,
+                    d,
+                )
+            for t in range(20, 40):
+                a, b, c, d, e = u32(rotated(a, 5) + u32(b ^ c ^ d) + e + 0x6ED9EBA1 + w[t]), a, rotated(b, 30), c, d
+            for t in range(40, 60):
+                f = u32(b & c | b & d | c & d)
+                a, b, c, d, e = u32(rotated(a, 5) + f + e + 0x8F1BBCDC + w[t]), a, rotated(b, 30), c, d
+            for t in range(60, 80):
+                a, b, c, d, e = u32(rotated(a, 5) + u32(b ^ c ^ d) + e + 0xCA62C1D6 + w[t]), a, rotated(b, 30), c, d
+            for j, word in enumerate((a, b, c, d, e)):
+                digests[i, j] = word + START[j]
