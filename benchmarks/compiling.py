@@ -1,4 +1,5 @@
-"""How long a user waits for `import gridwork`, for a first kernel, and for each further one, with every cache cold.
+"""How long a user waits for `import gridwork`, for a first kernel, and for each further one, with every cache cold;
+and for a first kernel that is in the cache.
 
 python benchmarks/compiling.py
 """
@@ -84,9 +85,12 @@ def further_kernels(ctx):
     print(f"{'median':12}" + "".join(f"{statistics.median(column):11.1f}" for column in zip(*rows, strict=True)))
 
 
-def python(folder, *arguments):
-    """What a new process prints. It has bytecode to read, as after `pip install`, but no compiled kernel."""
-    variables = {"GRIDWORK_CACHE_DIR": tempfile.mkdtemp(dir=folder), "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
+def python(folder, *arguments, cache=None):
+    """What a new process prints. It has bytecode to read, as after `pip install`, and by default an empty cache."""
+    variables = {
+        "GRIDWORK_CACHE_DIR": cache or tempfile.mkdtemp(dir=folder),
+        "PYTHONPYCACHEPREFIX": f"{folder}/bytecode",
+    }
     environment = {**os.environ, **variables, "PYTHONDONTWRITEBYTECODE": ""}
     return json.loads(subprocess.check_output([sys.executable, *arguments], env=environment))
 
@@ -103,6 +107,8 @@ def first_kernel(folder, ctx):
     total, stages = sorted(runs, key=lambda run: run[0])[1]
     split = ", ".join(f"{stage} {stages[stage]:.0f}" for stage in STAGES)
     print(f"The first kernel of a process on {ctx.device.name}: {total:.0f} ms ({split})")
+    warm = [python(folder, __file__, "--first", ctx.device.id, cache=f"{folder}/warm")[0] for _ in range(4)][1:]
+    print(f"With its code in the cache: {statistics.median(warm):.0f} ms")
 
 
 def main(folder):

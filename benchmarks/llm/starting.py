@@ -57,6 +57,7 @@ def for_gridwork(is_cold):
         return launch
 
     gw.Kernel.__getitem__ = compile_only
+    gw.DeviceContext("cpu").empty(1, gw.bf16).numpy()  # The CPU stands in for the GPU's memory, which needs no imports.
 
     def find(module, name):
         tuned = getattr(importlib.import_module(module), name)
