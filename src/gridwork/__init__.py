@@ -37,6 +37,7 @@ from gridwork.runtime.storage import DeviceStorage as _DeviceStorage
 
 if _typing.TYPE_CHECKING:
     from gridwork import cuda, fast, random, spatial
+    from gridwork.gradients.api import checkpoint, grad, stop_gradient, value_and_grad, vjp, with_gradient
     from gridwork.host.textures import Texture
     from gridwork.host.timing import benchmark
     from gridwork.lib.tiles.build.tile import Tile, scan
@@ -45,6 +46,7 @@ if _typing.TYPE_CHECKING:
 else:
     _HOMES = {"Texture": "host.textures", "benchmark": "host.timing", "autotune": "tuner.autotune"}
     _HOMES |= dict.fromkeys(["Tile", "scan"], "lib.tiles.build.tile")
+    _HOMES |= dict.fromkeys("grad value_and_grad vjp with_gradient stop_gradient checkpoint".split(), "gradients.api")
     _HOMES |= dict.fromkeys(["op", "implement"], "ops.dispatch.declaring")
 
     def __getattr__(name: str) -> object:
@@ -77,6 +79,7 @@ __all__ = [  # noqa: RUF022 (grouped by subject)
     "thread", "warp", "block", "grid", "barrier", "fence", "atomic", "Tile", "scan",
     "Static", "static", "static_assert", "comptime", "unroll", "target",
     "ceildiv", "clamp", "fma", "rsqrt", "mulhi", "clz", "ctz", "fast", "random",
+    "grad", "value_and_grad", "vjp", "with_gradient", "stop_gradient", "checkpoint",
     "cuda", "graph", "autotune", "load", "op", "implement", "ops", "spatial",
 ]
 # fmt: on

@@ -89,13 +89,10 @@ def test_it_has_every_operation_that_can_reach_it():
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
     for_other_targets |= {"red"}  # The checker is given an atomic for each element.
     for_other_targets |= packed_models.MODELS.keys() - PORTABLE  # These come from a pass.
-    assert needed - known == for_other_targets | {
-        "deferred",
-        "shared_at",
-        "workspace_at",
-        "may_be_partial",
-        "must_wait",
-    }
+    lowered = {"deferred", "shared_at", "workspace_at", "may_be_partial", "must_wait"}
+    lowered |= {name for name in needed if name.startswith(("tile_", "ring_"))}
+    lowered |= {"call", "effect_call", "indexed", "share_start", "share_index", "most_turns"}
+    assert needed - known == for_other_targets | lowered
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

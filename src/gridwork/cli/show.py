@@ -18,6 +18,7 @@ from gridwork.core.errors import Error, LaunchError
 from gridwork.core.target import AUTO, Options
 from gridwork.core.tensor.annotations import DYNAMIC, TensorType
 from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
+from gridwork.gradients.backward import for_all_floats
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
 from gridwork.runtime import discovery
@@ -45,14 +46,18 @@ def show(
     target: Annotated[str, typer.Option(help="Such as cuda:sm_89 or cpu. By default, the best device here.")] = "",
     block: Annotated[str, typer.Option(help="The block's size, such as 256 or 16,16.")] = "",
     stage: Annotated[list[Stage] | None, typer.Option(help="Show only this stage. May be repeated.")] = None,
+    backward: Annotated[bool, typer.Option(help="Show the kernel that finds its float arrays' gradients.")] = False,
 ) -> None:
     """Compile a kernel, and show each stage, with its registers and shared memory."""
     try:
         kernel, namespace = _find_kernel(name)
         args, kwargs = _parse_arguments(arguments or [], namespace)
-        compile_for = functools.partial(
-            kernel.compile, *args, **kwargs, block=modules.parse_block(block) if block else AUTO
-        )
+        threads = modules.parse_block(block) if block else AUTO
+
+        def compile_for(target: str) -> Specialization:
+            forward = kernel.compile(*args, **kwargs, target=target, block=threads)
+            return for_all_floats(kernel, forward) if backward else forward
+
         try:
             compiled = compile_for(target=target or discovery.best_device_name())
         except LaunchError as error:

@@ -132,6 +132,7 @@ class LaunchPlan:
     cluster: int  # How many blocks run side by side, as one cluster.
     tensor_maps: tuple[PlacedMap, ...]
     features: tuple[tuple[str, Location | None], ...] = ()  # Those that a device may lack, with their first uses.
+    read: frozenset[int] = frozenset()  # The addresses that it may read through. A package does not say.
 
     # The rules of a launch, which every kind of launcher evaluates.
 

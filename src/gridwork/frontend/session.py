@@ -66,6 +66,7 @@ class Session:
         self.options = options
         self.default_float = default_float
         self.contract = True  # Whether a multiply and an add may be fused.
+        self.is_differentiating = False  # See `lang/differentiable.py`.
         self.builder = Builder(function.body, self.location if target.is_gpu else lambda: None)  # For line tables.
         self.growth = Growth(self.error)
         self.state = State(self.growth.check_size)

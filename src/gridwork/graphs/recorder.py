@@ -85,6 +85,9 @@ class Recorder:
         """The tensor, or one like it, whose elements can be read."""
         raise CannotRecord
 
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        return False
+
     def read(self) -> None:
         self.flush()
 

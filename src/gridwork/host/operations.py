@@ -233,6 +233,8 @@ class HostOperations(Operations):
         return views.flat_offset(tensor.layout, index)
 
     def load(self, element: Tensor) -> Any:
+        if (recorder := recording.recorder()) and recorder.carries_gradient(element):
+            return element.copy()  # A NumPy scalar would drop it.
         return transfers.to_numpy(element)[()]
 
     def load_struct(self, element: Tensor) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -117,6 +117,16 @@ def walk(ops: Iterable[Op]) -> Iterator[Op]:
                 break
         else:
             stack.pop()
+
+
+def made_in(ops: Iterable[Op]) -> set[Value]:
+    return {value for op in walk(ops) for value in (*op.results, *(x for inner in op.regions for x in inner.params))}
+
+
+def used_by(ops: Sequence[Op], also: Sequence[Value] = ()) -> list[Value]:
+    """The run-time values that `ops` take from outside."""
+    inside, used = made_in(ops), [*(value for op in walk(ops) for value in op.operands), *also]
+    return list(dict.fromkeys(value for value in used if value.constant is None and value not in inside))
 
 
 class TensorNote(NamedTuple):

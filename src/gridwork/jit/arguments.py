@@ -83,8 +83,10 @@ class Arguments:
         return [value for _, value, _ in self._named]
 
     def _take(self, name: str, value: Any, annotation: Any) -> Any:
-        if type(value) is Variable:
+        if isinstance(value, Variable):
             position, spec = len(self.values), self._take(name, value.value, annotation)
+            if not isinstance(spec, NumberSpec):
+                raise LaunchError(f"The argument `{name}` is `Static`, so it cannot carry a gradient.")
             self.variables[position] = value, spec.dtype
             return spec
         if annotation is None:  # The commonest arguments first, since every launch comes through here.

@@ -259,7 +259,7 @@ def lower_kernel(
     guards: list[tuple[Expression, int]] = []  # On how well each plan that was tried fits.
     while True:
         function = Function(symbol, block=block if target.fixed_block else None)
-        session = Session(function, target, options, options.float or _default_float(arguments.specs))
+        session = Session(function, target, options, options.float or default_float(arguments.specs))
         session.argument_values, session.own_attributes = (known, grid, block), arguments.own_attributes
         session.guards = reads or session.guards
         session.variables[budget] = allowed = Budget(spare, disabled)
@@ -322,11 +322,11 @@ def describe_call(name: str, names: Sequence[str], specs: Sequence[Any]) -> str:
     return f"{name}({', '.join(f'{key}: {spec!r}' for key, spec in zip(names, specs, strict=True))})"
 
 
-def _default_float(specs: Sequence[Any]) -> DType:
+def default_float(specs: Sequence[Any]) -> DType:
     for spec in specs:
         if isinstance(spec, TensorSpec) and spec.dtype.real is f64:
             return f64
-        if isinstance(spec, StructSpec) and _default_float(spec.fields) is f64:
+        if isinstance(spec, StructSpec) and default_float(spec.fields) is f64:
             return f64
     return f32
 

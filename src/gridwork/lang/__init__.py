@@ -1,6 +1,9 @@
 """What a kernel can call. Importing a module here registers its meanings with the frontend."""
 
-from gridwork.lang import linalg, math, vectors
+from gridwork.lang import math  # First, since the others are written with it.
+
+# isort: split
+from gridwork.lang import linalg, vectors
 from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.lang.tensors import meeting

@@ -10,7 +10,7 @@ from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
 from gridwork.passes.analyses.features import needed_features
 from gridwork.passes.analyses.launch_facts import LaunchFacts
-from gridwork.passes.analyses.pointers import exposed_parameters, written_parameters
+from gridwork.passes.analyses.pointers import exposed_parameters, read_parameters, written_parameters
 from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
 from gridwork.passes.analyses.trip_counts import loop_nests
 from gridwork.passes.lower.contraction import contract
@@ -102,6 +102,7 @@ def run_passes(
         parameters=tuple(None if isinstance(value.type, PointerType) else value.type for value in function.body.params),
         written=written_parameters(function),
         exposed=exposed_parameters(function),
+        read=read_parameters(function),
         guards=tuple(guards.items()),
         limits=function.limits,
         shared=shared,

@@ -40,10 +40,8 @@ def compiler_lock_and_stack() -> Iterator[None]:
                 gc.enable()
 
 
-def evaluate_kernel(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], finishers: list[Callable[[], None]]
-) -> None:
-    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `finishers` may add to it."""
+def evaluate_body(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Emit `function(*args, **kwargs)` as all that a thread does."""
     session = active()
     with suppress(PathEnded):
         if isinstance(function, types.FunctionType):
@@ -51,8 +49,16 @@ def evaluate_kernel(
         elif calls.call(function, *args, **kwargs) is not None:
             raise session.error("A kernel cannot return a value. Write it to a tensor that is an argument.")
         control.end_thread()
-    if not session.function.body.terminated:
+    if not session.builder.region.terminated:
         session.builder.append(Op("unreachable"))
+
+
+def evaluate_kernel(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], finishers: list[Callable[[], None]]
+) -> None:
+    """Fill the active session's function with the IR of `function(*args, **kwargs)`. `finishers` may add to it."""
+    session = active()
+    evaluate_body(function, args, kwargs)
     for finish in finishers:
         finish()
     with activate(None):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from gridwork.ir.ops import collectives, core, memory, nvidia, tiles  # noqa: F401 (they declare the operations)
+from gridwork.ir.ops import collectives, core, gradients, memory, nvidia, tiles  # noqa: F401 (they declare them)
 from gridwork.ir.ops.declaration import TRAITS, Effect, Memory
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Operations on whole tiles. `lib/tiles/` turns them into threads' code as soon as the frontend ends.
 
 An attribute `body` is a function of elements. Its `captured` values are the last operands. A reduction
-also has the `identity` of its first tile.
+also has the `identity` of its first tile, and NumPy's name for it as its `kind`.
 """
 
 from gridwork.ir.ops.declaration import Effect, Memory, Traits, Uniform, declare

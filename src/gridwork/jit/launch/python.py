@@ -132,17 +132,24 @@ class Launchable:
     ) -> tuple[Specialization, tuple[Program, Triple, Triple, int]]:
         device = queue.device
         variant = self._find(arguments, keywords, target_of(device.kind, device.arch), grid, block)
-        plan, values, program = variant._plan, arguments.values, variant._program(queue)
-        if grid is None:
-            first = plan.cluster, 1, 1
-            dimensions.expect_required(program, device, values, first, block)
-            blocks = program.resident_blocks(math.prod(block), plan.shared_size.evaluate(values, first, block))
-            grid = blocks + -blocks % plan.cluster, 1, 1
-        dimensions.expect_required(program, device, values, grid, block)
-        shared_bytes = plan.shared_size.evaluate(values, grid, block)
-        if plan.needs_residency:
-            dimensions.expect_resident(program, device, grid, block, shared_bytes)
-        return variant, (program, grid, block, shared_bytes)
+        return variant, launch_of(variant, queue, arguments.values, grid, block)
+
+
+def launch_of(
+    variant: Specialization, queue: Queue, values: list[Any], grid: Triple | None, block: Triple
+) -> tuple[Program, Triple, Triple, int]:
+    """What `queue.launch` takes before the values, once it is seen to fit the device."""
+    plan, program, device = variant._plan, variant._program(queue), queue.device
+    if grid is None:
+        first = plan.cluster, 1, 1
+        dimensions.expect_required(program, device, values, first, block)
+        blocks = program.resident_blocks(math.prod(block), plan.shared_size.evaluate(values, first, block))
+        grid = blocks + -blocks % plan.cluster, 1, 1
+    dimensions.expect_required(program, device, values, grid, block)
+    shared_bytes = plan.shared_size.evaluate(values, grid, block)
+    if plan.needs_residency:
+        dimensions.expect_resident(program, device, grid, block, shared_bytes)
+    return program, grid, block, shared_bytes
 
 
 def failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | None, block: Triple) -> str | None:

@@ -28,7 +28,7 @@ def _complex_function(original: Any, replace: bool = True) -> Callable[[Any], An
     """Define a function of a complex number by kernel code from its two parts to the result's."""
 
     def register(body: Any) -> Any:
-        on_parts = float_function(results=2)(body)
+        on_parts = float_function(results=2, name=f"cmath.{original.__name__}")(body)
 
         @builtin(*[original] if replace else [])
         @functools.wraps(body)

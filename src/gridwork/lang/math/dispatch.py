@@ -17,6 +17,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import F, builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Scalar, TileValue, type_of
+from gridwork.lang.differentiable import with_rule
 from gridwork.lang.numbers.arithmetic import common_type
 from gridwork.lang.numbers.conversion import as_type, cast, expect_number, in_f32, is_narrow_float, value_of
 from gridwork.lang.numbers.deferred import defer
@@ -55,22 +56,27 @@ def _arithmetic_mode(fast_math: bool, contract: bool) -> Iterator[None]:
 
 
 def float_function(
-    original: Any = None, fast: Function | None = None, replace: bool = True, results: int = 1, steps: bool = False
+    original: Any = None,
+    fast: Function | None = None,
+    replace: bool = True,
+    results: int = 1,
+    steps: bool = False,
+    name: str = "",
 ) -> Callable[[F], F]:
     """Define a function, and what `original` means in a kernel, by kernel code on floats of one type: `f32` or `f64`.
 
     Inside that code every operation is rounded as IEEE says, and only `fma` fuses. Under `fast_math`, `fast` serves
     `f32` instead. Python's numbers go to `original`. It gives `results` floats, unless it has `steps`: then it
-    jumps as its argument moves, and so sees all of an adaptive one.
+    jumps as its argument moves, and so sees all of an adaptive one. Its derivative is found by its `name`.
     """
 
     def register(body: F) -> F:
-        name = (original or body).__name__.strip("_")
+        shown = name or (original or body).__name__.strip("_")
 
         @builtin(*[original] if original and replace else [])
         @functools.wraps(body)
         def rule(*numbers: Any) -> Any:
-            result = float_type(name, *numbers)
+            result = float_type(shown, *numbers)
             if original and not any(isinstance(number, Scalar) for number in numbers):
                 try:
                     return original(*numbers)
@@ -83,7 +89,8 @@ def float_function(
             operands = [(cast if working is result.dtype else in_f32)(result.dtype, number) for number in numbers]
             is_fast = fast is not None and working is f32 and active().options.fast_math
             with _arithmetic_mode(fast_math=is_fast, contract=is_fast):
-                return _restore(call(fast if is_fast else body, *operands), result)
+                answer = with_rule(shown, shown, operands, lambda: call(fast if is_fast else body, *operands))
+                return _restore(answer, result)
 
         return typing.cast(F, rule)
 

@@ -16,7 +16,7 @@ from gridwork.lang.math.hardware import approximate_sqrt
 _MOST_PLAIN_SIDES = 4  # With more, the sum's rounding errors are kept and added back.
 
 
-def _scaling(largest: Number) -> tuple[Any, Any]:
+def scaling(largest: Number) -> tuple[Any, Any]:
     """The power of two that brings `largest` near 1, and its inverse."""
     form = format_of(largest)
     exponent = min(max((bits_of(largest) >> form.fraction_bits) - form.bias, 1 - form.bias), form.bias - 1)
@@ -25,13 +25,13 @@ def _scaling(largest: Number) -> tuple[Any, Any]:
 
 @float_function(results=2)
 def _add_square(total: Any, lost: Any, side: Any, largest: Number) -> Any:
-    total, error = exact_sum(total, (side * _scaling(largest)[0]) ** 2)
+    total, error = exact_sum(total, (side * scaling(largest)[0]) ** 2)
     return total, lost + error
 
 
 @float_function()
 def _length(total: Any, largest: Number) -> Any:
-    return choose(largest == math.inf, math.inf, square_root(total) * _scaling(largest)[1])  # Even beside a NaN.
+    return choose(largest == math.inf, math.inf, square_root(total) * scaling(largest)[1])  # Even beside a NaN.
 
 
 @float_function(math.hypot, fast=lambda *sides: approximate_sqrt(sum([side * side for side in sides])))
@@ -43,7 +43,7 @@ def hypot(*sides: Any) -> Any:
         for side in sides:
             total, lost = _add_square(total, lost, side, largest)
         return _length(total + lost, largest)
-    shrink = _scaling(largest)[0]
+    shrink = scaling(largest)[0]
     for side in sides:
         total = fused(side * shrink, side * shrink, total)
     return _length(total, largest)

@@ -9,6 +9,7 @@ from gridwork.core.aliases import Int, Number
 from gridwork.core.dtypes import f32, i32, i64
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, in_cpython, replaces
+from gridwork.lang.differentiable import is_differentiating, with_gradient_of, with_rule, without_gradient
 from gridwork.lang.math.basic import choose, copysign, isfinite, magnitude, round_towards_zero
 from gridwork.lang.math.dispatch import float_function, float_type
 from gridwork.lang.math.exponentials import scale
@@ -45,9 +46,14 @@ def ldexp(x: Number, n: Int) -> Any:
     result = float_type("ldexp", x, expect_integer(n, "The exponent of `ldexp`"))
     n = cast(i32, call(max, call(min, n, 4096), -4096))
     if result.adaptive:
-        return defer(times_power_of_two, [as_type(x, result), n], (result.dtype,))[0]
+        return defer(_scaled, [as_type(x, result), n], (result.dtype,))[0]
     x = cast(result.dtype, x)
-    return as_type(call(times_power_of_two, cast(f32, x) if is_narrow_float(x.dtype) else x, n), result)
+    return as_type(_scaled(cast(f32, x) if is_narrow_float(x.dtype) else x, n), result)
+
+
+@in_cpython
+def _scaled(x: Number, n: Int) -> Any:
+    return with_rule("ldexp", "ldexp", (x, n), lambda: call(times_power_of_two, x, n))
 
 
 @float_function(math.modf, steps=True)
@@ -80,12 +86,13 @@ def _gap(x: Number) -> Any:
 
 @replaces(math.nextafter)
 def nextafter(x: Number, y: Number) -> Any:
-    return _in_own_type("nextafter", _next_float, x, y)
+    found = _in_own_type("nextafter", _next_float, without_gradient(x), without_gradient(y))
+    return with_gradient_of(type(found)(x), found) if is_differentiating() else found
 
 
 @replaces(math.ulp)
 def ulp(x: Number) -> Any:
-    return _in_own_type("ulp", _gap, x)
+    return _in_own_type("ulp", _gap, without_gradient(x))
 
 
 @replaces(math.isclose)

@@ -10,6 +10,7 @@ from gridwork.core.dtypes import f32, i32, i64, u32, u64
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.values import type_of
+from gridwork.lang.differentiable import with_gradient_of, without_gradient
 from gridwork.lang.math.basic import choose, isfinite
 from gridwork.lang.math.dispatch import float_type
 from gridwork.lang.math.floats import format_of
@@ -36,15 +37,17 @@ def _exact_sum(items: Any) -> Any:
     limbs, count = local(i64, _LIMBS).unchecked(), i64(0)
     for index in unroll(range(_LIMBS), by=1):
         limbs[index] = 0
-    not_finite = 0.0  # It also takes the result's type.
+    not_finite = plain = 0.0  # They also take the result's type. The plain sum is only for the gradient.
     for item in items:
         x = _as_float(item)
         not_finite += choose(isfinite(x), 0, x)
-        _add(limbs, _typed(x))
+        plain += x
+        _add(limbs, without_gradient(_typed(x)))
         count += 1
         if count % _CARRY_EVERY == 0:
             _carry(limbs, 1)
-    return choose(not_finite == 0, _like(not_finite, _rounded(limbs, _typed(not_finite))), not_finite)
+    total = choose(not_finite == 0, _like(not_finite, _rounded(limbs, _typed(not_finite))), not_finite)
+    return with_gradient_of(plain, total)
 
 
 @in_cpython

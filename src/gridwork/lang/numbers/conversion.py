@@ -22,6 +22,7 @@ from gridwork.frontend.registry import builtin, in_cpython
 from gridwork.frontend.session import active
 from gridwork.frontend.values import NUMBERS, Scalar, TileValue, describe, scalar, type_of
 from gridwork.ir.nodes import Op, Value, constant
+from gridwork.lang.differentiable import PASSES, with_rule
 from gridwork.lang.numbers import narrow_floats
 
 
@@ -109,15 +110,16 @@ def rounded(number: Number) -> Number:
 
 def _cast_narrow(dtype: DType, value: Any, source: DType) -> Any:
     if is_narrow_float(source):
-        return cast(dtype, narrow_floats.widen(value))
+        return cast(dtype, with_rule("a cast", PASSES, value, lambda: narrow_floats.widen(value)))
     # An integer that an `f32` cannot hold is out of range for all but `bf16`.
     if source is f32 or source.bits <= 16 or may_narrow(type_of(value)) or (source.is_integer and dtype is not bf16):
         single = cast(f32, value)
     elif source.is_integer and isinstance(value, Scalar):
         single = narrow_floats.integer_to_odd(value)
     else:
-        single = call(narrow_floats.round_to_odd, cast(f64, value))
-    return narrow_floats.narrow(single, dtype)
+        double = cast(f64, value)
+        single = with_rule("a cast", PASSES, double, lambda: call(narrow_floats.round_to_odd, double))
+    return with_rule("a cast", PASSES, single, lambda: narrow_floats.narrow(single, dtype))
 
 
 def in_f32(narrow: DType, number: Number) -> Number:

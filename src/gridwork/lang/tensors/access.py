@@ -176,6 +176,7 @@ def _width(tensor: Tensor, length: int) -> int:
     address = tensor._storage.address
     if (
         not active().target.has_wide_accesses
+        or active().is_differentiating
         or isinstance(tensor.dtype, StructType)
         or not isinstance(address, Address)
     ):

@@ -23,8 +23,11 @@ from gridwork.lang.tensors.values import MOST_IN_REGISTERS, expect_fresh, fits_i
 _EVERYTHING = merge.Path({}, first_serial=0)
 
 
-def map_numbers(function: Callable[[Any], Any], whole: Any) -> Any:
-    """A copy of `whole` with `function` of each number in it, in a fixed order. Its tensors are in registers."""
+def map_numbers(function: Callable[[Any], Any], whole: Any, instead: Callable[[Tensor], Any] | None = None) -> Any:
+    """A copy of `whole` with `function` of each number in it, in a fixed order.
+
+    Its tensors are in registers, but for those for which `instead` gives something else than None.
+    """
 
     def refuse(value: Any) -> NoReturn:
         raise TypeError(
@@ -37,7 +40,8 @@ def map_numbers(function: Callable[[Any], Any], whole: Any) -> Any:
         if isinstance(value, Record):
             return mapped(value.copy())
         if isinstance(value, Tensor):
-            return _map_elements(function, value)
+            other = instead(value) if instead else None
+            return _map_elements(function, value) if other is None else other
         if isinstance(value, Pointer | Conflict):
             refuse(value)
         form, split = merge.opened(value, _EVERYTHING), merge._split(value, _EVERYTHING)

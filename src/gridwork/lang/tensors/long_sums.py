@@ -17,6 +17,7 @@ from gridwork.frontend.flow import control
 from gridwork.frontend.flow.control import LoopHints
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.values import Scalar
+from gridwork.lang.differentiable import with_gradient_of
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.ranges import StripMiner
 
@@ -47,7 +48,8 @@ def carried(total: Number, strip: Any) -> tuple[Any, Any]:
     """`total + strip`, and what that rounds away."""
     rounded = total + strip
     lost = strip - (rounded - total)
-    return rounded, select(lost - lost == 0, lost, 0)  # An infinite total must not turn into NaN.
+    lost = select(lost - lost == 0, lost, 0)  # An infinite total must not turn into NaN.
+    return with_gradient_of(total, rounded), with_gradient_of(strip, lost)  # The two are added in the end.
 
 
 def sum_of(terms: Any, start: Any) -> Any:

@@ -26,7 +26,7 @@ from gridwork.frontend.guards import owners_of
 from gridwork.frontend.registry import Composite
 from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address, NegativeLiteral, Origins, Scalar, describe, scalar, storage_of
-from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, Value, constant
+from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, Value, constant, identity
 from gridwork.lang.numbers.conversion import as_type, cast, expect_number, value_of
 from gridwork.lang.numbers.integer_facts import computed_alike
 from gridwork.lang.python.compile_time import static
@@ -54,6 +54,14 @@ class KernelStorage(Storage):
     from_end = NegativeLiteral
 
     def check(self, tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> Storage:
+        checked = self._check(tensor, indices)
+        if not (indices and active().is_differentiating and _is_whole(tensor, indices)):
+            return checked
+        values, axes = [value_of(index, i64) for index, *_ in indices], tuple(axis for *_, axis in indices)
+        mark = active().builder.pure("indexed", *values, type=bool_, axes=axes)
+        return dataclasses.replace(checked, valid=checked.valid & scalar(mark))
+
+    def _check(self, tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> KernelStorage:
         if indices and active().target.interpreted:
             last_indexed.set(tensor)
             return dataclasses.replace(self, valid=self.valid & watching.in_bounds(indices))
@@ -75,6 +83,17 @@ class KernelStorage(Storage):
 
     def unchecked(self) -> Storage:
         return dataclasses.replace(self, checked=False)
+
+
+def _is_whole(tensor: Tensor, indices: list[tuple[Any, Any, int]]) -> bool:
+    """Whether these are surely indices of the argument or the allocation itself, and not of its tiles or its `flat`."""
+    address = tensor._storage.address
+    whole = wholes.get().get(address.value) if isinstance(address, Address) else None
+    if type(whole) is not Tensor or whole.dtype is not tensor.dtype or not surely(tensor._offset == 0):
+        return False
+    pairs = [*zip(whole.shape + whole.strides, tensor.shape + tensor.strides, strict=False)]
+    pairs += [(extent, tensor.shape[axis] if axis < tensor.ndim else -1) for _, extent, axis in indices]
+    return whole.ndim == tensor.ndim and all(identity(value_of(a, i64)) == identity(value_of(b, i64)) for a, b in pairs)
 
 
 def require(condition: Bool, message: str | Complaint) -> None:
@@ -167,12 +186,13 @@ class Run(NamedTuple):
     width: int
 
 
-def _parts_of(element: Tensor, run: Run | None) -> list[tuple[Value, dict[str, int]]]:
+def _parts_of(element: Tensor, run: Run | None) -> list[tuple[Value, dict[str, Any]]]:
     """The index of each part of an element, and the attributes of its access."""
     count, size = 1 + element.dtype.is_complex, element.dtype.real.itemsize
     first = count * element._offset
     if run is None:
-        return [(value_of(first + part, i64), {}) for part in range(count)]
+        attrs = {"holds": element.dtype.real} if active().is_differentiating else {}
+        return [(value_of(first + part, i64), attrs) for part in range(count)]
     positions = range(run.position * count, (run.position + 1) * count)
     return [
         (value_of(first, i64), {"beyond": index, "align": size * math.gcd(index, run.width * count)})

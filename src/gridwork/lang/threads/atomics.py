@@ -6,6 +6,7 @@ With a small tensor for its value, an operation is done on each element in turn.
 from __future__ import annotations
 
 import builtins
+import functools
 from typing import Any
 
 from gridwork.core.aliases import Index, Number
@@ -18,6 +19,7 @@ from gridwork.frontend.registry import F, in_cpython, indexers
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe, scalar
 from gridwork.ir.nodes import GLOBAL, SHARED
+from gridwork.lang.differentiable import as_call, values_in
 from gridwork.lang.numbers.conversion import bitcast, cast, expect_number, is_narrow_float, value_of
 from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.tensors import storage as tensors
@@ -92,6 +94,10 @@ def _update_one(kind: str, element: Tensor, values: tuple[Any, ...], order: str,
     values = tuple(cast(dtype, expect_number(value, f"`gw.atomic.{kind}`")) for value in values)
     if kind == "sub":
         kind, values = "add", (-values[0],)
+    if active().is_differentiating and dtype.is_float and (kind != "add" or is_narrow_float(dtype)):
+        inputs = [*tensors.access(element)[0], value_of(element._offset, i64), *values_in(values)]
+        update = functools.partial(_update_one, kind, element, values, order, where)
+        return as_call(f"`gw.atomic.{kind}`", None, inputs, update, adds=kind == "add" and order == "relaxed")
     if kind == "add" and is_narrow_float(dtype):
         if f"atomic_add_{dtype}" in active().target.intrinsics:
             return _emit(f"add_{dtype}", element, dtype.unsigned, values, order, where)

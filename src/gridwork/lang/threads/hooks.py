@@ -9,6 +9,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import SessionVar, active
 from gridwork.ir.nodes import Region
+from gridwork.lang.differentiable import differentiating
 from gridwork.lang.threads.indices import pinned_rank
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ def at_start(function: Callable[[], T]) -> T:
     results = start_results.get()
     if function not in results:
         # What it asks to have done at the start goes before it. A pinned rank belongs to later code.
-        with pinned_rank.holding(None), active().builder.inside(own := Region()):
+        with pinned_rank.holding(None), differentiating(False), active().builder.inside(own := Region()):
             results[function] = call(function)
         prologue.get().ops += own.ops
     return results[function]

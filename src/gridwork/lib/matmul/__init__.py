@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridwork.core.aliases import Bool, Int
 from gridwork.frontend.registry import in_cpython
+from gridwork.lang.differentiable import is_differentiating
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors import overlap
 from gridwork.lang.threads.synchronisation import is_users_call
@@ -45,7 +46,9 @@ def _multiply_through_temporaries(scope: Scope, problem: Problem) -> None:
 @in_cpython
 def _main_loop() -> Any:
     """The target's `multiply`. It is imported only now, so that `import gridwork` stays quick."""
-    if target.kind == "cuda":
+    if is_differentiating():
+        from gridwork.lib.matmul.by_tiles import multiply
+    elif target.kind == "cuda":
         from gridwork.lib.matmul.gpu import multiply
     elif target.kind == "cpu":
         from gridwork.lib.matmul.cpu import multiply

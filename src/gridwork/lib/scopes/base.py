@@ -12,6 +12,7 @@ from gridwork.core.dtypes import f32
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
+from gridwork.lang.differentiable import is_differentiating
 from gridwork.lang.numbers.conversion import select, settled
 from gridwork.lang.python.compile_time import static_assert, target
 from gridwork.lang.tensors.leaves import accumulator, as_like, is_number, leaves_of, map_leaves, with_leaves
@@ -25,7 +26,7 @@ from gridwork.lang.threads.synchronisation import (
 )
 from gridwork.lib import matmul
 from gridwork.lib.operands import keeping_fresh, note_operands
-from gridwork.lib.scopes import indices, moving
+from gridwork.lib.scopes import indices, marks, moving
 from gridwork.lib.scopes.combining import greatest, least
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class Scope:
             return self._range(start, stop, by)
         axes = indices.axes_of(start, stop)
         is_stretch = target.kind == "cpu" and self._name == "grid" and by is None
-        return indices.Indices(axes, self._range(indices.count_of(axes), None, by), is_stretch)
+        return indices.Indices(axes, self._range(indices.count_of(axes), None, by), is_stretch, self, by)
 
     def _range(self, start: Any, stop: Any, by: Scope | None) -> Any:
         first, end = (0, start) if stop is None else (start, stop)
@@ -68,10 +69,18 @@ class Scope:
         if by is not self:
             self._note(shares_among="thread" if by is None else by._scope)
         share = builtins.range(first, end) if by is self else self._share(first, end, by)
+        if is_differentiating() and by is not self:
+            units = self.size if by is None else self._index_of(by)[1]
+            share = builtins.range(marks.share_start(self, by, share.start, first, end, units), share.stop, share.step)
         return self._for_members(share)
 
     def _for_members(self, share: Any) -> Any:
         return share
+
+    @property
+    def _holder(self) -> Scope:
+        """The scope whose tiles do this one's work."""
+        return self
 
     def _holds(self, unit: Scope) -> bool:
         return 0 < unit._lanes <= (self._lanes or WARP_SIZE)
@@ -106,25 +115,25 @@ class Scope:
         """As the functions in `combining.py`, for a number or a tuple of them."""
         raise NotImplementedError
 
-    def _total(self, value: Any, op: Operator, commutes: bool = False) -> Any:
+    def _total(self, value: Any, op: Operator, commutes: bool = False, name: str = "") -> Any:
         self._note(waits=True)
-        total = self._combine(_flat(value), _on_flat(op, value), commutes)[2]
+        total = marks.combined(self, _flat(value), _on_flat(op, value), commutes, name)[2]
         return _unflat(value, note_uniform(self._scope, total))
 
-    def _each_number(self, value: Any, op: Operator) -> Any:
-        return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), True))
+    def _each_number(self, value: Any, op: Operator, name: str = "") -> Any:
+        return with_leaves(value, self._total(leaves_of(value), lambda a, b: map_leaves(op, a, b), True, name))
 
     def sum(self, value: Any) -> Any:
         """The sum, in at least 32 bits. A small tensor, a tuple or a struct is summed number by number."""
-        return self._each_number(map_leaves(accumulator, value), operator.add)
+        return self._each_number(map_leaves(accumulator, value), operator.add, "sum")
 
     def min(self, value: Any) -> Any:
         """The least of the threads' values, number by number. A NaN wins."""
-        return self._each_number(map_leaves(settled, value), least)
+        return self._each_number(map_leaves(settled, value), least, "min")
 
     def max(self, value: Any) -> Any:
         """The greatest of the threads' values, number by number. A NaN wins."""
-        return self._each_number(map_leaves(settled, value), greatest)
+        return self._each_number(map_leaves(settled, value), greatest, "max")
 
     def any(self, value: Any) -> Any:
         """Whether any thread's value is true, number by number."""
@@ -143,7 +152,7 @@ class Scope:
         value, op = _operand_for(op, value)
         self._note(waits=True)
         flat, flat_op = _flat(value), _on_flat(op, value)
-        has_before, before, _ = self._combine(flat, flat_op, False)
+        has_before, before, _ = marks.combined(self, flat, flat_op, False)
         if initial is None:
             return _unflat(value, select(has_before, flat_op(before, flat), flat))
         first = initial if is_number(value) else as_like(value, initial, "`initial`")
@@ -154,7 +163,8 @@ class Scope:
         assert 0 <= rank < self.size, f"The {self._name} has no thread of rank {rank} to broadcast from"
         value = map_leaves(settled, value)
         self._note(waits=True, alike=rank)
-        found, chosen = self._combine((self.rank == rank, _flat(value)), lambda a, b: select(b[0], b, a), False)[2]
+        offer = self.rank == rank, _flat(value)
+        found, chosen = marks.combined(self, offer, lambda a, b: select(b[0], b, a), False)[2]
         return _unflat(value, note_uniform(self._scope, select(found, chosen, _flat(value)), unless_returned=True))
 
     # Each of these needs all of the scope's threads. It sees what they wrote before, and they see its result.

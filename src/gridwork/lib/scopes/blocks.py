@@ -6,6 +6,7 @@ from typing import Any
 
 from gridwork.core.aliases import Int, Operator
 from gridwork.core.target import WARP_SIZE
+from gridwork.lang.differentiable import is_a_barrier
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.scopes import geometry, parts
@@ -67,6 +68,7 @@ class Warps(Part, _InBlock):
     def size(self) -> Int:
         return max(min(self._stop * WARP_SIZE, geometry.block_size()) - self._start * WARP_SIZE, 0)
 
+    @is_a_barrier
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         parts.wait_for_warps(parts.Meeting(self._start, self._stop, needs_all, is_sync), block)
 

@@ -13,6 +13,7 @@ import numpy as np
 from gridwork.core.aliases import Bool, Int, Number, Operator
 from gridwork.core.dtypes import u32
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
+from gridwork.lang.differentiable import at_most_turns
 from gridwork.lang.math.integers import ctz
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.ranges import unroll
@@ -49,6 +50,7 @@ def across_lanes(value: Any, op: Operator, commutes: bool = False, scope: str = 
     first, running = lane & -lanes if lanes < WARP_SIZE else 0, _by_rank(present, lanes)
     total = read_lane(value, first + ctz(running), scope)
     while running := running & (running - 1):
+        at_most_turns(WARP_SIZE)
         if lane == first + ctz(running):
             has_before, before = True, total
         total = op(total, read_lane(value, first + ctz(running), scope))
@@ -80,6 +82,7 @@ def across_warps(value: Any, op: Operator, commutes: bool, start: Int, stop: Int
 def _with_other_warps(in_warp: Any, totals: Mailboxes, present: Any, op: Operator) -> tuple[Any, Any, Any]:
     has_before, before, total = False, in_warp[2], totals.get(ctz(present))
     while present := present & (present - 1):
+        at_most_turns(MOST_WARPS)
         if geometry.warp_in_block() == ctz(present):
             has_before, before = True, total
         total = op(total, totals.get(ctz(present)))

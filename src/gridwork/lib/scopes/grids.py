@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.aliases import Int, Operator
+from gridwork.lang.differentiable import is_a_barrier
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import is_interpreted, need_residency, synchronise
@@ -31,6 +32,10 @@ class _OfBlocks(Scope):
         self._expect_member()
         index, blocks = self._blocks
         return across_blocks(value, op, commutes, index, blocks, self._wait)
+
+    @property
+    def _holder(self) -> Scope:
+        return block
 
     def _holds(self, unit: Scope) -> bool:
         return unit is block or Scope._holds(self, unit)
@@ -63,6 +68,7 @@ class Grid(_OfBlocks):
     def _blocks(self) -> tuple[Any, Any]:
         return block.index, block.count
 
+    @is_a_barrier
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         if is_interpreted():  # The checker's own is quicker, and can say what went wrong.
             need_residency()
@@ -84,6 +90,7 @@ class Blocks(Part, _OfBlocks):
     def _blocks(self) -> tuple[Any, Any]:
         return block.index - self._start, max(self._stop - self._start, 0)
 
+    @is_a_barrier
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:
         parts.wait_for_blocks(parts.Meeting(self._start, self._stop, needs_all, is_sync))
 

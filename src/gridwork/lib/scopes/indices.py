@@ -10,6 +10,7 @@ from gridwork.core.layout.symbolic import is_static
 from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.threads.indices import thread_rank
+from gridwork.lib.scopes.marks import share_indices
 
 
 @in_cpython
@@ -46,14 +47,15 @@ def _has_long_rows(axes: list[Any]) -> bool:
 class Indices:
     """The indices whose places in row-major order are in `share`. With `is_stretch`, a warp's are all neighbours."""
 
-    def __init__(self, axes: list[range], share: range, is_stretch: bool) -> None:
+    def __init__(self, axes: list[range], share: range, is_stretch: bool, scope: Any, by: Any) -> None:
+        self._scope, self._by = scope, by
         self._axes, self._share, self._by_rows = axes, share, is_stretch and _has_long_rows(axes)
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         axes, share = self._axes, self._share
         if not self._by_rows:
             for place in share:
-                yield _unravel(place, axes)
+                yield share_indices(self._scope, self._by, _unravel(place, axes), axes, 1)
             return
         # On the CPU a warp keeps to one row at a time, so that it divides once for the row and its moves are vectors.
         lane, width = thread_rank() % WARP_SIZE, max(len(axes[-1]), 1)
@@ -62,4 +64,4 @@ class Indices:
             outer, first = _unravel(row, axes[:-1]), axes[-1].start
             low, high = max(begin - row * width, 0), min(end - row * width, width)
             for column in range(first + low + lane, first + high, share.step):
-                yield (*outer, column)
+                yield share_indices(self._scope, self._by, (*outer, column), axes, 2)

@@ -159,7 +159,7 @@ def _can_copy_async(dst: Tensor, src: Tensor | None) -> bool:
     """Whether `cp.async` can do it, so that all of a thread's runs are on their way at once."""
     if src is None or src._parts or src.dtype is not dst.dtype or active().target.capability < 80:
         return False
-    return is_global(src) and is_shared(strided_parts(dst)[0])
+    return not active().is_differentiating and is_global(src) and is_shared(strided_parts(dst)[0])
 
 
 @in_cpython

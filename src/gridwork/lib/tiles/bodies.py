@@ -14,7 +14,7 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import PathEnded, active
 from gridwork.frontend.values import Scalar, scalar, type_of
 from gridwork.ir.builder import clone
-from gridwork.ir.nodes import CONSTANT, GLOBAL, SHARED, Op, PointerType, Region, Value, walk
+from gridwork.ir.nodes import CONSTANT, GLOBAL, SHARED, Op, PointerType, Region, Value, made_in, used_by, walk
 from gridwork.ir.ops import can_fail, effect_of, is_predicated, is_pure
 from gridwork.ir.ops.declaration import Effect
 from gridwork.lang.numbers.conversion import cast, expect_number, settled, value_of
@@ -28,16 +28,6 @@ def parts_of(number: Number, dtype: DType) -> list[Value]:
 
 def number_from(parts: Iterator[Value], dtype: DType) -> Number:
     return Scalar(next(parts), NumberType(dtype), next(parts)) if dtype.is_complex else scalar(next(parts), dtype)
-
-
-def made_in(ops: Iterable[Op]) -> set[Value]:
-    return {value for op in walk(ops) for value in (*op.results, *(x for inner in op.regions for x in inner.params))}
-
-
-def used_by(ops: Sequence[Op], also: Sequence[Value] = ()) -> list[Value]:
-    """The run-time values that `ops` take from outside."""
-    inside, used = made_in(ops), [*(value for op in walk(ops) for value in op.operands), *also]
-    return list(dict.fromkeys(value for value in used if value.constant is None and value not in inside))
 
 
 def silence(ops: Iterable[Op]) -> None:
@@ -67,7 +57,8 @@ class Body:
         def is_plain(op: Op) -> bool:
             is_lookup = op.name == "table" or (op.name == "load" and op.operands[1].type is CONSTANT)
             is_control = effect_of(op) is Effect.CONTROL and op.name != "exit"
-            return (is_pure(op) or is_control or is_lookup) and not can_fail(op)
+            is_function = op.name == "call" and not any(isinstance(x.type, PointerType) for x in op.operands)
+            return (is_pure(op) or is_control or is_lookup or is_function) and not can_fail(op)
 
         return not all(map(is_plain, walk(self.ops)))
 

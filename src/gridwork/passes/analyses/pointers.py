@@ -1,10 +1,11 @@
-"""Which of a kernel's arguments it may write to."""
+"""Which of a kernel's arguments it may read and write."""
 
 from collections import defaultdict
 from collections.abc import Callable
 
 from gridwork.ir.nodes import Function, Op, PointerType, Value
-from gridwork.ir.ops import passed_on
+from gridwork.ir.ops import effect_of, passed_on
+from gridwork.ir.ops.declaration import Effect
 
 
 def written_parameters(function: Function) -> frozenset[int]:
@@ -15,6 +16,14 @@ def written_parameters(function: Function) -> frozenset[int]:
         return [op.operands[1]] if is_write else []
 
     return _parameters_behind(function, writes)
+
+
+def read_parameters(function: Function) -> frozenset[int]:
+    def reads(op: Op) -> list[Value]:
+        is_blind = op.name in ("store", "select") or effect_of(op) is Effect.CONTROL or op.attrs.get("only_tested")
+        return [] if is_blind else op.operands
+
+    return _parameters_behind(function, lambda op: [x for x in reads(op) if isinstance(x.type, PointerType)])
 
 
 def exposed_parameters(function: Function) -> frozenset[int]:

@@ -11,9 +11,8 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.flow.control import LoopHints, LoopSource
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Closure, Method, TileValue, describe
-from gridwork.ir.nodes import GLOBAL, SHARED, Op, walk
+from gridwork.ir.nodes import GLOBAL, SHARED, Op, used_by, walk
 from gridwork.lang.python.ranges import Sequence
-from gridwork.lib.tiles.bodies import used_by
 from gridwork.lib.tiles.build import elements
 
 MOST_STAGES = 16

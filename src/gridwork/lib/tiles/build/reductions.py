@@ -65,8 +65,8 @@ def reduce(name: str, tile: Value, axis: Any, keepdims: Any) -> Any:
         combine = lambda a, b: [call(_COMBINERS[name], a, b)]  # noqa: E731
     dtypes, kept = [item.type.dtype for item in inputs], tuple(1 if at in axes else n for at, n in enumerate(shape))
     types = [TileType(kept, item, scope) for item in dtypes]
-    body = trace(name, combine, dtypes * 2)
-    result = with_body("tile_reduce", inputs, body, types, axes=axes, identity=_identity(name, dtypes[0]))[-1]
+    body, identity = trace(name, combine, dtypes * 2), _identity(name, dtypes[0])
+    result = with_body("tile_reduce", inputs, body, types, axes=axes, identity=identity, kind=name)[-1]
     result = astype(elements.apply(operator.truediv, result, math.prod(extents)) if name == "mean" else result, dtype)
     rest = [extent for at, extent in enumerate(shape) if at not in axes]
     return result if keepdims else elements.reshape(result, rest) if rest else elements.item(result)

@@ -6,9 +6,8 @@ from typing import Any
 
 from gridwork.core.dtypes import i64
 from gridwork.ir.builder import Builder, clone
-from gridwork.ir.nodes import Op, Region, Value, constant, walk
+from gridwork.ir.nodes import Op, Region, Value, constant, made_in, used_by, walk
 from gridwork.ir.ops import TERMINATORS, carried_values, initial_values
-from gridwork.lib.tiles.bodies import made_in, used_by
 from gridwork.lib.tiles.plan.graph import (
     VIEWS,
     Graph,

@@ -9,9 +9,9 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_, i64
 from gridwork.ir.builder import Builder, clone
-from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, walk
+from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, used_by, walk
 from gridwork.ir.ops import carried_values, is_collective
-from gridwork.lib.tiles.bodies import silence, used_by
+from gridwork.lib.tiles.bodies import silence
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan import tensor_maps
 from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_tile_op, jumps_out_of, new_op, take_over

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from gridwork.core.dtypes import bool_
-from gridwork.ir.nodes import Op, Region, Value, walk
+from gridwork.ir.nodes import Op, Region, Value, made_in, walk
 from gridwork.ir.ops import is_pure, passed_on
 from gridwork.lang.numbers.conversion import cast
-from gridwork.lib.tiles.bodies import made_in, trace
+from gridwork.lib.tiles.bodies import trace
 from gridwork.lib.tiles.plan.graph import (
     JUMPS,
     LOOPS,

@@ -27,7 +27,7 @@ from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import DeviceStorage, address_of, as_ndarray, byte_span
 from gridwork.runtime.torch_storage import TorchStorage
 
-_copy_elements = Kernel(kernels.copy_elements, Options(checked=False))
+copy_elements = Kernel(kernels.copy_elements, Options(checked=False))
 _copy_where = Kernel(kernels.copy_where, Options(checked=False))
 _BLOCK, _MOST_BLOCKS = 256, 1 << 16
 _MOST_AXES = 64  # NumPy's limit.
@@ -302,6 +302,6 @@ def _launch_copy(queue: Queue, destination: Tensor, source: Tensor) -> None:
     source = _stretched(copy_of(queue, source) if overlap(destination, source) else source, destination)
     if destination._parts or source._parts or destination.dtype.kind == "V":
         blocks = min(-(-destination.size // _BLOCK), _MOST_BLOCKS)
-        _copy_elements._launch_on(queue, blocks, _BLOCK, destination, source)
+        copy_elements._launch_on(queue, blocks, _BLOCK, destination, source)
     else:
         elementwise.launch(queue, destination.dtype, destination, [source])

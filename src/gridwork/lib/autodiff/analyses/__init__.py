@@ -1,0 +1,1 @@
+"""What is found out about the code before it is reversed."""
