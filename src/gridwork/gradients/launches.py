@@ -74,7 +74,9 @@ class _Step:
         self.call, self.queue, self.grid, groups = call, queue, grid, _overlapping(tensors)
         inputs = [place for place, tensor in tensors.items() if tape.is_active(tensor)]
         outputs = [place for group in groups if not written.keys().isdisjoint(group) for place in group]
-        self.views = {x: tape.view_or_stand_in(tensors[x]) for x in sorted({*inputs, *outputs}) if has_floats(tensors[x])}
+        self.views = {
+            x: tape.view_or_stand_in(tensors[x]) for x in sorted({*inputs, *outputs}) if has_floats(tensors[x])
+        }
         self.written = [self.views[place] for place in written if place in self.views]
         self.numbers = {place: tape.view(number) for place, number in numbers.items()}
         self.recipe = Recipe(
@@ -91,13 +93,15 @@ class _Step:
         self.is_measured = self.needs_log = False
         self.log: Tensor | None = None
         self._compile(tensors)
-        needed = self.variant._plan.read | self.variant._plan.written if self.variant else set()
+        needed = self.variant._plan.read | self.variant._plan.written if self.variant else frozenset[int]()
         self.saved = {x: tape.save(*(tensors[place] for place in x)) for x in groups if not needed.isdisjoint(x)}
         self.others = {place: tensors[place] for group in groups if group not in self.saved for place in group}
 
     def _compile(self, tensors: dict[int, Tensor]) -> None:
         if self.recipe.function is None:
-            problem = f"`{self.call.kernel.__name__}` comes from a package, which has no source to derive a gradient from"
+            problem = (
+                f"`{self.call.kernel.__name__}` comes from a package, which has no source to derive a gradient from"
+            )
             self.problem = LaunchError(f"{problem}. Launch it in a function with `gw.with_gradient`.")
             return
         # Shadows with no memory, which lie as the real ones will.
@@ -154,7 +158,9 @@ class _Step:
             raise self.problem
         ctx = context_of(self.queue)
         spare = (ctx.zeros if self.is_measured else ctx.empty)(MEASURED_LOOPS, i64)
-        given = [shadows.whole(x.buffer)[x.words] if at in self.used else spare.view(f32) for at, x in self.views.items()]
+        given = [
+            shadows.whole(x.buffer)[x.words] if at in self.used else spare.view(f32) for at, x in self.views.items()
+        ]
         extras = self._extras(given, spare)
         if self.numbers:
             extras = extras._replace(of_numbers=ctx.zeros(len(self.recipe.numbers), self.call.float))

@@ -100,7 +100,7 @@ class Keeper:
         old, copy = self._of_others.get(key, (None, None))
         if copy is not None and memory.on_host:
             transfers.wait_for(original)
-            is_same = copy._storage.on_host and np.array_equal(*(as_ndarray(x, True) for x in (original, copy)))
+            is_same = copy._storage.on_host and np.array_equal(as_ndarray(original, True), as_ndarray(copy, True))
         else:
             is_same = bool(old and version and old[0] is version[0] and old[1] == version[1])
         if copy is None or not is_same:

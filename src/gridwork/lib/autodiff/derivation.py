@@ -142,8 +142,8 @@ class Derivation:
             sweep.slicer.close(live, effects, values, new)
             running = (*sweep.reread, *effects, *(value.op for value in live))
             fresh = [op for op in dict.fromkeys(running) if op in accesses.of and op not in seen]
-            seen.update(fresh)  # type: ignore[arg-type]
-            reads = [access for op in fresh for access in accesses.of[op] if _reads(access, live)]  # type: ignore[index]
+            seen.update(fresh)
+            reads = [access for op in fresh for access in accesses.of[op] if _reads(access, live)]
             writes = [
                 x for read in reads for x in accesses.beside(read) if x.kind != READ and accesses.may_follow(x, read)
             ]

@@ -150,11 +150,16 @@ def atomic(kind: str, pointer: Value, index: Value, value: Value, predicate: Val
 
 def clear(pointer: Value, type: DType, count: Value) -> None:
     """Zero new memory. All of a block's threads share the work on shared memory, and must then wait."""
+
+    def turn(index: Value, _: Any) -> tuple[list[Value], None]:
+        store(pointer, index, zero(type))
+        return [], None
+
     if pointer.type is LOCAL:
-        counted(count, [], lambda index, _: store(pointer, index, zero(type)) or [])
+        loop([ZERO, count, ONE], [], turn)
     elif pointer.type is SHARED:
         x, y, z = (pure("block_dim", type=i64, axis=axis) for axis in range(3))
         bounds = [pure("thread_rank", type=i64), count, pure("mul", pure("mul", x, y), z)]
-        loop(bounds, [], lambda index, _: (store(pointer, index, zero(type)) or [], None))
+        loop(bounds, [], turn)
     else:
         pointer.op.attrs["zeroed"] = True  # type: ignore[union-attr]

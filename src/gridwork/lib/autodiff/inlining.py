@@ -22,7 +22,7 @@ def copy_of(ops: list[Op], mapping: dict[Any, Any]) -> list[Op]:
     for old, new in mapping.items():
         if old not in given and isinstance(getattr(old, "type", None), PointerType):
             for table in (active().function.tensors, wholes.get()):
-                table.update({new: table[old]} if old in table else {})  # type: ignore[dict-item]
+                table.update({new: table[old]} if old in table else {})
     return copies
 
 
@@ -44,7 +44,7 @@ class Inliner:
                 pairs = zip(callee.parameters, op.operands, strict=True)
                 mapping = {own: value for own, value in pairs if own.constant is None}
                 kept += self.inline(copy_of(callee.ops, mapping))
-                results = (self.get(mapping.get(value, value)) for value in callee.results)
+                results = [self.get(mapping.get(value, value)) for value in callee.results]
                 self._renamed.update(zip(op.results, results, strict=True))
             elif op.name in ("indexed", "share_start", "share_index"):
                 self._renamed[op.result] = TRUE if op.name == "indexed" else op.operands[0]

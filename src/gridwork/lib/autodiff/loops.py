@@ -44,7 +44,7 @@ def reverse(sweep: Reverse, op: Op, seeds: list[Value | None], gradients: Gradie
         return
     outer = [value for value in code.gradients if value not in carried]
     initial = [seeds[at] or zero(value.type) for at, value in incoming.items()]
-    initial += [gradients.pop(value, None) or zero(gradient_type(value.type)) for value in outer]
+    initial += [gradients.pop(value) if value in gradients else zero(gradient_type(value.type)) for value in outer]
     plan = sweep.plan(body, code.used)
 
     def turn(mapping: dict[Any, Any], values: list[Value]) -> list[Value]:

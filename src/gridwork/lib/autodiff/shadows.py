@@ -20,16 +20,16 @@ class Shadow(NamedTuple):
     def factor(self, type: DType) -> int:
         return type.itemsize * self.scale // emitting.gradient_type(type).itemsize
 
-    def index(self, index: Value, type: DType) -> Value:
+    def place(self, index: Value, type: DType) -> Value:
         origin = pure("floordiv", self.origin, emitting.gradient_type(type).itemsize // f32.itemsize)
         return pure("add", pure("mul", index, self.factor(type)), origin)
 
     def read(self, access: Op, type: DType) -> Value:
         predicate, _, index = access.operands[:3]
-        return emitting.load(self.pointer, self.index(index, type), emitting.gradient_type(type), predicate)
+        return emitting.load(self.pointer, self.place(index, type), emitting.gradient_type(type), predicate)
 
     def add(self, load: Op, gradient: Value, is_own: bool) -> None:
-        predicate, index = load.operands[0], self.index(load.operands[2], load.result.type)
+        predicate, index = load.operands[0], self.place(load.operands[2], load.result.type)
         if is_own:
             total = pure("add", self.read(load, load.result.type), gradient, contract=True)
             emitting.store(self.pointer, index, total, predicate)
@@ -39,7 +39,7 @@ class Shadow(NamedTuple):
     def take(self, store: Op, is_own: bool) -> Value:
         """What a store overwrote has no more effect. Of threads that stored the same value, one gets the gradient."""
         predicate, _, index, value = store.operands
-        type, index = emitting.gradient_type(value.type), self.index(index, value.type)
+        type, index = emitting.gradient_type(value.type), self.place(index, value.type)
         if not is_own:
             return pure(
                 "bitcast",

@@ -42,12 +42,12 @@ def most_turns(loop: Op, indices: Indices, must_be_tight: bool = False) -> Value
     """A bound that is constant, or follows from the launch's arguments."""
     if "most" in loop.attrs:
         return constant(loop.attrs["most"], i64)
-    found = _most_steps(*loop.operands[:3], indices) if loop.name == "for" else None
+    found = _most_steps(indices, *loop.operands[:3]) if loop.name == "for" else None
     is_short = found is not None and found.constant is not None and found.constant <= _MOST_UNUSED_TURNS
     return None if must_be_tight and blocks_of(loop)[0].goes_on and not is_short else found
 
 
-def _most_steps(start: Value, stop: Value, step: Value, indices: Indices) -> Value | None:
+def _most_steps(indices: Indices, start: Value, stop: Value, step: Value) -> Value | None:
     if start.op is not None and start.op.name == "share_start" and indices.is_invariant(start.op.operands[3]):
         return recomputed(start.op.operands[3])
     ends = _ends(stop, indices)

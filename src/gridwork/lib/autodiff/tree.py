@@ -211,7 +211,7 @@ class Tree:
         """`op`, or a block that does the same if it chooses between tiles, or uses a pointer that varies."""
         varying = next((value for value in op.operands if value in self._sources), None)
         if op.name == "select" and isinstance(op.result.type, TileType):
-            choices = [(op.operands[0], [], op.operands[1:2]), (TRUE, [], op.operands[2:])]
+            choices: list[Any] = [(op.operands[0], [], op.operands[1:2]), (TRUE, [], op.operands[2:])]
         elif varying is not None and not (op.regions or op.name in ("leave", "repeat", "select")):
             roots = [x for x in reachable([varying], self._sources) if x not in self._sources and x.constant is None]
             choices = []

@@ -14,7 +14,12 @@ from gridwork.passes.analyses.launch_slice import launch_can_compute
 
 LANE, WARP = "lane", "warp"  # Together they tell a block's threads apart, as the three `thread_idx` do.
 BLOCKS = frozenset(("block_idx", axis) for axis in range(3))
-_COORDINATES = {"thread": {LANE, WARP, *BLOCKS}, "warp": {WARP, *BLOCKS}, "block": set(BLOCKS), "grid": set()}
+_COORDINATES: dict[str, set[Any]] = {
+    "thread": {LANE, WARP, *BLOCKS},
+    "warp": {WARP, *BLOCKS},
+    "block": set(BLOCKS),
+    "grid": set(),
+}
 
 
 class Sum(NamedTuple):

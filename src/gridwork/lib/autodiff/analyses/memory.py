@@ -75,7 +75,7 @@ class Accesses:
         self.tree, self._blocks = tree, {(name, axis) for name, axis in BLOCKS if axis not in flat_axes}
         self.of: dict[Op, list[Access]] = {}
         self.by_class: dict[Any, list[Access]] = defaultdict(list)
-        self.loops: dict[Op, tuple[Op, ...]] = {}  # Those around each operation, outermost first.
+        self.loops: dict[Any, tuple[Op, ...]] = {}  # Those around each operation, outermost first.
         self.ordering: set[Op] = set()  # What lets a thread see others' writes, and the branches and loops around that.
         self._branches: dict[Op, tuple[Op, ...]] = {}
         self._positions: dict[Op, int] = {}

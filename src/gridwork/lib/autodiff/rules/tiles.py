@@ -42,7 +42,7 @@ def _on_shadow(sweep: Reverse, op: Op, stored: Value | None = None, adds: bool =
     shadow = sweep.shadows[window.pointer]
     window = window._replace(
         pointer=shadow.pointer,
-        offset=shadow.index(window.offset, type.dtype),
+        offset=shadow.place(window.offset, type.dtype),
         strides=[pure("mul", stride, shadow.factor(type.dtype)) for stride in window.strides],
     )
     if stored is None:
