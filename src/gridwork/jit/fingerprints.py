@@ -185,15 +185,13 @@ class Fingerprint:
 
     def _describe_object(self, value: Any) -> None:
         kind = type(value)
-        if isinstance(value, Tensor | typing.ForwardRef) or not all(map(_shows_its_state, kind.__mro__)):
-            raise Unknown(f"a {kind.__name__}")
-        base = next(base for base in kind.__mro__ if base in _BUILT_ON)
-        contents = () if base is object else base.__getnewargs__(value)  # type: ignore[attr-defined]
-        slots = tuple(getattr(value, name, MISSING) for name in slots_of(kind))
+        is_ours = libraries.is_gridworks(kind.__module__)
+        base, slots, left_out = (_layout_of_ours if is_ours else _layout_of)(kind)
+        contents = () if base is object else base.__getnewargs__(value)
         attributes = getattr(value, "__dict__", None)
-        if attributes and libraries.is_gridworks(kind.__module__):
-            attributes = tuple(pair for pair in attributes.items() if not _is_bookkeeping(kind, pair[0]))
-        self._add("object", kind, contents, slots, attributes)
+        if attributes and is_ours:
+            attributes = tuple(pair for pair in attributes.items() if pair[0] not in left_out)
+        self._add("object", kind, contents, tuple(getattr(value, name, MISSING) for name in slots), attributes)
 
     def _describe_module(self, module: types.ModuleType) -> None:
         name = module.__name__
@@ -350,6 +348,14 @@ def _shows_its_state(base: type) -> bool:
     return bool(base.__flags__ & libraries.MADE_AT_RUN_TIME)
 
 
-def _is_bookkeeping(kind: type, name: str) -> bool:
-    """Whether one of gridwork's objects has this attribute only as a record of its use."""
-    return name in getattr(kind, "_bookkeeping", ()) or isinstance(getattr(kind, name, None), functools.cached_property)
+def _layout_of(kind: Any) -> tuple[Any, list[str], set[str]]:
+    """The type of C's that a class extends, its slots, and the attributes that only record an object's use."""
+    if issubclass(kind, Tensor | typing.ForwardRef) or not all(map(_shows_its_state, kind.__mro__)):
+        raise Unknown(f"a {kind.__name__}")
+    members = [pair for base in kind.__mro__ for pair in vars(base).items()]
+    derived = {name for name, member in members if isinstance(member, functools.cached_property)}
+    base = next(base for base in kind.__mro__ if base in _BUILT_ON)
+    return base, slots_of(kind), derived.union(*(member for name, member in members if name == "_bookkeeping"))
+
+
+_layout_of_ours = functools.lru_cache(maxsize=128)(_layout_of)
