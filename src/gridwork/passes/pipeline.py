@@ -28,7 +28,7 @@ from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
 from gridwork.passes.optimise.simplify import simplify
-from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed
+from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed, unroll_short_loops
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
 from gridwork.passes.optimise.whole_warps import mark_whole_warps
 from gridwork.passes.optimise.wide_accesses import widen_accesses
@@ -47,8 +47,10 @@ def _cleanup(function: Function, facts: LaunchFacts | None = None) -> None:
 
 
 def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
-    unrolled = unroll_for_registers(function)
-    if (not facts.is_hand_scheduled and rewrite_inductions(function)) or unrolled:
+    changed = [unroll_for_registers(function)]
+    if not facts.is_hand_scheduled:
+        changed += [unroll_short_loops(function), rewrite_inductions(function)]
+    if any(changed):
         _cleanup(function, facts)
     share_local_memory(function)
     hoist_checks(function)

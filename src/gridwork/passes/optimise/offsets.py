@@ -54,7 +54,7 @@ class _Narrower:
         wide = [term for term in total.terms if not _fits(term)]
         if not wide or _fits(index) or not self.facts.is_argument(pointer) or abs(total.offset) > _MOST_ELEMENTS // 2:
             return False
-        if any(term in self.compared[loop] or not term.op or term.op.name != "mul" for term in wide):
+        if not any(term.op and term.op.name == "mul" and term not in self.compared[loop] for term in wide):
             return False
         if loop and loop.body.params[0] in total.terms:  # A pointer that steps along is as quick.
             return False

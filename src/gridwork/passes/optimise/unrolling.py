@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.dtypes import i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import GLOBAL, LOCAL, Function, Op, Region, Value, constant
-from gridwork.ir.ops import is_collective, is_pure
+from gridwork.ir.ops import can_fail, is_collective, is_pure
 from gridwork.ir.ops.declaration import TRAITS
 from gridwork.passes.analyses.launch_facts import WIDEST
 from gridwork.passes.analyses.registers import RegisterPressure
@@ -19,6 +19,7 @@ from gridwork.passes.analyses.registers import RegisterPressure
 # In operations, after unrolling.
 _LARGEST_FOR_REGISTERS = 4000
 _LARGEST_FOR_SPEED = 600
+_LARGEST_SHORT_LOOP = 100
 _LARGEST_THAT_LLVM_UNROLLS = 14
 
 _USUAL_FACTOR = 4
@@ -39,6 +40,19 @@ def unroll_for_registers(function: Function) -> bool:
         indexes_local = bool(arrays - in_memory if has_loops or (trips and trips > _MOST_TRIPS) else arrays)
         is_wanted = indexes_local and "unroll" not in loop.attrs and trips is not None
         return trips if is_wanted and trips and trips * len(ops) <= _LARGEST_FOR_REGISTERS else None
+
+    return _visit(function.body, choose)
+
+
+def unroll_short_loops(function: Function) -> bool:
+    """Unroll a few steps with checks, which would not repay the tests that hoisting them needs."""
+
+    def choose(loop: Op, ops: list[Op]) -> int | None:
+        trips = _trips(loop)
+        if "unroll" in loop.attrs or any(op.name in ("for", "loop", "print") or is_collective(op) for op in ops):
+            return None
+        is_short = trips and trips <= _USUAL_FACTOR and trips * len(ops) <= _LARGEST_SHORT_LOOP
+        return trips if is_short and any(map(can_fail, ops)) else None
 
     return _visit(function.body, choose)
 

@@ -20,6 +20,7 @@ from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_t
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
 _STEPS_AHEAD, _WARPS_AHEAD = 4, 2
+_MOST_STREAMS = 16  # That one loop prefetches.
 HAS_GATHER = "gather"  # Among a warp's features, if LLVM would use the instruction.
 
 
@@ -298,14 +299,19 @@ def _prefetch_along_stride(warp: Warp, op: Op, element: str, start: Operand | No
     if start is None or not warp.loop or op.operands[1].type is not GLOBAL or warp.is_rare or warp.is_brief:
         return
     code, counter, step = warp.code, warp.loop.body.params[0], warp.loop.operands[2].constant or 0
-    for term, times in warp.indices.sum_of(op.operands[2]).terms.items() if step else ():
+    terms, streams = warp.indices.sum_of(op.operands[2]).terms, warp.streams.setdefault(warp.loop, set())
+    if not step or len(streams) >= _MOST_STREAMS or (stream := (op.operands[1], frozenset(terms.items()))) in streams:
+        return
+    for term, times in terms.items():
         if term is counter and times == 1 and step > _WARPS_AHEAD * WARP_SIZE:  # Warps take turns along a row.
             _prefetch(code, code.element(start, element, word(_WARPS_AHEAD * WARP_SIZE)), element, may_straddle=False)
+            streams.add(stream)
         elif term.op and term.op.name == "mul" and counter in term.op.operands:
             stride = term.op.operands[term.op.operands[0] is counter]
             if stride in outside_values(warp.loop) and warp.lanes.of(stride).is_uniform:
                 ahead = code.binary("mul", warp.scalar(stride), word(i64.wrap(times * _STEPS_AHEAD * step)))
                 _prefetch(code, code.element(start, element, ahead), element)
+                streams.add(stream)
 
 
 def _prefetch(code: Code, start: Operand, element: str, may_straddle: bool = True) -> None:

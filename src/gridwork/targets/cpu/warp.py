@@ -86,6 +86,7 @@ class Warp:
         self.suspends = False
         self.lone_lane: Operand | None = None  # The one that is running, in a loop that takes them one at a time.
         self.indices = Indices()
+        self.streams: dict[Op, set[Any]] = {}  # What each loop prefetches.
         self.loop: Op | None = None  # The innermost `for` around the code being emitted.
         self.spinning = spinning_loops(function)
         self.takes_turns = any(self.spinning.values())  # Whether its block gives way to others while it spins.
