@@ -75,7 +75,7 @@ def indexed_by_data(function: Function) -> set[Value]:
     return arrays
 
 
-def unroll_for_speed(function: Function, unasked: bool, is_hand_scheduled: bool) -> bool:
+def unroll_for_speed(function: Function, unasked: bool, is_hand_scheduled: bool = False) -> bool:
     """Unroll where the user asked; and, with `unasked`, small innermost loops, as far as there are registers."""
     unasked = unasked and sum(op.name == "for" for op in function.body.walk()) <= _MOST_LOOPS
     # A kernel that is scheduled by hand has set its own registers and its own loads in flight.
