@@ -18,10 +18,13 @@ _linked = set()
 
 
 def _source(function, name, options, arguments, keywords, grid, block):
+    """None if a launch there would be refused, as for an op's kernel that was sized for the CPU's shared memory."""
     target = opencl.describe("gpu_64k")
     with compiler.lock, compiler_lock_and_stack():
-        session, _ = compiler.lower_kernel(function, name, options, arguments, keywords, target, grid, block)
-        return Image.unpack(opencl.generate(session.function, target, options).image).source
+        session, plan = compiler.lower_kernel(function, name, options, arguments, keywords, target, grid, block)
+        image = Image.unpack(opencl.generate(session.function, target, options).image)
+    shared_bytes = compiler.known_shared_bytes(plan, arguments.values, grid, block) or 0
+    return image.source if shared_bytes + image.exchange_bytes <= target.max_shared_bytes else None
 
 
 def _link(source, chip, output):
@@ -46,7 +49,7 @@ def compile_for_amd(tmp_path_factory):
     compiler.observers.append(note)
     yield
     compiler.observers.remove(note)
-    for source in sources - _linked:
+    for source in sources - _linked - {None}:
         for chip in CHIPS:
             _link(source, chip, tmp_path_factory.getbasetemp() / "kernel.hsaco")
         _linked.add(source)
