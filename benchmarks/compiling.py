@@ -20,7 +20,7 @@ import numpy as np
 from small_kernels import EXPECTED, SHAPES, SIZE, with_gridwork
 
 import gridwork as gw
-from gridwork.jit import compiler
+from gridwork.jit import lowering
 from gridwork.passes import pipeline
 from gridwork.targets import backend
 
@@ -44,7 +44,7 @@ def time_stages(contexts):
 
         setattr(owner, name, timed)
 
-    wrap(compiler, "evaluate_kernel", "frontend")
+    wrap(lowering, "evaluate_kernel", "frontend")
     wrap(pipeline, "run_passes", "passes")
     for ctx in contexts:
         wrap(backend(ctx.device.kind), "generate", "LLVM")

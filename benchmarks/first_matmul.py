@@ -9,7 +9,7 @@ import tempfile
 import time
 
 import gridwork as gw
-from gridwork.jit import compiler
+from gridwork.jit import lowering
 
 
 @gw.kernel
@@ -18,14 +18,14 @@ def multiply(a, b, out):
 
 
 def main(where):
-    frontend, evaluate = [], compiler.evaluate_kernel
+    frontend, evaluate = [], lowering.evaluate_kernel
 
     def timed(*args):
         start = time.perf_counter()
         evaluate(*args)
         frontend.append(time.perf_counter() - start)
 
-    compiler.evaluate_kernel, ctx = timed, gw.DeviceContext()
+    lowering.evaluate_kernel, ctx = timed, gw.DeviceContext()
     a, b, out = (ctx.zeros((2048, 2048), gw.bf16) for _ in range(3))
     ctx.synchronize()
     start = time.perf_counter()

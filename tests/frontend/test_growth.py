@@ -128,7 +128,7 @@ def test_a_fork_while_other_threads_hold_the_locks(tmp_path):
     text = """
         import os, signal, threading, time
         from llvmlite.binding import ffi
-        from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
+        from gridwork.core.locking import compiler_lock_and_stack
         from gridwork.ops.dispatch import registry
 
         def hold(lock, seconds):

@@ -306,3 +306,28 @@ def test_a_second_process_compiles_nothing_for_ops_graphs_tiles_matmul_or_launch
     variables = {"GRIDWORK_CACHE_DIR": tmp_path / "cache", "GRIDWORK_WARM_START": None}
     cold, warm = (run_script(tmp_path, script, **variables, PYTHONHASHSEED=seed).stdout.split() for seed in (1, 2))
     assert int(cold[1]) >= 4 and warm == [cold[0], "0"] and cold[0] == "68.0"
+
+
+def test_a_warm_start_loads_no_compiler_and_threads_may_race_to_load_it(tmp_path):
+    script = """
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+
+        def loaded():
+            return sorted({name.split(".")[1] for name in sys.modules if name.startswith("gridwork.")})
+
+        print(*loaded())
+
+        @gw.kernel
+        def fill(x):
+            x[gw.thread_idx.x] = 1
+
+        fill[gw.ceildiv(3, 3), 3](x := np.zeros(3))
+        print(x.sum(), "lang" in loaded())
+        uses = [lambda: gw.block, lambda: gw.ops.add, lambda: gw.Tensor(x).numpy(), lambda: gw.rsqrt, lambda: gw.grad]
+        with ThreadPoolExecutor(len(uses)) as pool:
+            list(pool.map(lambda use: use(), uses))
+        """
+    variables = {"GRIDWORK_CACHE_DIR": tmp_path / "cache", "GRIDWORK_WARM_START": None}
+    cold, warm = (run_script(tmp_path, script, **variables).stdout for _ in range(2))
+    assert (cold, warm) == ("core\n3.0 True\n", "core\n3.0 False\n")

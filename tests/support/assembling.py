@@ -13,8 +13,8 @@ import tempfile
 from pathlib import Path
 
 from gridwork.core.errors import Error
+from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.target import Target
-from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.session import active
 from gridwork.ir import printer
 from gridwork.jit import compiler

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
+from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.opencl_image import Image
-from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.jit import compiler
 from gridwork.targets import opencl
 

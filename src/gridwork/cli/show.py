@@ -14,9 +14,9 @@ import typer
 from gridwork.cli import modules, resources
 from gridwork.core.dtypes import BY_NAME
 from gridwork.core.errors import Error, LaunchError
+from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.target import AUTO, Options
 from gridwork.core.tensor.annotations import DYNAMIC, TensorType
-from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.gradients.backward import for_all_floats
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel

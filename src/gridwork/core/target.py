@@ -29,6 +29,10 @@ class dim3(NamedTuple):
     z: Any = 1
 
 
+class ThreadGroup:
+    """The base of every scope, by which a launch knows one without importing the library."""
+
+
 class SwizzledTile(NamedTuple):
     """How an operand of `wgmma` lies in shared memory."""
 

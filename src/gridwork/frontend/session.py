@@ -26,8 +26,6 @@ from gridwork.passes.analyses.launch_slice import LaunchSlicer
 
 T = TypeVar("T")
 
-TOO_DEEP = "This is nested too deeply to compile. Split it into several statements, or look values up in a tuple."
-
 
 class PathEnded(BaseException):
     """Raised once control has left the code being evaluated, by `return`, `break` or the like."""

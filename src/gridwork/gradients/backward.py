@@ -14,8 +14,9 @@ from gridwork.core.target import Target
 from gridwork.core.tensor.annotations import DYNAMIC, TensorType
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.arguments import Arguments
-from gridwork.jit.compiler import Specialization, default_float
+from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
+from gridwork.jit.lowering import default_float
 from gridwork.jit.specs import StructSpec, TensorSpec
 from gridwork.lib.autodiff import kernels
 from gridwork.lib.autodiff.kernels import Extras, Recipe

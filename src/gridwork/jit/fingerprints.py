@@ -358,4 +358,4 @@ def _layout_of(kind: Any) -> tuple[Any, list[str], set[str]]:
     return base, slots_of(kind), derived.union(*(member for name, member in members if name == "_bookkeeping"))
 
 
-_layout_of_ours = functools.lru_cache(maxsize=128)(_layout_of)
+_layout_of_ours: Any = functools.lru_cache(maxsize=128)(_layout_of)

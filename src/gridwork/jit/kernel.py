@@ -19,13 +19,13 @@ from gridwork.core.errors import CompileError, first_caller
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, Options, Target
 from gridwork.core.tensor.annotations import Static
 from gridwork.frontend import registry, source
-from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.own_attributes import Attribute, NotPassed
 from gridwork.jit import compiler, tiers
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization, compile_kernel, describe_call
 from gridwork.jit.launch import dimensions, placement
 from gridwork.jit.launch.python import Launchable, failed_guard, target_of
+from gridwork.jit.requests import known_shared_bytes
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
 from gridwork.runtime import discovery
 from gridwork.runtime.cuda import devices as cuda_device
@@ -104,7 +104,7 @@ class Kernel(Launchable):
     def _compile_for(self, entries: Named, keywords: Any, target: Any, block: Triple) -> Specialization:
         arguments = Arguments(entries, allow_types=True)
         variant = self._find(arguments, keywords, _choose_target(target, arguments), None, block)
-        shared_bytes = compiler.known_shared_bytes(variant._plan, arguments.values, None, block)
+        shared_bytes = known_shared_bytes(variant._plan, arguments.values, None, block)
         if shared_bytes != variant.shared_bytes:  # The same code serves other sizes.
             variant = copy.copy(variant)
             variant.shared_bytes = shared_bytes
@@ -260,6 +260,8 @@ def _caller_locals(names: set[str]) -> dict[str, Any]:
 @registry.builtin(Kernel.__call__)
 def _call_from_kernel(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """One kernel can use another as a helper."""
+    from gridwork.frontend.evaluate.calls import call  # A warm start does not need the frontend.
+
     return call(kernel._function, *args, **kwargs)
 
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from gridwork.core.dtypes import DType
 from gridwork.core.layout.layout import Layout
+from gridwork.core.target import ThreadGroup
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.libraries import is_foreign, is_gridworks
 from gridwork.frontend.own_attributes import names_of, slots_of
 from gridwork.jit.bundles import Bundled
-from gridwork.lib.scopes import Scope
 
 # These are known while compiling.
-STATIC_KINDS = (str, type(None), DType, np.dtype, Layout, Scope, enum.Enum, types.ModuleType, range, slice)
+STATIC_KINDS = (str, type(None), DType, np.dtype, Layout, ThreadGroup, enum.Enum, types.ModuleType, range, slice)
 
 
 def is_plain_object(value: Any) -> bool:

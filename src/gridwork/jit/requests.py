@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 from gridwork.core.expression import Assumption, Expression
-from gridwork.core.plan import Binary, Limits
+from gridwork.core.plan import Binary, LaunchPlan, Limits
 from gridwork.core.target import Options, Target
 from gridwork.jit.arguments import Arguments
 from gridwork.runtime.device import Triple
@@ -54,3 +54,11 @@ def _has_value(expression: Expression, expected: Any, launch: Any) -> bool:
         return repr(expression.evaluate(*launch)) == repr(expected)
     except TypeError:  # `kernel.compile` was given only a type.
         return isinstance(expression, Assumption) and expected
+
+
+def known_shared_bytes(plan: LaunchPlan, values: Sequence[Any], grid: Triple | None, block: Triple) -> int | None:
+    """None if it depends on something that `kernel.compile` was not given."""
+    size = plan.shared_bytes
+    if (grid is None and size.leaves("grid_dim")) or any(values[place] is None for place in size.leaves("parameter")):
+        return None
+    return size.evaluate(values, grid, block)

@@ -7,6 +7,7 @@ from gridwork.lang import linalg, vectors
 from gridwork.lang.python import builtin_functions, containers, folds, itertools_functions, operators, ranges
 from gridwork.lang.tensors import expressions as tensor_expressions
 from gridwork.lang.tensors import meeting
+from gridwork.lang.tensors import operations as tensor_operations
 from gridwork.lang.tensors import reductions as tensor_reductions
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "operators",
     "ranges",
     "tensor_expressions",
+    "tensor_operations",
     "tensor_reductions",
     "vectors",
 ]

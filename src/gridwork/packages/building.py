@@ -13,10 +13,10 @@ from typing import Any
 
 from gridwork.core.dtypes import DType, bool_
 from gridwork.core.errors import CompileError, LaunchError
+from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.plan import Allocation, LaunchPlan, Site
 from gridwork.core.target import MAX_GRID, MAX_THREADS_PER_BLOCK, Target
 from gridwork.core.tensor.annotations import PointerAnnotation, Static, TensorType
-from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.own_attributes import NotPassed
 from gridwork.ir.nodes import Function
 from gridwork.jit import compiler

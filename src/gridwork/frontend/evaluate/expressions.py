@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
+from gridwork.core.locking import TOO_DEEP
 from gridwork.frontend import objects, registry, type_hints
 from gridwork.frontend.evaluate import attributes, calls, comprehensions, foreign, iteration, messages
 from gridwork.frontend.evaluate.generators import generator_of
 from gridwork.frontend.flow import control
 from gridwork.frontend.guards import MISSING
-from gridwork.frontend.session import TOO_DEEP, Frame, active
+from gridwork.frontend.session import Frame, active
 from gridwork.frontend.state import Cell
 from gridwork.frontend.values import UNBOUND, Closure, NegativeLiteral, Scalar, Super, describe, to_python, type_of
 

@@ -1,43 +1,14 @@
 """The frontend's entry point."""
 
-import gc
-import sys
-import threading
 import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from gridwork.core import settings
-from gridwork.core.errors import CompileError
 from gridwork.frontend.evaluate import calls, inlining
 from gridwork.frontend.flow import control
-from gridwork.frontend.session import TOO_DEEP, PathEnded, activate, active
+from gridwork.frontend.session import PathEnded, activate, active
 from gridwork.ir.nodes import Op
-
-_RECURSION_LIMIT = 20_000  # Each inlined call takes dozens of Python frames.
-lock = threading.RLock()  # Held while compiling or loading code.
-
-
-@contextmanager
-def compiler_lock_and_stack() -> Iterator[None]:
-    """Let one thread at a time compile, with a deep stack. The collector would only go over the IR again and again."""
-    with lock:
-        limit, collects = sys.getrecursionlimit(), gc.isenabled()
-        gc.disable()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-        try:
-            yield
-        except CompileError as error:
-            if settings.logs("internals"):
-                raise
-            raise type(error)(error.message, error.location) from None  # Our own frames would bury the user's.
-        except RecursionError:
-            raise CompileError(TOO_DEEP) from None
-        finally:
-            sys.setrecursionlimit(limit)
-            if collects:
-                gc.enable()
 
 
 def evaluate_body(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -18,7 +18,6 @@ from gridwork.jit.launch.example import Example
 from gridwork.jit.launch.launchers import Launchers
 from gridwork.jit.requests import launch_meets
 from gridwork.jit.signature import Signature
-from gridwork.lang.tensors.access import WIDEST
 from gridwork.runtime import recording
 from gridwork.runtime.device import Device, Program, Queue, Triple
 from gridwork.targets import parse_target
@@ -164,6 +163,8 @@ def failed_guard(variant: Specialization, arguments: Arguments, grid: Triple | N
 
 def run_length(device: Device, tensors: Iterable[Tensor]) -> int:
     """How many neighbours one thread should take from each at once, in a kernel that is written for GPUs."""
+    from gridwork.lang.tensors.access import WIDEST  # A warm start does not need the language.
+
     if target_of(device.kind, device.arch).loops_over_threads:
         return 1
     return WIDEST // max(tensor.dtype.itemsize for tensor in tensors)

@@ -82,12 +82,6 @@ def mulhi(a: Int, b: Int) -> Int:
     return cast(a.dtype, (cast(wide, a) * cast(wide, b)) >> a.dtype.bits)
 
 
-def ceildiv(a: Int, b: Int) -> Int:
-    """`a / b` rounded up, for integers. It works on the host and in kernels."""
-    quotient = a // b
-    return quotient + (quotient * b != a)
-
-
 @in_cpython
 def _bit_count(x: Scalar) -> Any:
     return cast(i64, popcount(call(abs, *in_common_type("bit_count", x))))

@@ -11,6 +11,7 @@ from gridwork.core.tensor.operations import Operations
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.lang.tensors import expressions, reductions, references, storage
+from gridwork.lang.tensors.storage import KernelStorage
 from gridwork.lang.vectors import products
 
 
@@ -51,3 +52,6 @@ class KernelOperations(Operations):
 
     def describe(self, tensor: Tensor) -> str:
         return f"Tensor({tensor.dtype}, shape={tensor.shape})"
+
+
+KernelStorage.operations = KernelOperations()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridwork.core.aliases import Bool, DTypeLike, Int, Number, Operator, ShapeLike
 from gridwork.core.dtypes import f32
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import WARP_SIZE, ThreadGroup
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.differentiable import is_differentiating
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from gridwork.lib.tiles.build.tile import Tile
 
 
-class Scope:
+class Scope(ThreadGroup):
     """A group of threads. `rank` and `size` locate a thread in it, and `index` and `count` locate it among its kind."""
 
     _described_by_repr = True

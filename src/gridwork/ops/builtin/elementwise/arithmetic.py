@@ -13,10 +13,10 @@ import numpy as np
 from gridwork.core.dtypes import DType, bool_, f32, f64, find_dtype
 from gridwork.core.errors import CompileError, LaunchError, also_builtin
 from gridwork.core.layout import views
+from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.promotion import NumberType, promote, settle, type_of_constant
 from gridwork.core.target import Options
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.frontend.evaluate.kernel_body import compiler_lock_and_stack
 from gridwork.frontend.guards import can_change
 from gridwork.frontend.session import Session, activate
 from gridwork.ir.nodes import Function
