@@ -20,6 +20,7 @@ from gridwork.core import settings
 from gridwork.core.target import Options, Target
 from gridwork.ir import nodes
 from gridwork.ir.nodes import Function
+from gridwork.ir.ops.declaration import TRAITS
 from gridwork.jit import cache, progress
 from gridwork.jit.requests import Code
 from gridwork.targets import backend
@@ -59,7 +60,7 @@ class Workers:
         if key not in self._started:
             self._wait_until(self._most - 1)
             with contextlib.suppress(OSError, pickle.PicklingError), tempfile.TemporaryFile() as job:
-                _Pickler(job).dump((key, ir, function, target, options))
+                _Pickler(job).dump((key, ir, function, target, options, TRAITS))
                 job.seek(0)
                 command, nowhere = [sys.executable, "-c", _PROGRAM, *map(os.fspath, sys.path)], subprocess.DEVNULL
                 worker = subprocess.Popen(command, stdin=job, stdout=nowhere, stderr=nowhere)
@@ -104,5 +105,6 @@ def deferring_to(workers: Workers | None) -> Iterator[None]:
 
 def work() -> None:
     sys.setrecursionlimit(20_000)
-    key, ir, function, target, options = pickle.load(sys.stdin.buffer)
+    key, ir, function, target, options, declared = pickle.load(sys.stdin.buffer)
+    TRAITS.update(declared)  # The language declares its intrinsics, and a worker does not load it.
     cache.store(key, Code(key, ir, backend(target.kind).generate(function, target, options)))
