@@ -219,3 +219,16 @@ def test_a_barrier_does_not_wait_for_a_worker_that_has_no_core(monkeypatch):
     monkeypatch.setattr("gridwork.runtime.cpu.threads.run_together", lambda work, helpers: work())
     rotate[4, 40, ctx](x, 7)
     assert (x == np.roll(np.arange(4 * 40), 7)).all()
+
+
+def test_a_block_that_has_returned_adds_nothing_to_later_sums(ctx):
+    @gw.kernel
+    def count(out):
+        for step in range(gw.block.index * 2 + 1):
+            total, most = gw.grid.sum(step + 1), gw.grid.max(-gw.block.index)
+            if gw.block.rank == 0:
+                out[gw.block.index, step] = total * 10 - most
+
+    out = np.zeros((3, 5), np.int64)
+    count[3, 40](out)
+    assert out.tolist() == [[1200, 0, 0, 0, 0], [1200, 1601, 2401, 0, 0], [1200, 1601, 2401, 1602, 2002]]

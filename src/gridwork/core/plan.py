@@ -23,6 +23,9 @@ HOLD_WORD, HOLD, MOST_HOLD_NANOSECONDS = RECORD_HEADER_WORDS + 6 + MAX_RECORD_VA
 JOB_NEXT_BLOCK, JOB_STOP, JOB_CHUNK, JOB_GRID = 0, 8, 9, 10
 # For blocks that take turns: the bytes of scratch memory that each has, and a function that gives up the processor.
 JOB_BLOCK_BYTES, JOB_YIELD, JOB_BLOCK, JOB_PARAMETERS = 13, 14, 15, 18
+# If this word is not 0, it is where the workers' memories lie one after another, so that each can run any
+# block. The last `BLOCK_STATE_BYTES` before each block's shared memory must then start with a word of zeros.
+JOB_ALL_BLOCKS, BLOCK_STATE_BYTES = 1, 64
 
 
 class Field(NamedTuple):

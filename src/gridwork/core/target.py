@@ -132,6 +132,3 @@ class Options:
 # The scopes whose threads are all in one warp, and how many lanes each has.
 LANE_SCOPES = {"warp": WARP_SIZE} | {f"group of {lanes} lanes": lanes for lanes in (1, 2, 4, 8, 16)}
 MOST_RESIDENT_ON_HOST = 4096  # Blocks, on the CPU and `check`.
-# If this word of a CPU job is not 0, it is where the workers' memories lie one after another, so that each can run any
-# block. The last `BLOCK_STATE_BYTES` before each block's shared memory must then start with a word of zeros.
-JOB_ALL_BLOCKS, BLOCK_STATE_BYTES = 1, 64

@@ -151,6 +151,6 @@ class Function:
     map_count: int = 0  # How many tensor maps follow the parameters.
     extents: set[Value] = field(default_factory=set)  # The parameters that are tensors' extents.
     reported: list[Value] = field(default_factory=list)  # What a failed check reports, to let the host name shapes.
-    tensors: dict[Value, TensorNote] = field(default_factory=dict)  # By pointer. Only the interpreter needs them.
-    variables: dict[Value, list[TensorNote]] = field(default_factory=dict)  # Likewise, the views that have names.
+    tensors: dict[Value, TensorNote] = field(default_factory=dict)  # Arguments; and for `check`, allocations.
+    variables: dict[Value, list[TensorNote]] = field(default_factory=dict)  # For `check`, the views that have names.
     tile_notes: list[str] = field(default_factory=list)  # What became of each tile, for people to read.

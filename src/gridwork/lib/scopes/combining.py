@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gridwork.core.aliases import Bool, Int, Number, Operator
-from gridwork.core.dtypes import u32
+from gridwork.core.dtypes import i64, u32
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.lang.differentiable import at_most_turns
 from gridwork.lang.math.integers import ctz
@@ -20,6 +20,8 @@ from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import shared, workspace
 from gridwork.lang.tensors.leaves import leaves_of, with_leaves
 from gridwork.lang.threads import atomics
+from gridwork.lang.threads.hooks import at_start
+from gridwork.lang.threads.indices import thread_rank
 from gridwork.lang.threads.synchronisation import may_have_returned, read_lane, synchronise, type_of_number, vote
 from gridwork.lib.scopes import geometry
 from gridwork.lib.scopes.barriers import MOST_WARPS
@@ -120,6 +122,34 @@ def across_blocks(value: Any, op: Operator, commutes: bool, index: Int, blocks: 
         totals.put(me, nothing)  # In case the block returns before the next round.
     before, (_, total) = answers.get(0)
     return *_either_or_both(op, before, (in_block, before_in_block)), total
+
+
+def _round_counter() -> Any:
+    counter = shared(i64, 1).unchecked()
+    if thread_rank() == 0:
+        counter[0] = 0
+    synchronise("block")
+    return counter
+
+
+def total_of_grid(value: Any, op: Operator, wait: Any) -> Any:
+    """The total alone, for an `op` that commutes, where no block lacks a thread. So all get the same bits.
+
+    It takes one barrier, since rounds use two sets of mailboxes in turn. Each block's total bears the round's number,
+    so that what a block left behind when it returned is not counted.
+    """
+    blocks, rounds = geometry.block_count(), at_start(_round_counter)
+    number, of_block = rounds[0] + 1, across_block(value, op, True)[2]
+    totals, first = Mailboxes((number, of_block), workspace, 2 * blocks), number % 2 * blocks
+    if thread_rank() == 0:
+        totals.put(first + geometry.block_index(), (number, of_block))
+        rounds[0] = number
+    wait()
+    total = (False, of_block)
+    for other in unroll(range(thread_rank(), blocks, geometry.block_size()), by=1):
+        sent, part = totals.get(first + other)
+        total = _either_or_both(op, total, (sent == number, part))
+    return across_block(total, lambda a, b: _either_or_both(op, a, b), True)[2][1]
 
 
 def _running_warps(warp: Int, is_leader: Bool) -> Any:

@@ -8,11 +8,11 @@ from gridwork.core.aliases import Int, Operator
 from gridwork.lang.differentiable import is_a_barrier
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.threads.indices import thread_rank
-from gridwork.lang.threads.synchronisation import is_interpreted, need_residency, synchronise
+from gridwork.lang.threads.synchronisation import is_interpreted, may_have_returned, need_residency, synchronise
 from gridwork.lib.scopes import barriers, geometry, parts
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.blocks import block
-from gridwork.lib.scopes.combining import across_blocks
+from gridwork.lib.scopes.combining import across_blocks, total_of_grid
 from gridwork.lib.scopes.warps import thread, warp
 
 
@@ -67,6 +67,13 @@ class Grid(_OfBlocks):
     @property
     def _blocks(self) -> tuple[Any, Any]:
         return block.index, block.count
+
+    def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
+        if not commutes:
+            return _OfBlocks._combine(self, value, op, False)
+        if may_have_returned():  # Only totals are asked for with `commutes`.
+            return False, value, _OfBlocks._combine(self, value, op, True)[2]
+        return False, value, total_of_grid(value, op, self._wait)
 
     @is_a_barrier
     def _wait(self, needs_all: bool = False, is_sync: bool = False) -> None:

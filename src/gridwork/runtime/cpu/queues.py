@@ -20,7 +20,7 @@ from gridwork.core import plan as layout
 from gridwork.core import settings
 from gridwork.core.errors import CompileError, Error, LaunchError
 from gridwork.core.plan import Binary, LaunchPlan
-from gridwork.core.target import BLOCK_STATE_BYTES, CPU_SHARED_BYTES, JOB_ALL_BLOCKS, MAX_THREADS_PER_BLOCK
+from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK
 from gridwork.runtime import messages, unraised
 from gridwork.runtime.cpu import threads as cpu_pool
 from gridwork.runtime.device import Device, Event, Program, Queue, Triple
@@ -251,10 +251,10 @@ class CpuQueue(HostQueue):
             except MemoryError:
                 raise LaunchError(f"The host has no room to run {blocks:,} of this kernel's blocks at once.") from None
             if helpers and program.plan.spins:
-                job[JOB_ALL_BLOCKS] = memory.address
+                job[layout.JOB_ALL_BLOCKS] = memory.address
                 for block in range(blocks):
                     start = memory.address + (block // share + 1) * program.work_bytes + block * block_bytes
-                    ctypes.c_uint64.from_address(start + program.scratch_bytes - BLOCK_STATE_BYTES).value = 0
+                    ctypes.c_uint64.from_address(start + program.scratch_bytes - layout.BLOCK_STATE_BYTES).value = 0
             starts = [memory.address + place * each for place in range(helpers + 1)]
             _run_interruptibly(program, job, lambda: program.run(job, starts.pop()), helpers)
 

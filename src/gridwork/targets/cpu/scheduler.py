@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gridwork.core import plan
-from gridwork.core.target import BLOCK_STATE_BYTES, JOB_ALL_BLOCKS, WARP_SIZE
+from gridwork.core.target import WARP_SIZE
 from gridwork.targets.cpu import atomics
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
@@ -36,7 +36,7 @@ def module(warp: Warp) -> tuple[str, int]:
     A worker's memory is `warp.work_bytes` of its own, and then that of each block that it has going.
     """
     frame_bytes = -(-warp.frame.size // 64) * 64
-    scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + BLOCK_STATE_BYTES * warp.takes_turns
+    scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + plan.BLOCK_STATE_BYTES * warp.takes_turns
     functions = _warp_function(warp), _worker(warp, frame_bytes, scratch_bytes), atomics.buffer_functions(warp)
     return "".join(functions) + _INTERRUPT, scratch_bytes
 
@@ -146,7 +146,7 @@ def _run_in_turns(worker: _Worker, first: Operand, count: Operand) -> None:
     """
     code = worker.code
     size = code.load("i64", _job_word(code, plan.JOB_BLOCK_BYTES))
-    common = code.load("ptr", _job_word(code, JOB_ALL_BLOCKS))
+    common = code.load("ptr", _job_word(code, plan.JOB_ALL_BLOCKS))
     is_alone = code.compare("icmp eq", common, Operand("ptr", "null"))
     chunk = code.load("i64", _job_word(code, plan.JOB_CHUNK))
     passes, found = code.alloca("i64"), code.alloca("i32")
@@ -158,7 +158,7 @@ def _run_in_turns(worker: _Worker, first: Operand, count: Operand) -> None:
         among_all = code.element(common, "i8", code.binary("add", headings, code.binary("mul", block, size)))
         own = code.element(_SCRATCH, "i8", code.binary("mul", code.binary("sub", block, first), size))
         scratch = code.select(is_alone, own, among_all)
-        return scratch, code.element(scratch, "i8", word(worker.scratch_bytes - BLOCK_STATE_BYTES))
+        return scratch, code.element(scratch, "i8", word(worker.scratch_bytes - plan.BLOCK_STATE_BYTES))
 
     def note(flag: Operand, bit: int) -> None:
         code.store(code.binary("or", code.load("i32", found), code.select(flag, _i32(bit), _i32(0))), found)
