@@ -155,7 +155,7 @@ def test_warps_are_sub_groups_where_those_fit(opencl, monkeypatch, way):
     def exchange(out):
         t = gw.thread_idx.x
         out[t, 0], out[t, 1] = gw.warp.shuffle(t, t + 1), gw.warp.ballot(t % 3 == 0)
-        out[t, 3] = gw.warp.shuffle(t, 7)
+        out[t, 3] = gw.warp.broadcast(t, 7)
         if t % 32 == 5:
             return
         out[t, 2] = gw.warp.shuffle(t, t + 1)

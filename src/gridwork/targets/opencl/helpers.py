@@ -217,6 +217,11 @@ uint gw_if_running(uint votes, uint lane, uint moved, uint value) { return votes
 #define gw_shuffle_among(values, flags, turn, rank, on, value, lane) \\
     gw_if_running(GW_VOTES(on), lane, gw_from_any_lane(values, turn, rank, value, lane), value)
 #endif
+#ifdef gw_ballot
+#define gw_warp_barrier sub_group_barrier
+#else
+#define gw_warp_barrier barrier
+#endif
 #ifndef gw_broadcast
 #define gw_broadcast gw_shuffle
 #endif

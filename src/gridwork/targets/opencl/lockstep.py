@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.ir.nodes import Function, Op, walk
 from gridwork.ir.ops import WARP_EXCHANGES, is_collective
 from gridwork.passes.analyses.uniformity import BLOCK
@@ -154,7 +154,8 @@ class Lockstep(Emitter):
                 self.together(otherwise.ops)
 
     def _barrier(self, op: Op) -> None:
-        self.code.add(f"barrier({FENCES});")
+        is_in_warp = op.attrs["scope"] in LANE_SCOPES and self._fits_sub_groups()
+        self.code.add(f"{'gw_warp_barrier' if is_in_warp else 'barrier'}({FENCES});")
 
     def _ballot(self, op: Op) -> None:
         self.need(helpers.BALLOT)
