@@ -71,6 +71,7 @@ def test_a_tensor_stands_in_for_numbers_and_lists(ctx):
     x = ctx.tensor([[1 + 2j, 3], [5, 7j]], "c8")
     x.imag[0] = 9
     assert x.tolist() == [[1 + 9j, 3 + 9j], [5, 7j]] and (x.item(2), x.item(1, 1), x.nbytes) == (5, 7j, 32)
+    assert 5 in x and 6 not in x and f"{x.real.max():.1f}" == "5.0" and xp.asarray(np.float32(2)).dtype is gw.f32
     assert [10, 20][ctx.tensor(1)] == 20 and x.reshape(2, 1, 2, order="F").numpy().tolist()[1] == [[5, 7j]]
 
 

@@ -183,6 +183,15 @@ class ArrayMethods:
         """Wait, and copy the elements' bytes."""
         return self.numpy().tobytes(order)
 
+    def __contains__(self: Any, value: Any) -> Any:
+        return (self == value).any()
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else object.__format__(self, spec)
+
     def __index__(self: Any) -> int:
         if self.shape or not self.dtype.is_integer or not self._storage.is_on_a_device:
             raise TypeError("An index must be an integer, not Tensor. On the host, one integer of rank 0 will do.")

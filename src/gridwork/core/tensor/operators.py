@@ -50,6 +50,7 @@ def _reduction(name: str, meaning: str) -> Any:
 
     method = typed if name in ("sum", "prod", "mean") else plain
     method.__name__, method.__doc__ = name, f"{meaning}: of all elements, or along `axis`."
+    method.__qualname__ = f"Tensor.{name}"
     return method
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import gridwork.ops as ops
-from gridwork.core.dtypes import DType, bool_, c64, i64
+from gridwork.core.dtypes import DType, bool_, c64, f64, i64
 from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.structs import as_dtype
@@ -44,7 +44,7 @@ def asarray(a: Any, dtype: Any = None, *, device: Any = None, copy: bool | None 
     dtype, is_array = None if dtype is None else as_dtype(dtype), not isinstance(a, numbers.Number | list | tuple)
     x = ops.stack(a) if _has_tensors(a) else transfers.from_host_data(a, None if is_array else dtype)
     queue = operands.queue_on(device, x)
-    if dtype is None and not is_array and not x._storage.queue and x.dtype.kind in "fc":
+    if dtype is None and not (is_array or x._storage.queue or isinstance(a, np.generic)) and x.dtype.real is f64:
         dtype = promote(default_float(queue.device), c64 if x.dtype.is_complex else bool_)
     home = x._storage.queue
     # Work on a host array goes to the current context, so it stays as it is only where that is the CPU.

@@ -24,7 +24,7 @@ from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.threads.indices import block_idx, global_idx, thread_idx
 
 ELEMENTS_PER_CPU_BLOCK = 1 << 14
-_SHORT_ROW = 64
+_SHORT_ROW, _TINY_ROW = 64, 8
 _SCALE_BITS = 24  # Enough for a multiplication to divide a place in a block by a short row's length exactly.
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, np.add, np.subtract, np.multiply, np.power)
 WRAPPING = (*_ARITHMETIC, operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
@@ -115,6 +115,9 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
     if out.ndim == 2 and out.shape[1] < _SHORT_ROW and len(out) > 1:
         _across_rows(function, start, end, outs, operands)
         return
+    if out.ndim > 2 and out.shape[-1] < _TINY_ROW:
+        _across_matrices(function, start, end, inner_axes, outs, operands)
+        return
     while start < end:
         *outer, first = coordinates(start, inner_axes)
         count = min(out.shape[-1] - first, end - start)
@@ -126,6 +129,18 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
                 results = evaluate(function, *[item[column] if isinstance(item, Tensor) else item for item in sources])
                 for row, result in zip(rows, _each(results), strict=True):
                     row[column] = result
+        start += count
+
+
+def _across_matrices(function: Any, start: Any, end: Any, inner_axes: Any, outs: Any, operands: Any) -> None:
+    """`_across_rows` for each matrix of the last two axes."""
+    height, width = outs[0].shape[-2:]
+    while start < end:
+        *outer, row, column = coordinates(start, inner_axes)
+        first = row * width + column
+        count = min(height * width - first, end - start)
+        sources = tuple([item[tuple(outer)] if _rank(item) else item for item in operands])
+        _across_rows(function, first, first + count, tuple([target[tuple(outer)] for target in outs]), sources)
         start += count
 
 

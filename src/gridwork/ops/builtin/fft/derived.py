@@ -11,8 +11,10 @@ from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.creation.datatypes import default_float
 from gridwork.ops.builtin.elementwise import arithmetic
+from gridwork.ops.builtin.fft import ops as transforms
 from gridwork.ops.builtin.operands import cut
 from gridwork.ops.builtin.samples import sampled_op
+from gridwork.runtime import recording
 
 _of_reals, _of_complex = sampled_op(lambda x: (x,), rtol=1e-4), sampled_op(lambda x: (x * (1 + 2j),), rtol=1e-4)
 
@@ -21,6 +23,8 @@ def _first_half(name: str, transform: Any, a: Any, n: Any, axis: int, norm: Any)
     x = operands.numbers(name, a)
     if x.dtype.is_complex:
         raise also_builtin(TypeError, f"`{name}` takes real numbers, not {x.dtype}.")
+    if not recording.recorder():  # Graphs and gradients know only `fft` and `ifft`.
+        return transforms.transform(name, x, n, axis, norm, None, is_half=True)
     whole, axis = transform(x, n, axis, norm), operands.one_axis(name, axis, x.ndim)
     return ops.contiguous(cut(whole, axis, 0, whole.shape[axis] // 2 + 1))
 

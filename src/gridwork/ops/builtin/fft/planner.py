@@ -29,11 +29,15 @@ _SECTOR_BYTES = 32
 _POINTS_PER_THREAD = 8
 
 
-def transform(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float) -> None:
-    """Both are (outer, inner, n). `sign` is -1 for the inverse."""
+def transform(queue: Queue, x: Tensor, out: Tensor, n: int, sign: int, scale: float) -> None:
+    """Both are (outer, inner, up to `n`), and `out` is dense. `sign` is -1 for the inverse."""
     if x.shape[1] == 1:  # So that a transposed matrix is seen to be columns.
         x, out = x.permute(1, 0, 2), out.permute(1, 0, 2)
-    (_by_convolution if _small_factors(out.shape[2]) is None else _directly)(queue, x, out, out.shape[2], sign, scale)
+    if _small_factors(n) is None:
+        _by_convolution(queue, x, out, n, sign, scale)
+    else:
+        no_factors = [out._view(Layout.row_major(0))] * 2  # With factors, even none, what lies past `out` is dropped.
+        _directly(queue, x, out, n, sign, scale, *(no_factors if out.shape[2] < n else ()))
 
 
 def _small_factors(n: int) -> list[int] | None:

@@ -17,17 +17,23 @@ TILE = 1 << 15
 _CHUNK = 2048
 
 
-def _each_digit(order: Order, shift: int, keys: Tensor, start: int, length: int, visit: Any) -> None:
-    """`visit(index, digit)` in order, on one lane. All the lanes work the digits out beforehand."""
+def _each_digit(order: Order, shift: int, keys: Tensor, start: int, length: int, visit: Any, visit_run: Any) -> None:
+    """`visit(index, digit)` in order, on one lane. All the lanes work the digits out beforehand.
+
+    Where many in a row are the same, as small integers' high ones are, all lanes call `visit_run(index, count, digit)`.
+    """
     digits, end = shared(u8, _CHUNK), min(start + length, len(keys))
     for first in range(start, end, _CHUNK):
-        count = min(end - first, _CHUNK)
+        count, leading, differences = min(end - first, _CHUNK), order.digit(keys[first], shift), i32(0)
         warp.sync()
         for base in unroll(range(0, count, WARP_SIZE), by=1):
             if (k := base + thread_idx.x) < count:
-                digits[k] = order.digit(keys[first + k], shift)
+                digits[k] = digit = order.digit(keys[first + k], shift)
+                differences |= digit ^ leading
         warp.sync()
-        if thread_idx.x == 0:
+        if not warp.ballot(differences != 0):
+            visit_run(first, count, leading)
+        elif thread_idx.x == 0:
             for at in unroll(range(count), by=4):
                 visit(first + at, digits[at])
     warp.sync()
@@ -39,9 +45,13 @@ def count(order: Order, shift: int, source: Pairs, counts: Tensor, length: int) 
     def add(index: int, digit: Any) -> None:
         found[digit] += 1
 
+    def add_run(index: int, count: int, digit: Any) -> None:
+        if thread_idx.x == 0:
+            found[digit] += count
+
     for digit in warp.range(DIGITS):
         found[digit] = 0
-    _each_digit(order, shift, source.row(row).keys, tile * length, length, add)
+    _each_digit(order, shift, source.row(row).keys, tile * length, length, add, add_run)
     for digit in warp.range(DIGITS):
         counts[row, digit, tile] = found[digit]
 
@@ -52,18 +62,29 @@ def scatter(order: Order, shift: int, source: Pairs, target: Pairs, starts: Tens
     source, target, ends, end = source.row(row), target.row(row), shared(i32, DIGITS), i32(0)
     held = Pairs(*[None if x is None else shared(x.dtype, TILE) for x in target])
 
-    def move(index: int, digit: Any) -> None:
-        position, ends[digit] = ends[digit], ends[digit] + 1
+    def hold(index: int, position: int) -> None:
         held.keys[position] = source.keys[index]
         if held.values is not None:
             held.values[position] = source.value(index)
+
+    def move(index: int, digit: Any) -> None:
+        position, ends[digit] = ends[digit], ends[digit] + 1
+        hold(index, position)
+
+    def move_run(index: int, count: int, digit: Any) -> None:
+        position = i64(ends[digit])
+        for k in warp.range(count):
+            hold(index + k, position + k)
+        warp.sync()
+        if thread_idx.x == 0:
+            ends[digit] += count
 
     for digit in unroll(range(DIGITS), by=1):
         following = (digit, tile + 1) if tile + 1 < starts.shape[2] else (digit + 1, 0)
         if thread_idx.x == 0:
             ends[digit] = end
         end += i32((starts[row][following] if following[0] < DIGITS else len(source.keys)) - starts[row, digit, tile])
-    _each_digit(order, shift, source.keys, tile * length, length, move)
+    _each_digit(order, shift, source.keys, tile * length, length, move, move_run)
     for digit in unroll(range(DIGITS), by=1):
         first, last = i64(ends[digit - 1] if digit else 0), i64(ends[digit])
         for base in unroll(range(first, last, WARP_SIZE), by=1):
