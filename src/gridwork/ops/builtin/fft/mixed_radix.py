@@ -22,7 +22,7 @@ from gridwork.ops.builtin.elementwise.kernels import coordinates
 from gridwork.ops.builtin.fft.butterflies import Ends, root_of_unity, transform, twiddle, twiddled
 from gridwork.ops.builtin.rows.teams import read_vector, write_vector
 
-RADICES = (5, 3, 8, 4, 2)  # Those with code of their own. An odd one goes first, since its stores meet in no bank.
+RADICES = (7, 5, 3, 8, 4, 2)  # Those with code of their own. An odd one goes first, since its stores meet in no bank.
 RADIX_BITS = 6
 _LOADS_TOGETHER = 8
 _TERMS_TOGETHER = 8  # Of Horner's rule. More would let rounding build up.

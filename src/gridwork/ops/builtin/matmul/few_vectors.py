@@ -18,7 +18,7 @@ from gridwork.ops.builtin.rows.teams import Team, fold, job_of, read_vector
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
-MOST_VECTORS = 8
+_MOST_VECTORS = 8
 _THREADS_PER_UNIT = 768  # That keep a GPU's memory busy.
 _finished = partition.unchecked(kernels.finished)
 
@@ -59,14 +59,27 @@ def _sum_products(
             out[piece, batch, vector, row] = total
 
 
+def suits(queue: Queue, a: Tensor, b: Tensor) -> bool:
+    """Whether this beats tiles. A CPU has registers for few sums, and its warps take long to add their lanes."""
+    (_, m, k), n = a.shape, b.shape[2]
+    count, along = min(m, n), a.strides[2] if n <= m else b.strides[1]
+    if not partition.is_cpu(queue):
+        return count <= _MOST_VECTORS
+    return k >= 32 * (count - 1) if count <= 4 else count <= _MOST_VECTORS and along == 1 and k >= 512
+
+
 def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, finish: Any) -> None:
-    """As `ops.launch`, for an `out` with at most `MOST_VECTORS` rows or columns."""
+    """As `ops.launch`, for a product that this `suits`."""
     (_, m, n), k, is_cpu = out.shape, a.shape[2], partition.is_cpu(queue)
     matrix, vectors = (a, b.permute(0, 2, 1)) if n <= m else (b.permute(0, 2, 1), a)
     if k > 1 and vectors.strides[2] != 1:
         vectors = transfers.copy_of(queue, vectors)
     matrix, vectors = (partition.with_usual_strides(item) for item in (matrix, vectors))
-    team, count, height = partition.team_for(queue, matrix, vectors), 1 << (min(m, n) - 1).bit_length(), max(m, n)
+    team, count, height = (
+        partition.team_for(queue, matrix, vectors, passes=2),
+        1 << (min(m, n) - 1).bit_length(),
+        max(m, n),
+    )
     team = team._replace(scope=warp, lanes=WARP_SIZE) if team.scope is block else team
     if is_cpu and matrix.strides[1] == 1 and height >= 4 and k > 1:  # Idle lanes cost less than gathers.
         team = Team(thread, 1, 1)

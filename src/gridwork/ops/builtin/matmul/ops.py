@@ -148,7 +148,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
         )
     elif min(m, n) > 1 and hopper.launch(queue, out, a, b, precision, finish):
         return
-    elif min(m, n) <= few_vectors.MOST_VECTORS:
+    elif few_vectors.suits(queue, a, b):
         few_vectors.launch(queue, out, a, b, finish)
     elif narrow := not is_cpu and _narrow_tile(count, m, n, queue.device.compute_units):
         _in_tiles(queue, narrow, _THREADS, out, a, b, precision, finish)

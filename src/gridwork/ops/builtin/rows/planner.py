@@ -88,7 +88,10 @@ def _split_kept_axes(tensors: list[Tensor], axes: Sequence[int]) -> tuple[list[i
     """The other axes as two groups, such that as few tensors as possible must be copied to give each one stride."""
     kept = [axis for axis in range(tensors[0].ndim) if axis not in axes]
     splits = [(kept[:cut], kept[cut:]) for cut in range(len(kept) + 1)]
-    return min(splits, key=lambda two: sum(common_stride(x, group) is None for x in tensors for group in two))
+    outer, inner = min(splits, key=lambda two: sum(common_stride(x, group) is None for x in tensors for group in two))
+    leader = _leader(tensors)  # Threads go side by side along `inner`, so its neighbours should be there.
+    has_neighbours = any(leader.strides[axis] == 1 and leader.shape[axis] > 1 for axis in outer)
+    return (inner, outer) if has_neighbours else (outer, inner)
 
 
 def run_on_rows(queue: Queue, program: Program, length: int, outs: list[Tensor], operands: list[Any]) -> None:
