@@ -2,6 +2,7 @@
 
 import inspect
 
+import array_api_strict
 import array_cases
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ import gridwork as gw
 from gridwork import array_api as xp
 from gridwork import ops
 
-array_api_strict = pytest.importorskip("array_api_strict", reason="needs array-api-strict")
 pytestmark = pytest.mark.no_ptxas
 
 
