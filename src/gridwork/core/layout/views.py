@@ -119,10 +119,10 @@ def _resolve_stretch(part: slice, extent: Int) -> tuple[Any, Any]:
         0 if part.start is None else _as_bound(part.start),
         None if part.stop is None else _as_bound(part.stop),
     )
-    start = select(start < 0, maximum(minimum(start, 0) + extent, 0), start)  # The minimum shows that the sum is small.
+    start = select(start < 0, maximum(start + extent, 0), start)
     if is_static(start) and (stop is None or surely(stop < 0)):  # So `x[1:-1]` and `x[2:]` are seen to have one length.
         return start, maximum(extent - (start - (stop or 0)), 0)
-    stop = extent if stop is None else minimum(maximum(select(stop < 0, minimum(stop, 0) + extent, stop), 0), extent)
+    stop = extent if stop is None else minimum(maximum(select(stop < 0, stop + extent, stop), 0), extent)
     return start, maximum(stop - start, 0)
 
 
