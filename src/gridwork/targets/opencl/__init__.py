@@ -9,13 +9,14 @@ from gridwork.core.opencl_image import Image
 from gridwork.core.plan import Binary
 from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.builder import copy_of
-from gridwork.ir.nodes import Function
+from gridwork.ir.nodes import Function, walk
 from gridwork.ir.ops import WARP_EXCHANGES
 from gridwork.targets.opencl import arithmetic, coroutines, lockstep, memory
 from gridwork.targets.opencl.emitter import Emitter
 
 _LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
 _MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
+_MOST_BARRIERS_IN_BRANCHES = 16  # It copies all that follows each of those.
 
 
 def describe(arch: str | None) -> Target:
@@ -42,7 +43,10 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     exchanges = sum(op.name in WARP_EXCHANGES for op in function.body.walk())
     # After the roll call's early return, PoCL 3 can drop what one thread does between two barriers.
     calls_roll = any(op.name == "resident" for op in function.body.walk())
-    if coroutines.are_needed(function) or (on_cpu and (calls_roll or exchanges > _MOST_EXCHANGES_ON_A_CPU)):
+    branches = (op for op in function.body.walk() if op.name == "if")
+    barriers = {op for op in walk(branches) if op.name == "barrier"}
+    has_many = exchanges > _MOST_EXCHANGES_ON_A_CPU or len(barriers) > _MOST_BARRIERS_IN_BRANCHES
+    if coroutines.are_needed(function) or (on_cpu and (calls_roll or has_many)):
         emitter: Emitter = coroutines.Coroutines(function, on_cpu)
     else:
         emitter = lockstep.Lockstep(function, on_cpu)
