@@ -56,6 +56,7 @@ def placed(case, place):
         if isinstance(item, tuple):
             return tuple.__new__(type(item), map(copy, item))
         if isinstance(item, np.ndarray) and id(item) not in copies:
+            assert item.flags.c_contiguous, "C would read this array in another order"
             copies[id(item)] = place(item)
         return copies.get(id(item), item)
 

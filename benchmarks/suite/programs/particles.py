@@ -163,7 +163,7 @@ def pair_forces(atoms: Vec4s, neighbours: gw.Tensor[gw.i32, N, N], counts: Ints,
 
 @program(7, 48, 128)
 def lennard_jones(side, random):
-    n, sites = side**3, np.indices((side,) * 3).reshape(3, -1).T
+    n, sites = side**3, np.indices((side,) * 3).reshape(3, -1).T.copy()
     atoms = np.float32(np.c_[1.1 * sites + random.uniform(-0.1, 0.1, (n, 3)), random.uniform(0.5, 1, n)])
     steps = [step for step in np.indices((5, 5, 5)).reshape(3, -1).T - 2 if 0 < step @ step <= 5]
     neighbours = np.int32([(sites + step) % side @ [side * side, side, 1] for step in steps])

@@ -91,7 +91,7 @@ def elastic_forces(x: Vec3s, tets: gw.Tensor[gw.i32, N, 4], rest: Mat3s, mu: gw.
 
 @program(5, 36, 100)
 def finite_elements(side, random):
-    sites = np.indices((side,) * 3).reshape(3, -1).T
+    sites = np.indices((side,) * 3).reshape(3, -1).T.copy()
     first, steps = np.flatnonzero((sites < side - 1).all(1)), np.array([side * side, side, 1])
     orders = [(0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)]
     tets = np.int32(first[:, None, None] + [np.r_[0, steps[list(order)].cumsum()] for order in orders]).reshape(-1, 4)

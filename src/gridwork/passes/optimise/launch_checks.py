@@ -30,7 +30,9 @@ class LaunchChecks:
 
     def decide(self, op: Op) -> Value | None:
         operands = [value for value in op.operands if value.constant is None]
-        if launch_can_compute(op.name) and op.name != "grid_dim" and all(value in self.costs for value in operands):
+        # `gw.AUTO` has no grid yet, and an op's plan is replayed at other addresses.
+        is_known = launch_can_compute(op.name) and op.name not in ("grid_dim", "address")
+        if is_known and all(value in self.costs for value in operands):
             if (cost := 1 + sum(self.costs[value] for value in operands)) <= _LONGEST:
                 self.costs[op.result] = cost
         if op.name in ("floordiv", "mod", "and") and op.result.type is not bool_ and op.result not in self.costs:
