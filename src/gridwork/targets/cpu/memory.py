@@ -224,8 +224,8 @@ def _run_or_scattered(
     if not is_plain or warp.is_brief or warp.is_rare or not _may_be_consecutive(warp, index):
         return scattered()
     shift = word(0)
-    if index.op and index.op.name == "add" and warp.lanes.of(index.op.operands[1]).is_uniform:
-        index, shift = index.op.operands[0], warp.scalar(index.op.operands[1])  # The test may then leave a loop.
+    if (total := index.op) and total.name == "add" and warp.lanes.of(total.operands[1]).is_uniform:
+        index, shift = total.operands[0], warp.scalar(total.operands[1])  # The test may then leave a loop.
     starts = code.binary("sub", warp.vector(index), constant_vector("i64", IOTA))
     first = code.call("i32", "llvm.cttz", code.binary("or", bits, Operand("i32", str(-(2**31)))), "i1 true")
     start = code.emit("i64", f"extractelement {starts}, {first}")
