@@ -26,12 +26,12 @@ _ODD_FLOATS = (0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 6e-8, 65504, 2**31, -(
 
 
 class Verdict(NamedTuple):
-    kind: str  # "agreed", "faulted" (they agreed on an error too), "unspecified", or the kind of failure.
+    kind: str  # "agreed", "faulted" (they agreed on an error too), "unspecified", "refused", or a kind of failure.
     details: str = ""
 
     @property
     def is_failure(self):
-        return self.kind not in ("agreed", "faulted", "unspecified")
+        return self.kind not in ("agreed", "faulted", "unspecified", "refused")
 
 
 def _dtype(name):
