@@ -41,15 +41,17 @@ def _of_a_launch(module, ctx, random):
         return tuple((others | {"y": y, "z": z})[name] for name in written)
 
     def at(step):
-        return {name: value + step * way[name] * (name in wanted) for name, value in start.items()}
+        moved = {name: value + step * way[name] * (name in wanted) for name, value in start.items()}
+        return {name: value if name == "s" else ctx.tensor(value) for name, value in moved.items()}
 
     def along(step):
-        return sum((array * weights[name]).sum() for name, array in zip(written, launch(**at(step)), strict=True))
+        arrays = launch(**at(step))
+        return sum((array.numpy() * weights[name]).sum() for name, array in zip(written, arrays, strict=True))
 
     def of_wanted(*values):
         return launch(**given | dict(zip(wanted, values, strict=True)))
 
-    given = {name: value if name == "s" else ctx.tensor(value) for name, value in start.items()}
+    given = at(0)
     yield along
     gradients = gw.vjp(of_wanted, *map(given.get, wanted))[1](tuple(ctx.tensor(weights[name]) for name in written))
     yield sum((np.asarray(gradient) * way[name]).sum() for name, gradient in zip(wanted, gradients, strict=True))

@@ -6,7 +6,7 @@ to `sums`. Between two barriers, a block's `room` and rows of `y` may be read by
 
 from typing import NamedTuple
 
-_LAUNCHES = ((1, 1), (1, 1), (1, 3), (2, 2), (1, 4), (2, 3), (1, (2, 2)), (1, 34))
+_LAUNCHES = ((1, 1), (1, 1), (1, 3), (2, 2), (1, 4), (2, 3), (1, (2, 2))) * 5 + ((1, 34),)
 _FLOATS = ("a", "b", "c")
 _FORMS = (
     *("{} * {}", "{} * {}", "{} * {}", "({} + {})", "({} - {})", "{} * {} * 0.5", "{} / (2 + ({}) ** 2)"),
@@ -167,7 +167,7 @@ class _Body:
 class _KernelBody(_Body):
     def __init__(self, choices, callees, waits, size):
         super().__init__(choices, callees, choices.between(2, 5))
-        self.waits, self.size = waits, size
+        self.waits, self.size, self.may_have_returned = waits, size, False
         self.has_room, self.has_tile = waits and choices.one_in(2), waits and choices.one_in(10)
 
     def cells(self, place):
@@ -183,11 +183,11 @@ class _KernelBody(_Body):
 
     def readable(self, place):
         others = ["{}[{}]".format(*self._anyones(place))] * 8 * (place.phase == "read")
-        return [*super().readable(place), "s", *["x[g % 4]", "x[i % 4]"][: 1 + place.has_element], *others]
+        return [*super().readable(place), "s", "x[g]" if self.size <= 2 else "x[g % 4]", *others]
 
     def weights(self, place):
         waits = place.waits_later and place.is_uniform
-        weights = {"add": 12 if place.phase == "add" else 1, "share": int("i" not in place.counters and not place.depth)}
+        weights = {"add": 12 if place.phase == "add" else 1, "share": int(not (place.depth or self.may_have_returned))}
         weights |= {"phase": 8 * (waits and place.phase == "own" and self.budget > -2), "collective": 4 * waits}
         return super().weights(place) | weights | {"tiles": 12 * (waits and self.has_tile)}
 
@@ -214,8 +214,10 @@ class _KernelBody(_Body):
     def tiles(self, place):
         mine, choices = "tiles[gw.block.index]", self.choices
         change = f"tile = {choices.pick(*_TILE_FORMS).format(choices.pick('s', '0.5', 'x[1]'))}"
-        move = choices.pick(f"gw.block.store({mine}, tile)", f"tile += gw.block.load({mine}, (2, 2))", "c += tile[1, 0]")
-        return [change, "gw.barrier()", move, "gw.barrier()"]
+        move = choices.pick(
+            f"gw.block.store({mine}, tile)", f"tile += gw.block.load({mine}, (2, 2))", "c += tile[1, 0]"
+        )
+        return [change, move]
 
     def beginning(self):
         lines = ["t, g = gw.block.rank, gw.grid.rank", "a, b, c, m = x[g % 4], y[g, 0], s, counts[g]"]
@@ -223,6 +225,7 @@ class _KernelBody(_Body):
         return lines + ["tile = gw.block.load(x.reshape(2, 2), (2, 2))"] * self.has_tile
 
     def ending(self, place):
+        self.may_have_returned = True
         total = self.choices.pick("a * b + c", "a + b * c", "a + b + c", "a")
         return [f"y[g, 3] {self.choices.pick('=', '+=')} {total} + {self.term(place)}", "return"]
 
@@ -256,12 +259,20 @@ def _launched(choices):
     (grid, block), has_callee = choices.pick(*_LAUNCHES), choices.one_in(8)
     size, waits = block if isinstance(block, int) else 4, block != 1 and (block == 34 or choices.one_in(2))
     body = _KernelBody(choices, ["inner"] * has_callee, waits, size)
-    views = ["x, y, z", "x, y, z", "x, y, y", "x, y[:, ::-1], y", "x[::-1], y, z[::-1]"]
+    views = [
+        "x, y, z",
+        "x, y, z",
+        "x, y, y",
+        "x, y[:, ::-1], y",
+        "x[::-1], y, z[::-1]",
+        "gw.ops.broadcast_to(x[1:2], (4,)), y, z",
+    ]
     views += ["y[0], y, z", "y[0, ::-1], y, y", "z[0], y[:, ::-1], z"] * (size == 1)
+    chosen = choices.or_simply(choices.pick(*views[: 4 if body.has_tile else None]), views[0])
     wanted = choices.pick("x y z w sums tiles s", "x y z w sums tiles s", "x", "y w", "s", "x z")
     return [
         f"LAUNCH, WANTED = {(grid, block)}, {wanted!r}",
-        f"def views(x, y, z): return {choices.or_simply(choices.pick(*views[: 4 if body.has_tile else None]), views[0])}",
+        f"def views(x, y, z): return {chosen}",
         *(_function(choices, "inner") if has_callee else []),
         f"@gw.kernel(checked={choices.one_in(2)})",
         "def kernel(x, y, z, w, sums, tiles, s, counts, n):",
@@ -270,5 +281,5 @@ def _launched(choices):
 
 
 def write_program(choices):
-    lines = (_in_a_kernel if choices.one_in(3) else _launched)(choices)
+    lines = (_in_a_kernel if choices.below(5) < 2 else _launched)(choices)
     return "\n".join(["import math", "import numpy as np", "import gridwork as gw", *lines, ""])

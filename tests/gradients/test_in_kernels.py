@@ -204,6 +204,14 @@ def test_every_function_of_cmath_has_a_rule():
     assert_like_differences(lambda x, y: abs(complex(x, y) ** complex(y, 1) / complex(y, x * x)), 0.3, 0.8)
 
 
+@pytest.mark.no_ptxas
+def test_second_derivatives_where_a_rule_has_a_special_case():
+    assert on_check(gw.grad(np.logaddexp), 0.0, 0.0)[1].tolist() == [0.25, -0.25]
+    assert on_check(gw.grad(math.pow), 2.0, 0.0)[1].tolist() == [0, 0.5]
+    assert on_check(np.logaddexp, -math.inf, -math.inf)[1].tolist() == [0.5, 0.5]
+    assert on_check(math.pow, 0.0, 0.0)[1].tolist() == [0, 0]
+
+
 def weigh(matrix):
     return (matrix * np.cos(np.arange(matrix.size) * 1.0).reshape(matrix.shape)).sum()
 

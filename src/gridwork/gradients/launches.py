@@ -11,7 +11,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.gradients import saving
 from gridwork.gradients.backward import MEASURED_LOOPS, Call
 from gridwork.gradients.numbers import Number
-from gridwork.gradients.shadows import Shadows
+from gridwork.gradients.shadows import Shadows, overlaps_itself
 from gridwork.gradients.tape import Tape, has_floats
 from gridwork.host.context import context_of
 from gridwork.jit.arguments import Arguments
@@ -86,6 +86,8 @@ class _Step:
             tuple(place + part for place, x in numbers.items() for part in range(1 + x.dtype.is_complex)),
             tuple(group for group in groups if len(group) > 1),
             tuple(axis for axis in (1, 2) if grid[axis] == 1),
+            tuple(place for place, tensor in tensors.items() if overlaps_itself(saving.strided(tensor).layout)),
+            tuple(place for place in tensors if place not in outputs),
         )
         self.used = set(self.views)  # The places of the tensors whose shadows are used.
         self.variant: Specialization | None = None

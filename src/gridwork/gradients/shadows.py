@@ -97,13 +97,13 @@ class Shadows:
             self.by_buffer[buffer] = Tensor._make(gradient._storage, f32, Layout.row_major(view.words.stop), 0)
             return
         target = self.of(view)[(*(slice(1 if axis in repeats else None) for axis in range(len(shape))), ...)]
-        if _overlaps_itself(target.layout):
+        if overlaps_itself(target.layout):
             _add_atomically[AUTO, 256, buffer.ctx](target, gradient)
         else:
             ops.add(target, gradient, out=target)
 
 
-def _overlaps_itself(layout: Layout) -> bool:
+def overlaps_itself(layout: Layout) -> bool:
     reach = 0
     for step, extent in sorted((abs(step), n) for step, n in zip(layout.strides, layout.shape, strict=True) if n > 1):
         if step <= reach:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,6 +41,8 @@ class Setting:
     classes: dict[Value, Any] | None = None  # Equal for arguments that overlap.
     flat_axes: tuple[int, ...] | None = None
     measure: Measure | None = None
+    distinct: Collection[Value] = ()  # The arguments in which no two indices give one element.
+    unwritten: Collection[Value] = ()  # Those that the forward launch has been shown never to write.
 
 
 @contextmanager
@@ -61,11 +63,11 @@ class Derivation:
     def __init__(self, region: Region, outputs: list[Value], inputs: Iterable[Value], setting: Setting) -> None:
         self.setting, self._own = setting, {op.result for op in region.walk() if op.name in ALLOCATIONS}
         outputs = _with_roundings_fixed(region, outputs)
-        self.tree = Tree(region, outputs, self._class_of, setting.flat_axes)
+        self.tree = Tree(region, outputs, self._class_of, setting.flat_axes, {*self._own, *setting.distinct})
         self.accesses = Accesses(self.tree, setting.flat_axes or ())
         writes = [access for found in self.accesses.of.values() for access in found if access.kind != READ]
         ends = [*self.tree.body.results, *(access.root for access in writes if access.root in setting.shadows)]
-        self.activity = Activity(self.tree, inputs, ends, lambda root: root in self._own or root in setting.shadows)
+        self.activity = Activity(self.tree, inputs, ends, {*self._own, *setting.shadows}, setting.unwritten)
         for op in self.tree.body.walk():
             if "callee" in op.attrs and op.attrs["callee"].is_nudge:
                 siblings = [value for value in op.operands[0].op.results if value not in op.operands]  # type: ignore[union-attr]
@@ -99,7 +101,7 @@ class Derivation:
                 session.emit("barrier", scope="block")
             whole.ops += tapes.prologue.ops
             wanted = self.tree.body.results if self.setting.is_first_run else []
-            forward = self._forward_sweep(sweep, [*code.used, *wanted])
+            forward = self._forward_sweep(sweep, [*code.used, *wanted, *(load.result for load in undo.values())])
             forward.block(self.tree.body)
             tapes.end_forward_sweep()
             gradients = code.splice(forward.mapping)

@@ -148,6 +148,11 @@ def atomic(kind: str, pointer: Value, index: Value, value: Value, predicate: Val
     return active().emit("atomic", [predicate, pointer, index, value], [value.type], **attrs).result
 
 
+def exchange(pointer: Value, index: Value, value: Value, predicate: Value = TRUE) -> Value:
+    bits = atomic("exchange", pointer, index, pure("bitcast", value, type=value.type.unsigned), predicate)
+    return pure("bitcast", bits, type=value.type)
+
+
 def clear(pointer: Value, type: DType, count: Value) -> None:
     """Zero new memory. All of a block's threads share the work on shared memory, and must then wait."""
 

@@ -32,6 +32,8 @@ class Recipe(NamedTuple):
     numbers: tuple[int, ...]  # The places of the numbers that carry one.
     overlapping: tuple[tuple[int, ...], ...]
     flat_axes: tuple[int, ...]  # Those along which the grid has one block.
+    repeating: tuple[int, ...] = ()  # The places of the tensors in which two indices may give one element.
+    unwritten: tuple[int, ...] = ()
     only_logs: bool = False  # Then it is the forward kernel, which also writes the log of its atomics.
 
 
@@ -78,7 +80,11 @@ def _derive(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     capacities = [value_of(capacity, i64) for capacity in extras.capacities]
     measure = Measure(value_of(extras.is_counting, bool_), capacities, _pointer(extras.counts))
     inputs = [parameters[place] for place in (*recipe.inputs, *recipe.numbers)]
-    gradients = Derivation(region, [], inputs, Setting(False, shadows, classes, recipe.flat_axes, measure)).emit([])[1]
+    distinct = {value for place, value in enumerate(parameters) if place not in recipe.repeating}
+    setting = Setting(
+        False, shadows, classes, recipe.flat_axes, measure, distinct, {parameters[x] for x in recipe.unwritten}
+    )
+    gradients = Derivation(region, [], inputs, setting).emit([])[1]
     for slot, place in enumerate(recipe.numbers):
         if gradient := gradients.get(parameters[place]):
             total = emitting.pure("cast", gradient, type=extras.of_numbers.dtype)

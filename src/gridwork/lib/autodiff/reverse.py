@@ -131,6 +131,8 @@ class Reverse:
         around = self.accesses.loops[read.op]
         if not around or any(write.op.name != "store" for write in self.overwriters(read)):
             return False
+        if self.is_first_run and read.root.op not in self.tree.allocations:  # These stores are meant to last.
+            return False
         inside = {around[-1], *around[-1].body.walk(), *block.walk()}
         writes = (access.op for access in self.accesses.beside(read) if access.kind != READ)
         return inside.isdisjoint(writes) and inside.isdisjoint(self.accesses.ordering - {read.op})
@@ -227,8 +229,10 @@ class Reverse:
         if op in self.undo:
             predicate, pointer, index, value = op.operands
             old = self.undo[op].result
-            if not self._is_own(access, among=None):  # Of threads that stored the same value, not all saw the old.
-                predicate = emitting.pure("and", predicate, emitting.pure("ne", old, value))
+            if not self._is_own(access, among=STORE):  # Of threads that stored the same value, one saw the old.
+                predicate = emitting.pure("and", predicate, emitting.pure("ne", *map(_comparable, (old, value))))
+                if value.type.itemsize >= 4 and not active().is_differentiating:
+                    old.op.attrs["exchanges"], op.attrs["is_exchanged"] = op, True  # type: ignore[union-attr]
             emitting.store(pointer, index, old, predicate)
         if not self.is_active(access):
             return []
@@ -241,15 +245,20 @@ class Reverse:
             return [(value, shadow.take(op, self._is_own(access, among=STORE)))]
         return [(value, shadow.read(op, value.type))]
 
-    def _is_own(self, access: Access, among: str | None) -> bool:
-        """Whether no other thread's access of that kind, or else no other's store, is to the same element."""
+    def _is_own(self, access: Access, among: str) -> bool:
+        """Whether no other thread's access of that kind is to the same element."""
         key = self.tree.class_of(access.root), among
         if key not in self._ownership:
-            rivals = [other for other in self.accesses.beside(access) if other.kind == (among or STORE)]
+            rivals = [other for other in self.accesses.beside(access) if other.kind == among]
             if among == READ:
                 rivals = [x for x in rivals if any(value in self.activity for value in x.op.results) or x.place is None]
             self._ownership[key] = self.accesses.are_own(rivals)
         return self._ownership[key]
+
+
+def _comparable(value: Value) -> Value:
+    """Its bits, since a NaN differs from itself."""
+    return emitting.pure("bitcast", value, type=value.type.unsigned) if value.type.is_float else value
 
 
 def _exchanges(op: Op) -> bool:

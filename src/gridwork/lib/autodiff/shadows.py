@@ -41,11 +41,7 @@ class Shadow(NamedTuple):
         predicate, _, index, value = store.operands
         type, index = emitting.gradient_type(value.type), self.place(index, value.type)
         if not is_own:
-            return pure(
-                "bitcast",
-                emitting.atomic("exchange", self.pointer, index, constant(0, type.unsigned), predicate),
-                type=type,
-            )
+            return emitting.exchange(self.pointer, index, emitting.zero(type), predicate)
         gradient = self.read(store, value.type)
         emitting.store(self.pointer, index, emitting.zero(type), predicate)
         return gradient

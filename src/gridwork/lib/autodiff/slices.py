@@ -139,7 +139,10 @@ class Emitter:
             self.mapping[op.result] = self.get(op.operands[0])
         elif op.name == "exit":  # More may be emitted after it.
             emitting.when(TRUE, lambda: builder.append(clone(op, {})))
-        else:
+        elif "exchanges" in op.attrs:  # One step loads and stores, so that threads which store alike do not race.
+            predicate, pointer, index, value = map(self.get, op.attrs["exchanges"].operands)
+            self.mapping[op.result] = emitting.exchange(pointer, index, value, predicate)
+        elif "is_exchanged" not in op.attrs:
             copy = builder.append(clone(op, self.mapping))
             if not self.reports_faults and (is_predicated(copy) or "body" in copy.attrs):
                 copy.attrs |= {"site": 0} if is_predicated(copy) else {"is_silent": True}

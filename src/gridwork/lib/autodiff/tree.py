@@ -8,7 +8,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from gridwork.core.dtypes import bool_, i32, i64
@@ -50,14 +50,23 @@ def blocks_of(op: Op) -> list[Block]:
 
 class Tree:
     def __init__(
-        self, region: Region, outputs: list[Value], class_of: Callable[[Value], Any], flat_axes: tuple[int, ...] | None
+        self,
+        region: Region,
+        outputs: list[Value],
+        class_of: Callable[[Value], Any],
+        flat_axes: tuple[int, ...] | None,
+        distinct: Collection[Value],
     ) -> None:
-        """`class_of` is equal for pointers that may alias. A whole kernel has `flat_axes`, where its grid is 1."""
+        """`class_of` is equal for pointers that may alias. A whole kernel has `flat_axes`, where its grid is 1.
+
+        In memory that is not `distinct`, two indices may give one element, as in a broadcast.
+        """
         self.body, self.indices, self.class_of = Block(), Indices(active().function.block), class_of
         self.allocations: dict[Op, tuple[Op, ...]] = {}  # With the loops in which each is made afresh.
         self.rows: dict[Op, dict[int, Value]] = {}  # The indices of each access, along those axes that are known.
         self.undefined: set[Value] = set()  # What a path gives for a variable that it never reads.
         self._flat_axes, self._loops = flat_axes or (), list[Op]()
+        self._distinct = distinct
         self._renamed: dict[Value, Value] = {}
         self._facts: dict[Value, dict[int, Value]] = {}
         self._numbers: dict[Any, Value] = {}
@@ -239,7 +248,7 @@ class Tree:
             self._facts[op.result] = dict(zip(op.attrs["axes"], op.operands, strict=True))
         elif facts and op.name == "and":
             self._facts[op.result] = facts[0] if len(facts) == 1 or facts[0] is facts[1] else {}
-        elif facts:
+        elif facts and any(value in self._distinct for value in op.operands):
             self.rows[op] = facts[0]
         if op.name in ALLOCATIONS:
             self.allocations[op] = tuple(self._loops)

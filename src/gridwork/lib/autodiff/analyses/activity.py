@@ -6,7 +6,7 @@ An operation with no rule passes a gradient on too, so that it is refused if it 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from gridwork.core.dtypes import f32, f64, u8, u16
@@ -41,10 +41,15 @@ def holds_floats(access: Access) -> bool:
 
 class Activity:
     def __init__(
-        self, tree: Tree, inputs: Iterable[Value], outputs: Iterable[Value], has_gradient: Callable[..., bool]
+        self,
+        tree: Tree,
+        inputs: Iterable[Value],
+        outputs: Iterable[Value],
+        shadowed: Collection[Value],
+        unwritten: Collection[Value],
     ):
-        """Inputs and outputs may be pointers. `has_gradient(pointer)` says whether that memory has room for one."""
-        self._tree, self._has_gradient = tree, has_gradient
+        """Inputs and outputs may be pointers. Memory that is `shadowed` has room for a gradient."""
+        self._tree, self._shadowed, self._unwritten = tree, shadowed, unwritten
         self._forwards, self._backwards = defaultdict[Any, list[Any]](list), defaultdict[Any, list[Any]](list)
         self._refusals: list[tuple[Any, Any, Op, str]] = []
         self._inner_pointers: set[Value] = set()
@@ -122,11 +127,11 @@ class Activity:
             self._refuse(op, [root], "memory that is viewed as another type")
         elif op.name in ("load", "tile_load"):
             self._flow([root], [moved] if holds_floats(access) else [])
-        if op.name in ("load", "tile_load"):
+        if op.name in ("load", "tile_load") or root in self._unwritten:
             return
         if not holds_floats(access):
             self._refuse(op, [moved], "a float's bits")
-        elif root in self._inner_pointers or self._has_gradient(root):
+        elif root in self._inner_pointers or root in self._shadowed:
             self._flow([moved], [root])
         else:
             self._refuse(op, [moved], "a write to this memory, which has no gradient")

@@ -39,7 +39,14 @@ def _digamma(x: Number) -> Number:
 
 
 def _power(r: Number, x: Number, y: Number) -> Any:
-    return choose(y == 0, 0, y * math.pow(x, y - 1)), choose(x == 0, 0, r * math.log(x))
+    lower = math.pow(x, y - 1)
+    return choose((y == 0) & (lower - lower != 0), 0, y * lower), choose(x == 0, 0, r * math.log(x))
+
+
+def _shares(power: Any, a: Number, b: Number) -> Any:
+    """Of two powers in their sum. Equal infinities have half each."""
+    gap = choose((a == b) & math.isinf(a), 0, a - b)
+    return 1 / (1 + power(-gap)), 1 / (1 + power(gap))
 
 
 def _log(r: Number, x: Number, base: Number | None = None) -> Any:
@@ -70,14 +77,8 @@ _SLOPES: dict[str, Callable[..., Any]] = {
     "log2": lambda r, x: 1 / (x * _LN_2),
     "log10": lambda r, x: 1 / (x * _LN_10),
     "log1p": lambda r, x: 1 / (1 + x),
-    "logaddexp": lambda r, a, b: (
-        1 / (1 + math.exp(choose(a == b, 0, b - a))),
-        1 / (1 + math.exp(choose(a == b, 0, a - b))),
-    ),
-    "logaddexp2": lambda r, a, b: (
-        1 / (1 + math.exp2(choose(a == b, 0, b - a))),
-        1 / (1 + math.exp2(choose(a == b, 0, a - b))),
-    ),
+    "logaddexp": lambda r, a, b: _shares(math.exp, a, b),
+    "logaddexp2": lambda r, a, b: _shares(math.exp2, a, b),
     "sqrt": lambda r, x: 0.5 / r,
     "rsqrt": lambda r, x: -0.5 * r / x,
     "cbrt": lambda r, x: 1 / (3 * r * r),

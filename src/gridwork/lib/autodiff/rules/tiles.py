@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridwork.core.dtypes import bf16, f16, f32, u32, u64
+from gridwork.core.dtypes import bf16, f16, f32, i64, u32, u64
 from gridwork.core.errors import CompileError
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.values import scalar
-from gridwork.ir.nodes import Op, PointerType, TileType, Value, used_by
-from gridwork.lang.numbers.conversion import bitcast, cast, select
+from gridwork.ir.nodes import LOCAL, SHARED, Op, PointerType, TileType, Value, used_by
+from gridwork.lang.numbers.conversion import bitcast, cast, select, value_of
 from gridwork.lib.autodiff.analyses.memory import ADD, READ
-from gridwork.lib.autodiff.emitting import gradient_type, pure, zero
+from gridwork.lib.autodiff.emitting import exchange, gradient_type, pure, zero
+from gridwork.lib.scopes import block
 from gridwork.lib.tiles.bodies import Body, captured_by, number_from, parts_of, trace
 from gridwork.lib.tiles.build import elements, reductions
 from gridwork.lib.tiles.build.elements import apply, astype, compute, concatenate, permute, reshape, sliced
 from gridwork.lib.tiles.views import Broadcast, Permute, Reshape
-from gridwork.lib.tiles.windows import moved_type, window_of
+from gridwork.lib.tiles.windows import Window, moved_type, window_of
 
 if TYPE_CHECKING:
     from gridwork.lib.autodiff.reverse import Reverse
@@ -36,15 +37,19 @@ def reverse(sweep: Reverse, op: Op, seeds: list[Any]) -> Pairs:
 # Memory.
 
 
-def _on_shadow(sweep: Reverse, op: Op, stored: Value | None = None, adds: bool = False) -> Any:
-    """Load or store the gradients of the elements that `op` moves."""
+def _shadow_window(sweep: Reverse, op: Op) -> Window:
     window, type = window_of(op), moved_type(op)
     shadow = sweep.shadows[window.pointer]
-    window = window._replace(
+    return window._replace(
         pointer=shadow.pointer,
         offset=shadow.place(window.offset, type.dtype),
         strides=[pure("mul", stride, shadow.factor(type.dtype)) for stride in window.strides],
     )
+
+
+def _on_shadow(sweep: Reverse, op: Op, stored: Value | None = None, adds: bool = False) -> Any:
+    """Load or store the gradients of the elements that `op` moves."""
+    window, type = _shadow_window(sweep, op), moved_type(op)
     if stored is None:
         return elements.emit(
             "tile_load", type.scope, window.operands, [gradient_type(type)], is_checked=False, **window.attrs
@@ -60,10 +65,35 @@ def _load(sweep: Reverse, op: Op, seeds: list[Any]) -> Pairs:
 
 
 def _store(sweep: Reverse, op: Op, seeds: list[Any]) -> Pairs:
-    gradient = _on_shadow(sweep, op)
+    window, type = _shadow_window(sweep, op), gradient_type(moved_type(op))
+    is_own = window.pointer.type is LOCAL or (window.pointer.type is SHARED and type.scope is block)
+    if not (op.attrs["adds"] or (is_own and window.rows is None)):
+        yield op.operands[0], _taken(window, type)
+        return
+    yield op.operands[0], _on_shadow(sweep, op)
     if not op.attrs["adds"]:
-        _on_shadow(sweep, op, zero(gradient.type))
-    yield op.operands[0], gradient
+        _on_shadow(sweep, op, zero(type))
+
+
+def _taken(window: Window, type: TileType) -> Value:
+    """Leave zeros, and give what was there. Of scopes that stored the same element, one gets its gradient."""
+
+    def take(*numbers: Any) -> Any:
+        place, is_inside = window.offset, window.valid
+        for number, corner, extent, stride in zip(numbers, window.corner, window.extents, window.strides, strict=False):
+            index = pure("add", value_of(number, i64), corner)
+            place = pure("add", place, pure("mul", index, stride))
+            is_inside = pure("and", is_inside, pure("inrange", index, extent))
+        is_inside = pure("and", is_inside, numbers[-1].value) if window.mask else is_inside
+        real, count = type.dtype.real, 1 + type.dtype.is_complex
+        places = [pure("add", pure("mul", place, count), part) for part in range(count)]
+        parts = [pure("select", is_inside, exchange(window.pointer, x, zero(real), is_inside), 0) for x in places]
+        return number_from(iter(parts), type.dtype)
+
+    indices = [elements.index_along(type.scope, type.shape, axis) for axis in range(len(type.shape))]
+    return compute(
+        take, *[window.rows] * bool(window.rows), *indices[bool(window.rows) :], *filter(None, [window.mask]), like=type
+    )
 
 
 # Functions of elements.

@@ -1,0 +1,84 @@
+"""Gradients where threads or indices meet at one element, and of stores that must or must not be undone."""
+
+import numpy as np
+import pytest
+from differences import check_gradient
+
+import gridwork as gw
+
+pytestmark = pytest.mark.no_ptxas
+X = np.array([0.3, -0.7, 1.1, 0.6])
+
+
+def check(function, grid, block, x, *others, view=lambda x: x):
+    """On the device that finds races."""
+    kernel = gw.kernel(function)
+
+    def run(x, *others):
+        kernel[grid, block](view(x), *others, out := x.ctx.zeros(4, gw.f64))
+        return out
+
+    check_gradient(gw.DeviceContext("check"), run, x, *others, directions=1)
+
+
+def test_an_argument_that_is_broadcast():
+    def square(x, out):
+        out[gw.global_idx.x] = x[gw.global_idx.x] ** 2
+
+    check(square, 2, 2, X[:1], view=lambda x: gw.ops.broadcast_to(x, (4,)))
+
+
+def test_a_divisor_that_differs_between_threads():
+    def pick(x, widths, out):
+        t = gw.thread_idx.x
+        out[t] = x[gw.block_idx.x, t // widths[t], t % widths[t]] ** 2
+
+    check(pick, 1, 4, X.reshape(1, 2, 2), np.array([1, 1, 2, 3]))
+
+
+def test_blocks_that_store_the_same_elements_of_tiles():
+    def halo(x, out):
+        first = gw.block_idx.x
+        gw.block.store(out, gw.block.load(x, (4,), at=first) ** 2, at=first, mask=gw.block.arange(4) < 3)
+
+    check(halo, 2, 4, X)
+
+
+def test_threads_that_store_the_same_value_to_be_undone():
+    def scale(x, n, out):
+        room, product = gw.shared(gw.f64, 1), x[gw.thread_idx.x]
+        for turn in range(2):
+            room[0] = x[turn]
+            gw.barrier()
+            for j in range(n):
+                product *= room[j // 9]
+            gw.barrier()
+        out[gw.thread_idx.x] = product
+
+    check(scale, 1, 4, X, 3)
+
+
+def test_a_store_that_can_never_happen():
+    def contrary(x, spare, n, out):
+        if n % 2:
+            if n % 2:
+                out[0] = x[0] * x[1]
+                return
+            spare[0] = x[0]
+
+    check(lambda x, n, out: contrary(x[0], x[1], n, out), 1, 1, X, 3, view=lambda x: (x, x.ctx.zeros(1, gw.f64)))
+
+
+def test_a_function_in_a_kernel_keeps_its_stores():
+    @gw.kernel
+    def use(x, n):
+        def product(a):
+            for j in range(n):
+                a *= x[j] * a
+            x[0] = 5
+            return a
+
+        x[3] = gw.grad(product)(x[2])
+
+    use[1, 1, gw.DeviceContext("check")](x := np.array([2.0, 3.0, 1.0, 0.0]), 2)
+    assert x.tolist() == [5, 3, 1, 48]
