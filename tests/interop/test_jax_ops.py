@@ -16,6 +16,7 @@ import gridwork as gw
 jax = pytest.importorskip("jax", reason="needs JAX")
 
 import jax.numpy as jnp  # noqa: E402
+from jax.test_util import check_grads  # noqa: E402
 
 from gridwork.interop.jax import custom_op  # noqa: E402
 from gridwork.interop.xla import ffi  # noqa: E402
@@ -122,6 +123,25 @@ def test_structs_integers_and_outputs_that_start_as_zeros():
     theirs = jax.jit(jax.grad(lambda values, bias: jnp.exp(values[index + 1] + bias).sum(), (0, 1)))
     assert_close(ours(values, bias), theirs(values, bias))
     assert_close(ours(values, None)[0], theirs(values, 0.0)[0])
+
+
+def test_a_derived_backward_pass():
+    index, derived = np.array([0, 2, 2, 1], np.int32), custom_op(launch_pick, backward=gw.AUTO)(describe_pick)
+    function = jax.jit(lambda values, bias: derived(Table(values, 1), index, bias=bias)[0])
+    check_grads(function, (random(6), random(4)), order=1, modes=["rev"], eps=1e-2)
+
+    def slopes(op):
+        """For a batch, and a traced number."""
+        return jax.jit(jax.grad(lambda x, y, scale: jax.vmap(op, (0, None, None))(x, y, scale).sum(), (0, 2)))
+
+    inputs, op = (random(2, 5), random(5), 3.0), custom_op(gate_forward[1, 64], backward=gw.AUTO)(lambda x, y, scale: x)
+    assert_close(slopes(op)(*inputs), slopes(plain_gate)(*inputs))
+
+
+def test_a_derived_complex_gradient_is_in_jaxs_convention():
+    square = custom_op(lambda out, x: gw.ops.multiply(x, x, out=out), backward=gw.AUTO)(like)
+    z = np.array([1 + 2j, 3 - 1j], np.complex64)
+    assert_close(jax.jit(lambda z: jax.vjp(square, z)[1](z + 1j))(z), (2 * z * (z + 1j),))
 
 
 def test_the_launch_gets_xlas_own_buffers_and_only_for_the_call():

@@ -262,3 +262,34 @@ def test_autocast_with_a_gradient_and_compiled():
     assert_same_with_gradients(ours, theirs, (x,))
     with pytest.raises(TypeError, match="`autocast` must be a float type"):
         custom_op("gridwork_tests::bad", **launches, autocast=True)
+
+
+def test_a_derived_backward_pass(device):
+    def allocate(
+        table: torch.Tensor, index: torch.Tensor, bias: torch.Tensor | None = None, *, shifts: list[int]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return table.new_empty(index.shape), torch.empty_like(index)
+
+    op = custom_op(f"gridwork_tests::derived_{device}", launch_pick, backward=gw.AUTO)(allocate)
+    table, index, bias = random(device, 6), torch.tensor([0, 2, 2, 1], device=device), random(device, 4)
+    for inputs in [(table, index, bias), (table.detach(), index, bias), (table, index)]:
+        assert torch.autograd.gradcheck(lambda *given: op(*given, shifts=[1])[0], inputs, nondet_tol=1e-12)
+    assert set(torch.library.opcheck(op, (table, index, bias), {"shifts": [1]}).values()) == {"SUCCESS"}
+
+
+@gw.kernel
+def multiply_into(out, x):
+    out[gw.thread_idx.x] *= x[gw.thread_idx.x] * x[gw.thread_idx.x]
+
+
+def test_a_derived_pass_knows_what_the_outputs_start_as():
+    def declare(name, start):
+        def allocate(x: torch.Tensor) -> torch.Tensor:
+            return start(x)
+
+        return custom_op(f"gridwork_tests::{name}", multiply_into[1, 2], backward=gw.AUTO)(allocate)
+
+    x = torch.tensor([1 + 2j, 3 - 1j], dtype=torch.complex128, requires_grad=True)
+    assert_same_with_gradients(declare("from_three", lambda x: torch.full_like(x, 3))(x), 3 * x * x, (x,))
+    with pytest.raises(gw.LaunchError, match="starts an output from its inputs' values"):
+        declare("from_a_copy", torch.clone)(x).abs().sum().backward()

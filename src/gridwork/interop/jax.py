@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -13,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridwork.core.errors import also_builtin
+from gridwork.core.target import AUTO
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.type_hints import signature_of
-from gridwork.interop.launches import Launch, as_launch
+from gridwork.interop.launches import Launch, as_backward, as_launch, pull_back
 from gridwork.interop.xla import primitive
 from gridwork.jit.specs import StaticSpec
 
@@ -34,10 +36,10 @@ def custom_op(
 
     `backward(*input_grads, *output_grads, *inputs)` fills one gradient for each parameter that is an array. They start
     as zeros, and are None for integer and absent arrays. With `backward_takes_outputs`, the outputs follow the inputs.
+    With `backward=gw.AUTO` it is derived from `launch`.
     """
     launch = as_launch("launch", launch)
-    if backward is not None:
-        backward = as_launch("backward", backward)
+    backward = as_backward(backward, backward_takes_outputs)
 
     def declare(describe: Callable[..., Any]) -> Callable[..., Any]:
         op = _Op(describe, launch, backward, backward_takes_outputs)
@@ -113,30 +115,69 @@ class _Op:
             return self._forward(outputs, inputs_with(arrays))
 
         def forward(*primals: Any) -> tuple[Any, Any]:
-            for name, value, slot in zip(self.signature.parameters, inputs_with(primals), has_slot, strict=True):
-                if not slot and any(getattr(leaf, "perturbed", False) for leaf in jax.tree.leaves(value)):
-                    raise also_builtin(
-                        TypeError,
-                        f"`{name}` of `{self.name}` is a number, so `backward` gives it no gradient. "
-                        "Annotate it as `jax.Array` to give it one, or pass `jax.lax.stop_gradient` of it.",
-                    )
+            if self.backward is not AUTO:
+                self._expect_slots(inputs_with(primals), has_slot)
             results = function(*(arrays := [primal.value for primal in primals]))
-            return results, (arrays, results if self.takes_outputs else ())
+            wanted = [primal.value if primal.perturbed else None for primal in primals]
+            return results, (arrays, wanted, results if self.takes_outputs else ())
 
         def backward(saved: Any, cotangents: tuple[Any, ...]) -> tuple[Any, ...]:
-            arrays, results = saved
-            given = inputs_with(arrays)
-            zeros = tuple(map(_zero_gradient, itertools.compress(given, has_slot)))
-            found = iter(self._run(self.backward, zeros, (*jax.tree.map(_dense, cotangents), *given, *results)))
-            gradients: list[Any] = []
-            for value, slot in zip(given, has_slot, strict=True):
-                filled = jax.tree.leaves(next(found)) if slot else []
-                for leaf, gradient in itertools.zip_longest(jax.tree.leaves(value), filled):
-                    gradients += [gradient if _has_gradient(leaf) else None] if _is_array(leaf) else []
-            return tuple(gradients)
+            arrays, wanted, results = saved
+            if self.backward is AUTO:
+                return self._derived(outputs, inputs_with(arrays), wanted, jax.tree.leaves(cotangents))
+            return self._by_hand(inputs_with(arrays), has_slot, jax.tree.map(_dense, cotangents), results)
 
         function.defvjp(forward, backward, symbolic_zeros=True)
         return function(*primitive.vary_alike(list(filter(_is_array, leaves))))
+
+    def _expect_slots(self, primals: tuple[Any, ...], has_slot: list[bool]) -> None:
+        for name, value, slot in zip(self.signature.parameters, primals, has_slot, strict=True):
+            if not slot and any(getattr(leaf, "perturbed", False) for leaf in jax.tree.leaves(value)):
+                raise also_builtin(
+                    TypeError,
+                    f"`{name}` of `{self.name}` is a number, so `backward` gives it no gradient. "
+                    "Annotate it as `jax.Array` to give it one, or pass `jax.lax.stop_gradient` of it.",
+                )
+
+    def _by_hand(self, inputs: tuple[Any, ...], has_slot: list[bool], output_grads: Any, results: Any) -> Any:
+        """A gradient, or None, for each array among the inputs."""
+        zeros = tuple(map(_zero_gradient, itertools.compress(inputs, has_slot)))
+        found = iter(self._run(self.backward, zeros, (*output_grads, *inputs, *results)))
+        gradients: list[Any] = []
+        for value, slot in zip(inputs, has_slot, strict=True):
+            filled = jax.tree.leaves(next(found)) if slot else []
+            for leaf, gradient in itertools.zip_longest(jax.tree.leaves(value), filled):
+                gradients += [gradient if _has_gradient(leaf) else None] if _is_array(leaf) else []
+        return tuple(gradients)
+
+    def _derived(self, outputs: tuple[Any, ...], inputs: tuple[Any, ...], wanted: list[Any], cotangents: Any) -> Any:
+        """Likewise. JAX's complex gradients are the conjugates of gridwork's."""
+        leaves, tree = jax.tree.flatten(outputs)
+        derived = _Derived(self.launch, tree, tuple((leaf.shape, leaf.dtype) for leaf in leaves))
+        output_grads = tuple(x.conj() if _is_array(x) and _has_gradient(x) else None for x in cotangents)
+        (found,) = self._run(derived, (tuple(map(_zero_gradient, wanted)),), (output_grads, inputs))
+        return jax.tree.map(jnp.conj, found)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Derived:
+    """The backward launch for `gw.AUTO`. Its gradients are flat: one, or None, for each array."""
+
+    launch: Launch
+    tree: Any  # Of the outputs.
+    outputs: tuple[tuple[tuple[int, ...], Any], ...]  # Each one's shape and type.
+
+    def __call__(self, input_grads: tuple[Any, ...], output_grads: tuple[Any, ...], inputs: tuple[Any, ...]) -> None:
+        leaves, tree = jax.tree.flatten(inputs)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+        def forward(values: list[Any]) -> list[Tensor]:
+            outputs, remaining = [tensors[0].ctx.zeros(*output) for output in self.outputs], iter(values)
+            given = tree.unflatten([next(remaining) if isinstance(leaf, Tensor) else leaf for leaf in leaves])
+            self.launch(*self.tree.unflatten(outputs), *given)
+            return outputs
+
+        pull_back(forward, tensors, output_grads, input_grads)
 
 
 def _is_array(value: Any) -> bool:

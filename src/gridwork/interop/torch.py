@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from gridwork.core.errors import also_builtin
+from gridwork.core.target import AUTO
+from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.type_hints import signature_of
-from gridwork.interop.launches import Launch, as_launch
+from gridwork.interop.launches import Launch, as_backward, as_launch, pull_back
 from gridwork.runtime.torch_storage import GradientError, has_tangent, protected, storage_id
 
 __all__ = ["custom_op"]
@@ -33,12 +35,12 @@ def custom_op(
 
     `backward(*input_grads, *output_grads, *inputs)` fills one gradient for each tensor parameter. They start as zeros,
     and are None for integer and absent tensors. With `backward_takes_outputs`, the outputs follow the inputs.
+    With `backward=gw.AUTO` it is derived from `launch`, which must then take `gw.Tensor`s too.
 
     Under `torch.autocast`, inputs that are floats but not `float64` are cast to `autocast`, unless they are mutated.
     """
     launch = as_launch("launch", launch)
-    if backward is not None:
-        backward = as_launch("backward", backward)
+    backward = as_backward(backward, backward_takes_outputs)
     mutated = [mutates] if isinstance(mutates, str) else list(mutates)
     if backward is not None and mutated:
         raise also_builtin(ValueError, "PyTorch allows no `backward` for an op that mutates. Write to an output.")
@@ -70,8 +72,10 @@ def custom_op(
             _register_autocast(op, autocast, names, mutated)
         if backward is not None:
             positions = _tensor_positions(schema)
-            backward_op = _backward_op(f"{name}_backward", schema, backward, inputs_of, positions)
-            _register_autograd(op, backward_op, positions, backward_takes_outputs)
+            fill = _derived(launch, positions) if backward is AUTO else _by_hand(f"{name}_backward", backward)
+            backward_op = _backward_op(f"{name}_backward", schema, fill, inputs_of, positions)
+            allocate_again = functools.partial(_allocate_again, name, allocate) if backward is AUTO else None
+            _register_autograd(op, backward_op, positions, backward_takes_outputs, allocate_again)
         return op
 
     return declare
@@ -161,36 +165,71 @@ def _has_gradient(tensor: Any) -> bool:
     return tensor is not None and (tensor.is_floating_point() or tensor.is_complex())
 
 
-def _backward_op(name: str, schema: str, launch: Launch, inputs_of: Any, positions: list[int]) -> Any:
-    """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that exist."""
-
+def _by_hand(name: str, launch: Launch) -> Callable[..., None]:
     problem = f"{name} writes to a tensor that autograd still needs. It may write only to the inputs' gradients."
 
-    def gradients_for(inputs: list[Any]) -> list[Any]:
-        return [
-            torch.zeros_like(inputs[position]) if _has_gradient(inputs[position]) else None for position in positions
-        ]
-
-    def fake(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
-        return [grad for grad in gradients_for(inputs_of(args, kwargs)) if grad is not None]
-
-    def run(_output_grads: Any, _outputs: Any, *args: Any, **kwargs: Any) -> list[Any]:
-        inputs = inputs_of(args, kwargs)
-        grads = gradients_for(inputs)
-        given = [*_output_grads, *inputs, *_outputs]
+    def fill(grads: list[Any], output_grads: list[Any], inputs: list[Any], outputs: list[Any]) -> None:
+        given = [*output_grads, *inputs, *outputs]
         _launch_protecting(launch, grads, given, [problem] * len(given))
+
+    return fill
+
+
+def _derived(launch: Launch, positions: list[int]) -> Callable[..., None]:
+    def views(values: Iterable[Any]) -> list[Any]:
+        return [Tensor(value.detach()) if isinstance(value, torch.Tensor) else value for value in values]
+
+    def fill(grads: list[Any], output_grads: list[Any], inputs: list[Any], allocated: list[Any]) -> None:
+        def forward(values: list[Any]) -> list[Tensor]:
+            outputs = [output.copy() for output in views(allocated)]
+            launch(*outputs, *values)
+            return outputs
+
+        by_position = dict(zip(positions, views(grads), strict=True))
+        pull_back(forward, views(inputs), views(output_grads), list(map(by_position.get, range(len(inputs)))))
+
+    return fill
+
+
+def _allocate_again(name: str, allocate: Callable[..., Any], *args: Any, **kwargs: Any) -> list[Any]:
+    """The outputs as the launch found them, since it may add to them."""
+    with torch.enable_grad():
+        outputs = list(_as_tuple(allocate(*args, **kwargs)))
+    if any(output.requires_grad for output in outputs):
+        raise GradientError(
+            f"{name} starts an output from its inputs' values, and `gw.AUTO` follows only the launch. "
+            "Allocate it with `torch.empty_like` or `torch.zeros_like`, and copy in the launch."
+        )
+    return outputs
+
+
+def _backward_op(name: str, schema: str, fill: Callable[..., None], inputs_of: Any, positions: list[int]) -> Any:
+    """An op of its own, since `torch.compile` traces the backward pass too. It gives the gradients that are wanted."""
+
+    def gradients_for(inputs: list[Any], wanted: list[int]) -> list[Any]:
+        return [torch.zeros_like(inputs[position]) if position in wanted else None for position in positions]
+
+    def fake(_output_grads: Any, _outputs: Any, _wanted: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        return [grad for grad in gradients_for(inputs_of(args, kwargs), _wanted) if grad is not None]
+
+    def run(_output_grads: Any, _outputs: Any, _wanted: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        inputs = inputs_of(args, kwargs)
+        grads = gradients_for(inputs, _wanted)
+        fill(grads, _output_grads, inputs, _outputs)
         return [grad for grad in grads if grad is not None]
 
-    parameters = schema[1 : schema.rindex(") -> ")]
-    op = torch.library.custom_op(
-        name, run, mutates_args=(), schema=f"(Tensor?[] _output_grads, Tensor[] _outputs, {parameters}) -> Tensor[]"
-    )
+    parameters = "Tensor?[] _output_grads, Tensor[] _outputs, int[] _wanted, " + schema[1 : schema.rindex(") -> ")]
+    op = torch.library.custom_op(name, run, mutates_args=(), schema=f"({parameters}) -> Tensor[]")
     op.register_fake(fake)
     _refuse_missing_derivatives(name, op)
     return op
 
 
-def _register_autograd(op: Any, backward_op: Any, positions: list[int], takes_outputs: bool) -> None:
+def _register_autograd(
+    op: Any, backward_op: Any, positions: list[int], takes_outputs: bool, allocate_again: Any
+) -> None:
+    """`allocate_again` is None unless the backward pass is derived."""
+
     def save(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
         outputs = _as_tuple(output)
         ctx.save_for_backward(*(inputs[position] for position in positions), *(outputs if takes_outputs else ()))
@@ -206,8 +245,13 @@ def _register_autograd(op: Any, backward_op: Any, positions: list[int], takes_ou
             grad.resolve_conj().resolve_neg() if wanted else None
             for grad, wanted in zip(output_grads, ctx.is_differentiable, strict=True)
         ]
-        found = backward_op(given, list(saved[len(positions) :]), *inputs, **ctx.keywords)
-        grads = dict(zip([position for position in positions if _has_gradient(inputs[position])], found, strict=True))
+        if allocate_again:
+            outputs = allocate_again(*inputs, **ctx.keywords)
+            filled = [position for position, wanted in enumerate(ctx.needs_input_grad) if wanted]
+        else:
+            outputs = list(saved[len(positions) :])
+            filled = [position for position in positions if _has_gradient(inputs[position])]
+        grads = dict(zip(filled, backward_op(given, outputs, filled, *inputs, **ctx.keywords), strict=True))
         return tuple(grads.get(position) if wanted else None for position, wanted in enumerate(ctx.needs_input_grad))
 
     op.register_autograd(differentiate, setup_context=save)
