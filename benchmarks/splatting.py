@@ -1,4 +1,5 @@
-"""Times the splatting example at 1920 x 1080: a whole frame, each stage, and on a GPU its blending against CUDA C.
+"""Times the splatting example at 1920 x 1080: a whole frame, each stage, and the derived backward pass against a
+hand-written one. On a GPU it also times blending against CUDA C.
 
 python benchmarks/splatting.py [--count N]. A GPU needs PyTorch and CuPy; GRIDWORK_DEVICE=cpu needs neither.
 """
@@ -17,6 +18,7 @@ import gridwork as gw
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples" / "splatting"))
 import splatting
+import splatting_by_hand
 from splatting import blending, scenes
 from splatting.camera import View, pack
 from splatting.rendering import Frame
@@ -84,6 +86,22 @@ def against_cuda_c(frame, image):
     return {"blending alone, ms": ours, "the same in CUDA C, ms": best, "time against C": ours / best}
 
 
+def against_hand_written(ctx, frame, image, camera, rounds):
+    """The backward pass alone, from a finished frame."""
+    weights = ctx.tensor(np.random.default_rng(0).standard_normal(image.shape, np.float32))
+    gaussians = splatting.Gaussians(*map(ctx.tensor, frame.gaussians))
+    _, pull = gw.vjp(lambda scene: splatting.render(scene, camera, ctx, background=BACKGROUND), gaussians)
+    contenders = {
+        "derived": lambda: pull(weights)[0],
+        "hand-written": lambda: splatting_by_hand.backward(frame, image, weights),
+    }
+    for ours, theirs in zip(*(work() for work in contenders.values()), strict=True):
+        assert np.linalg.norm((ours - theirs).numpy()) < 1e-2 * np.linalg.norm(theirs.numpy()), "the gradients disagree"
+    samples = [[call_to_finish(ctx, work, 1) for work in contenders.values()] for _ in range(rounds)]
+    ours, theirs = np.median(samples, axis=0)
+    return {"derived backward, ms": ours, "hand-written backward, ms": theirs, "time against that": ours / theirs}
+
+
 def with_gradients(ctx, gaussians, camera, rounds):
     import torch
     from splatting.torch import render
@@ -105,6 +123,7 @@ def measure(ctx, gaussians, camera):
     whole = call_to_finish(ctx, lambda: splatting.render(gaussians, camera, ctx, background=BACKGROUND), rounds)
     frame = Frame(ctx, gaussians, View.unpack(pack(camera), WIDTH, HEIGHT))
     times = {"frame, ms": whole, **stages(frame, image, rounds)}
+    times |= against_hand_written(ctx, frame, image, camera, rounds)
     if on_gpu:
         times |= against_cuda_c(frame, image) | with_gradients(ctx, gaussians, camera, rounds)
     drawn = np.count_nonzero(frame.boxes.numpy()[:, 3])

@@ -20,7 +20,9 @@ sys.path.insert(0, str(EXAMPLE))
 from splatting import (  # noqa: E402
     Camera,
     Gaussians,
+    Trainer,
     binning,
+    first_guess,
     harmonics,
     knot,
     overview,
@@ -100,16 +102,15 @@ def test_the_harmonics_are_orthonormal():
 
 
 def compare_with_the_reference(torch, ctx, arrays, camera):
-    """Through `Frame`, which runs on any context, where the op runs only on PyTorch's devices."""
+    """Through `gw.vjp`, which runs on any context, where the op runs only on PyTorch's devices."""
     from splatting import reference
 
     leaves = Gaussians(*[torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays])
     expected = reference.render(leaves, camera, background=BACKGROUND)
     weights = np.random.default_rng(1).normal(size=expected.shape).astype(np.float32)
     frame = Frame(ctx, arrays, View.unpack(pack(camera), camera.width, camera.height)).prepare()
-    image, grads = ctx.empty(weights.shape), Gaussians(*[ctx.zeros(array.shape) for array in arrays])
-    frame.blend(BACKGROUND, image)
-    frame.backward(image, ctx.tensor(weights), grads)
+    image, pull = gw.vjp(lambda x: render(x, camera, ctx, background=BACKGROUND), Gaussians(*map(ctx.tensor, arrays)))
+    (grads,) = pull(ctx.tensor(weights))
     np.testing.assert_allclose(image.numpy(), expected.detach(), atol=2e-5)
     wanted = torch.autograd.grad(expected, leaves, torch.tensor(weights))
     for name, ours, theirs in zip(Gaussians._fields, grads, wanted, strict=True):
@@ -232,6 +233,9 @@ def test_the_op(ctx, torch):
         (lambda: render(cloud(3), None), "must be a `splatting.Camera`"),
         (lambda: render(cloud(3), camera_for(4, 4), "cpu"), "must be a context"),
         (lambda: render(cloud(3), camera_for(4, 4), background=1), "`background`"),
+        (lambda: Trainer(cloud(3), [(camera_for(4, 5), np.zeros((4, 5, 3)))], 1), r"its camera's is \(5, 4, 3\)"),
+        (lambda: Trainer(cloud(3), [(camera_for(4, 4), np.zeros((4, 4, 3), np.uint8))], 1), "floats"),
+        (lambda: first_guess([(camera_for(4, 4), np.zeros((4, 4, 3)))], 9), "two views"),
         (lambda: camera_for(4.5, 4), "`width`"),
         (lambda: camera_for(4, 10**6), "`height`"),
         (lambda: Camera(np.ones((4, 4)), 4, 4, (1, 1)), "transposed"),
@@ -468,7 +472,7 @@ def test_the_render_command(pillow, trimesh, tmp_path):
         assert done.exit_code == 1 and message in done.output
 
 
-def test_the_fit_command(pillow, torch, tmp_path):
+def test_the_fit_command(pillow, tmp_path):
     picture, out = EXAMPLE / "knot.png", tmp_path / "out.png"
     errors = []
     for steps in (1, 60):
@@ -476,6 +480,15 @@ def test_the_fit_command(pillow, torch, tmp_path):
         assert "100%" in done.output and "dB" in done.output
         errors.append(np.mean((read_picture(out, 48) - read_picture(picture, 48)) ** 2))
     assert errors[1] < errors[0] / 4
+
+
+def test_the_train_command(trimesh, tmp_path):
+    out, ratios = tmp_path / "knot.ply", []
+    for steps in (1, 50):
+        done = command("train", "-o", out, "--size", 32, "--count", 300, "--views", 24, "--steps", steps)
+        assert "100%" in done.output
+        ratios.append(float(re.search(r"([\d.]+) dB on 3 views", done.output)[1]))
+    assert ratios[1] > ratios[0] + 5 and read_ply(out).harmonics.shape == (300, 9, 3)
 
 
 def test_the_readme(pillow, torch, tmp_path, monkeypatch):

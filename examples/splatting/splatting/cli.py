@@ -1,7 +1,6 @@
 """The `splatting` command."""
 
 import contextlib
-import importlib.util
 import math
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,10 @@ from rich.progress import Progress, TextColumn
 
 import gridwork as gw
 import splatting
-from splatting import framing, pictures, scenes
+from splatting import framing, pictures, scenes, starts
+from splatting.training import decibels
 
-app = typer.Typer(help="Render and fit 3-D gaussians.", no_args_is_help=True, add_completion=False)
+app = typer.Typer(help="Render, fit and train 3-D gaussians.", no_args_is_help=True, add_completion=False)
 
 Point = tuple[float, float, float]
 Out = Annotated[Path, typer.Option("--out", "-o", help="The PNG to write.")]
@@ -62,30 +62,54 @@ def fit(
     size: Annotated[int, typer.Option(min=1, help="The picture is shrunk until no side is longer.")] = 384,
     device: Device = None,
 ):
-    """Fit gaussians to a picture, and write their image. Needs PyTorch."""
+    """Fit gaussians to a picture, and write their image."""
     with _plain_errors():
         _expect_folder(out)
-        if importlib.util.find_spec("torch") is None:
-            raise ValueError("Fitting needs PyTorch: pip install torch")
-        import torch
-
-        from splatting.fitting import Fit
-
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         ctx = gw.DeviceContext(device)
-        if device != "cpu" and not (ctx.device.kind == "cuda" and torch.cuda.is_available()):
-            raise ValueError(f"This PyTorch cannot use the device {device}.")
         if picture is None:
             wanted = splatting.render(splatting.knot(), scenes.knot_camera(size, -(-size * 9 // 16)), ctx).numpy()
         else:
             wanted = pictures.read_picture(picture, size)
-        fitting = Fit(wanted.clip(0, 1), count, steps, device)
-        with Progress(*Progress.get_default_columns(), TextColumn("{task.fields[psnr]}")) as progress:
-            task = progress.add_task("Fitting", total=steps, psnr="")
-            for _ in range(steps):
-                progress.update(task, advance=1, psnr=(psnr := f"{fitting.step():.1f} dB"))
-        splatting.write_png(out, fitting.image().detach())
-    print(f"Wrote {out}: {count:,} gaussians on {ctx.device.id}, with a PSNR of {psnr}")
+        gaussians, camera = starts.in_front_of(wanted := wanted.clip(0, 1), count)
+        trainer = splatting.Trainer(gaussians, views := [(camera, wanted)], steps, ctx)
+        _run(trainer, "Fitting")
+        splatting.write_png(out, splatting.render(trainer.gaussians(), camera, ctx))
+    print(f"Wrote {out}: {count:,} gaussians on {ctx.device.id}, with a PSNR of {trainer.psnr(views):.1f} dB")
+
+
+@app.command()
+def train(
+    out: Annotated[Path, typer.Option("--out", "-o", help="The .ply to write.")] = Path("knot.ply"),
+    count: Annotated[int, typer.Option(min=1, help="How many gaussians.")] = 4000,
+    steps: Annotated[int, typer.Option(min=1)] = 1000,
+    views: Annotated[int, typer.Option(min=2, help="How many pictures to learn from.")] = 100,
+    size: Annotated[int, typer.Option(min=1, help="Their width.")] = 128,
+    device: Device = None,
+):
+    """Learn the built-in scene from pictures of it, and write it as a .ply."""
+    with _plain_errors():
+        _expect_folder(out)
+        ctx, sides = gw.DeviceContext(device), (size, -(-size * 3 // 4))
+        knot = splatting.Gaussians(*map(ctx.tensor, splatting.knot(20_000)))
+        cameras = scenes.knot_cameras(views, *sides), scenes.knot_cameras(-(-views // 8), *sides, seed=1)
+        seen, unseen = ([(x, splatting.render(knot, x, ctx).numpy().clip(0, 1)) for x in some] for some in cameras)
+        trainer = splatting.Trainer(splatting.first_guess(seen, count), seen, steps, ctx)
+        _run(trainer, "Training")
+        splatting.write_ply(out, trainer.gaussians())
+    print(
+        f"Wrote {out}: {count:,} gaussians on {ctx.device.id}, with a PSNR of {trainer.psnr(unseen):.1f} dB "
+        f"on {len(unseen)} views that it was not trained on"
+    )
+
+
+def _run(trainer, title):
+    with Progress(*Progress.get_default_columns(), TextColumn("{task.fields[psnr]}")) as progress:
+        task = progress.add_task(title, total=trainer.steps, psnr="")
+        for step in range(trainer.steps):
+            error = trainer.step()
+            if step % 10 == 0:  # Reading it waits for the device.
+                progress.update(task, psnr=f"{decibels(float(error)):.1f} dB")
+            progress.advance(task)
 
 
 def _expect_folder(out):

@@ -5,7 +5,6 @@ import math
 import gridwork as gw
 
 CONSTANT = math.sqrt(1 / math.pi) / 2
-_STEP = 2.0**-20
 
 
 def basis(x, y, z):
@@ -35,21 +34,6 @@ def colour(coefficients, direction):
             for k, function in enumerate(functions):
                 total += function * coefficients[degree**2 + k]
     return total
-
-
-def colour_backward(coefficients, direction, colour_grad, coefficients_grad):
-    """Fills `coefficients_grad`, and gives the direction's gradient."""
-    x, y, z = direction
-    # A tiny imaginary step gives a polynomial's derivative, with nothing subtracted and so nothing lost.
-    stepped = basis(x + _STEP * 1j, y, z), basis(x, y + _STEP * 1j, z), basis(x, y, z + _STEP * 1j)
-    direction_grad = gw.array([0.0, 0.0, 0.0])
-    for degree, functions in enumerate(basis(x, y, z)):
-        if len(coefficients) >= (degree + 1) ** 2:
-            for k, function in enumerate(functions):
-                coefficients_grad[degree**2 + k] = function * colour_grad
-                slopes = gw.array([along[degree][k].imag for along in stepped])
-                direction_grad += slopes * (coefficients[degree**2 + k] @ colour_grad)
-    return direction_grad / _STEP
 
 
 def for_colours(colours):

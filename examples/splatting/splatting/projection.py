@@ -1,4 +1,4 @@
-"""From each gaussian to an ellipse on the image, and back for the gradients."""
+"""From each gaussian to an ellipse on the image."""
 
 import math
 
@@ -8,7 +8,7 @@ import gridwork as gw
 from splatting import harmonics
 from splatting.camera import View
 from splatting.gaussians import GaussianTensors
-from splatting.splats import LEAST_ALPHA, TILE, Boxes, Splat, SplatGrads, Splats
+from splatting.splats import LEAST_ALPHA, TILE, Boxes, Splat, Splats
 
 THREADS = 128
 BLUR = 0.3  # Added to each variance, in square pixels, so that no splat falls between pixels.
@@ -17,7 +17,7 @@ _TO_EXPONENT = -0.5 / math.log(2)
 
 
 class Projection:
-    """One gaussian's way to the image, with the steps that the backward pass needs too."""
+    """One gaussian's way to the image."""
 
     def __init__(self, gaussians, i, view):
         matrix, self.focal = gw.array(view.matrix).reshape(3, 4), gw.array(view.focal)
@@ -27,9 +27,8 @@ class Projection:
         self.depth = place[2]
         self.slope = place[:2] / self.depth
         self.pixel = self.focal * self.slope + centre
-        held = np.clip(self.pixel, -MARGIN * size, (1 + MARGIN) * size)
-        self.is_free = held == self.pixel
-        lean = centre - held
+        self.held = np.clip(self.pixel, -MARGIN * size, (1 + MARGIN) * size)
+        lean = centre - self.held
         self.jacobian = gw.array([[self.focal[0], 0, lean[0]], [0, self.focal[1], lean[1]]]) / self.depth
 
         self.quaternion, self.length = _unit(gaussians.rotations[i].copy())
@@ -52,10 +51,6 @@ def _unit(vector):
     return vector * (1 / length), length
 
 
-def _unit_backward(unit, length, grad):
-    return (grad - unit * (unit @ grad)) * (1 / length)
-
-
 def _rotation(w, x, y, z):
     return 2 * gw.array(
         [
@@ -64,13 +59,6 @@ def _rotation(w, x, y, z):
             [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
         ]
     )
-
-
-def _rotation_backward(quaternion, grad):
-    w, vector = quaternion[0], quaternion[1:]
-    twist = gw.array([grad[2, 1] - grad[1, 2], grad[0, 2] - grad[2, 0], grad[1, 0] - grad[0, 1]])
-    trace = grad[0, 0] + grad[1, 1] + grad[2, 2]
-    return 2 * gw.array([twist @ vector, *(w * twist + (grad + grad.T) @ vector - 2 * trace * vector)])
 
 
 def _tiles_reached(pixel, reach, side):
@@ -95,42 +83,9 @@ def project(gaussians: GaussianTensors, view: View, splats: Splats, depths, boxe
                 shape = seen.conic * _TO_EXPONENT
                 x, y = seen.pixel
                 splat = Splat(x, y, shape[0, 0], 2 * shape[0, 1], shape[1, 1], opacity, *np.maximum(colour, 0))
-                splats[i], depths[i], area = gw.array([*splat, 0, 0, 0]), seen.depth, columns * rows
+                splats[i], area = gw.array([*splat, 0, 0, 0]), columns * rows
+                depths[i] = gw.stop_gradient(seen.depth)  # It only orders the splats.
         boxes[i] = gw.array([left, top, columns, rows if area else 0])
     total = gw.block.sum(gw.i64(area))
     if gw.thread_idx.x == 0:
         gw.atomic.add(overlaps, 0, total)
-
-
-@gw.kernel
-def project_backward(
-    gaussians: GaussianTensors,
-    view: View,
-    splats: Splats,
-    boxes: Boxes,
-    splat_grads: SplatGrads,
-    grads: GaussianTensors,
-):
-    """Writes the rows of `grads` whose gaussians were drawn."""
-    i = gw.global_idx.x
-    if i >= len(boxes) or boxes[i, 2] * boxes[i, 3] == 0:
-        return
-    seen, grad = Projection(gaussians, i, view), Splat(*splat_grads[i])
-    grads.opacities[i] = grad.opacity
-
-    colour_grad = np.where(splats[i, 6:9] > 0, gw.array([grad.red, grad.green, grad.blue]), 0)
-    direction_grad = harmonics.colour_backward(gaussians.harmonics[i], seen.direction, colour_grad, grads.harmonics[i])
-
-    conic_grad = gw.array([[grad.xx, grad.xy], [grad.xy, grad.yy]]) * _TO_EXPONENT
-    axes_grad = -2 * (seen.conic @ conic_grad) @ (seen.conic @ seen.axes)
-    grads.scales[i] = (axes_grad * seen.unit_axes).sum(axis=0)
-    unit_axes_grad = axes_grad * seen.scales
-    quaternion_grad = _rotation_backward(seen.quaternion, seen.to_image.T @ unit_axes_grad)
-    grads.rotations[i] = _unit_backward(seen.quaternion, seen.length, quaternion_grad)
-
-    jacobian_grad = unit_axes_grad @ seen.rotation.T @ seen.turn.T
-    pixel_grad = gw.array([grad.x, grad.y]) - np.where(seen.is_free, jacobian_grad[:, 2] / seen.depth, 0)
-    slope_grad = pixel_grad * seen.focal
-    place_grad = gw.array([*slope_grad, -(slope_grad @ seen.slope) - (jacobian_grad * seen.jacobian).sum()])
-    by_colour = _unit_backward(seen.direction, seen.distance, direction_grad)
-    grads.means[i] = seen.turn.T @ place_grad / seen.depth + by_colour

@@ -10,13 +10,16 @@ import gridwork as gw
 from splatting import binning, blending, projection, sorting
 from splatting.camera import Camera, View, finite_numbers, pack
 from splatting.gaussians import Gaussians, GaussianTensors, check_shapes
-from splatting.splats import FIELDS, PADDED, TILE
+from splatting.splats import PADDED, TILE
 
 
 def render(
     gaussians: Gaussians, camera: Camera, ctx: gw.DeviceContext | None = None, *, background: Any = (0, 0, 0)
 ) -> gw.Tensor:
-    """An `f32` image of shape (height, width, 3). With no `ctx`, it runs where a launch on these arrays would."""
+    """An `f32` image of shape (height, width, 3). With no `ctx`, it runs where a launch on these arrays would.
+
+    `gw.grad` and `gw.vjp` differentiate it for the five arrays.
+    """
     check_shapes(gaussians)
     view, colour = View.unpack(pack(camera), camera.width, camera.height), as_colour(background)
     if ctx is None:
@@ -79,16 +82,6 @@ class Frame:
     def blend(self, background, image):
         blending.blend[max(self.tiles, 1), blending.THREADS, self.ctx](
             self.splats, self.keys, self.starts, background, image
-        )
-
-    def backward(self, image, image_grad, grads: Gaussians):
-        """Fills `grads`, which start as zeros."""
-        splat_grads = self.ctx.zeros((self.count, FIELDS))
-        blending.blend_backward[max(self.tiles, 1), blending.THREADS, self.ctx](
-            self.splats, self.keys, self.starts, image, image_grad, splat_grads
-        )
-        self._launch(projection.project_backward, self.count, projection.THREADS)(
-            self.gaussians, self.view, self.splats, self.boxes, splat_grads, GaussianTensors(*grads)
         )
 
     def _launch(self, kernel, count, threads):

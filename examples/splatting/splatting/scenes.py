@@ -29,6 +29,15 @@ def knot_camera(width: int, height: int) -> Camera:
     return Camera.look_at(KNOT_EYE, KNOT_TARGET, width, height, fov=KNOT_FOV)
 
 
+def knot_cameras(count: int, width: int, height: int, seed: int = 0) -> list[Camera]:
+    """All round the knot, from just above its middle to well above it, as someone would walk round to capture it."""
+    rng = np.random.default_rng(seed)
+    around, elevation = 2 * np.pi * (np.arange(count) + rng.uniform(size=count)) / count, rng.uniform(0.2, 0.8, count)
+    ways = np.column_stack([np.sin(around) * np.cos(elevation), -np.sin(elevation), np.cos(around) * np.cos(elevation)])
+    eyes = KNOT_TARGET + ways * rng.uniform(5.5, 6.5, (count, 1))
+    return [Camera.look_at(eye, KNOT_TARGET, width, height, fov=KNOT_FOV) for eye in eyes]
+
+
 def _curve(t):
     """A trefoil."""
     return 0.42 * np.stack([np.sin(t) + 2 * np.sin(2 * t), np.cos(t) - 2 * np.cos(2 * t), -1.3 * np.sin(3 * t)], 1)

@@ -30,7 +30,6 @@ FIELDS = len(Splat._fields)
 PADDED = 12  # So that a splat moves 16 bytes at a time.
 
 Splats: TypeAlias = gw.Tensor[gw.f32, gw.DYNAMIC, PADDED]
-SplatGrads: TypeAlias = gw.Tensor[gw.f32, gw.DYNAMIC, FIELDS]
 Boxes: TypeAlias = gw.Tensor[gw.i32, gw.DYNAMIC, 4]  # The tiles that each splat reaches: left, top, columns, rows.
 Image: TypeAlias = gw.Tensor[gw.f32, gw.DYNAMIC, gw.DYNAMIC, 3]
 

@@ -27,24 +27,13 @@ def render(gaussians: Gaussians, camera: Camera, *, background: Sequence[float] 
     return _render(*dense, pack(camera), camera.width, camera.height, [float(part) for part in background])
 
 
-def _frame(means, scales, rotations, opacities, harmonics, camera, width, height):
+def _forward(image, means, scales, rotations, opacities, harmonics, camera, width, height, background):
     gaussians = Gaussians(means, scales, rotations, opacities, harmonics)
-    return Frame(gw.DeviceContext.of(means), gaussians, View.unpack(camera, width, height)).prepare()
+    frame = Frame(gw.DeviceContext.of(means), gaussians, View.unpack(camera, width, height))
+    frame.prepare().blend(as_colour(background), image)
 
 
-def _forward(image, *inputs):
-    *scene, background = inputs
-    _frame(*scene).blend(as_colour(background), image)
-
-
-def _backward(means_grad, scales_grad, rotations_grad, opacities_grad, harmonics_grad, image_grad, *inputs):
-    """The tiles' lists are made again. Their length depends on the data, which an op's outputs may not."""
-    *scene, _, image = inputs
-    grads = Gaussians(means_grad, scales_grad, rotations_grad, opacities_grad, harmonics_grad)
-    _frame(*scene).backward(image, image_grad.contiguous(), grads)
-
-
-@custom_op("splatting::render", _forward, backward=_backward, backward_takes_outputs=True)
+@custom_op("splatting::render", _forward, backward=gw.AUTO)
 def _render(
     means: torch.Tensor,
     scales: torch.Tensor,
