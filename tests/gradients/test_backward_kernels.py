@@ -56,6 +56,25 @@ def test_own_elements_need_no_atomics_and_no_tape():
 
 
 @gw.kernel
+def fading(x, out):
+    i, own = gw.thread_idx.x, gw.local(gw.f64, 1)
+    light = own[0] = x[i]
+    for k in range(1, min(len(x), 40), 2):  # Its variable is kept in one run, which also counts the turns.
+        light *= 0.5 + 0.4 * x[k] * x[k]
+        if abs(light) < 0.1:
+            break
+    for k in range(min(i, 20)):  # It needs a tape.
+        own[0] *= x[k] + own[0] / 8
+        if abs(own[0]) < 0.1:
+            break
+    out[i] = light + own[0]
+
+
+def test_threads_that_break_at_different_turns(ctx):
+    check_gradient(ctx, launching(fading, 1, 33), np.cos(np.arange(33.0) ** 2) * 1.2)
+
+
+@gw.kernel
 def loops(x, counts, out):
     i = gw.global_idx.x
     if i >= len(x):

@@ -18,7 +18,7 @@ from gridwork.ir.nodes import LOCAL, Op, Region, TileType, Value, constant
 from gridwork.ir.ops import carried_values, initial_values
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lib.autodiff import emitting
-from gridwork.lib.autodiff.analyses.memory import ADD, is_barrier
+from gridwork.lib.autodiff.analyses.memory import ADD, READ, is_barrier
 from gridwork.lib.autodiff.analyses.sums import is_running_sum
 from gridwork.lib.autodiff.emitting import ONE, ZERO, gradient_type, pure, zero
 from gridwork.lib.autodiff.slices import Replay, unrolling
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gridwork.lib.autodiff.reverse import Gradients, Reverse
 
 _BYTES_FOR_A_LEVEL, _FEWEST_NEAR, _FEWEST_FAR, _MOST_SLOTS = 1024, 4, 12, 32
+_MOST_IDLE_TURNS = 1024
 
 
 def reverse(sweep: Reverse, op: Op, seeds: list[Value | None], gradients: Gradients) -> None:
@@ -109,10 +110,43 @@ class _Turns:
         return [initial_values(self.loop)[self.carried.index(value)] for value in state]
 
     def _count(self) -> Value:
-        if "turns" in self.loop.attrs:
-            return self.loop.attrs["turns"]
+        return self.loop.attrs.get("turns") or self._count_without_break()
+
+    def _count_without_break(self) -> Value:
         start, stop, step = self.loop.operands[:3]
         return emitting.ceildiv(pure("sub", stop, start), step)
+
+    def _most(self) -> int | None:
+        with active().builder.inside(Region()):
+            return getattr(most_turns(self.loop, self.sweep.tree.indices), "constant", None)
+
+    def _should_keep_in_step(self) -> bool:
+        """Whether it reads by its counter, and may break. Then threads would each start back at another element."""
+        sweep, most = self.sweep, self._most()
+        if self.loop.name != "for" or not self.body.goes_on or most is None or most > _MOST_IDLE_TURNS:
+            return False
+        counter = {number for number, _ in sweep.tree.indices.sum(self.body.params[0]).terms}
+        reads = (x for op in self.body.walk() for x in sweep.accesses.of.get(op, ()) if x.kind == READ and x.place)
+        sums = (sweep.tree.indices.sum(read.place) for read in reads if read.place and sweep.is_active(read))
+        return any(number in counter for found in sums for number, _ in found.terms)
+
+    def _last_first(self, count: Value, gradients: list[Value], turn: Any, is_whole: bool = True) -> list[Value]:
+        """Run `turn(number, gradients)` for `count` turns, which are all of the loop's if it `is_whole`.
+
+        A warp that keeps in step loads an element once, and adds to its gradient once.
+        """
+        keeps_in_step = is_whole and self._should_keep_in_step()
+        total = self._count_without_break() if keeps_in_step else count
+
+        def step(index: Value, carried: list[Value]) -> list[Value]:
+            number = pure("sub", pure("sub", total, ONE), index)
+            if not keeps_in_step:
+                return turn(number, carried)
+            with active().builder.inside(arm := Region()):
+                following = turn(number, carried)
+            return emitting.branch(pure("lt", number, count), [arm, Region()], [following, carried])
+
+        return emitting.counted(total, gradients, step)
 
     def _counter(self, number: Value) -> dict[Any, Any]:
         if self.loop.name != "for":
@@ -140,12 +174,11 @@ class _Turns:
         if tape and (top := tape.top()):
             tape.set_top(first := pure("sub", top, count))
 
-        def turn(index: Value, carried: list[Value]) -> list[Value]:
-            number = index if commutes else pure("sub", pure("sub", count, ONE), index)
+        def turn(number: Value, carried: list[Value]) -> list[Value]:
             kept = tape.read(pure("add", first, number)) if tape else {}
             return self._reverse_turn(kept | self._counter(number), carried)
 
-        return emitting.counted(count, gradients, turn)
+        return (emitting.counted if commutes else self._last_first)(count, gradients, turn)
 
     def _from_checkpoints(self, state: list[Value], plan: Replay, gradients: list[Value]) -> list[Value]:
         """Turns go in chunks. One chunk's states are all kept, and a few more are spread over those before it."""
@@ -160,23 +193,41 @@ class _Turns:
                 near.write(index, values)
                 return advance(pure("add", first, index), values)
 
-            def turn(index: Value, values: list[Value]) -> list[Value]:
-                slot = pure("sub", pure("sub", length, ONE), index)
+            emitting.counted(length, start, keep)
+            return back_through(first, length, carried)
+
+        def back_through(first: Value, length: Value, carried: list[Value]) -> list[Value]:
+            def turn(slot: Value, values: list[Value]) -> list[Value]:
                 kept = dict(zip(state, near.read(slot), strict=True))
                 return self._reverse_turn(kept | self._counter(pure("add", first, slot)), values)
 
-            emitting.counted(length, start, keep)
-            return emitting.counted(length, carried, turn)
+            return self._last_first(length, carried, turn, is_whole=first is ZERO)
 
         slots, count = _BYTES_FOR_A_LEVEL // sum(value.type.itemsize for value in state), self._count()
-        with active().builder.inside(Region()):
-            most = getattr(most_turns(self.loop, self.sweep.tree.indices), "constant", None)
-        if most is not None and most <= max(2 * slots, _FEWEST_NEAR + _FEWEST_FAR):
+        if (most := self._most()) is not None and most <= max(2 * slots, _FEWEST_NEAR + _FEWEST_FAR):
             near = _Slots(state, max(most, 1))
+            if (counted := self._keep_and_count(state, near)) is not None:
+                return back_through(ZERO, counted, gradients)
             return chunk(ZERO, count, self._initial(state), gradients)
         near = _Slots(state, min(max(slots, _FEWEST_NEAR), _MOST_SLOTS))
         far = _Slots([ZERO, *state], min(max(slots, _FEWEST_FAR), _MOST_SLOTS))
         return _through_chunks(count, near.count, far, self._initial(state), gradients, advance, chunk)
+
+    def _keep_and_count(self, state: list[Value], slots: _Slots) -> Value | None:
+        """If `state` shows when a loop breaks, one run both keeps it and counts the turns."""
+        if self.loop.name != "for" or not (goes_on := self.body.goes_on):
+            return None
+        needed, plan = self._stepping(state, [goes_on])
+        if plan.saved or len(needed) > len(state):
+            return None
+
+        def turn(index: Value, values: list[Value]) -> tuple[list[Value], Value]:
+            slots.write(index, values[1:])
+            mapping = dict(zip(state, values[1:], strict=True)) | self._counter(index)
+            self.sweep.replay(self.body, plan, mapping)
+            return [pure("add", index, ONE), *self._following(state, mapping)], mapping.get(goes_on, goes_on)
+
+        return emitting.loop([ZERO, self._count_without_break(), ONE], [ZERO, *self._initial(state)], turn)[0]
 
 
 def _through_chunks(
