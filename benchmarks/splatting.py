@@ -1,5 +1,5 @@
-"""Times the splatting example at 1920 x 1080: a whole frame, each stage, and the derived backward pass against a
-hand-written one. On a GPU it also times blending against CUDA C.
+"""Times the splatting example at 1920 x 1080: a whole frame, and each stage. On a GPU it also times blending against
+CUDA C.
 
 python benchmarks/splatting.py [--count N]. A GPU needs PyTorch and CuPy; GRIDWORK_DEVICE=cpu needs neither.
 """
@@ -7,39 +7,20 @@ python benchmarks/splatting.py [--count N]. A GPU needs PyTorch and CuPy; GRIDWO
 import argparse
 import itertools
 import statistics
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import timing
+from splatting_scenes import BACKGROUND, HEIGHT, WIDTH, haze, knot
 
 import gridwork as gw
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "examples" / "splatting"))
+# isort: split
 import splatting
-import splatting_by_hand
-from splatting import blending, scenes
+from splatting import blending
 from splatting.camera import View, pack
 from splatting.rendering import Frame
-
-WIDTH, HEIGHT, BACKGROUND = 1920, 1080, (0.1, 0.2, 0.3)
-
-
-def knot(count):
-    return splatting.knot(count), scenes.knot_camera(WIDTH, HEIGHT)
-
-
-def haze(count):
-    """Harder: all are in view and faint, so few pixels finish early, and they range from a pixel to hundreds."""
-    rng = np.random.default_rng(0)
-    depths = rng.uniform(2, 8, (count, 1))
-    means = np.column_stack([rng.uniform(-0.5, 0.5, (count, 2)) * (WIDTH, HEIGHT) / 1200 * depths, depths])
-    scales = 0.012 * rng.lognormal(0, 0.7, (count, 1)) * rng.lognormal(0, 0.5, (count, 3))
-    harmonics = 0.3 * rng.standard_normal((count, 16, 3), np.float32)
-    arrays = means, scales, rng.normal(size=(count, 4)), rng.uniform(0.01, 0.15, count), harmonics
-    camera = splatting.Camera(np.eye(4), WIDTH, HEIGHT, (1200, 1200))
-    return splatting.Gaussians(*[array.astype(np.float32) for array in arrays]), camera
 
 
 def call_to_finish(ctx, work, rounds):
@@ -86,22 +67,6 @@ def against_cuda_c(frame, image):
     return {"blending alone, ms": ours, "the same in CUDA C, ms": best, "time against C": ours / best}
 
 
-def against_hand_written(ctx, frame, image, camera, rounds):
-    """The backward pass alone, from a finished frame."""
-    weights = ctx.tensor(np.random.default_rng(0).standard_normal(image.shape, np.float32))
-    gaussians = splatting.Gaussians(*map(ctx.tensor, frame.gaussians))
-    _, pull = gw.vjp(lambda scene: splatting.render(scene, camera, ctx, background=BACKGROUND), gaussians)
-    contenders = {
-        "derived": lambda: pull(weights)[0],
-        "hand-written": lambda: splatting_by_hand.backward(frame, image, weights),
-    }
-    for ours, theirs in zip(*(work() for work in contenders.values()), strict=True):
-        assert np.linalg.norm((ours - theirs).numpy()) < 1e-2 * np.linalg.norm(theirs.numpy()), "the gradients disagree"
-    samples = [[call_to_finish(ctx, work, 1) for work in contenders.values()] for _ in range(rounds)]
-    ours, theirs = np.median(samples, axis=0)
-    return {"derived backward, ms": ours, "hand-written backward, ms": theirs, "time against that": ours / theirs}
-
-
 def with_gradients(ctx, gaussians, camera, rounds):
     import torch
     from splatting.torch import render
@@ -123,7 +88,6 @@ def measure(ctx, gaussians, camera):
     whole = call_to_finish(ctx, lambda: splatting.render(gaussians, camera, ctx, background=BACKGROUND), rounds)
     frame = Frame(ctx, gaussians, View.unpack(pack(camera), WIDTH, HEIGHT))
     times = {"frame, ms": whole, **stages(frame, image, rounds)}
-    times |= against_hand_written(ctx, frame, image, camera, rounds)
     if on_gpu:
         times |= against_cuda_c(frame, image) | with_gradients(ctx, gaussians, camera, rounds)
     drawn = np.count_nonzero(frame.boxes.numpy()[:, 3])

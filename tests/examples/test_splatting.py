@@ -133,11 +133,11 @@ def test_each_degree_with_large_and_opaque_splats(ctx, torch, functions):
 @pytest.mark.no_check("too many gaussians")
 def test_a_crowded_tile(ctx, torch):
     frame = compare_with_the_reference(torch, ctx, cloud(9000, 1, size=0.05, opacity=0.05), camera_for(17, 6))
-    assert frame.longest > 2 * sorting.RUN
+    assert frame.longest > 2 * sorting.run_for(ctx.device)
 
 
 def test_each_tile_is_sorted(ctx):
-    run, rng = sorting.RUN, np.random.default_rng(0)
+    run, rng = sorting.run_for(ctx.device), np.random.default_rng(0)
     lengths = [0, 1, 2, 3, 0, run - 1, run, run + 1, 77, 2 * run, 2 * run + 1, 4 * run, 11 * run + 5, 0]
     if ctx.device.kind == "check":
         lengths = [0, 3, run + 5]

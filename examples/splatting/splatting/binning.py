@@ -30,6 +30,14 @@ def _each_overlap(boxes, tiles_across, visit):
 
 
 @gw.kernel
+def add_up(parts, total):
+    """One block. Some GPUs have no 64-bit atomic add."""
+    found = gw.block.sum(sum(parts[i] for i in gw.block.range(len(parts))))
+    if gw.block.rank == 0:
+        total[0] = found
+
+
+@gw.kernel
 def count(boxes: Boxes, tiles_across: gw.i32, overlaps, counts):
     if overlaps[0] <= MOST_OVERLAPS:  # Or the host will refuse the frame, and need not wait for this.
         _each_overlap(boxes, tiles_across, lambda tile, _: gw.atomic.add(counts, tile, 1))

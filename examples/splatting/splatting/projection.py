@@ -70,7 +70,7 @@ def _tiles_reached(pixel, reach, side):
 
 @gw.kernel
 def project(gaussians: GaussianTensors, view: View, splats: Splats, depths, boxes: Boxes, overlaps):
-    """Adds to `overlaps[0]`. A gaussian that is not drawn gets a box of no tiles, and no splat."""
+    """`overlaps` gets each block's count. A gaussian that is not drawn gets a box of no tiles, and no splat."""
     i, area = gw.global_idx.x, 0
     if i < len(boxes):
         seen, opacity = Projection(gaussians, i, view), gaussians.opacities[i]
@@ -88,4 +88,4 @@ def project(gaussians: GaussianTensors, view: View, splats: Splats, depths, boxe
         boxes[i] = gw.array([left, top, columns, rows if area else 0])
     total = gw.block.sum(gw.i64(area))
     if gw.thread_idx.x == 0:
-        gw.atomic.add(overlaps, 0, total)
+        overlaps[gw.block_idx.x] = total

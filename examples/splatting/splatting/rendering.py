@@ -55,16 +55,18 @@ class Frame:
     def project(self):
         ctx, n = self.ctx, self.count
         self.splats, self.depths, self.boxes = ctx.empty((n, PADDED)), ctx.empty(n), ctx.empty((n, 4), gw.i32)
-        self.totals = ctx.zeros(2, gw.i64)
+        by_block = ctx.empty(max(gw.ceildiv(n, projection.THREADS), 1), gw.i64)
         self._launch(projection.project, n, projection.THREADS)(
-            self.gaussians, self.view, self.splats, self.depths, self.boxes, self.totals
+            self.gaussians, self.view, self.splats, self.depths, self.boxes, by_block
         )
+        self.totals = ctx.empty(2, gw.i64)
+        binning.add_up[1, binning.THREADS, ctx](by_block, self.totals)
 
     def bin(self):
         ctx = self.ctx
         counts, self.starts = ctx.zeros(self.tiles, gw.i32), ctx.empty(self.tiles + 1, gw.i32)
         self._launch(binning.count, self.count, binning.THREADS)(self.boxes, self.tiles_across, self.totals, counts)
-        binning.allot[1, 1024, ctx](counts, self.starts, self.totals[1:])
+        binning.allot[1, min(1024, ctx.device.max_threads_per_block), ctx](counts, self.starts, self.totals[1:])
         self.overlaps, self.longest = self.totals.numpy().tolist()  # The frame's one wait.
         if self.overlaps > binning.MOST_OVERLAPS:
             raise ValueError(
