@@ -121,7 +121,7 @@ class _Step:
 
     def _nowhere(self, number: int, size: int, dtype: Any) -> Tensor:
         memory = DeviceStorage((number + 2) * _FAR_APART, None, self.queue, False)
-        return Tensor._make(memory, dtype, Layout.row_major(size))
+        return Tensor._make(memory, dtype, Layout._trusted((size,), (1,)))
 
     def _extras(self, shadows: list[Tensor], spare: Tensor) -> Extras:
         """`spare` stands for whatever is not used."""

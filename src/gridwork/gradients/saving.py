@@ -36,7 +36,8 @@ def bytes_under(tensors: Sequence[Tensor]) -> Tensor:
     """From the first byte of tensors that overlap to the last."""
     starts, ends = zip(*(byte_span(strided(tensor)) for tensor in tensors), strict=True)
     memory = tensors[0]._storage.snapshot()
-    return Tensor._make(memory, u8, Layout.row_major(max(max(ends) - min(starts), 0)), min(starts) - memory.address)
+    layout = Layout._trusted((max(max(ends) - min(starts), 0),), (1,))
+    return Tensor._make(memory, u8, layout, min(starts) - memory.address)
 
 
 def copy_of(original: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from gridwork.lib.autodiff.emitting import gradient_type
 from gridwork.lib.autodiff.shadows import scale_for
 from gridwork.lib.operands import coordinates
 from gridwork.lib.scopes import grid
+from gridwork.runtime.storage import span_from
 
 next_serial = itertools.count().__next__
 
@@ -47,8 +48,7 @@ class View(NamedTuple):
 
     @property
     def span(self) -> tuple[int, int]:
-        size = self.dtype.itemsize
-        return self.start + self.layout._lowest_offset() * size, self.start + self.layout.cosize * size
+        return span_from(self.start, self.layout, self.dtype.itemsize)
 
     @property
     def words(self) -> slice:

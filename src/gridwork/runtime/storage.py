@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types
 from typing import Any
 
 import numpy as np
 
 from gridwork.core.errors import also_builtin
+from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.storage import Complaint, Storage
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.runtime.check import note_written
@@ -72,8 +74,18 @@ def address_of(tensor: Tensor) -> int:
 
 def byte_span(tensor: Tensor) -> tuple[int, int]:
     """The first byte that a tensor's elements take, and the one after the last."""
-    start, size = address_of(tensor), tensor.dtype.itemsize
-    return start + tensor.layout._lowest_offset() * size, start + tensor.layout.cosize * size
+    return span_from(address_of(tensor), tensor.layout, tensor.dtype.itemsize)
+
+
+def span_from(start: int, layout: Layout, itemsize: int) -> tuple[int, int]:
+    low, high = _offset_span(layout.shape, layout.strides, layout._swizzles)
+    return start + low * itemsize, start + high * itemsize
+
+
+@functools.lru_cache(maxsize=1024)  # A gradient's tape asks dozens of times for each launch.
+def _offset_span(*parts: Any) -> tuple[int, int]:
+    layout = Layout._trusted(*parts)
+    return layout._lowest_offset(), layout.cosize
 
 
 def as_ndarray(tensor: Tensor, only_to_read: bool = False) -> np.ndarray:
