@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TESTED_APART = {"quickstart.py", "dask_cluster.py", "snow.py", "dam_break.py"}
+TESTED_APART = {"quickstart.py", "dask_cluster.py", "snow.py", "steer_snow.py", "dam_break.py"}
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """The snow, the dam break and the path tracer, each held to something that physics or geometry says."""
 
 import importlib
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import on
+
+import gridwork as gw
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.no_ptxas  # They are slow to compile.
@@ -33,6 +36,25 @@ def test_snowballs_keep_their_momentum_and_pack_where_they_meet(ctx, example, tm
     snow.main(2, tmp_path / "snow.gif")
     with image.open(tmp_path / "snow.gif") as saved:
         assert saved.n_frames == 2
+
+
+@on("cpu")
+def test_the_snow_is_steered_by_a_gradient_that_differences_agree_with(ctx, example, tmp_path, monkeypatch, capsys):
+    image, steering = pytest.importorskip("PIL.Image", reason="needs Pillow"), example("steer_snow")
+    # They start touching, and a little off their targets, so that a short run has a collision.
+    starts = steering.TARGETS + np.array([[0.003, 0.002], [-0.003, 0], [0, 0.004]])
+    balls = [x + shift for x, shift in zip(steering.BALLS, starts - steering.STARTS, strict=True)]
+    for name, value in {"STRETCHES": 3, "STEPS": 5, "STARTS": starts, "BALLS": balls}.items():
+        monkeypatch.setattr(steering, name, value)
+    velocities, way = ctx.tensor([[-3, 2], [3, 0], [0, -4]], gw.f32), np.float32([[1, 2], [-1, 1], [2, -1]])
+    slope = (gw.grad(steering.miss)(velocities) * way).sum().item()
+    ahead, behind = (steering.miss(velocities + step * way).item() for step in (0.05, -0.05))
+    assert slope == pytest.approx((ahead - behind) / 0.1, rel=0.02)
+    steering.main(3, tmp_path / "snowman.png")
+    misses = [float(cells) for cells in re.findall(r"miss by ([\d.]+)", capsys.readouterr().out)]
+    assert len(misses) == 3 and misses[-1] < misses[0] / 3
+    with image.open(tmp_path / "snowman.png") as saved:
+        assert saved.width == 512
 
 
 @on("cpu")
