@@ -16,7 +16,7 @@ STARTS = np.array([[0.22, 0.3], [0.8, 0.3], [0.42, 0.56]])
 TARGETS = np.array([[0.5, 0.11], [0.5, 0.235], [0.5, 0.325]])
 BALLS = [ball(start, radius, (0, 0))[0] for start, radius in zip(STARTS, (0.085, 0.06, 0.042), strict=True)]
 OWNERS = np.repeat(range(len(BALLS)), [len(x) for x in BALLS])  # Each particle's ball.
-MEANS = np.float32([(OWNERS == k) / len(x) for k, x in enumerate(BALLS)])
+MEANS = np.array([(OWNERS == k) / len(x) for k, x in enumerate(BALLS)], np.float32)
 
 
 @gw.checkpoint
