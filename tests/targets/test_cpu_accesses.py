@@ -75,6 +75,37 @@ def test_buffered_adds_all_arrive_and_leave_their_neighbours_alone():
     assert (memory[[0, -2, -1]] == 0x7FA00001).all()  # A signalling NaN, which any addition would change.
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_buffered_adds_of_a_warp_to_neighbours(dtype):
+    @gw.kernel
+    def spread(shift, up, down, wrapped, by_row, triples: gw.Tensor[dtype, N, 3], grid):
+        i, x, y = gw.block_idx.x * 64 + gw.thread_idx.y * 8 + gw.thread_idx.x, gw.thread_idx.x, gw.thread_idx.y
+        if i < len(up) and i % 5:
+            gw.atomic.add(up, i, i)
+            gw.atomic.add(down, len(up) - 1 - i, i)
+            gw.atomic.add(wrapped, (i + shift) % len(up), i)
+            gw.atomic.add(by_row, y, i)
+            gw.atomic.add(grid, (y, x), i)
+            for axis in gw.unroll((2, 0, 1)):
+                gw.atomic.add(triples, (i, axis), i + axis)
+
+    i = np.flatnonzero(np.arange(301) % 5)
+    places = i, 300 - i, (i + 7) % 301, i // 8 % 8, (i[:, None], [0, 1, 2]), (i // 8 % 8, i % 8)
+    for offset in (1, 8, 15):
+        memory = [np.full(1000, 3, dtype) for _ in places]
+        shapes = (301,), (301,), (301,), (8,), (301, 3), (8, 11)
+
+        def views(memory, offset=offset, shapes=shapes):
+            return [x[offset : offset + np.prod(shape)].reshape(shape) for x, shape in zip(memory, shapes, strict=True)]
+
+        expected = [x.copy() for x in memory]
+        for view, place in zip(views(expected), places, strict=True):
+            np.add.at(view, place, i[:, None] + [0, 1, 2] if view.shape == (301, 3) else i)
+        spread[5, (8, 8)](7, *views(memory))
+        np.testing.assert_array_equal(memory, expected)
+    assert "buffered" in spread.specializations[0].ir
+
+
 def test_an_add_that_the_kernel_reads_back_is_made_at_once():
     @gw.kernel
     def count(counts, seen, out):

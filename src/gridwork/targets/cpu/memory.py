@@ -96,7 +96,7 @@ def is_one_address(warp: Warp, op: Op) -> bool:
     return not is_each_lanes_own and all(warp.lanes.of(value).is_uniform for value in op.operands[:3])
 
 
-def _runs(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[list[Operand], int] | None:
+def runs_of(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[list[Operand], int] | None:
     """Split the warp into equal runs of lanes, in each of which the index goes up by one of `steps`."""
     code, (pointer, index) = warp.code, op.operands[1:3]
     spread = warp.lanes.of(index)
@@ -141,7 +141,7 @@ def pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) 
     return warp.code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")
 
 
-def _split(warp: Warp, vector: Operand, count: int, step: int) -> list[Operand]:
+def split_runs(warp: Warp, vector: Operand, count: int, step: int) -> list[Operand]:
     """A vector's runs, each in the order of its addresses."""
     length = WARP_SIZE // count
     if count == 1 and step >= 0:
@@ -175,7 +175,7 @@ def _load(warp: Warp, op: Op) -> None:
     if is_one_address(warp, op):
         warp.define(op.result, scalar_access(warp, op, element, lambda address: code.load(element, address)))
         return
-    found = _runs(warp, op, element, steps=(1, 0, -1))
+    found = runs_of(warp, op, element, steps=(1, 0, -1))
     if found is None:
         warp.define(op.result, _load_scattered(warp, op, element))
         return
@@ -197,7 +197,7 @@ def _load(warp: Warp, op: Op) -> None:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
         if not has_masked_moves(warp, element):
             return gather(warp, element, lane_addresses(warp, op, element), bits)
-        pairs = zip(addresses, _split(warp, warp.flags(bits), len(addresses), step), strict=True)
+        pairs = zip(addresses, split_runs(warp, warp.flags(bits), len(addresses), step), strict=True)
         zero = f"{type} zeroinitializer"
         return _join(
             warp,
@@ -209,14 +209,14 @@ def _load(warp: Warp, op: Op) -> None:
         run = Operand("i32", str(((1 << length) - 1 << index * length) - (2**32 if index == len(addresses) - 1 else 0)))
         is_wanted = masks.is_any(code, code.binary("and", bits, run))
         value = code.either(is_wanted, lambda: read(addresses[index]), lambda: Operand(type, "zeroinitializer"))
-        flags = _split(warp, warp.flags(bits), len(addresses), step)[index]
+        flags = split_runs(warp, warp.flags(bits), len(addresses), step)[index]
         return code.select(flags, value, Operand(type, "zeroinitializer"))
 
     warp.define(op.result, _whole_or_masked(warp, op, whole, masked, step))
 
 
-def _run_or_scattered(
-    warp: Warp, op: Op, element: str, bits: Operand, as_run: Callable[[str], Any], scattered: Callable[[], Any]
+def run_or_scattered(
+    warp: Warp, op: Op, element: str, bits: Operand, as_run: Callable[[Operand], Any], scattered: Callable[[], Any]
 ) -> Any:
     """An index that is clamped, or wraps round, is consecutive in most warps, so it is worth testing for that."""
     code, (pointer, index) = warp.code, op.operands[1:3]
@@ -232,8 +232,7 @@ def _run_or_scattered(
     strays = code.convert("bitcast", code.compare("icmp ne", starts, warp.splat(start)), "i32")
     address = code.element(warp.scalar(pointer), element, code.binary("add", start, shift))
     _prefetch_along_stride(warp, op, element, address)
-    at = f"ptr align {size_of(element)} {address.name}"
-    return code.either(masks.is_any(code, masks.both(code, bits, strays)), scattered, lambda: as_run(at), UNLIKELY)
+    return code.either(masks.is_any(code, masks.both(code, bits, strays)), scattered, lambda: as_run(address), UNLIKELY)
 
 
 def _may_be_consecutive(warp: Warp, index: Value, depth: int = 7) -> bool:
@@ -259,10 +258,11 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
         bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
 
-        def as_run(at: str) -> Operand:
+        def as_run(address: Operand) -> Operand:
+            at = f"ptr align {size_of(element)} {address.name}"
             return code.call(vector_of(element), "llvm.masked.load", at, warp.flags(bits), zero)
 
-        return _run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits))
+        return run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits))
 
     def whole() -> Operand:
         """With constant offsets, shuffling one wide load or filling each lane in turn beats a gather."""
@@ -327,15 +327,20 @@ def _store(warp: Warp, op: Op) -> None:
         stored = warp.reader(value)(code.convert("zext", last, "i64"))
         scalar_access(warp, op, element, lambda address: code.store(stored, address))
         return
-    vector, found = warp.vector(value), _runs(warp, op, element, steps=(1, -1))
+    vector, found = warp.vector(value), runs_of(warp, op, element, steps=(1, -1))
     if found is None:
         allowed = allowed_lanes(warp, op)
-        _run_or_scattered(
+
+        def as_run(address: Operand) -> None:
+            at = f"ptr align {size_of(element)} {address.name}"
+            code.do(f"call void @llvm.masked.store({vector}, {at}, {warp.flags(allowed)})")
+
+        run_or_scattered(
             warp,
             op,
             element,
             allowed,
-            lambda at: code.do(f"call void @llvm.masked.store({vector}, {at}, {warp.flags(allowed)})"),
+            as_run,
             lambda: _scatter(warp, element, lane_addresses(warp, op, element), vector, allowed),
         )
         return
@@ -344,7 +349,7 @@ def _store(warp: Warp, op: Op) -> None:
     size = size_of(element)
 
     def whole(stored: Operand = vector) -> None:
-        for address, run in zip(addresses, _split(warp, stored, len(addresses), step), strict=True):
+        for address, run in zip(addresses, split_runs(warp, stored, len(addresses), step), strict=True):
             code.store(run, address, size)
 
     def masked(bits: Operand) -> None:
@@ -355,7 +360,7 @@ def _store(warp: Warp, op: Op) -> None:
         elif not has_masked_moves(warp, element):
             _scatter(warp, element, lane_addresses(warp, op, element), vector, bits)
         else:
-            runs = (_split(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
+            runs = (split_runs(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
             for address, run, flags in zip(addresses, *runs, strict=True):
                 code.do(f"call void @llvm.masked.store({run}, ptr align {size} {address.name}, {flags})")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
-from gridwork.ir.nodes import GLOBAL, Op, Value, identity
+from gridwork.ir.nodes import GLOBAL, Op, identity
 from gridwork.ir.ops import is_pure
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.lanes import IOTA
@@ -128,19 +128,25 @@ def _loading_function(name: str, length: int) -> str:
     return code.function(f"internal void @{name}({sources}, ptr noalias %columns) noinline {CPU_ATTRIBUTES}")
 
 
-def _interleaved(warp: Warp, values: list[Value]) -> Operand:
-    parts, lanes = [warp.vector(value) for value in values], WARP_SIZE
+def follow_each_other(warp: Warp, op: Op) -> bool:
+    """Whether each lane's row starts where the last one's ends."""
+    spread = warp.lanes.of(op.operands[2])
+    return not spread.scaled and spread.offsets == tuple(len(op.operands[3:]) * lane for lane in IOTA)
+
+
+def interleaved(warp: Warp, columns: list[Operand]) -> Operand:
+    parts, lanes = columns, WARP_SIZE
     while len(parts) > 1:
         lanes *= 2
         pairs = (parts[at : at + 2] for at in range(0, len(parts), 2))
         parts = [pick(warp, pair[0], range(lanes), pair[-1]) for pair in pairs]
-    return pick(warp, parts[0], (column * WARP_SIZE + lane for lane in IOTA for column in range(len(values))))
+    return pick(warp, parts[0], (column * WARP_SIZE + lane for lane in IOTA for column in range(len(columns))))
 
 
 def each_row(warp: Warp, op: Op, write: Callable[[Operand, Operand], Any]) -> None:
     """Emit a loop in which `write` is given each allowed lane's address, and its values as a vector."""
     code, values = warp.code, op.operands[3:]
-    element, rows = scalar_type(values[0].type), _interleaved(warp, values)
+    element, rows = scalar_type(values[0].type), interleaved(warp, [warp.vector(value) for value in values])
     starts = code.element(lane_addresses(warp, op, element), element, word(op.attrs.get("row", [0])[0]))
     targets, sources = code.scratch(starts.type), code.scratch(rows.type)
     code.store(starts, targets, 64)
@@ -153,16 +159,17 @@ def each_row(warp: Warp, op: Op, write: Callable[[Operand, Operand], Any]) -> No
 
 def store(warp: Warp, op: Op) -> None:
     code, (pointer, index), values = warp.code, op.operands[1:3], op.operands[3:]
-    element, size, spread = scalar_type(values[0].type), values[0].type.itemsize, warp.lanes.of(index)
+    element, size = scalar_type(values[0].type), values[0].type.itemsize
 
     def all_at_once() -> None:
         start = code.element(warp.scalar(pointer), element, warp.scalar(index))
-        code.store(_interleaved(warp, values), code.element(start, element, word(op.attrs["row"][0])), size)
+        whole = interleaved(warp, [warp.vector(value) for value in values])
+        code.store(whole, code.element(start, element, word(op.attrs["row"][0])), size)
 
     def lane_by_lane() -> None:
         each_row(warp, op, lambda address, row: code.store(row, address, size))
 
-    if spread.scaled or spread.offsets != tuple(len(values) * lane for lane in IOTA) or warp.is_rare:
+    if not follow_each_other(warp, op) or warp.is_rare:
         return lane_by_lane()
     is_whole = masks.both(code, masks.is_full(code, warp.active), warp.mask(op.operands[0]).surely(True))
     code.either(is_whole, all_at_once, lane_by_lane, LIKELY)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridwork.core import plan
 from gridwork.core.target import WARP_SIZE
-from gridwork.targets.cpu import atomics
+from gridwork.targets.cpu import add_buffer
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
 from gridwork.targets.cpu.operations import block_threads
@@ -37,7 +37,7 @@ def module(warp: Warp) -> tuple[str, int]:
     """
     frame_bytes = -(-warp.frame.size // 64) * 64
     scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + plan.BLOCK_STATE_BYTES * warp.takes_turns
-    functions = _warp_function(warp), _worker(warp, frame_bytes, scratch_bytes), atomics.buffer_functions(warp)
+    functions = _warp_function(warp), _worker(warp, frame_bytes, scratch_bytes), add_buffer.buffer_functions(warp)
     return "".join(functions) + _INTERRUPT, scratch_bytes
 
 
@@ -66,7 +66,7 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
     chunk = code.load("i64", _job_word(code, plan.JOB_CHUNK))
     code.entry.append(f"{_SCRATCH.name} = getelementptr inbounds i8, {_WORK}, i64 {warp.work_bytes}")
 
-    atomics.clear_buffers(code, warp)
+    add_buffer.clear_buffers(code, warp)
     code.jump("claim")
     code.begin("claim")
     first = code.emit("i64", f"atomicrmw add {counter}, {chunk} monotonic")
@@ -77,7 +77,7 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
     run(_Worker(code, warp, frame_bytes, scratch_bytes, stop_flag, grid, total), first, count)
 
     code.begin("done")
-    atomics.flush_buffers(code, warp)
+    add_buffer.flush_buffers(code, warp)
     code.do("ret void")
     return code.function(f"void @run({_JOB}, ptr noalias align 64 %work) {CPU_ATTRIBUTES}")
 

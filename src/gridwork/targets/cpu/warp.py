@@ -91,7 +91,8 @@ class Warp:
         self.spinning = spinning_loops(function)
         self.takes_turns = any(self.spinning.values())  # Whether its block gives way to others while it spins.
         self.single_thread: SingleThread | None = None
-        self.buffered = list(dict.fromkeys(op.result.type for op in ops if "buffered" in op.attrs))  # See `atomics.py`.
+        # The types that have a table in `add_buffer.py`.
+        self.buffered = list(dict.fromkeys(op.result.type for op in ops if "buffered" in op.attrs))
         self.work_used = self.work_bytes = len(self.buffered) * BUFFER_BYTES  # Of `%work`: now, and at most.
 
     @property
