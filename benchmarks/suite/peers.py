@@ -82,13 +82,13 @@ def _in_order(calls):
     return run
 
 
-_kernel = functools.cache(gw.kernel)
+as_kernel = functools.cache(gw.kernel)
 
 
 def gridwork(case, checked=True, place=np.copy):
     """On the CPU, with NumPy arrays, unless `place` puts them elsewhere."""
     launches, outputs = placed(case, place)
-    calls = [(_kernel(item.kernel, checked=checked)[item.grid, item.block], item.arguments) for item in launches]
+    calls = [(as_kernel(item.kernel, checked=checked)[item.grid, item.block], item.arguments) for item in launches]
     return _in_order(calls), lambda: [output.numpy() if isinstance(output, gw.Tensor) else output for output in outputs]
 
 
