@@ -18,6 +18,7 @@ from gridwork.lib.autodiff.derivation import Derivation, Setting, pull_back, rec
 from gridwork.lib.autodiff.emitting import gradient_type
 from gridwork.lib.autodiff.inlining import Inliner, copy_of
 from gridwork.lib.autodiff.rules.custom import as_number, as_parts, is_float
+from gridwork.lib.autodiff.tape import cannot_be_measured
 
 
 class _Recording(NamedTuple):
@@ -68,7 +69,7 @@ def _refuse_large(tensor: Tensor) -> Any:
 def _record(function: Any, places: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_strict: bool) -> _Recording:
     inputs = {at: map_small(_own, args[at], *[_refuse_large] * is_strict) for at in places}
     mark, region = active().state.begin(), Region()
-    with recorded(region):
+    with recorded(region), cannot_be_measured.holding(True):
         given = [map_small(lambda x: x, inputs[at]) if at in inputs else value for at, value in enumerate(args)]
         try:
             out = map_small(settled, call(function, *given, **kwargs), _refuse_large)
@@ -142,7 +143,7 @@ class _Pullback:
 def slope_times(seed: Any, function: Any, place: int, numbers: tuple[Any, ...]) -> Any:
     """The gradient of one of a function's numbers, in at least 32 bits, given that of its result."""
     own = with_values(numbers[place], (active().emit("cast", [x], [x.type]).result for x in numbers[place].parts))
-    with recorded(region := Region()):
+    with recorded(region := Region()), cannot_be_measured.holding(True):
         out = settled(call(function, *numbers[:place], own, *numbers[place + 1 :]))
     found = pull_back(region.ops, values_in(out), {}, as_parts(out, seed, ""), own.parts)
     return as_number(own, map(found.get, own.parts))

@@ -9,16 +9,15 @@ from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.frontend.evaluate.kernel_body import evaluate_body
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import PathEnded, active
-from gridwork.ir.nodes import Function, Op, Region, constant
+from gridwork.ir.nodes import Region, constant
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lib.autodiff import atomic_log, emitting
 from gridwork.lib.autodiff.derivation import Derivation, Setting, recorded
 from gridwork.lib.autodiff.inlining import Inliner
+from gridwork.lib.autodiff.returns import mark_returns
 from gridwork.lib.autodiff.shadows import Shadow
 from gridwork.lib.autodiff.tape import Measure
-from gridwork.lib.autodiff.tree import LOOPS, acts
-from gridwork.passes.analyses.uniformity import LEVELS, Uniformity
 
 KEYWORD = "(gradients)"  # By which `Extras` is passed. No parameter can have this name.
 
@@ -71,7 +70,8 @@ def _derive(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         raise PathEnded
     with recorded(Region()):
         atomic_log.read_log(region, extras.log)
-    _drop_needless_checks(region)
+    inputs = [parameters[place] for place in (*recipe.inputs, *recipe.numbers)]
+    mark_returns(region, set(inputs))
     shadows = {
         parameters[place]: Shadow(_pointer(tensor), scale, value_of(0 if origin is None else origin, i64))
         for (place, scale), (tensor, origin) in zip(recipe.shadows, extras.shadows, strict=True)
@@ -79,7 +79,6 @@ def _derive(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     classes = {parameters[place]: group for group in recipe.overlapping for place in group}
     capacities = [value_of(capacity, i64) for capacity in extras.capacities]
     measure = Measure(value_of(extras.is_counting, bool_), capacities, _pointer(extras.counts))
-    inputs = [parameters[place] for place in (*recipe.inputs, *recipe.numbers)]
     distinct = {value for place, value in enumerate(parameters) if place not in recipe.repeating}
     setting = Setting(
         False, shadows, classes, recipe.flat_axes, measure, distinct, {parameters[x] for x in recipe.unwritten}
@@ -89,25 +88,3 @@ def _derive(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if gradient := gradients.get(parameters[place]):
             total = emitting.pure("cast", gradient, type=extras.of_numbers.dtype)
             emitting.atomic("add", _pointer(extras.of_numbers), constant(slot, i64), total)
-
-
-def _drop_needless_checks(region: Region) -> None:
-    """The forward launch has shown that threads make their scopes' calls together, and the reverse sweep mirrors it.
-
-    But a thread that left early must come back for that sweep, and could then be at the wrong barrier.
-    """
-    ops = list(region.walk())
-    calls = [op for op in ops if op.name == "collective" and op.attrs.get("waits")]
-    uniformity, returned, has_acted, is_apart = Uniformity(Function("", region)), 0, False, False
-    for op in ops if calls else ():
-        inside = list(op.body.walk()) if op.name in LOOPS else [op]
-        has_acted = has_acted or any(map(acts, inside))
-        returned = max([returned, *(uniformity.of_control(x) for x in inside if has_acted and _is_return(x))])
-        if op.name == "collective" and op.attrs.get("waits"):
-            is_apart = is_apart or max(returned, uniformity.of_control(op)) > LEVELS[op.attrs["scope"]]
-    for inner in (region, *(inner for op in ops for inner in op.regions)):
-        inner.ops = [op for op in inner.ops if op.name != "collective" or (is_apart and op.attrs.get("waits"))]
-
-
-def _is_return(op: Op) -> bool:
-    return op.name == "exit" and "returns" in op.attrs

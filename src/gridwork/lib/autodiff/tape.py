@@ -9,7 +9,7 @@ from gridwork.core.dtypes import i64
 from gridwork.core.errors import CompileError
 from gridwork.frontend import registry
 from gridwork.frontend.evaluate.calls import call
-from gridwork.frontend.session import active
+from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import GLOBAL, LOCAL, Op, Region, TileType, Value, constant
 from gridwork.lang.numbers.conversion import value_of
@@ -29,6 +29,9 @@ _UNBOUNDED = (
     "its state in variables and `gw.array`, or take the gradient on the host."
 )
 
+# Whether this code will be differentiated in its turn inside the kernel, where no launch can count its loops' turns.
+cannot_be_measured = SessionVar[bool](bool)
+
 
 class Measure(NamedTuple):
     """For loops whose length only a run can tell. A first launch counts their turns, and a second has that room."""
@@ -42,12 +45,13 @@ def most_turns(loop: Op, indices: Indices, must_be_tight: bool = False) -> Value
     """A bound that is constant, or follows from the launch's arguments."""
     if "most" in loop.attrs:
         return constant(loop.attrs["most"], i64)
-    found = _most_steps(indices, *loop.operands[:3]) if loop.name == "for" else None
+    found = _most_steps(indices, loop, must_be_tight) if loop.name == "for" else None
     is_short = found is not None and found.constant is not None and found.constant <= _MOST_UNUSED_TURNS
     return None if must_be_tight and blocks_of(loop)[0].goes_on and not is_short else found
 
 
-def _most_steps(indices: Indices, start: Value, stop: Value, step: Value) -> Value | None:
+def _most_steps(indices: Indices, loop: Op, must_be_tight: bool) -> Value | None:
+    start, stop, step = loop.operands[:3]
     if start.op is not None and start.op.name == "share_start" and indices.is_invariant(start.op.operands[3]):
         return recomputed(start.op.operands[3])
     ends = _ends(stop, indices)
@@ -55,6 +59,8 @@ def _most_steps(indices: Indices, start: Value, stop: Value, step: Value) -> Val
     least_step = indices.limits(indices.sum(step))[0]
     if min(spans, default=math.inf) < _VAST and least_step >= 1 and (step.constant or min(spans) <= _MOST_UNUSED_TURNS):
         return constant(max(math.ceil(min(spans) / least_step), 0), i64)
+    if not must_be_tight:  # Any one of them is a bound.
+        ends = [end for end in ends if indices.is_invariant(end)][:1]
     if len(ends) != 1 or not (indices.is_invariant(ends[0]) and indices.is_invariant(step)):
         return None
     low, high = indices.limits(indices.sum(start))

@@ -15,8 +15,8 @@ from gridwork.core.dtypes import bool_, i32, i64
 from gridwork.frontend.session import active
 from gridwork.ir.builder import clone
 from gridwork.ir.folding import fold
-from gridwork.ir.nodes import LOCAL, Function, Op, PointerType, Region, TileType, Value, constant, identity, walk
-from gridwork.ir.ops import can_fail, carried_values, initial_values, is_collective, is_pure
+from gridwork.ir.nodes import LOCAL, Function, Op, PointerType, Region, TileType, Value, constant, identity
+from gridwork.ir.ops import can_fail, carried_values, initial_values, is_pure
 from gridwork.ir.ops.declaration import TRAITS, Memory
 from gridwork.lang.differentiable import PASSES
 from gridwork.lib.autodiff.analyses.indices import Indices
@@ -315,7 +315,7 @@ def _summands(value: Value) -> list[Value]:
     """`value`, and the values from which it comes by adding."""
     found = [value]
     for term in found:
-        if (op := term.op) is None or term not in op.results:
+        if (op := term.op) is None or term not in op.results or (op.regions and not isinstance(op.body, Block)):
             continue
         at = op.results.index(term)
         if op.regions:
@@ -329,18 +329,11 @@ def _summands(value: Value) -> list[Value]:
     return found
 
 
-def acts(op: Op) -> bool:
-    """Whether other threads can tell that a thread has done this."""
-    writes = TRAITS[op.name].memory is Memory.WRITES and all(value.type is not LOCAL for value in op.operands)
-    return writes or is_collective(op) or op.name.startswith("tile_")
-
-
 def _with_returns_as_leaves(region: Region) -> Op:
-    """The kernel as a block, which a thread leaves when it returns. One that has done nothing to reverse just ends."""
-    whole, has_acted = Op("block", regions=1), False
-    for op in walk(region.ops):
-        has_acted = has_acted or any(map(acts, walk([op]) if op.name in LOOPS else [op]))
-        if op.name == "exit" and has_acted and ("returns" in op.attrs or op is region.ops[-1]):
+    """The kernel as a block, which a thread leaves if it `stays` for the reverse sweep."""
+    whole = Op("block", regions=1)
+    for op in region.walk():
+        if "stays" in op.attrs:
             op.name, op.target = "leave", whole
     whole.body.ops = region.ops
     return whole

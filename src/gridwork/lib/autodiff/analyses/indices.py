@@ -133,7 +133,7 @@ class Indices:
                 found |= {op, *self._sharers(op, loops)}
             elif op.name == "floordiv" and any(self._are_alike(op, other, "mod") for other in peers):
                 atoms += self._digits(op.operands[0]) if self.is_invariant(op.operands[1]) else []
-            elif op.name == "share_index" and all(map(self.is_invariant, op.operands[1:])):
+            elif op.name == "share_index" and op in loops and all(map(self.is_invariant, op.operands[1:])):
                 own = loops[op][-op.attrs["loops"] :]
                 axes = {other.attrs["axis"] for other in peers if other.name == op.name and loops[other] == loops[op]}
                 found |= {*own, *_shared_among(op)} if len(axes) == len(op.operands) // 2 else set()
