@@ -212,6 +212,27 @@ def test_second_derivatives_where_a_rule_has_a_special_case():
     assert on_check(math.pow, 0.0, 0.0)[1].tolist() == [0, 0]
 
 
+@pytest.mark.no_ptxas
+def test_second_derivatives_of_loops_of_any_length():
+    def power(a, turns):
+        product = a
+        while turns > 0.5:
+            product, turns = product * a, turns - 1
+        return product
+
+    def in_memory(a, limit):
+        room = gw.local(gw.f64, 2)
+        room[0] = room[1] = a
+        for k in range(5):
+            if k > limit:
+                break
+            room[k % 2] *= a
+        return room[0] * room[1]
+
+    assert on_check(gw.grad(power), 1.0, 40.0)[1].tolist() == [41 * 40, 0]
+    assert on_check(gw.grad(in_memory), 1.0, 2.5)[1].tolist() == [5 * 4, 0]
+
+
 def weigh(matrix):
     return (matrix * np.cos(np.arange(matrix.size) * 1.0).reshape(matrix.shape)).sum()
 

@@ -69,6 +69,40 @@ def test_a_store_that_can_never_happen():
     check(lambda x, n, out: contrary(x[0], x[1], n, out), 1, 1, X, 3, view=lambda x: (x, x.ctx.zeros(1, gw.f64)))
 
 
+def test_a_thread_that_stores_a_constant_and_returns():
+    def scale(x, n, out):
+        t = gw.thread_idx.x
+        if t >= n:
+            out[t] = 0
+            return
+        out[t] = x[t] * gw.block.sum(x[t])
+
+    check(scale, 1, 4, X, 3)
+
+
+def test_a_function_in_a_kernel_that_captures_the_kernels_own_values():
+    def use(x, n, out):
+        for i, j in gw.grid.range((2, 2)):
+            outer = x[i]
+            for _ in range(n):
+                if outer > 1:
+                    break
+                outer += 0.1
+
+            def product(a, j=j, outer=outer):
+                room = gw.local(gw.f64, 2)
+                room[0] = room[1] = a
+                for k in range(n):
+                    room[j] *= room[k % 2]
+                    if k:
+                        return room[j] + outer
+                return a
+
+            out[2 * i + j] = gw.grad(product)(x[j])
+
+    check(use, 1, 2, X, 3)
+
+
 def test_a_function_in_a_kernel_keeps_its_stores():
     @gw.kernel
     def use(x, n):

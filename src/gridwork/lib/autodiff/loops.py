@@ -7,6 +7,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 from gridwork.core.aliases import Int
@@ -22,7 +24,7 @@ from gridwork.lib.autodiff.analyses.memory import ADD, READ, is_barrier
 from gridwork.lib.autodiff.analyses.sums import is_running_sum
 from gridwork.lib.autodiff.emitting import ONE, ZERO, gradient_type, pure, zero
 from gridwork.lib.autodiff.slices import Replay, unrolling
-from gridwork.lib.autodiff.tape import most_turns
+from gridwork.lib.autodiff.tape import cannot_be_measured, most_turns
 from gridwork.lib.autodiff.tree import blocks_of
 
 if TYPE_CHECKING:
@@ -92,7 +94,9 @@ class _Turns:
         state, plan = self._stepping(needed, [])
         has_tiles = any(isinstance(value.type, TileType) for value in state)
         if state and not (self.plan.saved or plan.saved or has_tiles):
-            return self._from_checkpoints(state, plan, gradients)
+            return (self._from_the_start if cannot_be_measured.get() else self._from_checkpoints)(
+                state, plan, gradients
+            )
         return self._from_tape([*needed, *self.plan.saved], commutes, gradients)
 
     def _stepping(self, state: list[Value], wanted: list[Value]) -> tuple[list[Value], Replay]:
@@ -110,7 +114,9 @@ class _Turns:
         return [initial_values(self.loop)[self.carried.index(value)] for value in state]
 
     def _count(self) -> Value:
-        return self.loop.attrs.get("turns") or self._count_without_break()
+        count = self.loop.attrs.get("turns") or self._count_without_break()
+        bound = cannot_be_measured.get() and most_turns(self.loop, self.sweep.tree.indices)
+        return pure("min", count, bound) if bound else count  # An outer gradient's tape needs to see it.
 
     def _count_without_break(self) -> Value:
         start, stop, step = self.loop.operands[:3]
@@ -180,13 +186,35 @@ class _Turns:
 
         return (emitting.counted if commutes else self._last_first)(count, gradients, turn)
 
+    def _advance(self, state: list[Value], plan: Replay, number: Value, values: list[Value]) -> list[Value]:
+        mapping = dict(zip(state, values, strict=True)) | self._counter(number)
+        self.sweep.replay(self.body, plan, mapping)
+        return self._following(state, mapping)
+
+    def _from_the_start(self, state: list[Value], plan: Replay, gradients: list[Value]) -> list[Value]:
+        """Checkpoints would need a tape to be differentiated, so keep none. For `n` turns this takes `n ** 1.5`."""
+
+        def back(first: Value, length: Value, start: list[Value], carried: list[Value], sizes: list[Value]) -> Any:
+            """Reverse `length` turns in chunks of `sizes[0]`, each of which is reached afresh from `start`."""
+
+            def chunk(index: Value, values: list[Value]) -> list[Value]:
+                skipped = pure("mul", pure("sub", pure("sub", chunks, ONE), index), sizes[0])
+                at = pure("add", first, skipped)
+                now = emitting.loop([first, at, ONE], start, lambda n, old: (self._advance(state, plan, n, old), None))
+                if sizes[1:]:
+                    return back(at, pure("min", pure("sub", length, skipped), sizes[0]), now, values, sizes[1:])
+                return self._reverse_turn(dict(zip(state, now, strict=True)) | self._counter(at), values)
+
+            chunks = emitting.ceildiv(length, sizes[0]) if sizes[1:] else length
+            return emitting.counted(chunks, carried, chunk)
+
+        count, is_short = self._count(), (self._most() or math.inf) <= _FEWEST_NEAR + _FEWEST_FAR
+        root = [] if is_short else [pure("add", value_of(call(math.isqrt, scalar(count)), i64), ONE)]
+        return back(ZERO, count, self._initial(state), gradients, [*root, ONE])
+
     def _from_checkpoints(self, state: list[Value], plan: Replay, gradients: list[Value]) -> list[Value]:
         """Turns go in chunks. One chunk's states are all kept, and a few more are spread over those before it."""
-
-        def advance(number: Value, values: list[Value]) -> list[Value]:
-            mapping = dict(zip(state, values, strict=True)) | self._counter(number)
-            self.sweep.replay(self.body, plan, mapping)
-            return self._following(state, mapping)
+        advance = functools.partial(self._advance, state, plan)
 
         def chunk(first: Value, length: Value, start: list[Value], carried: list[Value]) -> list[Value]:
             def keep(index: Value, values: list[Value]) -> list[Value]:
