@@ -33,11 +33,11 @@ def _of_a_launch(module, ctx, random):
     threads = grid * int(np.prod(block))
     shapes = {"x": 4, "y": (threads, 4), "z": (threads, 4), "w": 7, "sums": 4, "tiles": (grid, 2, 2), "s": None}
     start, way, weights = ({name: random.uniform(-1, 1, shape) for name, shape in shapes.items()} for _ in range(3))
-    counts = ctx.tensor(_counts(random, threads))
+    counts = _counts(random, threads)
     written = "y", "z", "w", "sums", "tiles"
 
     def launch(x, y, z, **others):
-        module["kernel"][grid, block, ctx](*module["views"](x, y, z), *others.values(), counts, n)
+        module["kernel"][grid, block, ctx](*module["views"](x, y, z), *others.values(), ctx.tensor(counts), n)
         return tuple((others | {"y": y, "z": z})[name] for name in written)
 
     def at(step):

@@ -84,6 +84,7 @@ class _Body:
     def weights(self, place):
         nests = place.depth < 3 and self.budget > 0
         weights = {"assign": 8, "branch": 2 * nests, "loop": 6 * nests, "jump": 3 * bool(place.depth and place.jumps)}
+        weights["count"] = 1
         return weights | {"vector": 2 * self.has_vector, "swap": self.has_local, "call": 8 * bool(self.callees)}
 
     def statement(self, place):
@@ -93,6 +94,9 @@ class _Body:
     def assign(self, place):
         target = self.choices.pick(*_FLOATS, *self.cells(place))
         return [f"{target} {self.choices.pick('=', '=', '+=', '+=', '*=', '-=')} {self.number(place)}"]
+
+    def count(self, place):
+        return [f"m = (m + 1 + ({self.term(place)} > 0)) % 4"]
 
     def vector(self, place):
         forms = ("v = v * {}", "v += v[::-1] * {}", "c = v @ v * {}", "v[1:] = v[:3] * {}", "b = v.max() * {}")
@@ -167,13 +171,16 @@ class _Body:
 class _KernelBody(_Body):
     def __init__(self, choices, callees, waits, size):
         super().__init__(choices, callees, choices.between(2, 5))
-        self.waits, self.size, self.may_have_returned = waits, size, False
+        self.waits, self.size = waits, size
         self.has_room, self.has_tile = waits and choices.one_in(2), waits and choices.one_in(10)
+        self.has_rows, self.is_square = choices.one_in(5), choices.one_in(3)
+        self.may_have_returned = self.returns_early = not (self.has_room or self.has_tile) and choices.one_in(6)
 
     def cells(self, place):
         cells = super().cells(place) + ["w[i]"] * 4 * place.has_element
         if place.phase == "own":
             cells += [f"{name}[g, {self.index(place, 4)}]" for name in "yyz"] + ["room[t]"] * 3 * self.has_room
+            cells += [f"row[{self.index(place, 4)}]"] * 3 * self.has_rows
         return cells
 
     def _anyones(self, place):
@@ -189,6 +196,7 @@ class _KernelBody(_Body):
         waits = place.waits_later and place.is_uniform
         weights = {"add": 12 if place.phase == "add" else 1, "share": int(not (place.depth or self.may_have_returned))}
         weights |= {"phase": 8 * (waits and place.phase == "own" and self.budget > -2), "collective": 4 * waits}
+        weights["rows"] = 4 * (self.has_rows and place.phase == "own")
         return super().weights(place) | weights | {"tiles": 12 * (waits and self.has_tile)}
 
     def add(self, place):
@@ -197,9 +205,17 @@ class _KernelBody(_Body):
             array, index = "y", f"(g, {self.index(place, 4)})"
         return [f"gw.atomic.{self.choices.pick('add', 'add', 'sub')}({array}, {index}, {self.number(place)})"]
 
+    def count(self, place):
+        return self.choices.pick(super().count(place), ["m, counts[g] = counts[g], (m + 1) % 4"], ["m = counts[g]"])
+
+    def rows(self, place):
+        forms = ("row, other = other, row", "row = y[g] if {1} else z[g]", "row[1:] = other[:3] * {0}", "row *= {0}")
+        return [self.choices.pick(*forms).format(self.choices.pick(*_FLOATS), self.condition(place))]
+
     def share(self, place):
         inner = self._inside(place, False, counters=("i",), jumps=("continue",), waits_later=False, has_element=True)
-        return ["for i in gw.grid.range(len(w)):", *_indented(self.block(inner, 3))]
+        flat, square = ["for i in gw.grid.range(len(w)):"], ["for u, i in gw.grid.range((2, 3)):", "    i += 3 * u"]
+        return [*(square if self.is_square else flat), *_indented(self.block(inner, 3))]
 
     def phase(self, place):
         inner = place._replace(phase=self.choices.pick("read", "read", "add"), jumps=())
@@ -207,8 +223,10 @@ class _KernelBody(_Body):
         return [barrier, *self.block(inner), barrier]
 
     def collective(self, place):
-        scope = self.choices.pick("block", "warp", "warp", *["warp.split(2)"] * (self.size % 2 == 0))
-        call = self.choices.pick(*_SCOPE_CALLS, *_WARP_CALLS * (scope == "warp")).format(self.term(place))
+        rarer = ["grid"] * self.choices.one_in(6) + ["warp.split(2)"] * (self.size % 2 == 0)
+        scope = self.choices.pick("block", "warp", "warp", *rarer)
+        calls = _SCOPE_CALLS[:3] if scope == "grid" else _SCOPE_CALLS + _WARP_CALLS * (scope == "warp")
+        call = self.choices.pick(*calls).format(self.term(place))
         return [f"{self.choices.pick(*_FLOATS)} {self.choices.pick('=', '+=', '*=')} gw.{scope}.{call}"]
 
     def tiles(self, place):
@@ -222,6 +240,8 @@ class _KernelBody(_Body):
     def beginning(self):
         lines = ["t, g = gw.block.rank, gw.grid.rank", "a, b, c, m = x[g % 4], y[g, 0], s, counts[g]"]
         lines += [f"room = gw.shared(gw.f64, {self.size})", "room[t] = a"] * self.has_room
+        lines += ["row, other = y[g], z[g]"] * self.has_rows
+        lines += ["if t == 1:", "    counts[g] = 0", "    return"] * self.returns_early
         return lines + ["tile = gw.block.load(x.reshape(2, 2), (2, 2))"] * self.has_tile
 
     def ending(self, place):

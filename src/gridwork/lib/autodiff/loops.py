@@ -94,9 +94,8 @@ class _Turns:
         state, plan = self._stepping(needed, [])
         has_tiles = any(isinstance(value.type, TileType) for value in state)
         if state and not (self.plan.saved or plan.saved or has_tiles):
-            return (self._from_the_start if cannot_be_measured.get() else self._from_checkpoints)(
-                state, plan, gradients
-            )
+            way = self._from_the_start if cannot_be_measured.get() else self._from_checkpoints
+            return way(state, plan, gradients)
         return self._from_tape([*needed, *self.plan.saved], commutes, gradients)
 
     def _stepping(self, state: list[Value], wanted: list[Value]) -> tuple[list[Value], Replay]:
