@@ -58,6 +58,15 @@ def test_threads_that_store_the_same_value_to_be_undone():
     check(scale, 1, 4, X, 3)
 
 
+def test_an_assignment_that_goes_through_a_temporary():
+    def shift(x, n, out):
+        out[:] = x
+        for _ in range(2):
+            out[:n] = out[:n][::-1] * out[1 : n + 1]
+
+    check(shift, 1, 1, X, 3)
+
+
 def test_a_store_that_can_never_happen():
     def contrary(x, spare, n, out):
         if n % 2:

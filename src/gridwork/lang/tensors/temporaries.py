@@ -80,9 +80,10 @@ def _capacity(tensor: Tensor) -> tuple[int, Any]:
 def _temporary(number: int, dtype: DType, shape: tuple[Any, ...], capacity: int) -> Tensor:
     """The temporary with this number, grown to `capacity`. All of a kernel's assignments share the same few."""
     session, layout = active(), Layout.row_major(*shape)
-    arrays = _arrays.get()
+    # Code that is differentiated must make its own memory, since that needs a gradient too.
+    arrays, home = ({}, session.builder.region) if session.is_differentiating else (_arrays.get(), prologue.get())
     if number not in arrays:
-        prologue.get().ops.append(op := Op("local", types=[LOCAL], size=0))
+        home.ops.append(op := Op("local", types=[LOCAL], size=0))
         arrays[number] = op.result
         if session.target.interpreted:
             watching.describe(op.result, "a temporary", dtype, Layout.row_major(capacity))
