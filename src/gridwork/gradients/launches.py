@@ -41,10 +41,11 @@ def launch(tape: Tape, kernel: Any, sizes: Any, args: Any, kwargs: Any) -> None:
     numbers = {place: number for place, (number, _) in arguments.variables.items() if isinstance(number, Number)}
     scalars = [value for place, value in enumerate(arguments.values) if place not in tensors]
     used, step = [*tensors.values(), *numbers.values()], None
-    tape.begin((variant.ir, grid, block, repr(scalars)), used, list(written.values()))
+    what = variant.ir, grid, block, repr(scalars)
+    tape.begin(what, used, list(written.values()))
     if any(map(tape.is_active, used)) and any(map(has_floats, written.values())):
         call = Call(kernel, arguments, keywords, target_of(queue.device.kind, queue.device.arch), block)
-        step = _Step(tape, call, queue, ready[1], tensors, written, numbers)
+        step = _Step(tape, call, queue, ready[1], tensors, written, numbers, (variant, what))
         if grid is None and (blocks := step.resident_grid()) < ready[1]:
             step.grid, ready = blocks, launch_of(variant, queue, arguments.values, blocks, block)
         for place in step.used.intersection(written):
@@ -70,13 +71,17 @@ class _Step:
         tensors: dict[int, Tensor],
         written: dict[int, Tensor],
         numbers: dict[int, Number],
+        forward: Any,
     ) -> None:
+        """`forward` is equal for launches that differ only in their tensors' addresses."""
         self.call, self.queue, self.grid, groups = call, queue, grid, _overlapping(tensors)
         inputs = [place for place, tensor in tensors.items() if tape.is_active(tensor)]
         outputs = [place for group in groups if not written.keys().isdisjoint(group) for place in group]
         self.views = {
             x: tape.view_or_stand_in(tensors[x]) for x in sorted({*inputs, *outputs}) if has_floats(tensors[x])
         }
+        self.words = {place: view.words for place, view in self.views.items()}
+        self.origins = [(x.start - x.span[0]) * x.buffer.scale // f32.itemsize or None for x in self.views.values()]
         self.written = [self.views[place] for place in written if place in self.views]
         self.numbers = {place: tape.view(number) for place, number in numbers.items()}
         self.recipe = Recipe(
@@ -94,29 +99,34 @@ class _Step:
         self.problem: Error | None = None  # It is raised only if a gradient turns out to come this way.
         self.is_measured = self.needs_log = False
         self.log: Tensor | None = None
-        self._compile(tensors)
+        self._compile(tensors, tape.derived.setdefault(forward, {}))
         needed = self.variant._plan.read | self.variant._plan.written if self.variant else frozenset[int]()
         self.saved = {x: tape.save(*(tensors[place] for place in x)) for x in groups if not needed.isdisjoint(x)}
         self.others = {place: tensors[place] for group in groups if group not in self.saved for place in group}
 
-    def _compile(self, tensors: dict[int, Tensor]) -> None:
+    def _compile(self, tensors: dict[int, Tensor], earlier: dict[Any, Any]) -> None:
+        """A simulation makes the same launches again and again, so `earlier` has what was found for those."""
         if self.recipe.function is None:
             problem = (
                 f"`{self.call.kernel.__name__}` comes from a package, which has no source to derive a gradient from"
             )
             self.problem = LaunchError(f"{problem}. Launch it in a function with `gw.with_gradient`.")
             return
-        # Shadows with no memory, which lie as the real ones will.
         buffers = list(dict.fromkeys(view.buffer for view in self.views.values()))
-        shadows = [self._nowhere(buffers.index(x.buffer), x.words.stop, f32)[x.words] for x in self.views.values()]
-        arguments = self.call.joined(tensors, self._extras(shadows, self._nowhere(-1, MEASURED_LOOPS, i64)))
-        try:
-            self.variant, self._values = self.call.find(arguments, self.grid), arguments.values
-        except CompileError as error:
-            self.problem = error.with_traceback(None)
-            return
-        touched = self.variant._plan.read | self.variant._plan.written
-        *uses, _, self.is_measured, self.needs_log = [x in touched for x in arguments.tensors if x not in tensors]
+        spans = [(buffers.index(x.buffer), self.words[at].start, self.words[at].stop) for at, x in self.views.items()]
+        key = self.recipe[1:], self.grid, *spans, *self.origins
+        if key not in earlier or not all(guard.holds() for guard in earlier[key][0]._guards):
+            # Shadows with no memory, which lie as the real ones will.
+            shadows = [self._nowhere(number, stop, f32)[start:] for number, start, stop in spans]
+            arguments = self.call.joined(tensors, self._extras(shadows, self._nowhere(-1, MEASURED_LOOPS, i64)))
+            try:
+                variant = self.call.find(arguments, self.grid)
+            except CompileError as error:
+                self.problem = error.with_traceback(None)
+                return
+            touched = variant._plan.read | variant._plan.written
+            earlier[key] = variant, arguments.values, [x in touched for x in arguments.tensors if x not in tensors]
+        self.variant, self._values, (*uses, _, self.is_measured, self.needs_log) = earlier[key]
         self.used = {place for place, is_used in zip(self.views, uses, strict=True) if is_used}
 
     def _nowhere(self, number: int, size: int, dtype: Any) -> Tensor:
@@ -125,8 +135,7 @@ class _Step:
 
     def _extras(self, shadows: list[Tensor], spare: Tensor) -> Extras:
         """`spare` stands for whatever is not used."""
-        origins = [(x.start - x.span[0]) * x.buffer.scale // f32.itemsize or None for x in self.views.values()]
-        pairs, log = tuple(zip(shadows, origins, strict=True)), spare if self.log is None else self.log
+        pairs, log = tuple(zip(shadows, self.origins, strict=True)), spare if self.log is None else self.log
         return Extras(self.recipe, pairs, spare.view(self.call.float), False, _NO_COUNTS, spare, log)
 
     def resident_grid(self) -> Triple:
@@ -161,7 +170,8 @@ class _Step:
         ctx = context_of(self.queue)
         spare = (ctx.zeros if self.is_measured else ctx.empty)(MEASURED_LOOPS, i64)
         given = [
-            shadows.whole(x.buffer)[x.words] if at in self.used else spare.view(f32) for at, x in self.views.items()
+            shadows.whole(x.buffer)[self.words[at]] if at in self.used else spare.view(f32)
+            for at, x in self.views.items()
         ]
         extras = self._extras(given, spare)
         if self.numbers:

@@ -48,7 +48,8 @@ def copy_of(original: Tensor) -> Tensor:
     else:
         room = transfers.allocate(memory.queue.for_work(), u8, (size,))
     first = (byte_span(original)[0] - room._storage.address) % _ALIGNMENT
-    transfers.copy(copy := room[first : first + original.size], original)
+    copy = Tensor._make(room._storage, u8, original.layout, room._offset + first)
+    transfers.copy(copy, original)
     return copy
 
 

@@ -36,6 +36,7 @@ class Tape:
         self.steps: list[Step] = []
         self.keeper: Keeper = sharing.keeper if sharing else Keeper()
         self._buffers: Any = sharing._buffers if sharing else weakref.WeakKeyDictionary()
+        self.derived: dict[Any, Any] = sharing.derived if sharing else {}  # Backward kernels, by kind of launch.
         self.active: dict[Buffer, None] = {}  # In the order in which they came to carry a gradient.
         self.watchers: list[Watcher] = []
         self.keeps_steps = True
