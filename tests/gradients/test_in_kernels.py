@@ -101,6 +101,15 @@ def stores(x):
     x[0] = gw.grad(write)(x[0])
 
 
+def accumulates(x):
+    def total(a):
+        room = gw.workspace(gw.f32, 1)
+        gw.atomic.add(room, 0, a)
+        return room[0] * a
+
+    x[0] = gw.grad(total)(x[0])
+
+
 def pulls_late(x):
     _, pull = gw.vjp(lambda a: a * x[1], x[0])
     x[1] = 5
@@ -127,6 +136,7 @@ def captures(x):
     [
         (assigns, "cannot change an outer"),
         (stores, "which has no gradient"),
+        (accumulates, "which has no gradient"),
         (pulls_late, "there has been a store since"),
         (gives_a_vector, "one float"),
         (takes_an_int, "Convert it to a float"),

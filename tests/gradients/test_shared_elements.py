@@ -112,6 +112,26 @@ def test_a_function_in_a_kernel_that_captures_the_kernels_own_values():
     check(use, 1, 2, X, 3)
 
 
+@pytest.mark.parametrize("wait", [gw.barrier, gw.block.sync, lambda: gw.block.sum(1)])
+def test_a_functions_last_barrier_still_protects_what_it_read(wait):
+    @gw.kernel
+    def use(x, n, out):
+        room, t = gw.shared(gw.f64, 2), gw.thread_idx.x
+
+        def energy(a):
+            total = sum(room[j] * a for j in range(n))
+            wait()
+            return total
+
+        for turn in range(2):
+            room[t] = x[2 * turn + t]
+            gw.barrier()
+            out[t] += gw.grad(energy)(x[t])
+
+    use[1, 2, gw.DeviceContext("check")](X, 2, out := np.zeros(2))
+    np.testing.assert_allclose(out, X.sum())
+
+
 def test_a_function_in_a_kernel_keeps_its_stores():
     @gw.kernel
     def use(x, n):

@@ -9,7 +9,7 @@ from typing import Any
 
 from gridwork.core.errors import CompileError
 from gridwork.frontend.session import active
-from gridwork.ir.nodes import CONSTANT, SHARED, Function, Op, Region, Value
+from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, Region, Value
 from gridwork.ir.ops import can_fail, effect_of
 from gridwork.ir.ops.declaration import Effect
 from gridwork.lang.differentiable import differentiating
@@ -18,6 +18,7 @@ from gridwork.lib.autodiff.analyses.activity import Activity, holds_floats
 from gridwork.lib.autodiff.analyses.memory import READ, WRITE, Access, Accesses, is_barrier, is_signal, value_of
 from gridwork.lib.autodiff.inlining import Inliner, copy_of
 from gridwork.lib.autodiff.reverse import Gradients, Reverse
+from gridwork.lib.autodiff.rules import scopes
 from gridwork.lib.autodiff.shadows import Shadow, count_in, new_shadow
 from gridwork.lib.autodiff.slices import Emitter
 from gridwork.lib.autodiff.tape import Measure, Tapes
@@ -67,7 +68,11 @@ class Derivation:
         self.accesses = Accesses(self.tree, setting.flat_axes or ())
         writes = [access for found in self.accesses.of.values() for access in found if access.kind != READ]
         ends = [*self.tree.body.results, *(access.root for access in writes if access.root in setting.shadows)]
-        self.activity = Activity(self.tree, inputs, ends, {*self._own, *setting.shadows}, setting.unwritten)
+        # A workspace is zeroed once for a launch, so a function's would still hold the gradients of its last call.
+        fresh = [
+            op.result for op in self.tree.allocations if setting.flat_axes is not None or not op.attrs.get("zeroed")
+        ]
+        self.activity = Activity(self.tree, inputs, ends, {*fresh, *setting.shadows}, setting.unwritten)
         for op in self.tree.body.walk():
             if "callee" in op.attrs and op.attrs["callee"].is_nudge:
                 siblings = [value for value in op.operands[0].op.results if value not in op.operands]  # type: ignore[union-attr]
@@ -105,10 +110,19 @@ class Derivation:
             forward.block(self.tree.body)
             tapes.end_forward_sweep()
             gradients = code.splice(forward.mapping)
+            if self.setting.flat_axes is None:
+                self._wait_again(sweep)
         inliner = Inliner()
         session.builder.region.ops += whole.ops if session.is_differentiating else inliner.inline(whole.ops)
         outputs = [inliner.get(forward.get(value)) for value in wanted]
         return outputs, {value: inliner.get(gradient) for value, gradient in gradients.items()}
+
+    def _wait_again(self, sweep: Reverse) -> None:
+        """Code after a function relies on its barriers, but the reverse sweep has used the same memory since."""
+        reread = (access.root for op in sweep.reread for access in self.accesses.of[op])
+        if sweep.mirrors_barriers or any(root.type is not LOCAL for root in reread):
+            for op in {scopes.who_waits(op): op for op in self.tree.body.walk() if is_barrier(op)}.values():
+                scopes.reverse(sweep, op, [])
 
     def _allocate(self) -> dict[Value, Shadow]:
         shadows = dict(self.setting.shadows)

@@ -46,6 +46,11 @@ def reverse(sweep: Reverse, op: Op, seeds: list[Any]) -> list[tuple[Value, Value
     return [(op.operands[at], value_of(x, seeds[at].type)) for at, x in zip(places, found, strict=True)]
 
 
+def who_waits(barrier: Op) -> Any:
+    """Equal for barriers that are plainly of the same threads."""
+    return barrier.attrs.get("scope") or id(getattr(barrier.attrs["callee"].rule, "scope", barrier))
+
+
 def _share_among_winners(scope: Any, gradients: Any, pairs: Any) -> Any:
     wins = tuple([(own == extreme) | (own != own) for own, extreme in pairs])
     totals, counts = scope.sum((gradients, tuple([g.dtype(won) for g, won in zip(gradients, wins, strict=True)])))
