@@ -3,13 +3,14 @@
 import math
 from typing import NamedTuple
 
+import assembling
 import numpy as np
 import pytest
 from differences import check_gradient
 
 import gridwork as gw
 from gridwork.cli.show import Stage, show
-from gridwork.gradients.backward import backward_kernel
+from gridwork.gradients.backward import backward_kernel, for_all_floats
 
 random = np.random.default_rng(0)
 
@@ -321,8 +322,21 @@ def products(x, w, out):
         gw.thread.matmul(x[:2, :2], w[:2, :2], out[1, :2, :2], beta=1)
 
 
+@pytest.mark.no_ptxas
 def test_matmul(ctx):
     check_gradient(ctx, launching(products, 1, 32, (2, 7, 5)), normal(7, 6), normal(6, 5), directions=1)
+
+
+def test_a_matmuls_gradient_uses_tensor_cores():
+    @gw.kernel
+    def product(x, w, out):
+        gw.block.matmul(x, w, out)
+
+    forward = product.compile(*np.zeros((3, 8, 8), np.float16), target="cuda:sm_80", block=128)
+    code = for_all_floats(product, forward).code
+    assert "mma.sync" in code
+    if assembling.is_wanted():
+        assembling.assemble(code, "sm_80")
 
 
 @gw.kernel

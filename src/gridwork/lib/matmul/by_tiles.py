@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from gridwork.core.aliases import Int
 from gridwork.core.layout.symbolic import ceildiv, is_static
 from gridwork.frontend.registry import in_cpython
+from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem, sum_type
 
 if TYPE_CHECKING:
     from gridwork.lib.scopes.base import Scope
 
-_SIDE_FOR_A_BLOCK, _SIDE_FOR_A_WARP, _DEPTH = 64, 32, 32
+_DEPTH = 32
 
 
 @in_cpython
@@ -21,12 +22,18 @@ def _side(extent: Int, most: int) -> int:
     return min(max(extent, 1), most) if is_static(extent) else most
 
 
+@in_cpython
+def _longest_side(holder: Scope) -> int:
+    """The backward pass holds several tiles at once, so a thread gets at most 32 elements of each."""
+    return 32 if holder._lanes or fixed_block_size() < 128 else 64
+
+
 def multiply(scope: Scope, problem: Problem) -> None:
     if not scope._has_whole_warps:
         plain.multiply(scope, problem)
         return
     (m, n, k), holder = problem.shape, scope._holder
-    most = _SIDE_FOR_A_WARP if scope._lanes else _SIDE_FOR_A_BLOCK
+    most = _longest_side(holder)
     height, width, depth = _side(m, most), _side(n, most), _side(k, _DEPTH)
     first, step = scope._blocks if scope._name == "grid" else (0, 1)
     across = max(ceildiv(n, width), 1)
