@@ -1,7 +1,7 @@
 """One suite for every device.
 
 A test that takes `ctx` runs once on each device, with that context current, so NumPy arrays go there too.
-With no GPU, each kernel that a test compiles is also compiled for four GPU architectures and assembled by `ptxas`.
+With no GPU, each kernel that a test compiles is also lowered for four GPU architectures and assembled by `ptxas`.
 """
 
 import gc

@@ -112,8 +112,8 @@ _seen = set()
 
 
 def _ptx_for(architectures, function, name, options, arguments, keywords, grid, block):
-    """Each architecture's PTX, unless the same IR has been assembled for it before."""
-    watched, modules = None, {}
+    """PTX for the oldest and the newest architecture that get each IR, unless that has been assembled before."""
+    watched, by_digest = None, {}
     for architecture in architectures:
         target = parse_target(f"cuda:{architecture}")
         if watched is None or not watched.answers_like(target):
@@ -121,11 +121,14 @@ def _ptx_for(architectures, function, name, options, arguments, keywords, grid, 
             session, _ = compiler.lower_kernel(function, name, options, arguments, keywords, watched, grid, block)
             facts = printer.render(session.function).partition("(")[2], session.function.limits, options  # No name.
             digest = hashlib.sha256(repr(facts).encode()).digest()
-        if (digest, architecture) not in _seen:
-            machine = cuda.llvm_machine_for(session.function, target)
-            if digest not in modules:  # The architectures part only in LLVM's back end. A clone may renumber registers.
-                modules[digest] = cuda.optimised_module(session.function, options, machine)
-            yield machine.emit_assembly(modules[digest].clone()), architecture
+        by_digest.setdefault(digest, (session.function, []))[1].append(architecture)
+    for digest, (lowered, alike) in by_digest.items():
+        module = None
+        for architecture in (x for x in (alike[0], alike[-1]) if (digest, x) not in _seen):
+            machine = cuda.llvm_machine_for(lowered, parse_target(f"cuda:{architecture}"))
+            # The architectures part only in LLVM's back end. A clone may renumber registers.
+            module = module or cuda.optimised_module(lowered, options, machine)
+            yield machine.emit_assembly(module.clone()), architecture
             _seen.add((digest, architecture))
 
 
