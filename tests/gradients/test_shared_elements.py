@@ -78,6 +78,14 @@ def test_a_store_that_can_never_happen():
     check(lambda x, n, out: contrary(x[0], x[1], n, out), 1, 1, X, 3, view=lambda x: (x, x.ctx.zeros(1, gw.f64)))
 
 
+def test_a_gradient_that_is_read_and_never_needed():
+    def contrary(x, spare, n, out):
+        gw.atomic.add(spare, 3, (1.0 if n % 2 else x[0]) if n % 2 else 2.0)
+        out[0] = x[0] * x[1]
+
+    check(lambda x, n, out: contrary(x[0], x[1], n, out), 1, 1, X, 3, view=lambda x: (x, x.ctx.zeros(4, gw.f64)))
+
+
 def test_a_thread_that_stores_a_constant_and_returns():
     def scale(x, n, out):
         t = gw.thread_idx.x

@@ -169,8 +169,13 @@ class _Step:
             raise self.problem
         ctx = context_of(self.queue)
         spare = (ctx.zeros if self.is_measured else ctx.empty)(MEASURED_LOOPS, i64)
+
+        def unused(words: slice) -> Tensor:
+            """The interpreter makes even the loads that nothing needs."""
+            return ctx.zeros(words.stop, f32)[words] if self.call.target.interpreted else spare.view(f32)
+
         given = [
-            shadows.whole(x.buffer)[self.words[at]] if at in self.used else spare.view(f32)
+            shadows.whole(x.buffer)[self.words[at]] if at in self.used else unused(self.words[at])
             for at, x in self.views.items()
         ]
         extras = self._extras(given, spare)
