@@ -102,12 +102,12 @@ def main() -> None:
             ratios.append(both / forward)
             table.append([name.replace("_", " "), f"{forward:.2f}", f"{both:.2f}", f"{ratios[-1]:.1f}"])
             print(*table[-1], sep="\t", flush=True)
-    table.append(["**Geometric mean**", "", "", f"**{statistics.geometric_mean(ratios):.1f}**"])
+    table.append(["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}"])
     print(table[-1][0], table[-1][-1])
     if options.save:
         method = METHOD + (" Times are the processor's, on one thread." if options.processor_time else "")
         command = "python benchmarks/gradients.py" + " --processor-time" * options.processor_time
-        result = stored.Result("Gradients", options.save, method, table, command, chart=table[0][-1:], better="lower")
+        result = stored.Result("Whole programs with their gradients", options.save, method, table, command)
         stored.save("gradients", result)
 
 

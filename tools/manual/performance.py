@@ -21,9 +21,11 @@ SECTIONS = {
     "Language models": ["attention", "llm_triton", "llm_quantised", "attention_cpu", "llm"],
     "Matmul": ["matmul", "matmul_in_a_kernel", "matmul_sm_89", "matmul_sweep"],
     "Ops and graphs": ["ops", "broadcasting", "graphs", "ops_sweep", "broadcasting_cpu", "ops_opencl"],
-    "Persistent kernels and renderers": ["grid_sync", "poker", "splatting", "splatting_cpu", "splatting_backward"],
+    "Persistent kernels and renderers": ["grid_sync", "poker", "splatting", "splatting_cpu"],
+    "Gradients": ["gradients", "splatting_backward"],
+    "Geometry": ["linalg", "spatial_build", "spatial_neighbours", "spatial_rays"],
     "The host's time": ["launching", "calls", "jax_calls", "packages"],
-    "Compiling": ["compiling", "first_matmul", "scaling"],
+    "Compiling": ["compiling", "first_matmul", "llm-starting", "scaling"],
     "The checker": ["checker", "checker_memory", "racecheck"],
     "Accuracy": ["accuracy"],
 }
