@@ -79,7 +79,10 @@ def import_in_the_helper(patch):
 
 @case
 def global_by_a_computed_name(patch):
-    return in_python(lambda: globals()["number".upper()]), set_global(patch)
+    # All that `globals()` leads to is watched, and this module's lead to the whole of pytest.
+    names = {"__name__": __name__, "NUMBER": 1}
+    read = types.FunctionType((lambda: globals()["number".upper()]).__code__, names)
+    return in_python(read), lambda: names.update(NUMBER=2)
 
 
 @case

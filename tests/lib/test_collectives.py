@@ -51,7 +51,7 @@ def collectives(scope, x, stays, out):
     t = gw.grid.rank
     if not stays[t] or not 0 <= scope.rank < scope.size:
         return
-    for turn in range(2):
+    for turn in range(len(x)):
         v = x[turn, t]
         out[turn, t, :4] = scope.sum(v), scope.min(v), scope.max(v), scope.any(v > 250) + 2 * scope.all(v > 3)
         out[turn, t, 4:6] = scope.scan(v), scope.scan(v, initial=1000)

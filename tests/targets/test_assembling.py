@@ -46,7 +46,7 @@ def test_an_instruction_that_only_some_architectures_have_is_compiled_for_those(
 
     waiting = batch_of(rounded).waiting
     has_it = {arch: "cvt.rn.bf16.f32" in body for (arch, _), [(body, _)] in waiting.items()}
-    assert has_it == {"sm_75": False, "sm_80": True, "sm_89": True, "sm_90": True}
+    assert has_it == {"sm_75": False, "sm_80": True, "sm_90": True}
 
 
 def test_what_is_assembled_is_what_a_gpu_would_be_given():
@@ -60,6 +60,6 @@ def test_what_is_assembled_is_what_a_gpu_would_be_given():
 
 def test_kernels_with_the_same_names_assemble_together(monkeypatch):
     batch = batch_of(sound(101), sound(102), block=64)
-    assert [len(kernels) for kernels in batch.waiting.values()] == [2] * 4
+    assert [len(kernels) for kernels in batch.waiting.values()] == [2, 2]  # The oldest and the newest.
     monkeypatch.setattr(assembling, "assemble", lambda *_: pytest.fail("they were assembled one at a time"))
     batch.assemble()
