@@ -1,7 +1,7 @@
 """One suite for every device.
 
 A test that takes `ctx` runs once on each device, with that context current, so NumPy arrays go there too.
-With no GPU, each kernel that a test compiles is also assembled by `ptxas`: for sm_90, or in CI for four architectures.
+With GRIDWORK_TEST_PTXAS=1 and no GPU, as in CI, each kernel that a test compiles is also assembled for GPUs by `ptxas`.
 """
 
 import gc
@@ -162,9 +162,8 @@ def batch():
 
 @pytest.fixture(autouse=True)
 def assemble_for_gpus(request, batch):
-    if has_cuda() or request.node.get_closest_marker("no_ptxas") or not assembling.is_wanted():
+    if has_cuda() or request.node.get_closest_marker("no_ptxas") or os.environ.get("GRIDWORK_TEST_PTXAS") != "1":
         yield
         return
-    architectures = assembling.ARCHITECTURES if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" else ["sm_90"]
-    with assembling.every_kernel(batch, architectures=architectures):
+    with assembling.every_kernel(batch):
         yield
