@@ -23,7 +23,7 @@ from gridwork.lib.autodiff.atomic_log import size_of_log
 from gridwork.lib.autodiff.kernels import Extras, Recipe
 from gridwork.ops.builtin.copy import transfers
 from gridwork.runtime.device import Queue, Triple
-from gridwork.runtime.storage import DeviceStorage, byte_span
+from gridwork.runtime.storage import DeviceStorage
 
 _FAR_APART = 1 << 44
 _NO_COUNTS = (0,) * MEASURED_LOOPS
@@ -74,7 +74,8 @@ class _Step:
         forward: Any,
     ) -> None:
         """`forward` is equal for launches that differ only in their tensors' addresses."""
-        self.call, self.queue, self.grid, groups = call, queue, grid, _overlapping(tensors)
+        self.call, self.queue, self.grid = call, queue, grid
+        groups = sorted(tuple(sorted(group)) for group in placement.overlapping_groups(tensors))
         inputs = [place for place, tensor in tensors.items() if tape.is_active(tensor)]
         outputs = [place for group in groups if not written.keys().isdisjoint(group) for place in group]
         self.views = {
@@ -207,16 +208,3 @@ class _Step:
     def _launch(self, variant: Specialization, arguments: Arguments) -> None:
         ready = launch_of(variant, self.queue, arguments.values, self.grid, self.call.block)
         placement.run_with_arrays(self.queue, variant._plan, arguments, ready)
-
-
-def _overlapping(tensors: dict[int, Tensor]) -> list[tuple[int, ...]]:
-    groups: list[list[int]] = []
-    reach: Any = None
-    spans = {place: (x._storage.on_host, *byte_span(x)) for place, x in tensors.items()}
-    for place in sorted(tensors, key=spans.__getitem__):
-        where, start, end = spans[place]
-        if reach is None or (where, start) >= reach:
-            groups.append([])
-        groups[-1].append(place)
-        reach = max(reach or (where, end), (where, end))
-    return sorted(tuple(sorted(group)) for group in groups)

@@ -110,7 +110,7 @@ def run_with_arrays(
     if travelling:
         queue.finish()  # A copy would wait too, but Ctrl-C could not end that.
     trip = _Visit if queue.uses_host_memory else _Trip
-    trips = [trip(queue, group, arguments, changed) for group in _overlapping_groups(travelling)] if travelling else []
+    trips = [trip(queue, group, arguments, changed) for group in overlapping_groups(travelling)] if travelling else []
     if not must_wait:
         queue.launch(*launch, arguments.values)
         _leave_running(queue, owners, held)
@@ -200,15 +200,17 @@ def _bring_back(trips: list[_Trip | _Visit], copies: list[tuple[np.ndarray, ...]
         write_back.store_changes(*copy)
 
 
-def _overlapping_groups(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
+def overlapping_groups(tensors: dict[int, Tensor]) -> list[dict[int, Tensor]]:
+    """The host's addresses and a device's are kept apart, since they may be equal."""
     groups: list[dict[int, Tensor]] = []
-    reach = -1
-    for place in sorted(tensors, key=lambda key: byte_span(tensors[key])):
-        start, end = byte_span(tensors[place])
-        if start >= reach:
+    spans = {place: (tensor._storage.on_host, *byte_span(tensor)) for place, tensor in tensors.items()}
+    reach = False, -1
+    for place in sorted(tensors, key=spans.__getitem__):
+        on_host, start, end = spans[place]
+        if (on_host, start) >= reach:
             groups.append({})
         groups[-1][place] = tensors[place]
-        reach = max(reach, end)
+        reach = max(reach, (on_host, end))
     return groups
 
 
