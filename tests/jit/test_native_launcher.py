@@ -16,6 +16,7 @@ from processes import finish, start
 
 import gridwork as gw
 from gridwork.jit.launch import placement
+from gridwork.jit.launch.native import kinds
 from gridwork.runtime.cpu import queues as cpu
 
 pytestmark = pytest.mark.no_ptxas
@@ -288,6 +289,27 @@ def test_torch_tensors(ctx, learn):
     for view, message in [(torch._neg_view(x), "resolve_neg"), (x.to_sparse(), "sparse"), (x.to("meta"), "meta")]:
         with pytest.raises(gw.LaunchError, match=message):
             kernel[1, 32](out, view)
+
+
+def test_torchs_fields_are_found_whatever_the_heap_holds():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    rng, kept, found = np.random.default_rng(0), [], set()
+    for _ in range(1000):
+        for size in rng.choice([1, 3, 77, 154], rng.integers(6)):
+            x = torch.ones(size, requires_grad=bool(rng.integers(2)))
+            kept.append([x, x * 2, x.detach(), x[:1]][rng.integers(4)])
+        while len(kept) > rng.integers(300):
+            del kept[rng.integers(len(kept))]
+        found.add(kinds._probe(torch))
+    assert len(found) == 1
+
+
+def test_torchs_fields_are_found_inside_its_transforms():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    can_read = kinds._can_read.__wrapped__
+    with torch.inference_mode():
+        assert can_read(torch)
+    assert torch.func.grad(lambda x: x * can_read(torch))(torch.ones(())) == 1
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -51,9 +52,8 @@ element_types = Cache(1024)  # By NumPy's dtype: the `DType`, its size and its a
 by_dlpack_code = (ctypes.c_int64 * (256 * 32))()  # At 32 times the code, plus the size: a `DType`'s address.
 for _dtype, (_code, _) in dlpack.CODES.items():
     by_dlpack_code[32 * _code + _dtype.itemsize] = id(_dtype)
-torch_streams = Cache(
-    256
-)  # By a stream's handle and its GPU: the queue, and PyTorch's object unless it is the default.
+# By a stream's handle and its GPU: the queue, and PyTorch's object unless it is the default.
+torch_streams = Cache(256)
 _FIXED = {Tensor: TENSOR, np.ndarray: NUMPY, np.memmap: NUMPY, int: INT, float: FLOAT, complex: NUMBER, tuple: TUPLE}
 _UNCHANGING = (types.NoneType, bool, np.bool_, str, type, DType, np.dtype, np.ufunc, Token)
 
@@ -100,8 +100,9 @@ def _default_stream(ordinal: int) -> Queue:
 @functools.cache
 def _can_read(torch: Any) -> bool:
     try:
-        with torch.inference_mode(False):
-            offsets, table = _probe(torch), dlpack.exchange_table(torch.Tensor)
+        with ThreadPoolExecutor(1) as thread:  # It is in none of the caller's modes or transforms.
+            offsets = thread.submit(_probe, torch).result()
+        table = dlpack.exchange_table(torch.Tensor)
     except (AttributeError, RuntimeError, ValueError):
         return False
     if table:
@@ -110,14 +111,15 @@ def _can_read(torch: Any) -> bool:
     return bool(table)
 
 
-def _words(array: Any) -> dict[int, int]:
-    words = (ctypes.c_uint64 * (_IMPLEMENTATION_BYTES // 8)).from_address(array._cdata)
+def _words(array: Any, end: int) -> dict[int, int]:
+    words = (ctypes.c_uint64 * (end // 8)).from_address(array._cdata)
     return {8 * index: word for index, word in enumerate(words)}
 
 
 def _probe(torch: Any) -> tuple[int, ...]:
     """Find each field by changing it. Anything but exactly one candidate is a ValueError."""
-    plain = torch.empty(77, dtype=torch.complex64, device="cpu")
+    # There is room in the object for five axes. With fewer, the rest of it is litter that can pass for a field.
+    plain = torch.empty(1, 1, 1, 7, 11, dtype=torch.complex64, device="cpu")
     ((implementation, keys),) = {
         (
             offset_of(probe._cdata, id(probe), type(probe).__basicsize__),
@@ -127,10 +129,11 @@ def _probe(torch: Any) -> tuple[int, ...]:
     }
     # Both share the storage, but only the first shares the version counter.
     detached, data = plain.detach(), plain.data
-    before, shared, apart = _words(data), _words(detached), _words(plain)
+    # The keys are the last field. What follows them is a neighbour on the heap.
+    before, shared, apart = (_words(probe, keys) for probe in (data, detached, plain))
     (counter,) = (at for at, word in shared.items() if word == apart[at] != before[at] and word >> 16 and not word % 8)
     data.requires_grad_()
-    (autograd,) = (at for at, word in _words(data).items() if word and not before[at])
+    (autograd,) = (at for at, word in _words(data, keys).items() if word and not before[at])
 
     halves = (ctypes.c_uint32 * (_VERSION_COUNTER_BYTES // 4)).from_address(shared[counter])
     old = list(halves)

@@ -15,6 +15,7 @@ import builtins
 import ctypes
 import functools
 import inspect
+import operator
 import sys
 import types
 from collections.abc import Iterable
@@ -73,7 +74,7 @@ _bit_length = Instruction("call i64 @llvm.ctlz.i64({}, i1 false)", "sub i64 64, 
 
 def offset_of(number: int, start: int, size: int) -> int:
     """Where a word first lies in some memory, or a ValueError. It finds a field that no interface promises."""
-    return 8 * list((ctypes.c_uint64 * (size // 8)).from_address(start)).index(number)
+    return 8 * operator.indexOf((ctypes.c_uint64 * (size // 8)).from_address(start), number)
 
 
 @functools.cache
