@@ -83,7 +83,14 @@ class _RecordingQueue(CudaQueue):
 
     def copy(self, destination: int, source: int, size: int) -> None:
         is_on_device = all(any(start <= at < end for start, end in self._spans) for at in (destination, source))
-        super().copy(destination, source, size) if is_on_device or not size else _refuse()
+        super().copy(destination, source, self._unless_rehearsing(size)) if is_on_device or not size else _refuse()
+
+    def fill(self, address: int, pattern: bytes, count: int) -> bool:
+        return super().fill(address, pattern, self._unless_rehearsing(count))
+
+    def _unless_rehearsing(self, count: int) -> int:
+        """The driver may check the addresses of a copy or a fill as it records one."""
+        return 0 if self._results is None else count
 
     def drain(self) -> None:
         """Its faults are the real queue's."""

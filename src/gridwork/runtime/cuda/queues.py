@@ -357,7 +357,8 @@ class CudaQueue(Queue):
             repeats = len(pattern) // width
             if repeats and pattern == pattern[:width] * repeats:
                 value = int.from_bytes(pattern[:width], sys.byteorder)
-                self.gpu.call(f"cuMemsetD{8 * width}Async", address, value, count * repeats, self.stream)
+                if count:
+                    self.gpu.call(f"cuMemsetD{8 * width}Async", address, value, count * repeats, self.stream)
                 return True
         return False
 
