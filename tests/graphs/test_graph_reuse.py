@@ -206,3 +206,51 @@ def test_a_fork_while_another_thread_is_in_the_graph(tmp_path):
         thread.join()
     """
     assert run_script(tmp_path, script).stdout.split() == ["3", "3"]
+
+
+@gw.kernel
+def swing(x, v, rate):
+    for i in gw.grid.range(len(x)):
+        v[i] -= rate * math.sin(x[i])
+        x[i] += rate * v[i]
+
+
+@pytest.mark.parametrize("device", [device.id for device in gw.devices() if device.kind != "opencl"])
+def test_a_training_step_is_repeated_as_launches(device, counts):
+    ctx = gw.DeviceContext(device)
+    goals = [ctx.full(70, 0.5)]
+
+    def loss(speed, rate):
+        x, v = ctx.zeros(speed.shape), speed.copy()
+        for _ in range(3):
+            swing[1, 32](x, v, rate)
+        return ((x[1:] - goals[0][1:]) ** 2).sum()
+
+    def train(speed, rate):
+        value, gradient = gw.value_and_grad(loss)(speed, rate)
+        speed -= 0.1 * gradient
+        return {"loss": value, "last": gradient[-2:], "speed": speed}
+
+    fast, found, expected = gw.graph(train), [], []
+    for function, results in ((fast, found), (train, expected)):
+        speed = ctx.full(70, 0.25)
+        for step, rate in enumerate([0.5] * 6 + [0.25] * 2 + [0.5] * 2):
+            goals[0], speed = ctx.full(70, float(step)), speed.copy()
+            results.append(function(speed, rate))
+    for ours, theirs in zip(found, expected, strict=True):
+        for name in theirs:
+            np.testing.assert_allclose(ours[name].numpy(), theirs[name].numpy(), rtol=1e-5)
+    assert counts["python"] == 3  # The first call, and one for each rate.
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda x: x[0], lambda x: x.numpy()[0], lambda x: np.asarray(x)[0], lambda x: len(ops.nonzero(x > 2)[0])],
+)
+def test_a_call_that_reads_values_is_never_repeated(cpu, read):
+    def function(x):
+        return gw.grad(lambda y: (y * y).sum())(x) * float(read(x))
+
+    fast = gw.graph(function)
+    for value in (1.0, 1.0, 1.0, 3.0, 5.0):
+        assert fast(x := cpu.full(2, value)).numpy().tolist() == function(x).numpy().tolist()

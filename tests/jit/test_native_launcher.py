@@ -248,9 +248,31 @@ def _as_far_as_data_say(out):
         out[i % len(out)] = 1
 
 
+def _striding(out):
+    for i in range(gw.global_idx.x, len(out), gw.grid.size):
+        out[i] = 1
+
+
+def _by_rows(out):
+    for _, j in gw.grid.range((2, len(out))):
+        out[j] = 1
+
+
+def _heavy(out):
+    for i in gw.grid.range(len(out)):
+        out[i] = 1 + abs(np.sin(out[i]) + np.exp(out[i]))
+
+
 @pytest.mark.parametrize(
     ("function", "brief", "long"),
-    [(_each, 1000, 10**5), (_nested, 20, 100), (_backwards, 0, 10**4), (_as_far_as_data_say, 0, 9)],
+    [
+        *[(function, 10**4, 10**5) for function in (_each, _striding)],
+        (_by_rows, 1000, 10**5),
+        (_heavy, 1000, 4 * 10**4),
+        (_nested, 20, 1000),
+        (_backwards, 0, 10**4),
+        (_as_far_as_data_say, 0, 9),
+    ],
 )
 def test_only_a_brief_launch_stays_on_the_callers_thread(learn, monkeypatch, function, brief, long):
     kernel, shared, run = gw.kernel(function), [], cpu._run_interruptibly

@@ -58,7 +58,7 @@ def _divide(a: float, b: float) -> float:
     return math.nan if a == 0 or a != a else math.copysign(math.inf, a) * math.copysign(1, b)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+RULES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -85,8 +85,8 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 
 def can_compute(name: str) -> bool:
-    return name in _RULES
+    return name in RULES
 
 
 def compute(name: str, result: DType, *operands: Any) -> Any:
-    return normalise(_RULES[name](*operands), result)
+    return normalise(RULES[name](*operands), result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from gridwork.core.arithmetic import compute
+from gridwork.core.arithmetic import RULES, compute, normalise
 from gridwork.core.dtypes import DType, bool_, i64
 
 _LEAVES = ("constant", "parameter", "grid_dim", "block_dim")
@@ -24,13 +24,18 @@ class Expression:
     def evaluate(self, parameters: Any, grid: Any, block: Any) -> Any:
         leaves = {"parameter": parameters, "grid_dim": grid, "block_dim": block}
         results: list[Any] = []
-        for name, dtype, *operands in self.steps:
-            if name == "constant":
-                results.append(operands[0])
+        for step in self.steps:
+            name, dtype = step[0], step[1]
+            if len(step) == 4:  # Each launch from Python has dozens of these, so it avoids `compute`.
+                found = RULES[name](results[step[2]], results[step[3]])
+                is_normal = dtype is bool_ if type(found) is bool else dtype is i64 and -(2**63) <= found < 2**63
+                results.append(found if is_normal else normalise(found, dtype))
+            elif name == "constant":
+                results.append(step[2])
             elif name in leaves:
-                results.append(leaves[name][operands[0]])
+                results.append(leaves[name][step[2]])
             else:
-                results.append(compute(name, dtype, *[results[step] for step in operands]))
+                results.append(compute(name, dtype, *[results[earlier] for earlier in step[2:]]))
         return results[-1]
 
     def leaves(self, name: str) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import weakref
 from collections.abc import Iterator, Sequence
@@ -47,17 +46,23 @@ class Call:
 
     def joined(self, tensors: dict[int, Tensor], extras: Extras) -> Arguments:
         last = Arguments([(kernels.KEYWORD, extras, None)], allow_types=True)
-        joined = copy.copy(last)
-        joined.values, joined.specs = [*self.values, *last.values], (*self.specs, *last.specs)
-        joined._named, joined.own_attributes = [(name, None, None) for name in (*self.names, kernels.KEYWORD)], None
-        joined.tensors = {place: ("", tensor) for place, tensor in tensors.items()}
+        joined = at_addresses([*self.values, *last.values], tensors)
         joined.tensors |= {len(self.values) + place: entry for place, entry in last.tensors.items()}
-        for place, tensor in tensors.items():
-            joined.values[place] = address_of(tensor)
+        joined.specs = (*self.specs, *last.specs)
+        joined._named = [(name, None, None) for name in (*self.names, kernels.KEYWORD)]
         return joined
 
     def find(self, joined: Arguments, grid: Triple | None) -> Specialization:
         return backward_kernel(self.kernel)._find_for_specs(joined, self.keywords, self.target, grid, self.block)
+
+
+def at_addresses(values: list[Any], tensors: dict[int, Tensor]) -> Arguments:
+    """Enough for a launch: the same numbers, and these tensors."""
+    arguments = Arguments([], allow_types=True)
+    arguments.values, arguments.tensors = list(values), {place: ("", tensor) for place, tensor in tensors.items()}
+    for place, tensor in tensors.items():
+        arguments.values[place] = address_of(tensor)
+    return arguments
 
 
 def for_all_floats(kernel: Kernel, forward: Specialization) -> Specialization:

@@ -9,7 +9,7 @@ from gridwork.core.errors import CompileError, Error, LaunchError
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.gradients import saving
-from gridwork.gradients.backward import MEASURED_LOOPS, Call
+from gridwork.gradients.backward import MEASURED_LOOPS, Call, at_addresses
 from gridwork.gradients.numbers import Number
 from gridwork.gradients.shadows import Shadows, overlaps_itself
 from gridwork.gradients.tape import Tape, has_floats
@@ -17,7 +17,7 @@ from gridwork.host.context import context_of
 from gridwork.jit.arguments import Arguments
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch import placement
-from gridwork.jit.launch.python import launch_of, target_of
+from gridwork.jit.launch.python import launch_of, run_ready, target_of
 from gridwork.jit.requests import launch_meets
 from gridwork.lib.autodiff.atomic_log import size_of_log
 from gridwork.lib.autodiff.kernels import Extras, Recipe
@@ -56,7 +56,7 @@ def launch(tape: Tape, kernel: Any, sizes: Any, args: Any, kwargs: Any) -> None:
     if step is not None and step.needs_log:
         step.run_with_log(arguments, list(written.values()))
     else:
-        placement.run_with_arrays(queue, plan, arguments, ready)
+        run_ready(queue, variant, arguments, ready)
 
 
 class _Step:
@@ -126,8 +126,9 @@ class _Step:
                 self.problem = error.with_traceback(None)
                 return
             touched = variant._plan.read | variant._plan.written
-            earlier[key] = variant, arguments.values, [x in touched for x in arguments.tensors if x not in tensors]
-        self.variant, self._values, (*uses, _, self.is_measured, self.needs_log) = earlier[key]
+            earlier[key] = variant, arguments.values, {x: x in touched for x in arguments.tensors if x not in tensors}
+        self.variant, self._values, self._extra_places = earlier[key]
+        *uses, _, self.is_measured, self.needs_log = self._extra_places.values()
         self.used = {place for place, is_used in zip(self.views, uses, strict=True) if is_used}
 
     def _nowhere(self, number: int, size: int, dtype: Any) -> Tensor:
@@ -197,14 +198,18 @@ class _Step:
         for group, saved in self.saved.items():
             is_written = not variant._plan.written.isdisjoint(group)
             tensors.update(zip(group, saved.scratch() if is_written else saved.tensors, strict=True))
-        arguments = self.call.joined(tensors, extras)
+        if self.is_measured or self.needs_log or self.numbers:
+            arguments = self.call.joined(tensors, extras)
+        else:  # All but the addresses are as they were compiled for.
+            given = [*(shadow for shadow, _ in extras.shadows), extras.of_numbers, extras.counts, extras.log]
+            arguments = at_addresses(self._values, tensors | dict(zip(self._extra_places, given, strict=True)))
         # The variant has the globals that the forward launch saw, even if they have changed since.
         if not launch_meets(variant._plan.limits, variant._plan.guards, arguments.values, self.grid, self.call.block):
             if changed := next((guard.name for guard in variant._guards if not guard.holds()), None):
                 raise LaunchError(f"{changed} has changed since `{self.call.kernel.__name__}` ran. Pass it to that.")
-            variant = self.call.find(arguments, self.grid)
+            variant = self.call.find(arguments := self.call.joined(tensors, extras), self.grid)
         self._launch(variant, arguments)
 
     def _launch(self, variant: Specialization, arguments: Arguments) -> None:
         ready = launch_of(variant, self.queue, arguments.values, self.grid, self.call.block)
-        placement.run_with_arrays(self.queue, variant._plan, arguments, ready)
+        run_ready(self.queue, variant, arguments, ready)

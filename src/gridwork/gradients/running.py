@@ -95,6 +95,9 @@ class Place:
         return found
 
     def add(self, shadows: Shadows, gradient: Any, what: str) -> None:
+        if type(gradient) is float and self.dtype.is_float:  # With no host array, which a plan could not repeat.
+            view = self.fields[0][1]
+            return shadows.add(view, self.ctx.full(self.shape, gradient, gradient_type(view.dtype)), is_spare=True)
         given = transfers.detached(transfers.from_host_data(gradient))
         if given.shape != self.shape and given.ndim:
             raise also_builtin(ValueError, f"{what} has the shape {given.shape}, but must have the shape {self.shape}.")

@@ -13,6 +13,7 @@ import numpy as np
 from gridwork.core.dtypes import u8
 from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.host.context import context_of
 from gridwork.ops.builtin.copy import transfers
 from gridwork.runtime import arrays
 from gridwork.runtime.pool import Allocation
@@ -46,10 +47,10 @@ def copy_of(original: Tensor) -> Tensor:
     if memory.queue is None:
         room = arrays.view_of(np.empty(size, np.uint8))
     else:
-        room = transfers.allocate(memory.queue.for_work(), u8, (size,))
+        room = context_of(memory.queue.for_work()).empty(size, u8)
     first = (byte_span(original)[0] - room._storage.address) % _ALIGNMENT
     copy = Tensor._make(room._storage, u8, original.layout, room._offset + first)
-    transfers.copy(copy, original)
+    copy[:] = original
     return copy
 
 

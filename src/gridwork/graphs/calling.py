@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import types
@@ -19,13 +20,14 @@ from gridwork.graphs.compiled import Compilations, Transform, transformed
 from gridwork.graphs.lazy import LazyRecorder
 from gridwork.graphs.reach.effects import Level
 from gridwork.graphs.reach.walk import MOST_ITEMS, Reach
+from gridwork.graphs.repeating import CallPlanner
 from gridwork.graphs.shortcuts import MISSED, Shortcut
 from gridwork.graphs.structure import Graph
 from gridwork.runtime import recording
 
 _MOST_SHORTCUTS = 8
 _PATIENCE, _CALLS_BETWEEN_TRIES = 4, 32  # In calls that take no shortcut.
-_LONGEST_WAIT = 8192
+_LONGEST_WAIT, _PLANS_TRIED = 8192, 4
 _PLAIN = frozenset({Tensor, int, float, bool, str, types.NoneType})  # What is passed and returned as it is.
 _MOST_ITEMS_OF_STATE = 64  # A function with state is walked at each call, and its lists may keep growing.
 
@@ -44,6 +46,7 @@ class GraphFunction:
         self._shortcuts: list[Shortcut] = []  # The latest first.
         self._parameters = _parameters_of(function)
         self._misses, self._level = 0, Level.PURE  # Calls in a row that ran the Python, and what the last could do.
+        self._is_split, self._plans_to_try = False, 0  # Whether some call was not one graph.
         self._eager_calls, self._next_wait = 0, _CALLS_BETWEEN_TRIES  # Before its steps are recorded again.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,13 +97,16 @@ class GraphFunction:
         recorder = LazyRecorder(
             reach, conversion.named(self._parameters), self._compilations, kinds is not None, is_hopeful
         )
-        try:
-            with recorder.watching():
-                result = self._call_plainly(reach, conversion, root)
-        except BaseException:
-            recorder.flush()
-            raise
-        recorder.finish(result)
+        is_planned = self._plans_to_try > 0 and kinds is not None and is_hopeful and not recording.count
+        planner = CallPlanner(recorder, reach) if is_planned else None
+        with recording.planned_by(planner) if planner else contextlib.nullcontext():
+            try:
+                with recorder.watching():
+                    result = self._call_plainly(reach, conversion, root)
+            except BaseException:
+                recorder.flush()
+                raise
+            recorder.finish(result)
         is_slower = not recorder.was_worth_it() and not self._compilations.transforms
         if is_slower and self._misses > _PATIENCE:
             self._eager_calls, self._next_wait = self._next_wait, min(4 * self._next_wait, _LONGEST_WAIT)
@@ -109,14 +115,24 @@ class GraphFunction:
         elif not reach.unchanged.holds():
             self._level = Level.EFFECTS
             self._give_up("it changed a variable, an attribute or an item")
-        elif (path := shortcuts.path_of(recorder, reach, result)) is None:
-            self._give_up("it needed values, ran a step at once, or made an array or object that cannot be made again")
-        else:
-            if shortcut is None or len(values) != len(reach.values) or not all(map(same, values, reach.values)):
-                self._prefer(shortcut := Shortcut(reach))
+        elif path := shortcuts.path_of(recorder, reach, result):
             general = functools.partial(shortcuts.for_any_numbers, path, self._function, reach, self._parameters)
+            shortcut = self._shortcut_for(reach, shortcut, values)
             shortcut.add((setting, kinds), path, general if reach.numbers and reach.is_quiet else None)
+        elif repeat := planner and planner.repeat_of(result):
+            self._shortcut_for(reach, shortcut, values).add_repeat(repeat, reach.values)
+        elif kinds is not None and not self._is_split:
+            self._is_split, self._plans_to_try = True, _PLANS_TRIED
+        else:
+            self._plans_to_try -= is_planned
+            self._give_up("it needed values, used a host array, or made an object that cannot be made again")
         return result
+
+    def _shortcut_for(self, reach: Reach, shortcut: Shortcut | None, values: list[Any]) -> Shortcut:
+        """The one whose guards found `values`, if they are still this call's; or else a new one."""
+        if shortcut is None or len(values) != len(reach.values) or not all(map(same, values, reach.values)):
+            self._prefer(shortcut := Shortcut(reach))
+        return shortcut
 
     def _call_through(self, root: Any) -> Any:
         """Call the function with its work going wherever this thread's does."""

@@ -135,9 +135,8 @@ class Compilations:
     def __init__(self, name: str, own: Sequence[Transform]) -> None:
         self.name, self.transforms = name, tuple(own)
         self._compiled = Cache(_MOST_KEPT)
-        self.replayers = Cache(
-            _MOST_REPLAYERS
-        )  # By compiled graph. Each holds memory, so only the latest few are kept.
+        # By compiled graph. Each holds memory, so only the latest few are kept.
+        self.replayers = Cache(_MOST_REPLAYERS)
 
     def find(self, graph: Graph, key: Any, numbers: list[Any], guards: list[Any]) -> tuple[Compiled, list[Any]]:
         """The compiled graph, and the values that it takes. If a new one is needed, `graph` becomes its own."""
@@ -152,7 +151,8 @@ class Compilations:
 
     def run(self, compiled: Compiled, leaves: list[Tensor], values: list[Any]) -> tuple[Sequence[Any], Any]:
         """The outputs; and, if they came from a CUDA graph, the key by which to replay it."""
-        if (queue := compiled.queue_to_replay_on) and not recording.journal():  # A replay tells it of no write.
+        is_watched = recording.journal() or recording.planner()  # A replay tells them of no step.
+        if (queue := compiled.queue_to_replay_on) and not is_watched:
             for constant in compiled.constants:
                 constant._storage.access(writes=False)
             replayer = self.replayers.get(compiled)

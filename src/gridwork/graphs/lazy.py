@@ -45,7 +45,7 @@ class Segment(NamedTuple):
     numbers: list[Any]
     origins: list[Any]
     guards: list[Any]
-    outputs: list[tuple[Any, Node]]  # The memory that each became, and its node.
+    outputs: list[results.Made]
 
 
 def _or_eagerly(record: Callable[..., Any], eager: Callable[..., Any] | None) -> Any:
@@ -123,8 +123,8 @@ class LazyRecorder(Recorder):
                 self._start()  # Its leaves have their addresses as they are now, and what runs next may move them.
                 return None
             memories = results.in_order(memories, result, self._reach)
-            nodes = [(memory, memory.node) for memory in memories]
-            graph.outputs = [node for _, node in nodes] + [opaque] * (opaque is not None)
+            made = [(memory, memory.node.dtype, memory.node._layout) for memory in memories]
+            graph.outputs = [memory.node for memory in memories] + [opaque] * (opaque is not None)
             self._start()
             try:
                 (key, numbers), leaves = structure_of(graph), graph._leaves
@@ -135,7 +135,7 @@ class LazyRecorder(Recorder):
             finally:
                 for memory in memories:
                     memory.recorder = memory.node = None
-            self.last = Segment(compiled, key, numbers, origins, guards, nodes) if self.is_repeatable else None
+            self.last = Segment(compiled, key, numbers, origins, guards, made) if self.is_repeatable else None
             return outputs[-1] if opaque else None
 
     def _now(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -155,6 +155,7 @@ class LazyRecorder(Recorder):
     def hear_of_torch_call(self, spans: Sequence[Span] | None, lends: bool) -> None:
         """PyTorch is about to use these bytes; or any, with None."""
         self.is_repeatable = False
+        recording.refuse_plan()
         if spans is None or lends or any(_overlaps(span, self._in_use) for span in spans):
             self.flush()
         self._level = max(self._level, Level.OPEN if lends else Level.PURE)

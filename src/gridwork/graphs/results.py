@@ -12,21 +12,20 @@ from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs import numbers, trees
-from gridwork.graphs.nodes import Node
 from gridwork.graphs.reach.objects import is_atom, is_number
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import CannotRecord, Recorder
 from gridwork.jit.specs import StaticSpec
 
 OUTPUT, REACHED, ARRAY, VIEW, NUMBER = range(5)
+Made = tuple[Any, Any, Layout]  # An output's memory, type and layout.
 
 
 class Template(NamedTuple):
     tree: trees.Tree
     order: list[int]  # For each leaf, its part. One tensor may be returned twice.
-    parts: list[
-        tuple[int, int, Any]
-    ]  # Each has its source, its place there, and for a view its type, layout and offset.
+    # Each has its source, its place there, and for a view its type, layout and offset.
+    parts: list[tuple[int, int, Any]]
 
     def fill(self, outputs: Sequence[Tensor], values: Sequence[Any], given: Sequence[Any]) -> Any:
         """`values` are those of the guards' steps, and `given` has the result's own numbers."""
@@ -48,14 +47,14 @@ def _view_of(base: Tensor, dtype: DType, layout: Layout, offset: int) -> Tensor:
 
 
 def template_of(
-    result: Any, made: list[tuple[Any, Node]], recorder: Recorder, reach: Reach, original: Callable[[Any], Any]
+    result: Any, made: Sequence[Made], recorder: Recorder, reach: Reach, original: Callable[[Any], Any]
 ) -> tuple[Template, list[Any]] | None:
     """Also gives the numbers in it. None if it holds a new object that cannot be made again.
 
-    `made` has each output's memory and node, and `original` gives the container that a copy stands for.
+    `made` has the outputs, and `original` gives the container that a copy stands for.
     """
-    outputs = {id(memory): place for place, (memory, _) in enumerate(made)}
-    layouts = [(node.dtype, node._layout, 0) for _, node in made]
+    outputs = {id(memory): place for place, (memory, _, _) in enumerate(made)}
+    layouts = [(dtype, layout, 0) for _, dtype, layout in made]
     parts, given, tensors, containers = list[Any](), list[Any](), dict[int, int](), set[int]()
 
     def part(*described: Any) -> list[int]:

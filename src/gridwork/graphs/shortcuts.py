@@ -64,8 +64,9 @@ def for_any_numbers(path: Path, function: Callable[..., Any], reach: Reach, para
     """Record a quiet call again, with stand-ins for its numbers. That serves only if it goes as the real one did."""
     with contextlib.suppress(CannotRecord, Exception):
         tape, recorder, conversion, result = tracing.with_stand_ins(function, reach, parameters)
-        made = [(memory, memory.node) for memory in results.in_order(recorder.live_memories(), result, reach)]
-        recorder.graph.outputs = [node for _, node in made]
+        memories = results.in_order(recorder.live_memories(), result, reach)
+        recorder.graph.outputs = [memory.node for memory in memories]
+        made = [(memory, memory.node.dtype, memory.node._layout) for memory in memories]
         original = (lambda item: item) if reach.has_foreign_arguments else conversion.original
         found = results.template_of(result, made, recorder, reach, original)
         structure, given = structure_of(recorder.graph)
@@ -137,7 +138,7 @@ class Shortcut:
         self._paths = Cache(_MOST_KINDS)
         self._replays = Cache(_MOST_REPLAYS)  # By the exact arrays and numbers.
         self._arrays_in = _getter(self._arrays)
-        self._keys = Plans(tuple, [OUT] * len(self._arrays), is_for_one_queue=True)  # It holds `_Ready` paths.
+        self._keys = Plans(tuple, [OUT] * len(self._arrays), is_for_one_queue=True)  # Of `_Ready` or `Repeat`.
         self._tries = 0  # To make a path for any numbers, since one was last taken.
 
     def add(self, key: Any, path: Path, for_any_numbers: Callable[[], Path | None] | None) -> None:
@@ -147,11 +148,18 @@ class Shortcut:
             path = for_any_numbers() or path
         self._paths.put(key, [path, *self._paths.get(key, ())][:_MOST_PATHS])
 
+    def add_repeat(self, repeat: Any, values: list[Any]) -> None:
+        self._keys.go_native()
+        if (key := self._key(values)) is not None:
+            self._keys.plans.put(key, [repeat, *self._keys.plans.get(key, ())][:_MOST_PATHS])
+
+    def _key(self, values: list[Any]) -> Any:
+        key, queues = self._keys.key(*self._arrays_in(values)), placement.current.queues
+        return (key, queues[-1]) if key is not None and queues else key
+
     def run(self, values: list[Any], compilations: Compilations) -> Any:
         """The result, or `MISSED`. `values` are those that the guards found."""
-        known, key = self._keys.plans, self._keys.key(*self._arrays_in(values))
-        if key is not None and (queues := placement.current.queues):
-            key = key, queues[-1]
+        known, key = self._keys.plans, self._key(values)
         for ready in known.get(key, ()):
             if (result := ready.run(values)) is not MISSED:
                 self._tries = 0

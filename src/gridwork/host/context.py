@@ -114,12 +114,12 @@ class DeviceContext:
 
     def synchronize(self) -> None:
         """Wait for all queued work. If a kernel failed, raise its error."""
-        recording.flush()
+        recording.catch_up()
         self._queue.synchronize()
 
     def record(self) -> Event:
         """An event that passes once the work queued so far has finished."""
-        recording.flush()
+        recording.catch_up()
         event = self._queue.record()
         event._queue = self._queue
         return event
@@ -128,7 +128,7 @@ class DeviceContext:
         """Hold later work on this queue until `event` has passed."""
         if not isinstance(event, Event):
             raise LaunchError(f"`wait` takes an event from `ctx.record()`, not {type(event).__name__}.")
-        recording.flush()
+        recording.catch_up()
         self._queue.wait(event)
         if event._queue is not None:
             self._queue.inherit_faults(event._queue)

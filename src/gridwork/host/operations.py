@@ -135,6 +135,7 @@ def _lent(tensor: Tensor) -> Tensor:
     """Ready a tensor for another library, which may then read and write it at any time."""
     if recorder := recording.recorder():
         tensor = recorder.lend(tensor)
+    recording.refuse_plan()
     recording.before_write(tensor)
     memory = tensor._storage
     memory.fix_address()

@@ -75,6 +75,12 @@ def refuse_plan() -> None:
         current.planner.refuse()
 
 
+def catch_up() -> None:
+    """Call this before a wait or an event, which can be neither put off nor planned."""
+    flush()
+    refuse_plan()
+
+
 def before_write(tensor: Any) -> None:
     """Note that these elements are about to be written, or lent to a library that may write them."""
     if count and current.journal is not None:

@@ -30,7 +30,7 @@ _BRIEF_WORK = 4 * WORTH_SHARING  # In elements that a built-in kernel reads and 
 _WEAK: dict[type, DType] = {int: i64, float: f64, complex: c128}
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """Where a storage's address comes from when the plan is run."""
 
     mark: object  # The planner's.
@@ -67,18 +67,18 @@ class Planner:
             return Variable(value, number) if is_variable else value
         tensor = arrays.view_of(value)
         storage = tensor._storage.clone()
-        storage.slot = _Slot(self._mark, number, address_of(tensor))
+        storage.slot = Slot(self._mark, number, address_of(tensor))
         self._kept.append(tensor.dtype)
         return tensor._view(tensor.layout, storage)
 
     def allocated(self, storage: DeviceStorage, size: int) -> None:
         self._expect_queue(storage.queue)  # type: ignore[arg-type]
-        storage.slot = _Slot(self._mark, self._argument_count + len(self._sizes), storage.address)
+        storage.slot = Slot(self._mark, self._argument_count + len(self._sizes), storage.address)
         self._last_uses[storage.slot.number] = len(self._commands)
         self._commands.append((Command(kind=tables.ALLOCATE, buffer=len(self._sizes), bytes=size), []))
         self._sizes.append(size)
 
-    def _slot_of(self, tensor: Tensor) -> _Slot | None:
+    def _slot_of(self, tensor: Tensor) -> Slot | None:
         slot = tensor._storage.slot
         return slot if slot is not None and slot.mark is self._mark else None
 

@@ -45,7 +45,11 @@ class Plans(PlanTable):
     def _count(self) -> None:
         """A program that makes few calls never pays for loading the native code."""
         self._calls += 1
-        if self._calls >= launchers.FIRST_WAIT and launchers.can_be_native():
+        if self._calls >= launchers.FIRST_WAIT:
+            self.go_native()
+
+    def go_native(self) -> None:
+        if launchers.can_be_native():
             from gridwork.jit.launch.native import library, replay
 
             self.call, self.key = library.method(replay.call, self), library.method(replay.key, self)

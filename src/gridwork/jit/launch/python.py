@@ -22,6 +22,8 @@ from gridwork.runtime import recording
 from gridwork.runtime.device import Device, Program, Queue, Triple
 from gridwork.targets import parse_target
 
+Ready = tuple[Program, Triple, Triple, int]  # What `queue.launch` takes before the values.
+
 
 class Launchable:
     _signature: Signature
@@ -80,13 +82,11 @@ class Launchable:
             return
         arguments.is_one_off = not recording.count
         variant, launch = self._prepare(queue, arguments, keywords, grid, block)
-        if planner := recording.planner():
-            planner.launch(queue, variant, arguments, launch, None)
-        elif queue.device.kind != "check" and self._launchers.is_due(launch[0]):
+        if not recording.planner() and queue.device.kind != "check" and self._launchers.is_due(launch[0]):
             places, missed = self._places(args, kwargs), self._missed_limits(variant, arguments, grid, block)
             if places is not None:
                 self._launchers.learn(Example(sizes, args, kwargs, places, arguments, queue, variant, missed, launch))
-        placement.run_with_arrays(queue, variant._plan, arguments, launch)
+        run_ready(queue, variant, arguments, launch)
 
     def _bind_while_compiling(self, sizes: Any) -> Callable[..., None]:
         return functools.partial(self._launch_while_compiling, sizes)
@@ -108,10 +108,8 @@ class Launchable:
         arguments = self._take(args, {})[0]
         grid = None if blocks is None else (blocks, 1, 1)
         variant, launch = self._prepare(queue, arguments, (), grid, (threads, 1, 1))
-        if planner := recording.planner():
-            work = work or sum(tensor.size for _, tensor in arguments.tensors.values())
-            planner.launch(queue, variant, arguments, launch, work)
-        placement.run_with_arrays(queue, variant._plan, arguments, launch)
+        work = work or sum(tensor.size for _, tensor in arguments.tensors.values())
+        run_ready(queue, variant, arguments, launch, work)
 
     def _written_by(self, sizes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         """The tensors that a launch could write to. It is compiled, but not made."""
@@ -128,16 +126,23 @@ class Launchable:
 
     def _prepare(
         self, queue: Queue, arguments: Arguments, keywords: Any, grid: Triple | None, block: Triple
-    ) -> tuple[Specialization, tuple[Program, Triple, Triple, int]]:
+    ) -> tuple[Specialization, Ready]:
         device = queue.device
         variant = self._find(arguments, keywords, target_of(device.kind, device.arch), grid, block)
         return variant, launch_of(variant, queue, arguments.values, grid, block)
 
 
-def launch_of(
-    variant: Specialization, queue: Queue, values: list[Any], grid: Triple | None, block: Triple
-) -> tuple[Program, Triple, Triple, int]:
-    """What `queue.launch` takes before the values, once it is seen to fit the device."""
+def run_ready(
+    queue: Queue, variant: Specialization, arguments: Arguments, launch: Ready, work: int | None = None
+) -> None:
+    """Make a launch, and note it if a plan is being made. `work` is known only for gridwork's own kernels."""
+    if planner := recording.planner():
+        planner.launch(queue, variant, arguments, launch, work)
+    placement.run_with_arrays(queue, variant._plan, arguments, launch)
+
+
+def launch_of(variant: Specialization, queue: Queue, values: list[Any], grid: Triple | None, block: Triple) -> Ready:
+    """The launch, once it is seen to fit the device."""
     plan, program, device = variant._plan, variant._program(queue), queue.device
     if grid is None:
         first = plan.cluster, 1, 1

@@ -60,8 +60,10 @@ class Indices:
         # On the CPU a warp keeps to one row at a time, so that it divides once for the row and its moves are vectors.
         lane, width = thread_rank() % WARP_SIZE, max(len(axes[-1]), 1)
         begin, end = share.start - lane, share.stop
-        for row in range(begin // width, (end + width - 1) // width):
+        # Each `min` with `most` changes nothing, but shows the launch how brief a small one is.
+        most, top = (count_of(axes) // max(self._scope.size, 1) + 1) * WARP_SIZE, begin // width
+        for row in range(top, min((end + width - 1) // width, top + most // width + 2)):
             outer, first = _unravel(row, axes[:-1]), axes[-1].start
             low, high = max(begin - row * width, 0), min(end - row * width, width)
-            for column in range(first + low + lane, first + high, share.step):
+            for column in range(first + low + lane, min(first + high, first + low + most), share.step):
                 yield share_indices(self._scope, self._by, (*outer, column), axes, 2)

@@ -45,6 +45,7 @@ def choose(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Funct
 def dispatch(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a user's op, whose implementations are host functions that may do anything."""
     chosen, recorder = choose(op, args, kwargs)[0], recording.recorder()
+    recording.refuse_plan()
     return (recorder.implementation(op, chosen) if recorder else chosen)(*args, **kwargs)
 
 
@@ -83,15 +84,16 @@ class Dispatcher(Plans):
                 recording.refuse_plan()
                 return self.by_reference.call, False
             chosen = _noting_that_it_runs(chosen)
+        rivals = (item for item in route.candidates.values() if not item.implementation.is_built_in)
+        is_fixed = route.fixed or all(route.obstacle(item, is_picked=True) for item in rivals)
+        is_fixed = bool(is_fixed) and config.plugins_loaded.is_set() and not settings.logs("ops")
+        if not (is_fixed := is_fixed and registry.is_built_in(op, chosen)):
+            recording.refuse_plan()
         if recorder := recording.recorder():
             recorded = recorder.implementation(op, chosen)
             is_operator = chosen is op.reference and self.function is not chosen and not self.keywords
             return self.function if is_operator else self._by_position(recorded), False
-        rivals = (item for item in route.candidates.values() if not item.implementation.is_built_in)
-        is_fixed = route.fixed or all(route.obstacle(item, is_picked=True) for item in rivals)
-        is_fixed = bool(is_fixed) and config.plugins_loaded.is_set() and not settings.logs("ops")
-        if not (is_fixed and registry.is_built_in(op, chosen)):
-            recording.refuse_plan()
+        if not is_fixed:
             return self.by_reference.call if chosen is op.reference else self._by_position(chosen), False
         return self.function if chosen is op.reference else self._by_position(chosen), True
 

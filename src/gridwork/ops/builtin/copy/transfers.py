@@ -48,6 +48,7 @@ def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool =
 
 
 def wait_for(tensor: Tensor) -> None:
+    recording.refuse_plan()
     if recorder := recording.recorder():
         recorder.read()
     if tensor._storage.queue is not None:
