@@ -1,6 +1,7 @@
 """One suite for every device.
 
 A test that takes `ctx` runs once on each device, with that context current, so NumPy arrays go there too.
+A CPU's OpenCL driver compiles slowly, so its runs are left for `pytest -m opencl_on_a_cpu`.
 With GRIDWORK_TEST_PTXAS=1 and no GPU, as in CI, each kernel that a test compiles is also assembled for GPUs by `ptxas`.
 """
 
@@ -32,14 +33,20 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "no_ptxas: do not also compile this test's kernels for GPUs")
     config.addinivalue_line("markers", "no_check(reason): too large for the check device, or racy on purpose")
     config.addinivalue_line("markers", "waits_on_opencl: OpenCL keeps its barrier for the grid in this test")
+    config.addinivalue_line("markers", "opencl_on_a_cpu: slow to compile, so it runs only when `-m` asks for it")
     if os.environ.get("GRIDWORK_TEST_PTXAS") == "1" and assembling.find_ptxas() is None:
         raise pytest.UsageError("GRIDWORK_TEST_PTXAS=1, but there is no ptxas. It comes with the `test` extra.")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` looks at the markers.
 def pytest_collection_modifyitems(items):
+    slow = [] if "GRIDWORK_TEST_DEVICES" in os.environ else [device.id for device in OPENCL_CPUS]
     for item in items:
-        if hasattr(item, "callspec") and str(item.callspec.params.get("ctx")).startswith("opencl"):
+        device = item.callspec.params.get("ctx") if hasattr(item, "callspec") else None
+        if str(device).startswith("opencl"):
             item.add_marker("no_ptxas")  # The other devices' runs see to that.
+        if device in slow:
+            item.add_marker("opencl_on_a_cpu")
 
 
 @pytest.hookimpl(wrapper=True)
