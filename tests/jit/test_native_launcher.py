@@ -291,6 +291,11 @@ def test_it_has_the_signature_that_pythons_has(learn):
     assert str(inspect.signature(kernel[1, 32])) == "(*args, **kwargs)"
 
 
+def test_a_launch_that_was_kept_from_the_start_becomes_native(learn):
+    launch, out = gw.kernel(scaled)[1, 32], np.zeros(8, np.float32)
+    learn(lambda: launch(out, out))
+
+
 def test_it_can_be_turned_off(learn, monkeypatch):
     kernel, out = gw.kernel(scaled), np.zeros(8, np.float32)
     monkeypatch.setenv("GRIDWORK_LAUNCHER", "python")

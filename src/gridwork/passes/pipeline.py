@@ -25,6 +25,7 @@ from gridwork.passes.optimise.dead_code import remove_dead_code
 from gridwork.passes.optimise.hoist_checks import hoist_checks
 from gridwork.passes.optimise.inductions import rewrite_inductions
 from gridwork.passes.optimise.narrowing import narrow_integers
+from gridwork.passes.optimise.near_gathers import mark_near_gathers
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
 from gridwork.passes.optimise.simplify import simplify
@@ -68,6 +69,7 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
         remove_dead_code(function)
     elif facts.are_usable:
         mark_buffered_adds(function, facts)
+        mark_near_gathers(function, facts)
 
 
 def run_passes(

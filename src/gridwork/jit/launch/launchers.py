@@ -32,9 +32,11 @@ class _Head:
 class Launchers:
     """A chain that ends in Python. `bind(sizes)` gives what `kernel[sizes]` does."""
 
-    def __init__(self, in_python: Callable[..., None]) -> None:
+    def __init__(self, in_python: Callable[..., None], by_head: Callable[..., None]) -> None:
+        """`by_head` calls `head`. A program may keep `kernel[sizes]` from before there was any launcher."""
         self._in_python, self.head = in_python, _Head(in_python)
-        self.bind: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, in_python)
+        self._bind_to_head: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, by_head)
+        self.bind = self._bind_to_head
         self._chain: list[tuple[Any, Specialization]] = []
         self._misses: dict[int, int] = {}  # By the program's number.
 
@@ -68,7 +70,7 @@ class Launchers:
         self._link([link for link in self._chain if link[1] not in variants])
 
     def _link(self, chain: list[tuple[Any, Specialization]]) -> None:
-        following, bind = self._in_python, functools.partial(types.MethodType, self._in_python)
+        following, bind = self._in_python, self._bind_to_head
         for launcher, _ in reversed(chain):
             launcher.fallback[0] = following
             following, bind = launcher.function, launcher.bind

@@ -32,7 +32,7 @@ class Launchable:
         self.__name__ = name
         self._options = options
         self._variants: dict[Any, list[Specialization]] = {}  # Those in one list differ only in their guards.
-        self._launchers = Launchers(self._launch)
+        self._launchers = Launchers(self._launch, self._launch_by_head)
 
     @property
     def specializations(self) -> list[Specialization]:
@@ -72,6 +72,9 @@ class Launchable:
             )
         return dimensions.grid_size(sizes[0]), dimensions.block_size(sizes[1], self._options), queue
 
+    def _launch_by_head(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._launchers.head(sizes, *args, **kwargs)
+
     def _launch(self, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
         if recorder := recording.recorder():
             return recorder.launch(self, sizes, args, kwargs)
@@ -98,7 +101,7 @@ class Launchable:
 
     # `torch.compile` traces these in their place, so an ordinary launch need not ask whether it is being compiled.
     vars(__getitem__)["_torchdynamo_inline"] = _bind_while_compiling
-    vars(_launch)["_torchdynamo_inline"] = _launch_while_compiling
+    vars(_launch_by_head)["_torchdynamo_inline"] = _launch_while_compiling
 
     def _launch_on(self, queue: Queue, blocks: int | None, threads: int, *args: Any, work: int = 0) -> None:
         """For gridwork's own kernels. With no count of blocks, the grid is `AUTO`.

@@ -61,10 +61,10 @@ def _has_gather(machine: Any) -> bool:
 
 
 def _compile(function: Function, target: Target) -> tuple[Any, Any, tuple[int, int]]:
-    from gridwork.targets.cpu import emitter, memory, scheduler  # A program that runs on a GPU never needs them.
+    from gridwork.targets.cpu import emitter, gathers, scheduler  # A program that runs on a GPU never needs them.
 
     machine = toolchain.machine(toolchain.host_triple(), target.arch, target.features, jit=True)
-    warp = emitter.emit_warp(function, {*target.features.split(","), *[memory.HAS_GATHER] * _has_gather(machine)})
+    warp = emitter.emit_warp(function, {*target.features.split(","), *[gathers.HAS_GATHER] * _has_gather(machine)})
     text, scratch_bytes = scheduler.module(warp)
     # The passes have done most of what LLVM's second level adds. It still helps to untangle resumptions.
     level = 2 if warp.suspends and len(warp.code.lines) < _LONG_KERNEL else 1

@@ -10,18 +10,17 @@ from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op, Value
 from gridwork.ir.ops import can_fail, passed_on
-from gridwork.targets.cpu import masks
+from gridwork.targets.cpu import gathers, masks
 from gridwork.targets.cpu.frame import size_of
 from gridwork.targets.cpu.lanes import IOTA, outside_values
 from gridwork.targets.cpu.masks import ALL
-from gridwork.targets.cpu.warp import Warp, constant_vector, vector_of
+from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
 _STEPS_AHEAD, _WARPS_AHEAD = 4, 2
 _MOST_STREAMS = 16  # That one loop prefetches.
-HAS_GATHER = "gather"  # Among a warp's features, if LLVM would use the instruction.
 
 
 def _shared(warp: Warp, op: Op) -> None:
@@ -117,7 +116,8 @@ def runs_of(warp: Warp, op: Op, element: str, steps: tuple[int, ...]) -> tuple[l
     return None
 
 
-def lane_addresses(warp: Warp, op: Op, element: str) -> Operand:
+def _base_and_offsets(warp: Warp, op: Op, element: str) -> tuple[Operand, Operand]:
+    """The offsets have 32 bits where that is known to be enough."""
     code, (pointer, index) = warp.code, op.operands[1:3]
     base = warp.scalar(pointer) if warp.lanes.of(pointer).is_uniform else warp.vector(pointer)
     if pointer.type is LOCAL:
@@ -127,18 +127,27 @@ def lane_addresses(warp: Warp, op: Op, element: str) -> Operand:
         columns = constant_vector("i32", IOTA)
         if warp.single_thread and pointer in warp.single_thread.locals:
             columns = warp.splat(code.convert("trunc", warp.single_thread.lane, "i32"))
-        return code.element(base, element, code.binary("add", rows, columns))
-    if pointer.type is SHARED and warp.lanes.of(index).is_varying:
-        return code.element(base, element, code.convert("trunc", warp.vector(index), vector_of("i32")))
+        return base, code.binary("add", rows, columns)
     if warp.lanes.of(index).is_varying:
-        return code.element(base, element, warp.vector(index))
-    return code.element(code.element(base, element, warp.scalar(index)), element, warp.offsets(index))
+        offsets = warp.vector(index)
+    else:
+        base, offsets = code.element(base, element, warp.scalar(index)), warp.offsets(index)
+    is_near = "is_near" in op.attrs and "row" not in op.attrs and gathers.has_near_moves(warp, element)
+    is_near = pointer.type is SHARED or (is_near and warp.lanes.of(index).is_varying)
+    return base, code.convert("trunc", offsets, vector_of("i32")) if is_near else offsets
 
 
-def pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
-    order = constant_vector("i32", lanes)
-    type = order.type.partition(" x ")[0] + " x " + vector.type.partition(" x ")[2]
-    return warp.code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")
+def lane_addresses(warp: Warp, op: Op, element: str) -> Operand:
+    base, offsets = _base_and_offsets(warp, op, element)
+    return warp.code.element(base, element, offsets)
+
+
+def _gather(warp: Warp, op: Op, element: str, bits: Operand) -> Operand:
+    return gathers.gather(warp, element, *_base_and_offsets(warp, op, element), bits)
+
+
+def _scatter(warp: Warp, op: Op, element: str, vector: Operand, bits: Operand) -> None:
+    gathers.scatter(warp, element, *_base_and_offsets(warp, op, element), vector, bits)
 
 
 def split_runs(warp: Warp, vector: Operand, count: int, step: int) -> list[Operand]:
@@ -196,7 +205,7 @@ def _load(warp: Warp, op: Op) -> None:
         if not step:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
         if not has_masked_moves(warp, element):
-            return gather(warp, element, lane_addresses(warp, op, element), bits)
+            return _gather(warp, op, element, bits)
         pairs = zip(addresses, split_runs(warp, warp.flags(bits), len(addresses), step), strict=True)
         zero = f"{type} zeroinitializer"
         return _join(
@@ -253,7 +262,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
     offsets = None if warp.lanes.of(index).scaled else warp.lanes.of(index).offsets
 
     def masked(bits: Operand) -> Operand:
-        return gather(warp, element, lane_addresses(warp, op, element), bits)
+        return _gather(warp, op, element, bits)
 
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
         bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
@@ -341,7 +350,7 @@ def _store(warp: Warp, op: Op) -> None:
             element,
             allowed,
             as_run,
-            lambda: _scatter(warp, element, lane_addresses(warp, op, element), vector, allowed),
+            lambda: _scatter(warp, op, element, vector, allowed),
         )
         return
     addresses, step = found
@@ -358,7 +367,7 @@ def _store(warp: Warp, op: Op) -> None:
                 warp.blend(bits, vector, code.emit(vector.type, f"freeze {code.load(vector.type, addresses[0], size)}"))
             )
         elif not has_masked_moves(warp, element):
-            _scatter(warp, element, lane_addresses(warp, op, element), vector, bits)
+            _scatter(warp, op, element, vector, bits)
         else:
             runs = (split_runs(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
             for address, run, flags in zip(addresses, *runs, strict=True):
@@ -370,55 +379,6 @@ def _store(warp: Warp, op: Op) -> None:
 def has_masked_moves(warp: Warp, element: str) -> bool:
     """Whether the processor has masked moves. LLVM's branch for each lane is slow to compile, and no faster."""
     return "+avx512f" in warp.features or ("+avx2" in warp.features and size_of(element) >= 4)
-
-
-def gather(warp: Warp, element: str, addresses: Operand, bits: Operand) -> Operand:
-    code, type, size = warp.code, vector_of(element), size_of(element)
-    if HAS_GATHER in warp.features and size >= 4:
-        zero = Operand(type, "zeroinitializer")
-        return code.call(
-            type, "llvm.masked.gather", f"{addresses.type} align {size} {addresses.name}", warp.flags(bits), zero
-        )
-    name = f"gather_{element}"
-    if name not in code.globals:
-        code.globals[name] = _gathering_function(name, element)
-    sources, results = code.scratch(addresses.type), code.scratch(type)
-    code.store(addresses, sources, 64)
-    code.do(f"call void @{name}({sources}, {results}, {bits})")
-    return code.load(type, results, 64)
-
-
-def _gathering_function(name: str, element: str) -> str:
-    """One copy serves the whole kernel. It has no branch for each lane: one that is off reads a zero."""
-    code, bits = Code(), Operand("i32", "%bits")
-    sources, results, zero = Operand("ptr", "%sources"), Operand("ptr", "%results"), code.alloca("i64")
-
-    def read(is_whole: bool) -> None:
-        vector = Operand(vector_of(element), "poison")
-        for lane in IOTA:
-            address = code.load("ptr", code.element(sources, "ptr", word(lane)))
-            if not is_whole:
-                is_on = code.convert("trunc", code.binary("lshr", bits, Operand("i32", str(lane))), "i1")
-                address = code.select(is_on, address, zero)
-            vector = code.emit(vector.type, f"insertelement {vector}, {code.load(element, address)}, i32 {lane}")
-        code.store(vector, results, 64)
-
-    code.store(word(0), zero)
-    code.either(masks.is_full(code, bits), lambda: read(True), lambda: read(False))
-    code.do("ret void")
-    return code.function(f"internal void @{name}({sources}, {results}, {bits}) noinline nounwind")
-
-
-def _scatter(warp: Warp, element: str, addresses: Operand, vector: Operand, bits: Operand) -> None:
-    code, size = warp.code, size_of(element)
-    if "+avx512f" in warp.features and size >= 4:
-        targets = f"{addresses.type} align {size} {addresses.name}"
-        code.do(f"call void @llvm.masked.scatter({vector}, {targets}, {warp.flags(bits)})")
-        return
-    pointers, values = warp.to_array(addresses), warp.to_array(vector)
-    with warp.each_lane(bits) as lane:
-        value = code.load(element, code.element(values, element, lane))
-        code.store(value, code.load("ptr", code.element(pointers, "ptr", lane)))
 
 
 RULES: dict[str, Callable[[Warp, Op], Any]] = {

@@ -10,7 +10,7 @@ from gridwork.core import plan
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op, Value
-from gridwork.targets.cpu import atomics, masks, memory, rows
+from gridwork.targets.cpu import atomics, gathers, masks, memory, rows
 from gridwork.targets.cpu.lanes import IOTA, constant_of
 from gridwork.targets.cpu.masks import ALL, Mask
 from gridwork.targets.cpu.warp import Warp, constant_vector, element_type, vector_of
@@ -194,7 +194,7 @@ def _permute(warp: Warp, vector: Operand, lane: Value, sources: Operand) -> Oper
     if warp.lanes.of(lane).is_uniform:
         source = code.binary("and", warp.scalar(lane), word(WARP_SIZE - 1))
         return warp.splat(code.load(element, code.element(array, element, source)))
-    return memory.gather(warp, element, code.element(array, element, sources), ALL)
+    return gathers.gather(warp, element, array, sources, ALL)
 
 
 # Messages.

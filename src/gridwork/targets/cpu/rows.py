@@ -15,8 +15,8 @@ from gridwork.ir.nodes import GLOBAL, Op, identity
 from gridwork.ir.ops import is_pure
 from gridwork.targets.cpu import masks
 from gridwork.targets.cpu.lanes import IOTA
-from gridwork.targets.cpu.memory import allowed_lanes, lane_addresses, pick
-from gridwork.targets.cpu.warp import Warp, constant_vector, vector_of
+from gridwork.targets.cpu.memory import allowed_lanes, lane_addresses
+from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import CPU_ATTRIBUTES, LIKELY, Code, Operand, scalar_type, word
 
 _WORDS = 4  # In one load.

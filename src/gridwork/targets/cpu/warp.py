@@ -218,3 +218,9 @@ class Warp:
             return lambda lane: code.convert("trunc", code.binary("lshr", bits, lane), "i1")
         array, element = self.to_array(self.vector(value)), element_type(value.type)
         return lambda lane: code.load(element, code.element(array, element, lane))
+
+
+def pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
+    order = constant_vector("i32", lanes)
+    type = order.type.partition(" x ")[0] + " x " + vector.type.partition(" x ")[2]
+    return warp.code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")
