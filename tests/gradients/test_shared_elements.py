@@ -153,3 +153,19 @@ def test_a_function_in_a_kernel_keeps_its_stores():
 
     use[1, 1, gw.DeviceContext("check")](x := np.array([2.0, 3.0, 1.0, 0.0]), 2)
     assert x.tolist() == [5, 3, 1, 48]
+
+
+def test_cores_that_meet_at_a_page_lose_no_gradient_and_count_none_twice():
+    @gw.kernel
+    def spread(x, read, same):
+        i = gw.global_idx.x
+        read[i], same[i % len(x)] = x[i * 7 % len(x)], 2 * x[i % len(x)]
+
+    def total(x):
+        read, same = x.ctx.empty(64 * len(x)), x.ctx.empty(len(x))
+        spread[len(read) // 256, 256](x, read, same)
+        return read.sum() + same.sum()
+
+    x = gw.DeviceContext("cpu").zeros(1 << 14)
+    for _ in range(5):
+        assert (gw.grad(total)(x).numpy() == 66).all()

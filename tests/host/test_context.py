@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
+from gridwork.runtime.cpu import large_blocks
 
 
 @gw.kernel
@@ -234,3 +235,21 @@ def test_a_launch_keeps_nothing_alive(ctx):
     del out, x, context, fresh
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
+
+
+def test_a_large_dropped_tensor_lends_its_pages_to_the_next_and_a_collection_frees_them():
+    cpu, size = gw.DeviceContext("cpu"), 40 << 20
+    first = cpu.empty(size, gw.u8)
+    pages, view = weakref.ref(first._storage.owner.buffer), np.asarray(first)
+    del first
+    assert cpu.empty(size, gw.u8)._storage.owner.buffer is not pages()  # NumPy still has them.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(large_blocks, "_SECONDS", 30)
+        gc.disable()
+        try:
+            del view
+            assert cpu.empty(size - 1000, gw.u8)._storage.owner.buffer is pages() is not None
+        finally:
+            gc.enable()
+    gc.collect()
+    assert pages() is None

@@ -144,7 +144,9 @@ def store(pointer: Value, index: Value, value: Value, predicate: Value = TRUE) -
 
 
 def atomic(kind: str, pointer: Value, index: Value, value: Value, predicate: Value = TRUE) -> Value:
+    """On memory that no other launch touches meanwhile."""
     attrs = {"kind": kind, "order": "relaxed", "scope": "block" if pointer.type is SHARED else "grid", "site": 0}
+    attrs["is_private"] = True
     return active().emit("atomic", [predicate, pointer, index, value], [value.type], **attrs).result
 
 

@@ -1,4 +1,7 @@
-"""Marks the atomic adds whose effect the kernel cannot see, so that a CPU's core may sum them before it makes them."""
+"""Marks the atomic adds whose effect the kernel cannot see, so that a CPU's core may sum them before it makes them.
+
+Also marks the exchanges that may share a lock, since nothing else touches their memory.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +30,13 @@ def mark_buffered_adds(function: Function, facts: LaunchFacts) -> None:
     def only_adds(pointer: Value) -> bool:
         return all(map(is_blind_add, users[pointer])) and len({op.result.type for op in users[pointer]}) == 1
 
+    def only_exchanges(pointer: Value) -> bool:
+        return all("is_private" in op.attrs and op.attrs["kind"] == "exchange" for op in users[pointer])
+
     pointers = in_order(users)
-    sums, others = ([pointer for pointer in pointers if only_adds(pointer) is wanted] for wanted in (True, False))
-    if sums and all(map(facts.is_argument, pointers)) and len(sums) * len(others) <= _MOST_PAIRS:
-        if not others or facts.holds(facts.lie_apart(sums, others)):
-            for op in (op for pointer in sums for op in users[pointer]):
-                op.attrs["buffered"] = True
+    for mark, suits in (("buffered", only_adds), ("locked", only_exchanges)):
+        chosen, others = ([pointer for pointer in pointers if suits(pointer) is wanted] for wanted in (True, False))
+        if chosen and all(map(facts.is_argument, pointers)) and len(chosen) * len(others) <= _MOST_PAIRS:
+            if not others or facts.holds(facts.lie_apart(chosen, others)):
+                for op in (op for pointer in chosen for op in users[pointer]):
+                    op.attrs[mark] = True

@@ -22,9 +22,10 @@ from gridwork.core.errors import CompileError, Error, LaunchError
 from gridwork.core.plan import Binary, LaunchPlan
 from gridwork.core.target import CPU_SHARED_BYTES, MAX_THREADS_PER_BLOCK
 from gridwork.runtime import messages, unraised
+from gridwork.runtime.cpu import large_blocks
 from gridwork.runtime.cpu import threads as cpu_pool
 from gridwork.runtime.device import Device, Event, Program, Queue, Triple
-from gridwork.runtime.pool import Allocation, Lease
+from gridwork.runtime.pool import LARGEST, Allocation, Lease
 
 _CHUNKS_PER_THREAD = 32
 _MOST_KEPT = 256 << 20
@@ -72,8 +73,21 @@ def _memory() -> int:
 class HostAllocation(Allocation):
     def __init__(self, size: int) -> None:
         self.size = size
-        self.buffer = np.empty(size + 64, np.uint8)
+        self.buffer = self._new_bytes(size + 64)
         self.address = -(-self.buffer.ctypes.data // 64) * 64
+
+    def _new_bytes(self, size: int) -> np.ndarray:
+        return np.empty(size, np.uint8)
+
+
+class _LargeAllocation(HostAllocation):
+    """One that is too large for a queue's pool."""
+
+    _new_bytes = staticmethod(large_blocks.take)  # type: ignore[assignment]
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if hasattr(self, "buffer") and not is_finalizing():
+            large_blocks.give_back(self.buffer, device().memory)
 
 
 class _Worker:
@@ -152,7 +166,6 @@ class HostQueue(Queue):
     """Runs each launch before it returns, on the host's own memory. Faults wait, as a GPU's do."""
 
     uses_host_memory = True
-    _block_type = HostAllocation
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
@@ -173,9 +186,12 @@ class HostQueue(Queue):
 
     def _allocate(self, size: int) -> Allocation:
         try:
-            return self._block_type(size)
+            return self._block_of(size)
         except (MemoryError, ValueError):
             raise LaunchError(f"The host has no room for {size:,} more bytes.") from None
+
+    def _block_of(self, size: int) -> Allocation:
+        return _LargeAllocation(size) if size > LARGEST else HostAllocation(size)
 
     def allocate_host(self, size: int) -> Allocation:
         return self.allocate(size)

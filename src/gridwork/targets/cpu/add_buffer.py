@@ -2,8 +2,8 @@
 
 A locked instruction takes some twenty cycles, and far more if cores share the line. So adds that are marked `buffered`
 go to a table of the worker's own, whose entries each gather the adds to one line of 64 bytes. An entry is added to
-memory, 16 bytes at a time, when another line needs its place and when the worker ends. The table has each entry's
-address, or 0, and then each entry's sums.
+memory when another line needs its place, and when the worker ends. The table has each entry's address, or 0, and then
+each entry's sums.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 from gridwork.core.dtypes import DType
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op
-from gridwork.targets.cpu import rows
+from gridwork.targets.cpu import page_locks, rows
 from gridwork.targets.cpu.frame import size_of
 from gridwork.targets.cpu.memory import allowed_lanes, run_or_scattered, runs_of, split_runs
 from gridwork.targets.cpu.warp import BUFFER_BYTES, BUFFER_ENTRIES, BUFFER_LINE, Warp, vector_of
@@ -130,42 +130,62 @@ def _finding_function(dtype: DType) -> str:
     return code.function(f"internal ptr @sum_for_{dtype}({_TABLE}, {_ADDRESS}) alwaysinline {CPU_ATTRIBUTES}")
 
 
-def _replacing_function(dtype: DType, size: int) -> str:
-    """Adds an entry to memory in pieces of `size`, and gives it to another line. Idle elements keep their bits."""
-    code, count, whole = Code(), size // dtype.itemsize, f"i{8 * size}"
-    tag, sums, start = Operand("ptr", "%tag"), Operand("ptr", "%sums"), Operand("i64", "%following")
-    nothing, integers, held = _identity(dtype, count), vector_of(f"i{dtype.bits}", count), code.load("i64", tag)
-    line = _identity(dtype, BUFFER_LINE // dtype.itemsize)
-    with code.only_if(code.compare("icmp ne", held, word(0))):
-        as_bits = vector_of(f"i{dtype.bits}", BUFFER_LINE // dtype.itemsize)
-        differ = code.binary("xor", *(code.convert("bitcast", x, as_bits) for x in (code.load(line.type, sums), line)))
-        pieces = code.convert("bitcast", differ, vector_of(whole, BUFFER_LINE // size))
-        flags = code.compare("icmp ne", pieces, Operand(pieces.type, "zeroinitializer"))
-        bits = code.convert("zext", code.convert("bitcast", flags, f"i{BUFFER_LINE // size}"), "i32")
-        with code.each_bit(bits, may_unroll=True) as piece:
-            at = code.element(code.convert("inttoptr", held, "ptr"), f"[{size} x i8]", piece)
-            part = code.load(nothing.type, code.element(sums, f"[{size} x i8]", piece), size)
-            is_idle = code.compare("icmp eq", *(code.convert("bitcast", x, integers) for x in (part, nothing)))
-            code.jump(again := code.fresh("again"))
-            code.begin(again)
-            old = code.emit(nothing.type, f"load volatile {nothing.type}, {at}, align {size}")
-            new = code.select(is_idle, old, code.binary("fadd" if dtype.is_float else "add", old, part))
-            old, new = (code.convert("bitcast", side, whole) for side in (old, new))
-            code.jump_unless(code.compare("icmp ne", old, new), done := code.fresh("done"))
-            pair = code.emit(f"{{{whole}, i1}}", f"cmpxchg {at}, {old}, {new} monotonic monotonic, align {size}")
-            code.branch(code.emit("i1", f"extractvalue {pair}, 1"), done, again)
-            code.begin(done)
+def _add_under_lock(code: Code, dtype: DType, address: Operand, sums: Operand) -> None:
+    """Neighbours in the line may be other memory, so idle elements are neither read nor written."""
+    nothing, integers = _identity(dtype, count := BUFFER_LINE // dtype.itemsize), vector_of(f"i{dtype.bits}", count)
+    part = code.load(nothing.type, sums, BUFFER_LINE)
+    flags = code.compare("icmp ne", *(code.convert("bitcast", x, integers) for x in (part, nothing)))
+    at, lock = f"ptr align {BUFFER_LINE} {address.name}", page_locks.lock_of(code, address)
+    page_locks.acquire(code, lock)
+    old = code.call(nothing.type, "llvm.masked.load", at, flags, nothing)
+    total = code.binary("fadd" if dtype.is_float else "add", old, part)
+    code.do(f"call void @llvm.masked.store({total}, {at}, {flags})")
+    page_locks.release(code, lock)
+
+
+def _add_in_pieces(code: Code, dtype: DType, address: Operand, sums: Operand, size: int) -> None:
+    """By a compare and exchange for each `size` bytes. Idle elements keep their bits."""
+    count, whole = size // dtype.itemsize, f"i{8 * size}"
+    nothing, integers = _identity(dtype, count), vector_of(f"i{dtype.bits}", count)
+    line, as_bits = _identity(dtype, length := BUFFER_LINE // dtype.itemsize), vector_of(f"i{dtype.bits}", length)
+    differ = code.binary("xor", *(code.convert("bitcast", x, as_bits) for x in (code.load(line.type, sums), line)))
+    pieces = code.convert("bitcast", differ, vector_of(whole, BUFFER_LINE // size))
+    flags = code.compare("icmp ne", pieces, Operand(pieces.type, "zeroinitializer"))
+    bits = code.convert("zext", code.convert("bitcast", flags, f"i{BUFFER_LINE // size}"), "i32")
+    with code.each_bit(bits, may_unroll=True) as piece:
+        at = code.element(address, f"[{size} x i8]", piece)
+        part = code.load(nothing.type, code.element(sums, f"[{size} x i8]", piece), size)
+        is_idle = code.compare("icmp eq", *(code.convert("bitcast", x, integers) for x in (part, nothing)))
+        code.jump(again := code.fresh("again"))
+        code.begin(again)
+        old = code.emit(nothing.type, f"load volatile {nothing.type}, {at}, align {size}")
+        new = code.select(is_idle, old, code.binary("fadd" if dtype.is_float else "add", old, part))
+        old, new = (code.convert("bitcast", side, whole) for side in (old, new))
+        code.jump_unless(code.compare("icmp ne", old, new), done := code.fresh("done"))
+        pair = code.emit(f"{{{whole}, i1}}", f"cmpxchg {at}, {old}, {new} monotonic monotonic, align {size}")
+        code.branch(code.emit("i1", f"extractvalue {pair}, 1"), done, again)
+        code.begin(done)
+
+
+def _replacing_function(warp: Warp, dtype: DType) -> str:
+    """Adds an entry to memory, and gives it to another line."""
+    code, tag, sums, start = Code(), Operand("ptr", "%tag"), Operand("ptr", "%sums"), Operand("i64", "%following")
+    with code.only_if(code.compare("icmp ne", held := code.load("i64", tag), word(0))):
+        address = code.convert("inttoptr", held, "ptr")
+        if warp.are_sums_private:
+            _add_under_lock(code, dtype, address, sums)
+        else:
+            _add_in_pieces(code, dtype, address, sums, 16 if "+cx16" in warp.features else 8)
     code.store(start, tag)
     # Locked instructions wait for one miss after another, so the line is fetched long before they need it.
     code.do(f"call void @llvm.prefetch({code.convert('inttoptr', start, 'ptr')}, i32 0, i32 2, i32 1)")
-    code.store(line, sums, BUFFER_LINE)
+    code.store(_identity(dtype, BUFFER_LINE // dtype.itemsize), sums, BUFFER_LINE)
     code.do("ret void")
     return code.function(f"internal void @replace_{dtype}({tag}, {sums}, {start}) noinline {CPU_ATTRIBUTES}")
 
 
 def buffer_functions(warp: Warp) -> str:
-    size = 16 if "+cx16" in warp.features else 8
-    return "".join(_finding_function(x) + _run_function(x) + _replacing_function(x, size) for x in warp.buffered)
+    return "".join(_finding_function(x) + _run_function(x) + _replacing_function(warp, x) for x in warp.buffered)
 
 
 def clear_buffers(code: Code, warp: Warp) -> None:

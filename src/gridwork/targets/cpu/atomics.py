@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.ir.nodes import SHARED, Op
-from gridwork.targets.cpu import add_buffer
+from gridwork.targets.cpu import add_buffer, page_locks
 from gridwork.targets.cpu.lanes import IOTA, Spread
 from gridwork.targets.cpu.memory import allowed_lanes, has_masked_moves, is_one_address, scalar_access
 from gridwork.targets.cpu.warp import Warp, vector_of
@@ -18,6 +18,9 @@ _ORDERS = {"relaxed": "monotonic", "acquire": "acquire", "release": "release", "
 def _atomic(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
     is_read = op.result in warp.used
+    if "locked" in op.attrs:
+        page_locks.exchange(warp, op)
+        return
     if warp.lanes.of(op.result).is_uniform and "buffered" not in op.attrs:  # One lane is running alone.
         values = [warp.scalar(value) for value in op.operands[3:]]
         warp.define(op.result, scalar_access(warp, op, element, lambda address: _update(warp, op, address, values)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridwork.core import plan
 from gridwork.core.target import WARP_SIZE
-from gridwork.targets.cpu import add_buffer
+from gridwork.targets.cpu import add_buffer, page_locks
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
 from gridwork.targets.cpu.operations import block_threads
@@ -38,7 +38,7 @@ def module(warp: Warp) -> tuple[str, int]:
     frame_bytes = -(-warp.frame.size // 64) * 64
     scratch_bytes = frame_bytes * (warp.count if warp.suspends else 1) + plan.BLOCK_STATE_BYTES * warp.takes_turns
     functions = _warp_function(warp), _worker(warp, frame_bytes, scratch_bytes), add_buffer.buffer_functions(warp)
-    return "".join(functions) + _INTERRUPT, scratch_bytes
+    return "".join(functions) + _INTERRUPT + page_locks.TABLE * bool(warp.uses_page_locks), scratch_bytes
 
 
 def _warp_function(warp: Warp) -> str:

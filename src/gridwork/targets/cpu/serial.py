@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gridwork.core.dtypes import DType, bool_
+from gridwork.core.dtypes import DType, bool_, i64
 from gridwork.ir.builder import clone
-from gridwork.ir.nodes import LOCAL, Op, Value
+from gridwork.ir.nodes import GLOBAL, LOCAL, Op, Value
 from gridwork.ir.ops import is_pure
 from gridwork.ir.ops.declaration import TRAITS
 from gridwork.targets.cpu.lanes import UNIFORM, VARYING, LaneAnalysis, Spread, outside_values
 from gridwork.targets.cpu.warp import Warp, element_type, vector_of
-from gridwork.targets.llvm.text import Operand
+from gridwork.targets.llvm.text import Operand, word
 
 _INSTRUCTIONS_PER_GATHER = 4  # About what one lane's share of a gather costs beyond a scalar load.
 _CYCLES_PER_GATHER, _CYCLES_FOR_BRANCHES = 30, 15
@@ -89,6 +89,25 @@ class _OneLane(LaneAnalysis):
         return UNIFORM if value in self.scalars else self.whole.of(value)
 
 
+def _prefetch_first_loads(warp: Warp, loop: Op, inside: set[Value]) -> None:
+    """Where the lanes' rows lie far apart, each would wait in turn for the start of its own."""
+    code, counter = warp.code, loop.body.params[0]
+    for op in (op for op in loop.body.ops if op.name == "load" and op.operands[1].type is GLOBAL):
+        pointer, total = op.operands[1], warp.indices.sum_of(op.operands[2])
+        terms = [(loop.operands[0] if term is counter else term, times) for term, times in total.terms.items()]
+        if counter not in total.terms or not inside.isdisjoint([pointer, *(term for term, _ in terms)]):
+            continue
+        # A part of a sum that nothing else uses may not have been kept.
+        if all(term.constant is not None or term in warp.held for term, _ in [*terms, (pointer, 1)]):
+            base, readers = warp.reader(pointer), [(warp.reader(term), times) for term, times in terms]
+            with warp.each_lane(warp.active) as lane:
+                index = word(i64.wrap(total.offset))
+                for read, times in readers:
+                    index = code.binary("add", index, code.binary("mul", read(lane), word(i64.wrap(times))))
+                address = code.element(base(lane), element_type(op.result.type), index)
+                code.do(f"call void @llvm.prefetch({address}, i32 0, i32 3, i32 1)")
+
+
 def run_serially(warp: Warp, loop: Op, emit_loop: Callable[[], None]) -> None:
     """Run a loop one lane at a time. `emit_loop` is called while every value seems uniform."""
     code, whole, entered = warp.code, warp.lanes, warp.kept_active()
@@ -99,6 +118,8 @@ def run_serially(warp: Warp, loop: Op, emit_loop: Callable[[], None]) -> None:
     types = ["i8" if result.type is bool_ else element_type(result.type) for result in loop.results]
     arrays = [warp.to_array(Operand(vector_of(type), "zeroinitializer")) for type in types]
 
+    if loop.name == "for":
+        _prefetch_first_loads(warp, loop, inside)
     warp.lanes = _OneLane(whole, inside | set(readers))
     with warp.each_lane(warp.active) as lane:
         warp.active = code.binary("shl", Operand("i32", "1"), code.convert("trunc", lane, "i32"))

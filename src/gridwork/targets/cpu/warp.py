@@ -93,6 +93,8 @@ class Warp:
         self.single_thread: SingleThread | None = None
         # The types that have a table in `add_buffer.py`.
         self.buffered = list(dict.fromkeys(op.result.type for op in ops if "buffered" in op.attrs))
+        self.are_sums_private = all("is_private" in op.attrs for op in ops if "buffered" in op.attrs)
+        self.uses_page_locks = any("locked" in op.attrs for op in ops) or (self.buffered and self.are_sums_private)
         self.work_used = self.work_bytes = len(self.buffered) * BUFFER_BYTES  # Of `%work`: now, and at most.
 
     @property
