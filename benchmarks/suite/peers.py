@@ -51,16 +51,16 @@ def c_source(case, opencl=False):
 def placed(case, place):
     """The launches and the outputs, with one fresh copy of each array."""
     copies = {}
+    return [_copy(launch, place, copies) for launch in case.launches], _copy(case.outputs, place, copies)
 
-    def copy(item):
-        if isinstance(item, tuple):
-            return tuple.__new__(type(item), map(copy, item))
-        if isinstance(item, np.ndarray) and id(item) not in copies:
-            assert item.flags.c_contiguous, "C would read this array in another order"
-            copies[id(item)] = place(item)
-        return copies.get(id(item), item)
 
-    return [copy(launch) for launch in case.launches], copy(case.outputs)
+def _copy(item, place, copies):
+    if isinstance(item, tuple):
+        return tuple.__new__(type(item), (_copy(part, place, copies) for part in item))
+    if isinstance(item, np.ndarray) and id(item) not in copies:
+        assert item.flags.c_contiguous, "C would read this array in another order"
+        copies[id(item)] = place(item)
+    return copies.get(id(item), item)
 
 
 def _spread(items):
