@@ -191,3 +191,10 @@ def changes_when_run_again(x):
 def test_refusals(cpu, function, message):
     with pytest.raises(gw.Error, match=message):
         gw.grad(function)(np.float32([1, 2]))
+
+
+def test_numpys_functions_keep_a_gradient():
+    def loss(x):
+        return np.sum(np.concatenate([x, 2 * x]), axis=0) + np.dot(x, x) + np.mean(x)
+
+    assert gw.grad(loss)(np.float32([1, 2])).tolist() == [5.5, 7.5]

@@ -1,5 +1,7 @@
 """NumPy's functions on small tensors in kernels."""
 
+import math
+
 import numpy as np
 import pytest
 from helpers import on
@@ -189,3 +191,16 @@ def test_numbas_types():
     with gw.DeviceContext("check") as ctx:
         convert[1, 1](out := ctx.zeros(3, numba.float64), 300)
     assert out.numpy().tolist() == [44, np.float32(0.1), 1]
+
+
+def test_a_short_row_is_unpacked_at_whatever_length_it_has(ctx):
+    @gw.kernel
+    def lengths(rows, out):
+        out[0], out[1] = math.hypot(*rows[1]), sorted(rows[1])[-2]
+
+    out = np.zeros(2, np.float32)
+    for row, expected in (([4, 3], [5, 3]), ([2, 6, 3], [7, 3])):
+        lengths[1, 1](np.float32([row, row]), out)
+        assert out.tolist() == expected
+    with pytest.raises(gw.CompileError, match="length known while compiling"):
+        lengths[1, 1](np.zeros((2, 17), np.float32), out)

@@ -268,9 +268,14 @@ class HostOperations(Operations):
         return builtin.load("matmul")(a, b)
 
     def numpy_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`where` and `clip` are ops. NumPy's other functions get arrays, as they would from `np.asarray`."""
+        """`where` and `clip` are ops. NumPy's other functions get arrays, unless that would drop a gradient."""
         tensor = next((item for item in args if isinstance(item, Tensor)), None)
         is_op = function in (np.where, np.clip) and len(args) == 3 and not kwargs
         if is_op and tensor is not None and all(map(tensor._accepts, args)):
             return builtin.load(function.__name__)(*args)
+        if (recorder := recording.recorder()) and function.__name__ in {*builtin.NAMES, *builtin.ALIASES}:
+            given = [item for arg in args for item in (arg if isinstance(arg, tuple | list) else [arg])]
+            is_ours = function.__module__ in ("numpy", "numpy.fft")
+            if is_ours and any(isinstance(item, Tensor) and recorder.carries_gradient(item) for item in given):
+                return builtin.load(function.__name__)(*args, **kwargs)
         return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import dataclasses
 import math
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ from gridwork.lang.python.ranges import Sequence
 from gridwork.lang.tensors import freshness, watching
 
 MAX_CONSTANT_BYTES = 1 << 20
+_MOST_UNPACKED = 16
 Message = tuple[Any, ...]
 _NO_ROOTS = Origins()
 
@@ -318,10 +320,19 @@ _CAPTURED = (
 )
 
 
+class _Rows(Sequence):
+    def items(self, expected: int | None = None) -> list[Any]:
+        """As in `math.hypot(*row)`. The kernel is compiled for the length of a short one."""
+        if expected is None:
+            with contextlib.suppress(ValueError):  # The launch does not know it.
+                self.length = static(self.length) if static(self.length <= _MOST_UNPACKED) else self.length
+        return super().items(expected)
+
+
 def _rows(tensor: Tensor | Flat) -> Sequence:
     if isinstance(tensor, Tensor) and not tensor.ndim:
         raise active().error(f"A kernel cannot iterate over {describe(tensor)} of rank 0.")
-    return Sequence(tensor.__len__(), tensor.__getitem__)
+    return _Rows(tensor.__len__(), tensor.__getitem__)
 
 
 def _join_layout(parts: tuple[Any, ...]) -> Layout:
