@@ -28,6 +28,7 @@ from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.near_gathers import mark_near_gathers
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
+from gridwork.passes.optimise.saturation import saturate_early
 from gridwork.passes.optimise.simplify import simplify
 from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed, unroll_short_loops
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
@@ -65,6 +66,7 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
     if "permute" in target.intrinsics:
         pack(function, target)
     if target.is_gpu:
+        saturate_early(function)
         narrow_integers(function, facts)
         remove_dead_code(function)
     elif facts.are_usable:
