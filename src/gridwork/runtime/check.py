@@ -113,7 +113,7 @@ class _Host:
 
 
 class CheckQueue(cpu.HostQueue):
-    _block_of = CheckedAllocation  # type: ignore[assignment]
+    _block_of = CheckedAllocation
 
     def load(self, binary: Binary, plan: LaunchPlan) -> Program:
         return CheckProgram(binary, plan)

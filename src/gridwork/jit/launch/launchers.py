@@ -36,7 +36,7 @@ class Launchers:
         """`by_head` calls `head`. A program may keep `kernel[sizes]` from before there was any launcher."""
         self._in_python, self.head = in_python, _Head(in_python)
         self._bind_to_head: Callable[[Any], Callable[..., None]] = functools.partial(types.MethodType, by_head)
-        self.bind = self._bind_to_head
+        self.bind: Callable[[Any], Callable[..., None]] = self._bind_to_head
         self._chain: list[tuple[Any, Specialization]] = []
         self._misses: dict[int, int] = {}  # By the program's number.
 

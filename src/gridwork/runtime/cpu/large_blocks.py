@@ -22,7 +22,7 @@ def take(size: int) -> np.ndarray:
     with contextlib.suppress(RuntimeError):  # There are no more threads, so nothing will be kept.
         _sweeper()  # Here, since a destructor may run where none can safely be started.
     for key, (block, _) in reversed(list(_spares.items())):
-        if size <= len(block) <= size + size // 8 and _spares.pop(key, None):
+        if size <= len(block) <= size + size // 8 and _spares.pop(key, None) is not None:
             return block
     try:
         return np.empty(size, np.uint8)
@@ -68,4 +68,5 @@ def _after_collection(phase: str, details: dict[str, Any], forget: Any = _spares
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: (_spares.clear(), _sweeper.cache_clear()))
+    os.register_at_fork(after_in_child=_spares.clear)
+    os.register_at_fork(after_in_child=_sweeper.cache_clear)

@@ -83,7 +83,7 @@ class HostAllocation(Allocation):
 class _LargeAllocation(HostAllocation):
     """One that is too large for a queue's pool."""
 
-    _new_bytes = staticmethod(large_blocks.take)  # type: ignore[assignment]
+    _new_bytes = staticmethod(large_blocks.take)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if hasattr(self, "buffer") and not is_finalizing():
