@@ -47,6 +47,7 @@ class GraphFunction:
         self._parameters = _parameters_of(function)
         self._misses, self._level = 0, Level.PURE  # Calls in a row that ran the Python, and what the last could do.
         self._is_split, self._plans_to_try = False, 0  # Whether some call was not one graph.
+        self._attributes: frozenset[str] = frozenset()  # That its kernels read of their arguments.
         self._eager_calls, self._next_wait = 0, _CALLS_BETWEEN_TRIES  # Before its steps are recorded again.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -88,7 +89,8 @@ class GraphFunction:
         is_hopeful = self._misses <= _PATIENCE or self._misses % _CALLS_BETWEEN_TRIES == 0
         if self._level is Level.EAGER and not is_hopeful:  # Finding that again may take long.
             return self._call_through(root)
-        reach = Reach(root, MOST_ITEMS if is_hopeful or self._level is Level.PURE else _MOST_ITEMS_OF_STATE)
+        most_items = MOST_ITEMS if is_hopeful or self._level is Level.PURE else _MOST_ITEMS_OF_STATE
+        reach = Reach(root, most_items, self._attributes)
         conversion, self._level = Conversion(reach), reach.level
         if reach.level is Level.EAGER:
             self._give_up(f"it can reach `{reach.cause}`, so each step runs at once")
@@ -121,6 +123,8 @@ class GraphFunction:
             shortcut.add((setting, kinds), path, general if reach.numbers and reach.is_quiet else None)
         elif repeat := planner and planner.repeat_of(result):
             self._shortcut_for(reach, shortcut, values).add_repeat(repeat, reach.values)
+        elif planner and planner.unguarded:
+            self._attributes |= planner.unguarded
         elif kinds is not None and not self._is_split:
             self._is_split, self._plans_to_try = True, _PLANS_TRIED
         else:

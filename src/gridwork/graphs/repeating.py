@@ -6,15 +6,19 @@ from typing import Any
 
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import same
+from gridwork.frontend.own_attributes import ANY
 from gridwork.graphs import results
 from gridwork.graphs.reach.walk import Reach
 from gridwork.graphs.recorder import Recorder
 from gridwork.graphs.results import Template
 from gridwork.graphs.shortcuts import MISSED
+from gridwork.jit.arguments import Arguments
+from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch import placement
 from gridwork.jit.launch.planner import Planner, Slot
 from gridwork.jit.launch.plans import Plans
 from gridwork.jit.launch.tables import OUT, Plan
+from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 _MOST_BUFFERS = 8192  # A replay keeps three words for each on the stack.
@@ -30,6 +34,14 @@ class CallPlanner(Planner):
         self._recorder, self._reach = recorder, reach
         self._slots = {place: Slot(self._mark, at, address_of(tensors[place])) for at, place in enumerate(tensors)}
         self._kept += [tensor.dtype for tensor in tensors.values()]
+        self.unguarded: set[str] = set()  # The attributes that only kernels name. The walk does not go into those.
+
+    def launch(self, queue: Queue, variant: Specialization, arguments: Arguments, *rest: Any) -> None:
+        if own := arguments.own_attributes:
+            names = {name for kind, name in own.wanted if kind in own.kinds}
+            self.unguarded |= self._reach.unguarded(names - {ANY})
+            self.can_repeat &= not (self.unguarded or ANY in names)
+        super().launch(queue, variant, arguments, *rest)
 
     def _slot_of(self, tensor: Tensor) -> Slot | None:
         if (slot := super()._slot_of(tensor)) is not None:

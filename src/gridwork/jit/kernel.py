@@ -27,7 +27,7 @@ from gridwork.jit.launch import dimensions, placement
 from gridwork.jit.launch.python import Launchable, failed_guard, target_of
 from gridwork.jit.requests import known_shared_bytes
 from gridwork.jit.signature import Named, Signature, names_in_annotations, stand_in
-from gridwork.runtime import discovery
+from gridwork.runtime import discovery, recording
 from gridwork.runtime.cuda import devices as cuda_device
 from gridwork.runtime.device import Device, Triple
 from gridwork.targets import parse_target
@@ -112,6 +112,8 @@ class Kernel(Launchable):
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Any]:
         entries, keywords = self._signature.bind(args, kwargs)
+        if self._signature.has_changing_defaults:
+            recording.refuse_plan()
         return Arguments(entries, False, self._attributes_read), keywords
 
     def _find(

@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import numbers
 import sys
 import types
 import typing
@@ -18,8 +19,10 @@ from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.guards import items_in, same
 from gridwork.frontend.type_hints import annotated_dtype, annotations_of, signature_of
+from gridwork.jit.objects import STATIC_KINDS
 
 Named = list[tuple[str, Any, Any]]  # Each argument's name, value and annotation.
+_FIXED = (*STATIC_KINDS, numbers.Number, type, types.FunctionType)  # Or guarded by what is compiled for them.
 
 
 class _Position(int):
@@ -36,6 +39,7 @@ class Signature:
         self.annotations = {
             key: _meaning(item.annotation, scope, f"`{key}` of `{name}`") for key, item in parameters.items()
         }
+        self.has_changing_defaults = not all(isinstance(item.default, _FIXED) for item in parameters.values())
         self._routes: dict[tuple[Any, ...], tuple[Named, tuple[str, ...]]] = {}
         plain = function if isinstance(function, types.FunctionType) else None
         self._origin = plain and (plain, plain.__code__, plain.__defaults__, dict(plain.__kwdefaults__ or {}))

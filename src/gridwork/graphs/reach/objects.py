@@ -122,6 +122,11 @@ def is_ours(definition: Any) -> bool:
     return str(module).partition(".")[0] == "gridwork"
 
 
+def wrapped_by(function: types.FunctionType) -> list[Any]:
+    """What one of gridwork's closures may call or replay, such as the function that `gw.grad` was given."""
+    return [item for item in map(contents, function.__closure__ or ()) if callable(item) or is_ours(type(item))]
+
+
 def is_compiled(kind: type) -> bool:
     """Whether a class is written in C or the like, so that its objects have state that is not in attributes."""
     members = [member for member in vars(kind).values() if type(member) in DESCRIPTORS]

@@ -36,8 +36,8 @@ _FUNCTION_PARTS = operator.attrgetter("__code__", "__closure__", "__defaults__",
 
 
 class Reach:
-    def __init__(self, root: tuple[Any, ...], most_items: int = MOST_ITEMS) -> None:
-        """`root` has the function, the call's keywords, and then each argument."""
+    def __init__(self, root: tuple[Any, ...], most_items: int = MOST_ITEMS, attributes: Iterable[str] = ()) -> None:
+        """`root` has the function, the call's keywords, and then each argument. Kernels name the `attributes`."""
         self.level, self.cause = Level.PURE, ""  # With the name of what made it so.
         self._visiting: Any = None
         self.guards = Guards()
@@ -64,6 +64,7 @@ class Reach:
             self._read(0, operator.itemgetter(place), within=())
         for place in range(2):
             self._read(0, operator.itemgetter(place))
+        self._want(attributes)
         self._walk()
         self.writes_items |= not self._names.isdisjoint(effects.MUTATING)
         if exposed := self.exposed_arrays():
@@ -83,6 +84,9 @@ class Reach:
         """Whether a run on copies of the arguments' containers could leave no mark, nor tell a stand-in's type."""
         may_change_items = self.has_containers and self.writes_items
         return self.level is Level.PURE and self._is_reserved and not self.shared and not may_change_items
+
+    def unguarded(self, attributes: set[str]) -> set[str]:
+        return attributes - self._names
 
     def exposed_arrays(self) -> list[Any]:
         """Those that the function may read and write unseen. PyTorch's are not among them, since it reports calls."""
@@ -261,6 +265,9 @@ class Reach:
             self._at_least(effects.of_name(module, function.__name__))
             if "reference" in vars(function):  # An op, whose body may be called by that name.
                 self._attribute(place, operator.attrgetter("reference"), "reference")
+            else:
+                for wrapped in objects.wrapped_by(function):
+                    self._read(0, lambda _, wrapped=wrapped: wrapped)  # type: ignore[misc]
             return
         code = function.__code__
         bare = code, None, None, None, dict[str, Any]()
