@@ -148,7 +148,7 @@ def test_an_exclusive_sum_looks_far_back(ctx, dtype):
     same(ops.cumsum(x, exclusive=True), x.cumsum() - x)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((50, 1), 1), ((9, 37), 1), ((2, 2100, 2), 1), ((3, 1500), None)])
+@pytest.mark.parametrize(("shape", "axis"), [((50, 1), 1), ((45, 5), 1), ((9, 37), 1), ((2, 2100, 2), 1), ((3, 1500), None)])
 def test_sorts_are_stable(ctx, shape, axis):
     x = random(shape)
     x.flat[::7], x.flat[1::11], x.flat[2::13], x.flat[3::17] = np.nan, -0.0, -np.inf, -np.nan
@@ -198,6 +198,25 @@ def test_fft_of_any_length(ctx, n):
 def test_fft_down_columns(ctx, shape, axis):
     x = random(shape, np.complex64)
     close(ops.fft(x, axis=axis), np.fft.fft(x, axis=axis))
+
+
+@on("cpu")
+@pytest.mark.parametrize("dtype", [np.complex64, np.float32, np.complex128])
+def test_fft_moves_runs_rows_or_single_points(ctx, dtype):
+    x = random((2, 37, 45), dtype)
+    for view in (x, x[..., ::2], x[..., :5], x.transpose(0, 2, 1), x[:, ::-1, 3:12], x.reshape(2, -1)[:, :1640]):
+        for axis, n in ((-1, None), (-1, 60), (1, None), (1, 21), (-1, 67)):
+            close(ops.fft(gw.Tensor(view), n, axis), np.fft.fft(view, n, axis))
+
+
+@pytest.mark.parametrize(("first", "second"), [("f4", "i2"), ("c16", "f8")])
+def test_an_operand_that_runs_down_the_columns(ctx, first, second):
+    a, b = (np.arange(2 * 131 * 67).astype(dtype).reshape(2, 131, 67) for dtype in (first, second))
+    x, y = (ctx.tensor(item).permute(2, 0, 1) for item in (a, b))
+    total = ctx.tensor(dense := np.ones((67, 2, 131), first))
+    total += x[:, :1]
+    same(total, dense + a.transpose(2, 0, 1)[:, :1])
+    same(x * y[..., ::-1], (a * b[:, ::-1]).transpose(2, 0, 1))
 
 
 def test_fft_cuts_pads_and_keeps_double_precision(ctx):

@@ -40,6 +40,22 @@ def test_rows_are_loaded_and_stored_together():
     assert not dense[70].any()
 
 
+@pytest.mark.parametrize(("dtype", "length"), [("f4", 2), ("i4", 9), ("f4", 16), ("f8", 3), ("i8", 8), ("f8", 11)])
+def test_rows_of_any_length_are_transposed(dtype, length):
+    @gw.kernel
+    def reverse(x: gw.Tensor[np.dtype(dtype), N, length], order, out: gw.Tensor[np.dtype(dtype), N, length]):
+        if (i := gw.global_idx.x) % 5 and i < len(order):
+            out[order[i]] = x[order[i - 1]].copy()[::-1]
+
+    x, order = np.arange(70 * length).astype(dtype).reshape(70, length), random.permutation(70)
+    out, expected, moved = np.zeros_like(x), np.zeros_like(x), np.flatnonzero(np.arange(70) % 5)
+    reverse[1, 96](x, order, out)
+    expected[order[moved]] = x[order[moved - 1], ::-1]
+    np.testing.assert_array_equal(out, expected)
+    code = next(iter(reverse.specializations)).code
+    assert "load_rows_of" in code and ("store_rows_of" in code) == (x[0].nbytes <= 64)
+
+
 def test_indices_that_are_consecutive_in_most_warps():
     @gw.kernel
     def shift(x, by, out):

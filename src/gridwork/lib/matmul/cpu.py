@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.
 _PACKING_COST = 24  # Of an element, in multiplications.
 _PAD = 16  # Keeps rows out of each other's cache sets.
+_LINE_BYTES = 64
 _MOST_UNPACKED = 32**3
 
 
@@ -170,7 +171,15 @@ def _pack_a(strip: Tensor, a: Any, lane: Int, top: Int, first: Int, height: int,
 
 def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int, columns: Int) -> None:
     dtype, width = panels.dtype, panels.shape[2]
-    if _runs_down(b):
+    line = _LINE_BYTES // b.dtype.itemsize
+    if _runs_down(b) and b.dtype.itemsize >= 4 and steps >= line:  # Whole lines are transposed by shuffles.
+        for j in range(0, columns, WARP_SIZE):
+            column = left + min(j + lane, columns - 1)
+            for base in unroll(range(0, steps, line), by=1):
+                step = min(base, steps - line)
+                for r, value in enumerate([b[first + step + r, column] for r in range(line)]):
+                    panels[j // width + lane // width, step + r, lane % width] = dtype(value)
+    elif _runs_down(b):
         for j in range(_round_up(columns, width)):
             column = left + min(j, columns - 1)
             for step in range(0, steps, WARP_SIZE):

@@ -13,26 +13,28 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, Op, identity
 from gridwork.ir.ops import is_pure
-from gridwork.targets.cpu import masks
+from gridwork.targets.cpu import masks, transposing
 from gridwork.targets.cpu.lanes import IOTA
 from gridwork.targets.cpu.memory import allowed_lanes, lane_addresses
-from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
-from gridwork.targets.llvm.text import CPU_ATTRIBUTES, LIKELY, Code, Operand, scalar_type, word
+from gridwork.targets.cpu.transposing import LINE, SIZES
+from gridwork.targets.cpu.warp import Warp, pick, vector_of
+from gridwork.targets.llvm.text import LIKELY, Operand, scalar_type, word
 
-_WORDS = 4  # In one load.
-_LONGEST_STORE = 16
+_SHORT_ROW = 16  # Bytes that are loaded together even if only some are wanted.
+_LONGEST_STORE, _LONGEST_ADD = 16, 4
 _Group = list[tuple[int, Op]]  # Each with the constant in its index.
 
 
 def merge(ops: list[Op], warp: Warp) -> list[Op]:
     """A load moves up to the first of its row, and a store down to the last, past nothing that could tell."""
-    if warp.single_thread or warp.is_brief:
+    if warp.is_brief:
         return ops
     groups, joinable = list[_Group](), dict[Any, _Group]()
     for op in ops:
         key = None
         if (op.name in ("load", "store") or "buffered" in op.attrs) and _is_candidate(op, warp):
-            total, kind = warp.indices.sum_of(op.operands[2]), None if op.name == "load" else op.operands[3].type
+            total = warp.indices.sum_of(op.operands[2])
+            kind = op.result.type.itemsize if op.name == "load" else op.operands[3].type
             key = op.name, kind, *map(identity, op.operands[:2]), frozenset(total.terms.items())
             groups += [joinable.setdefault(key, [])] if key not in joinable else []
             joinable[key].append((total.offset, op))
@@ -53,15 +55,18 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
     if pointer.type is not GLOBAL or not warp.lanes.of(pointer).is_uniform or spread.is_uniform or dtype is bool_:
         return False
     # Short rows that follow each other are loaded as well by one wide load and a shuffle.
-    least_step = _WORDS if op.name == "load" else 1
+    least_step = 4 if op.name == "load" else 1
     is_scattered = spread.offsets is None or abs(spread.offsets[1]) > least_step or any(x[1] for x in spread.scaled)
-    return is_scattered and (op.name != "load" or dtype.itemsize == 4)
+    return is_scattered and (op.name != "load" or dtype.itemsize in SIZES)
 
 
 def _rows_to_load(group: _Group) -> list[_Group]:
-    rows, rest = [], group
+    rows, rest, size = [], group, group[0][1].result.type.itemsize
     while rest:
-        end = min(offset for offset, _ in rest) + _WORDS
+        first, end = min(wanted := {offset for offset, _ in rest}), LINE // size
+        while end * size > _SHORT_ROW and not wanted.issuperset(range(first, first + end)):
+            end //= 2
+        end += first
         rows.append([member for member in rest if member[0] < end])
         rest = [member for member in rest if member[0] >= end]
     return [row for row in rows if len({offset for offset, _ in row}) > 1]
@@ -70,7 +75,7 @@ def _rows_to_load(group: _Group) -> list[_Group]:
 def _rows_to_store(group: _Group) -> list[_Group]:
     offsets = sorted(offset for offset, _ in group)
     is_dense = offsets == list(range(offsets[0], offsets[0] + len(group)))
-    return [group] if is_dense and 1 < len(group) <= (_WORDS if group[0][1].results else _LONGEST_STORE) else []
+    return [group] if is_dense and 1 < len(group) <= (_LONGEST_ADD if group[0][1].results else _LONGEST_STORE) else []
 
 
 def _merged(row: _Group) -> dict[Op, list[Op]]:
@@ -83,49 +88,21 @@ def _merged(row: _Group) -> dict[Op, list[Op]]:
 
 
 def load(warp: Warp, op: Op) -> None:
-    code, offsets = warp.code, op.attrs["row"]
-    length = offsets[-1] - offsets[0] + 1
-    name = f"load_rows_of_{length}"
-    if name not in code.globals:
-        code.globals[name] = _loading_function(name, length)
-    starts = code.element(lane_addresses(warp, op, "float"), "float", word(offsets[0]))
-    zeros = Operand(starts.type, f"splat (ptr {code.table(bytes(4 * _WORDS))})")  # For the lanes that are off.
-    sources, columns = code.scratch(starts.type), code.scratch(f"[{_WORDS} x {vector_of('float')}]")
-    code.store(code.select(warp.flags(allowed_lanes(warp, op)), starts, zeros), sources, 64)
-    code.do(f"call void @{name}({sources}, {columns})")
+    code, offsets, size = warp.code, op.attrs["row"], op.results[0].type.itemsize
+    zeros, columns = f"splat (ptr {code.table(bytes(LINE))})", transposing.columns(code)
+    transposing.load(code, _rows_of(warp, op, size, zeros))
     for result, offset in zip(op.results, offsets, strict=True):
         type = vector_of(scalar_type(result.type))
         warp.define(result, code.load(type, code.element(columns, type, word(offset - offsets[0])), 64))
 
 
-def _loading_function(name: str, length: int) -> str:
-    """It reads each lane's row, and transposes them four by four, with the shuffles that every processor has."""
-    code, sources, columns = Code(), Operand("ptr", "%sources"), Operand("ptr", "%columns")
-
-    def shuffle(a: Operand, b: Operand, order: Any) -> Operand:
-        lanes = constant_vector("i32", order)
-        return code.emit(lanes.type.replace("i32", "float"), f"shufflevector {a}, {b}, {lanes}")
-
-    def in_fours(a: Operand, b: Operand, order: tuple[int, ...]) -> Operand:
-        return shuffle(a, b, (first + at % 4 + at // 4 * WARP_SIZE for first in IOTA[::4] for at in order))
-
-    def every_fourth(first: int) -> Operand:
-        addresses = (code.load("ptr", code.element(sources, "ptr", word(lane))) for lane in IOTA[first::4])
-        rows = [code.load(vector_of("float", length), address, 4) for address in addresses]
-        rows = [shuffle(row, row, [*range(length), *["poison"] * (_WORDS - length)]) for row in rows]
-        while len(rows) > 1:
-            rows = [
-                shuffle(a, b, range(2 * WARP_SIZE // len(rows))) for a, b in zip(rows[::2], rows[1::2], strict=True)
-            ]
-        return rows[0]
-
-    a, b, c, d = map(every_fourth, range(4))
-    for column in range(length):
-        pairs = (2, 6, 3, 7) if column >= 2 else (0, 4, 1, 5)
-        whole = in_fours(in_fours(a, b, pairs), in_fours(c, d, pairs), (2, 3, 6, 7) if column % 2 else (0, 1, 4, 5))
-        code.store(whole, code.element(columns, whole.type, word(column)), 64)
-    code.do("ret void")
-    return code.function(f"internal void @{name}({sources}, ptr noalias %columns) noinline {CPU_ATTRIBUTES}")
+def _rows_of(warp: Warp, op: Op, size: int, others: str) -> transposing.Rows:
+    """`others` is where the lanes that are off have theirs."""
+    code, element, offsets = warp.code, f"i{8 * size}", op.attrs["row"]
+    starts = code.element(lane_addresses(warp, op, element), element, word(offsets[0]))
+    slot = code.scratch(starts.type)
+    code.store(code.select(warp.flags(allowed_lanes(warp, op)), starts, Operand(starts.type, others)), slot, 64)
+    return transposing.Rows(slot, size, offsets[-1] - offsets[0] + 1)
 
 
 def follow_each_other(warp: Warp, op: Op) -> bool:
@@ -167,7 +144,12 @@ def store(warp: Warp, op: Op) -> None:
         code.store(whole, code.element(start, element, word(op.attrs["row"][0])), size)
 
     def lane_by_lane() -> None:
-        each_row(warp, op, lambda address, row: code.store(row, address, size))
+        if size not in SIZES or len(values) * size > LINE:
+            return each_row(warp, op, lambda address, row: code.store(row, address, size))
+        columns, dump = transposing.columns(code), warp.splat(code.scratch(f"[{LINE} x i8]"))
+        for place, value in enumerate(map(warp.vector, values)):
+            code.store(value, code.element(columns, value.type, word(place)), 64)
+        transposing.store(code, _rows_of(warp, op, size, dump.name))
 
     if not follow_each_other(warp, op) or warp.is_rare:
         return lane_by_lane()

@@ -75,17 +75,17 @@ def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, outs: Any, *op
         for place, item in enumerate(operands):
             if _rank(item) > 1:
                 columns[place] = _strided_run(item, start, width, inner_axes)
-        results = [_each(evaluate(function, *row)) for row in zip(*columns, strict=True)]
+        results = [each(evaluate(function, *row)) for row in zip(*columns, strict=True)]
         for place, target in enumerate(outs):
             write_all(target[start : start + width].reshape(width), [found[place] for found in results], runs.aligned)
     else:
         for index in unroll(range(start, min(start + width, size)), by=1):
             values = [item[_place(item, index, inner_axes)] if _rank(item) else item for item in operands]
-            for target, result in zip(outs, _each(evaluate(function, *values)), strict=True):
+            for target, result in zip(outs, each(evaluate(function, *values)), strict=True):
                 target[_place(target, index, inner_axes)] = result
 
 
-def _each(one_or_more: Any) -> Any:
+def each(one_or_more: Any) -> Any:
     return one_or_more if isinstance(one_or_more, tuple) else (one_or_more,)
 
 
@@ -127,7 +127,7 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
             column = base + thread_idx.x
             if column < first + count:
                 results = evaluate(function, *[item[column] if isinstance(item, Tensor) else item for item in sources])
-                for row, result in zip(rows, _each(results), strict=True):
+                for row, result in zip(rows, each(results), strict=True):
                     row[column] = result
         start += count
 
@@ -154,7 +154,7 @@ def _across_rows(function: Any, start: Any, end: Any, outs: Any, operands: Any) 
             row = first_row + ((index - first_row * length) * reciprocal >> _SCALE_BITS)
             place = row, index - row * length
             results = evaluate(function, *[_element(item, index, place) if _rank(item) else item for item in operands])
-            for out, result in zip(outs, _each(results), strict=True):
+            for out, result in zip(outs, each(results), strict=True):
                 if _is_dense(out):
                     out.ptr[index] = result
                 else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch.python import run_length
-from gridwork.ops.builtin.elementwise import kernels
+from gridwork.ops.builtin.elementwise import kernels, transposed
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 _in_runs = Kernel(kernels.in_runs, Options(checked=False))
 _in_rows = Kernel(kernels.in_rows, Options(checked=False))
+_in_tiles = Kernel(transposed.in_tiles, Options(checked=False))
 _BLOCK = 256
+_MOST_TURNED_BYTES = 16  # Of one element of each operand. Their tiles then fit any GPU's shared memory.
+_LEAST_FOR_TILES = 1 << 14  # Elements. Fewer stay in the nearest cache, however they are read.
 
 
 def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operands: list[Any]) -> None:
@@ -31,7 +35,32 @@ def launch(queue: Queue, function: Any, out: Tensor | tuple[Tensor, ...], operan
         return
     views = collapsed(outs[0], [*outs[1:], *operands])
     run = _launch_in_rows if queue.device.kind == "cpu" else _launch_in_runs
+    if (axis := _axis_to_turn(views[len(outs) :])) is not None:
+        order = *(other for other in range(views[0].ndim - 1) if other != axis), axis, views[0].ndim - 1
+        run, views = _launch_in_tiles, [item.permute(*order) if isinstance(item, Tensor) else item for item in views]
     run(queue, function, views[: len(outs)], views[len(outs) :])
+
+
+def _runs_down(item: Any, axis: int) -> bool:
+    return isinstance(item, Tensor) and item.strides[axis] == 1 and abs(item.strides[-1]) > 1
+
+
+def _axis_to_turn(operands: list[Any]) -> int | None:
+    """Where an operand has its neighbours, if that is not along the result's rows."""
+    for item in operands:
+        for axis in range(item.ndim - 1) if isinstance(item, Tensor) and item.size >= _LEAST_FOR_TILES else ():
+            if _runs_down(item, axis) and min(item.shape[axis], item.shape[-1]) >= transposed.LEAST_SIDE:
+                return axis
+    return None
+
+
+def _launch_in_tiles(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
+    *tile, warps = transposed.ON_CPU if queue.device.kind == "cpu" else transposed.ON_GPU
+    tiles = *outs[0].shape[:-2], *map(ceildiv, outs[0].shape[-2:], tile)
+    sizes = [item.dtype.itemsize if _runs_down(item, -2) else 0 for item in operands]
+    turned = tuple(size > 0 and sum(sizes[: at + 1]) <= _MOST_TURNED_BYTES for at, size in enumerate(sizes))
+    arguments = function, turned, tuple(map(divisor, tiles[1:])), tuple(outs), *operands
+    _in_tiles._launch_on(queue, math.prod(tiles), warps * WARP_SIZE, *arguments)
 
 
 def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:

@@ -26,7 +26,10 @@ class Ends(NamedTuple):
     after: Any = None  # Likewise for those written. Then a row may be too short, and the rest is dropped.
 
     def load(self, row: Tensor, index: int, dtype: Any) -> Any:
-        value = row[index] if index < len(row) else row.dtype(0)
+        return self.prepared(index, row[index] if index < len(row) else row.dtype(0), dtype)
+
+    def prepared(self, index: int, value: Any, dtype: Any) -> Any:
+        """The point for what was read."""
         if self.are_packed:
             value = complex(bitcast(u32(value), f32), bitcast(u32(value >> 32), f32))
         value = dtype(value)

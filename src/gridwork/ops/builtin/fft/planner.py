@@ -16,7 +16,8 @@ from gridwork.ops.builtin.elementwise.launch import divisor
 from gridwork.ops.builtin.fft import kernels, mixed_radix
 from gridwork.ops.builtin.fft.butterflies import Ends
 from gridwork.ops.builtin.fft.kernels import RADIX, RADIX_BITS
-from gridwork.ops.builtin.fft.mixed_radix import RADICES, Step
+from gridwork.ops.builtin.fft.mixed_radix import RADICES
+from gridwork.ops.builtin.fft.steps import Step
 from gridwork.ops.builtin.rows import partition
 from gridwork.runtime.device import Queue
 

@@ -15,6 +15,7 @@ from gridwork.ops.builtin.sort.kernels import DIGITS, Order, Pairs, this_tile
 
 TILE = 1 << 15
 _CHUNK = 2048
+_LEAST_FOR_RUNS = 20  # A shorter row is scattered by its own lane.
 
 
 def _each_digit(order: Order, shift: int, keys: Tensor, start: int, length: int, visit: Any, visit_run: Any) -> None:
@@ -121,10 +122,17 @@ def sort_side_by_side(order: Order, source: Pairs, target: Pairs) -> None:
                 gap >>= 1
             half *= 2
     warp.sync()
-    for own in unroll(range(min(outer * inner - first, WARP_SIZE)), by=1):
+
+    def write(own: Any, start: Any, step: int) -> None:
         given, result = source.row(first + own), target.row(first + own)
-        for base in unroll(range(0, length, WARP_SIZE), by=1):
-            if (place := base + lane) < length:
+        for base in unroll(range(0, length, step), by=1):
+            if (place := base + start) < length:
                 result.keys[place] = given.keys[position := positions[place, own]]
                 if result.values is not None:
                     result.values[place] = given.value(position)
+
+    if length >= _LEAST_FOR_RUNS:
+        for own in unroll(range(min(outer * inner - first, WARP_SIZE)), by=1):
+            write(own, lane, WARP_SIZE)
+    elif first + lane < outer * inner:
+        write(lane, 0, 1)

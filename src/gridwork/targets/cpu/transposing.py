@@ -1,0 +1,94 @@
+"""Functions that turn a row of memory for each lane into a vector for each column, and back, by shuffles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from gridwork.core.target import WARP_SIZE
+from gridwork.targets.cpu.warp import constant_vector, vector_of
+from gridwork.targets.llvm.text import CPU_ATTRIBUTES, Code, Operand, word
+
+LINE = 64  # Bytes of the longest row.
+SIZES = {4: "float", 8: "double"}
+_ROWS, _COLUMNS = Operand("ptr", "%rows"), Operand("ptr", "%columns")
+
+
+class Rows(NamedTuple):
+    addresses: Operand  # A slot with each lane's.
+    size: int  # Of an element, in bytes.
+    length: int
+
+
+def columns(code: Code) -> Operand:
+    """The slot that `load` fills, and that `store` empties."""
+    return code.scratch(f"[{LINE * WARP_SIZE} x i8]")
+
+
+def load(code: Code, rows: Rows) -> None:
+    _call(code, _Square.load, rows)
+
+
+def store(code: Code, rows: Rows) -> None:
+    _call(code, _Square.store, rows)
+
+
+def _call(code: Code, move: Callable[[_Square], None], rows: Rows) -> None:
+    name = f"{move.__name__}_rows_of_{rows.length}_{SIZES[rows.size]}s"
+    if name not in code.globals:
+        body = Code()
+        for first in range(0, WARP_SIZE, LINE // rows.size):
+            move(_Square(body, rows, first))
+        body.do("ret void")
+        head = f"internal void @{name}(ptr noalias %rows, ptr noalias %columns) noinline {CPU_ATTRIBUTES}"
+        code.globals[name] = body.function(head)
+    code.do(f"call void @{name}({rows.addresses}, {columns(code)})")
+
+
+class _Square:
+    """As many lanes as fill a line, from `first`. Vector `k` has the rows of lanes `k`, `k + width` and so on."""
+
+    def __init__(self, code: Code, rows: Rows, first: int) -> None:
+        self.code, self.first, (_, self.size, self.length) = code, first, rows
+        self.element, self.lanes, self.width = SIZES[rows.size], LINE // rows.size, 1 << (rows.length - 1).bit_length()
+
+    def load(self) -> None:
+        code, type, vectors = self.code, vector_of(self.element, self.length), []
+        padded = [*range(self.length), *["poison"] * (self.width - self.length)]
+        for k in range(self.width):
+            rows = [code.load(type, self._row(lane), self.size) for lane in range(k, self.lanes, self.width)]
+            rows = [self._shuffle(row, row, padded) for row in rows]
+            while len(rows) > 1:
+                both = range(2 * self.lanes // len(rows))
+                rows = [self._shuffle(a, b, both) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+            vectors += rows
+        for k, column in enumerate(self._transposed(vectors)[: self.length]):
+            code.store(column, self._column(k), LINE)
+
+    def store(self) -> None:
+        code, type = self.code, vector_of(self.element, self.lanes)
+        vectors = [code.load(type, self._column(k), LINE) for k in range(self.length)]
+        vectors = self._transposed(vectors + [Operand(type, "poison")] * (self.width - self.length))
+        for lane in range(self.lanes):
+            vector, start = vectors[lane % self.width], lane - lane % self.width
+            code.store(self._shuffle(vector, vector, range(start, start + self.length)), self._row(lane), self.size)
+
+    def _transposed(self, vectors: list[Operand]) -> list[Operand]:
+        """Swap the two corners of each square, and then of each of its quarters."""
+        side, lanes = self.width, range(self.lanes)
+        while side := side // 2:
+            for k in (k for k in range(self.width) if not k & side):
+                a, b = vectors[k], vectors[k + side]
+                vectors[k] = self._shuffle(a, b, (at - side + self.lanes if at & side else at for at in lanes))
+                vectors[k + side] = self._shuffle(a, b, (at + self.lanes if at & side else at + side for at in lanes))
+        return vectors
+
+    def _shuffle(self, a: Operand, b: Operand, order: Iterable[Any]) -> Operand:
+        places = constant_vector("i32", order)
+        return self.code.emit(places.type.replace("i32", self.element), f"shufflevector {a}, {b}, {places}")
+
+    def _row(self, lane: int) -> Operand:
+        return self.code.load("ptr", self.code.element(_ROWS, "ptr", word(self.first + lane)))
+
+    def _column(self, k: int) -> Operand:
+        return self.code.element(_COLUMNS, self.element, word(k * WARP_SIZE + self.first))
