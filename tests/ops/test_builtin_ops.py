@@ -148,7 +148,9 @@ def test_an_exclusive_sum_looks_far_back(ctx, dtype):
     same(ops.cumsum(x, exclusive=True), x.cumsum() - x)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((50, 1), 1), ((45, 5), 1), ((9, 37), 1), ((2, 2100, 2), 1), ((3, 1500), None)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((50, 1), 1), ((45, 5), 1), ((9, 37), 1), ((2, 2100, 2), 1), ((3, 1500), None)]
+)
 def test_sorts_are_stable(ctx, shape, axis):
     x = random(shape)
     x.flat[::7], x.flat[1::11], x.flat[2::13], x.flat[3::17] = np.nan, -0.0, -np.inf, -np.nan

@@ -26,6 +26,7 @@ from gridwork.passes.optimise.hoist_checks import hoist_checks
 from gridwork.passes.optimise.inductions import rewrite_inductions
 from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.near_gathers import mark_near_gathers
+from gridwork.passes.optimise.own_rows import follow_own_rows
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
 from gridwork.passes.optimise.saturation import saturate_early
@@ -70,6 +71,8 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
         narrow_integers(function, facts)
         remove_dead_code(function)
     elif facts.are_usable:
+        if follow_own_rows(function, facts):
+            _cleanup(function)
         mark_buffered_adds(function, facts)
         mark_near_gathers(function, facts)
 

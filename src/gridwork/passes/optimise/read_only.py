@@ -13,14 +13,19 @@ _MOST_PAIRS = 32  # Of a read and a written argument. Every launch compares them
 
 
 def mark_read_only(function: Function, facts: LaunchFacts) -> None:
+    late: list[Op] = []
+    _find_late_loads(function.body, False, late)
+    # Where no write comes first there is nothing to gain, and a launch should not pay for the guard.
+    mark_if_read_only(function, facts, late)
+
+
+def mark_if_read_only(function: Function, facts: LaunchFacts, loads: list[Op]) -> None:
+    """Ask only about the arguments that these read."""
     ops, parameters = list(function.body.walk()), function.body.params
     written = [parameters[index] for index in sorted(written_parameters(function) | exposed_parameters(function))]
     if not all(map(facts.is_argument, written)) or any(map(_may_hear_from_outside, ops)):
         return
-    late: list[Op] = []
-    _find_late_loads(function.body, False, late)
-    # Where no write comes first there is nothing to gain, and a launch should not pay for the guard.
-    pointers = in_order(op.operands[1] for op in late if facts.is_argument(op.operands[1]))
+    pointers = in_order(op.operands[1] for op in loads if facts.is_argument(op.operands[1]))
     pointers = [pointer for pointer in pointers if pointer not in written][: _MOST_PAIRS // max(len(written), 1)]
     if pointers and (not written or facts.holds(facts.lie_apart(pointers, written))):
         for op in ops:

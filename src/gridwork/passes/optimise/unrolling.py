@@ -149,6 +149,15 @@ def _visit(region: Region, choose: Callable[[Op, list[Op]], int | None], counts_
     return changed
 
 
+def unroll_in_steps(loop: Op, builder: Builder, factors: list[int]) -> None:
+    """Append loops over groups of each size in turn, and then `loop` with what they leave."""
+    for factor in factors:
+        if (trips := _trips(loop)) is None or trips >= factor:
+            _unroll_partly(loop, builder, factor, counts_groups=True)
+            builder.region.ops.pop()
+    builder.append(loop)
+
+
 def _copy_body(
     loop: Op, builder: Builder, counter: Value, step: Value, carried: list[Value], times: int
 ) -> list[Value]:

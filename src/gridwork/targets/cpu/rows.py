@@ -20,6 +20,7 @@ from gridwork.targets.cpu.transposing import LINE, SIZES
 from gridwork.targets.cpu.warp import Warp, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, Operand, scalar_type, word
 
+_WORD = 4  # Smaller elements are loaded in words of so many bytes.
 _SHORT_ROW = 16  # Bytes that are loaded together even if only some are wanted.
 _LONGEST_STORE, _LONGEST_ADD = 16, 4
 _Group = list[tuple[int, Op]]  # Each with the constant in its index.
@@ -29,18 +30,20 @@ def merge(ops: list[Op], warp: Warp) -> list[Op]:
     """A load moves up to the first of its row, and a store down to the last, past nothing that could tell."""
     if warp.is_brief:
         return ops
-    groups, joinable = list[_Group](), dict[Any, _Group]()
+    groups, joinable, stored = list[_Group](), dict[Any, _Group](), set[tuple[Any, int]]()
     for op in ops:
-        key = None
+        key, row, offset = None, None, 0
         if (op.name in ("load", "store") or "buffered" in op.attrs) and _is_candidate(op, warp):
-            total = warp.indices.sum_of(op.operands[2])
-            kind = op.result.type.itemsize if op.name == "load" else op.operands[3].type
-            key = op.name, kind, *map(identity, op.operands[:2]), frozenset(total.terms.items())
-            groups += [joinable.setdefault(key, [])] if key not in joinable else []
-            joinable[key].append((total.offset, op))
+            total, dtype = warp.indices.sum_of(op.operands[2]), (op.results or op.operands)[-1].type
+            row, offset = (identity(op.operands[1]), dtype.itemsize, frozenset(total.terms.items())), total.offset
+            key = row, op.name, None if op.name == "load" else dtype, identity(op.operands[0])
+            if key not in joinable or (op.name == "load" and (row, offset) in stored):
+                groups.append([])
+                joinable[key] = groups[-1]
+            joinable[key].append((offset, op))
+            stored.update([(row, offset)] * (op.name == "store"))
         if not is_pure(op):
-            is_unseen = op.name in ("load", "require") or "buffered" in op.attrs
-            kept = (other for other in joinable if other == key or (is_unseen and other[0] != "store"))
+            kept = (x for x, group in joinable.items() if x == key or _can_pass(group, op, offset, x[0] == row))
             joinable = {other: joinable[other] for other in kept}
     replaced: dict[Op, list[Op]] = {}
     for group in groups:
@@ -50,6 +53,20 @@ def merge(ops: list[Op], warp: Warp) -> list[Op]:
     return [new for op in ops for new in replaced.get(op, [op])]
 
 
+def _can_pass(group: _Group, op: Op, offset: int, is_same_row: bool) -> bool:
+    """Whether the group's members may change places with `op`. `merge` keeps a load after a store to its element."""
+    member = group[0][1]
+    if op.name == "store":
+        is_apart = op.operands[1].type is not GLOBAL or "read_only" in member.attrs
+        return member.name == "load" and (is_apart or is_same_row)
+    if member.name != "store":
+        return op.name in ("load", "require") or "buffered" in op.attrs
+    if op.name != "load":
+        return False
+    is_apart = op.operands[1].type is not GLOBAL or "read_only" in op.attrs
+    return is_apart or (is_same_row and all(offset != other for other, _ in group))
+
+
 def _is_candidate(op: Op, warp: Warp) -> bool:
     pointer, spread, dtype = op.operands[1], warp.lanes.of(op.operands[2]), (op.results or op.operands)[-1].type
     if pointer.type is not GLOBAL or not warp.lanes.of(pointer).is_uniform or spread.is_uniform or dtype is bool_:
@@ -57,7 +74,7 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
     # Short rows that follow each other are loaded as well by one wide load and a shuffle.
     least_step = 4 if op.name == "load" else 1
     is_scattered = spread.offsets is None or abs(spread.offsets[1]) > least_step or any(x[1] for x in spread.scaled)
-    return is_scattered and (op.name != "load" or dtype.itemsize in SIZES)
+    return is_scattered
 
 
 def _rows_to_load(group: _Group) -> list[_Group]:
@@ -69,7 +86,8 @@ def _rows_to_load(group: _Group) -> list[_Group]:
         end += first
         rows.append([member for member in rest if member[0] < end])
         rest = [member for member in rest if member[0] >= end]
-    return [row for row in rows if len({offset for offset, _ in row}) > 1]
+    spans = [max(offset for offset, _ in row) - min(offset for offset, _ in row) + 1 for row in rows]
+    return [row for row, span in zip(rows, spans, strict=True) if span > 1 and span * size % _WORD == 0]
 
 
 def _rows_to_store(group: _Group) -> list[_Group]:
@@ -89,11 +107,16 @@ def _merged(row: _Group) -> dict[Op, list[Op]]:
 
 def load(warp: Warp, op: Op) -> None:
     code, offsets, size = warp.code, op.attrs["row"], op.results[0].type.itemsize
-    zeros, columns = f"splat (ptr {code.table(bytes(LINE))})", transposing.columns(code)
-    transposing.load(code, _rows_of(warp, op, size, zeros))
+    rows, each = _rows_of(warp, op, size, f"splat (ptr {code.table(bytes(LINE))})"), max(_WORD // size, 1)
+    transposing.load(code, rows._replace(size=size * each, length=rows.length // each))
     for result, offset in zip(op.results, offsets, strict=True):
-        type = vector_of(scalar_type(result.type))
-        warp.define(result, code.load(type, code.element(columns, type, word(offset - offsets[0])), 64))
+        (column, part), type = divmod(offset - offsets[0], each), vector_of(scalar_type(result.type))
+        whole = type if each == 1 else vector_of("i32")
+        vector = code.load(whole, code.element(transposing.columns(code), whole, word(column)), 64)
+        if each > 1:
+            vector = code.binary("lshr", vector, warp.splat(Operand("i32", str(8 * size * part))))
+            vector = code.convert("trunc", vector, type)
+        warp.define(result, vector)
 
 
 def _rows_of(warp: Warp, op: Op, size: int, others: str) -> transposing.Rows:

@@ -70,8 +70,10 @@ class _Square:
         vectors = [code.load(type, self._column(k), LINE) for k in range(self.length)]
         vectors = self._transposed(vectors + [Operand(type, "poison")] * (self.width - self.length))
         for lane in range(self.lanes):
-            vector, start = vectors[lane % self.width], lane - lane % self.width
-            code.store(self._shuffle(vector, vector, range(start, start + self.length)), self._row(lane), self.size)
+            vector, start, row = vectors[lane % self.width], lane - lane % self.width, self._row(lane)
+            code.store(self._shuffle(vector, vector, range(start, start + self.length)), row, self.size)
+            if self.length == self.lanes:  # A whole line is seldom the last, and the processor follows few streams.
+                code.do(f"call void @llvm.prefetch({code.element(row, 'i8', word(LINE))}, i32 0, i32 3, i32 1)")
 
     def _transposed(self, vectors: list[Operand]) -> list[Operand]:
         """Swap the two corners of each square, and then of each of its quarters."""
