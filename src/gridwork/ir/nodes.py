@@ -147,6 +147,8 @@ class Function:
     name: str
     body: Region = field(default_factory=Region)
     block: tuple[int, int, int] | None = None  # The block's shape, if it is fixed.
+    lane_axis: int = 0  # The block's axis that a CPU's lanes lie along.
+    joined_blocks: int = 1  # How many neighbours along that axis it runs as one block.
     limits: Limits | None = None
     map_count: int = 0  # How many tensor maps follow the parameters.
     extents: set[Value] = field(default_factory=set)  # The parameters that are tensors' extents.

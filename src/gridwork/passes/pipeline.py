@@ -9,6 +9,7 @@ from gridwork.ir.nodes import Function, PointerType
 from gridwork.ir.ops import can_fail
 from gridwork.ir.verifier import verify
 from gridwork.passes.analyses.features import needed_features
+from gridwork.passes.analyses.lane_axis import choose_lanes
 from gridwork.passes.analyses.launch_facts import LaunchFacts
 from gridwork.passes.analyses.pointers import exposed_parameters, read_parameters, written_parameters
 from gridwork.passes.analyses.stale_allocations import refuse_stale_allocations
@@ -30,6 +31,7 @@ from gridwork.passes.optimise.own_rows import follow_own_rows
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
 from gridwork.passes.optimise.saturation import saturate_early
+from gridwork.passes.optimise.short_rows import fix_short_strides
 from gridwork.passes.optimise.simplify import simplify
 from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_speed, unroll_short_loops
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
@@ -71,6 +73,9 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
         narrow_integers(function, facts)
         remove_dead_code(function)
     elif facts.are_usable:
+        if fix_short_strides(function, facts):
+            _cleanup(function)
+        choose_lanes(function)
         if follow_own_rows(function, facts):
             _cleanup(function)
         mark_buffered_adds(function, facts)

@@ -22,7 +22,7 @@ pinned_rank = SessionVar[Any](lambda: None)  # What `thread_rank` gives under `w
 
 
 class _Triple:
-    """CUDA's indices and sizes, each as three `i64`s: `.x`, `.y` and `.z`.
+    """CUDA's indices and sizes, each as three `i64`s: `.x`, `.y` and `.z`, or by number.
 
     `global_idx` is `block_idx * block_dim + thread_idx`.
     """
@@ -47,6 +47,9 @@ class _Triple:
     @in_cpython
     def z(self) -> Int:
         return self._along(2)
+
+    def __getitem__(self, axis: Any) -> Any:
+        return (self.x, self.y, self.z)[axis]
 
     def __repr__(self) -> str:
         return f"gw.{self._name}"

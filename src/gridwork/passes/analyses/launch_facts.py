@@ -36,6 +36,13 @@ class LaunchFacts:
         # A package must serve any launch, and the interpreter runs no optimised code.
         self.are_usable = not (self.is_hand_scheduled or target.hides_source or target.interpreted)
 
+    def example(self, number: Expression) -> int | None:
+        """What it is in this launch. Only `holds` makes that a fact."""
+        try:
+            return number.evaluate(*self.launch)
+        except (KeyError, TypeError):  # There is no example to go by.
+            return None
+
     def expression(self, value: Value) -> Expression | None:
         """How the host would work a value out, before it has chosen the grid."""
         found = LaunchSlicer(self.function).expression(value) if self.are_usable else None

@@ -13,6 +13,7 @@ from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import GLOBAL, LOCAL, Function, Op, Region, Value, constant
 from gridwork.ir.ops import is_pure
 from gridwork.passes.analyses.addresses import Indices
+from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.passes.analyses.launch_facts import LaunchFacts
 from gridwork.passes.analyses.uniformity import WARP, Uniformity
 from gridwork.passes.optimise.read_only import mark_if_read_only
@@ -56,18 +57,22 @@ def _find_inner_loops(region: Region, outer: list[Op], found: list[tuple[Op, lis
             _find_inner_loops(inner, [*outer, op] if op.name in ("for", "loop") else outer, found)
 
 
-class _AlongX(Uniformity):
-    """A CPU makes one access for each run of lanes that share `thread_idx.y`, so that is as good as uniform."""
+class _AlongLanes(Uniformity):
+    """A CPU makes one access for each run of lanes that share their other indices, so those are as good as uniform."""
+
+    def __init__(self, function: Function) -> None:
+        self._axis = function.lane_axis
+        super().__init__(function)
 
     def _connect_plain(self, op: Op) -> None:
-        if op.name != "thread_idx" or not op.attrs["axis"]:
+        if op.name != "thread_idx" or op.attrs["axis"] == self._axis:
             super()._connect_plain(op)
 
 
 class _Rows:
     def __init__(self, function: Function) -> None:
-        is_wide = function.block is None or function.block[0] >= _LEAST_STEPS
-        self.uniformity, self.indices = (_AlongX if is_wide else Uniformity)(function), Indices()
+        is_wide = function.block is None or function.block[function.lane_axis] >= _LEAST_STEPS
+        self.uniformity, self.indices = (_AlongLanes if is_wide else Uniformity)(function), Indices()
 
     def accesses_of(self, loop: Op) -> list[Op]:
         if any(self.uniformity.of_value(bound) > WARP for bound in loop.operands[:2]):
@@ -82,7 +87,7 @@ class _Rows:
 
     def _lie_apart(self, term: Value, times: int) -> bool:
         """Whether neighbouring threads' rows do, as opposed to starting at neighbouring elements."""
-        is_far = abs(times) > 1 or (term.op is not None and term.op.name in ("mul", "load"))
+        is_far = abs(times) > LONGEST_STEP or (term.op is not None and term.op.name in ("mul", "load"))
         return is_far and self.uniformity.of_value(term) > WARP
 
 

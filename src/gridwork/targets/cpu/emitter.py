@@ -17,9 +17,10 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
-from gridwork.targets.cpu import access_groups, masks, memory, operations, rows, serial, single_thread_simd
+from gridwork.targets.cpu import access_groups, masks, operations, prefetching, rows, serial, single_thread_simd
 from gridwork.targets.cpu.frame import RESUME_AT, Variable
 from gridwork.targets.cpu.masks import ALL, NONE
+from gridwork.targets.cpu.regrouping import regrouped
 from gridwork.targets.cpu.warp import Warp, element_type
 from gridwork.targets.llvm.text import LIKELY, Operand, word
 
@@ -36,7 +37,7 @@ class _Join:
 
 
 def emit_warp(function: Function, features: set[str], is_brief: bool = False) -> Warp:
-    warp = Warp(function, features, is_brief)
+    warp = Warp(regrouped(function), features, is_brief)
     _Emitter(warp).run()
     return warp
 
@@ -307,7 +308,7 @@ class _Emitter:
                 self._finish(op, join, warp.active, blend=False)
                 code.jump(join.label)
                 code.begin(body)
-            memory.prefetch_ahead(warp, op)
+            prefetching.ahead_of_loop(warp, op)
             outer, warp.loop = warp.loop, None if warp.single_thread else op
             self.region(op.body)
             warp.loop = outer

@@ -6,21 +6,21 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from gridwork.core.dtypes import bool_, i64
+from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
-from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op, Value
+from gridwork.ir.nodes import LOCAL, SHARED, Op, Value
 from gridwork.ir.ops import can_fail, passed_on
-from gridwork.targets.cpu import gathers, masks
+from gridwork.passes.analyses.lane_axis import LONGEST_STEP
+from gridwork.targets.cpu import gathers, masks, prefetching
 from gridwork.targets.cpu.frame import size_of
-from gridwork.targets.cpu.lanes import IOTA, outside_values
+from gridwork.targets.cpu.lanes import IOTA
 from gridwork.targets.cpu.masks import ALL
 from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
-_STEPS_AHEAD, _WARPS_AHEAD = 4, 2
-_MOST_STREAMS = 16  # That one loop prefetches.
+SHORT_STEPS = tuple(range(2, LONGEST_STEP + 1))
 
 
 def _shared(warp: Warp, op: Op) -> None:
@@ -189,7 +189,7 @@ def _load(warp: Warp, op: Op) -> None:
         warp.define(op.result, _load_scattered(warp, op, element))
         return
     addresses, step = found
-    _prefetch_along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
+    prefetching.along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
     length, size = WARP_SIZE // len(addresses), size_of(element)
     type = vector_of(element, length)
 
@@ -225,36 +225,52 @@ def _load(warp: Warp, op: Op) -> None:
 
 
 def run_or_scattered(
-    warp: Warp, op: Op, element: str, bits: Operand, as_run: Callable[[Operand], Any], scattered: Callable[[], Any]
+    warp: Warp,
+    op: Op,
+    element: str,
+    bits: Operand,
+    as_run: Callable[[Operand], Any],
+    scattered: Callable[[], Any],
+    step: int = 1,
 ) -> Any:
     """An index that is clamped, or wraps round, is consecutive in most warps, so it is worth testing for that."""
     code, (pointer, index) = warp.code, op.operands[1:3]
     is_plain = pointer.type is not LOCAL and warp.lanes.of(pointer).is_uniform and has_masked_moves(warp, element)
-    if not is_plain or warp.is_brief or warp.is_rare or not _may_be_consecutive(warp, index):
+    if not is_plain or warp.is_brief or warp.is_rare or _likely_step(warp, index) != step:
         return scattered()
     shift = word(0)
     if (total := index.op) and total.name == "add" and warp.lanes.of(total.operands[1]).is_uniform:
         index, shift = total.operands[0], warp.scalar(total.operands[1])  # The test may then leave a loop.
-    starts = code.binary("sub", warp.vector(index), constant_vector("i64", IOTA))
+    starts = code.binary("sub", warp.vector(index), constant_vector("i64", (step * lane for lane in IOTA)))
     first = code.call("i32", "llvm.cttz", code.binary("or", bits, Operand("i32", str(-(2**31)))), "i1 true")
     start = code.emit("i64", f"extractelement {starts}, {first}")
     strays = code.convert("bitcast", code.compare("icmp ne", starts, warp.splat(start)), "i32")
     address = code.element(warp.scalar(pointer), element, code.binary("add", start, shift))
-    _prefetch_along_stride(warp, op, element, address)
-    return code.either(masks.is_any(code, masks.both(code, bits, strays)), scattered, lambda: as_run(address), UNLIKELY)
+    prefetching.along_stride(warp, op, element, address)
+    # A run with gaps is read whole, so it needs every lane.
+    strays = masks.both(code, bits, strays) if step == 1 else code.binary("or", strays, masks.without(code, ALL, bits))
+    return code.either(masks.is_any(code, strays), scattered, lambda: as_run(address), UNLIKELY)
 
 
-def _may_be_consecutive(warp: Warp, index: Value, depth: int = 7) -> bool:
+def _likely_step(warp: Warp, index: Value, depth: int = 7) -> int:
+    """From each lane's element to the next one's, in most warps. 0 if there is no telling."""
     spread, op = warp.lanes.spreads.get(index), index.op
     if spread is None or not spread.is_varying:
-        return spread is not None and spread.offsets == IOTA and not spread.scaled
+        return int(spread is not None and spread.offsets == IOTA and not spread.scaled)
     if op is None or not depth or not index.type.is_integer:
-        return False
+        return 0
+    if op.name == "mul" and op.operands[1].constant in SHORT_STEPS:
+        return op.operands[1].constant * (_likely_step(warp, op.operands[0], depth - 1) == 1)
     if op.name in ("for", "loop"):
         sources = [source for receiver, source in passed_on(op) if receiver is index]
     else:
         sources = op.operands if op.name in ("add", "sub", "min", "max", "select", "mod", "and", "cast") else []
-    return any(_may_be_consecutive(warp, value, depth - 1) for value in sources if value.type is not bool_)
+    return next(filter(None, (_likely_step(warp, x, depth - 1) for x in sources if x.type is not bool_)), 0)
+
+
+def _spaced_run(warp: Warp, element: str, address: Operand, step: int, length: int = WARP_SIZE) -> Operand:
+    span = warp.code.load(vector_of(element, (length - 1) * step + 1), address, size_of(element))
+    return pick(warp, span, range(0, length * step, step))
 
 
 def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
@@ -264,14 +280,24 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
     def masked(bits: Operand) -> Operand:
         return _gather(warp, op, element, bits)
 
+    if found := runs_of(warp, op, element, SHORT_STEPS):
+        (addresses, step), length = found, WARP_SIZE // len(found[0])
+
+        def in_runs() -> Operand:
+            return _join(warp, [_spaced_run(warp, element, at, step, length) for at in addresses], 1)
+
+        return _whole_or_masked(warp, op, in_runs, masked, step=0)
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
         bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
+        step = max(_likely_step(warp, index), 1)
 
         def as_run(address: Operand) -> Operand:
+            if step > 1:
+                return _spaced_run(warp, element, address, step)
             at = f"ptr align {size_of(element)} {address.name}"
             return code.call(vector_of(element), "llvm.masked.load", at, warp.flags(bits), zero)
 
-        return run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits))
+        return run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits), step)
 
     def whole() -> Operand:
         """With constant offsets, shuffling one wide load or filling each lane in turn beats a gather."""
@@ -289,45 +315,6 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
     return _whole_or_masked(warp, op, whole, masked, step=0)
 
 
-def prefetch_ahead(warp: Warp, loop: Op) -> None:
-    """Prefetch in a grid-stride loop, whose steps are too long for the processor to foresee."""
-    counter, step = loop.body.params[0], loop.operands[2]
-    if warp.lanes.of(counter).offsets != IOTA or not warp.lanes.of(step).is_uniform or 0 < (step.constant or 0) <= 256:
-        return
-    code, ops = warp.code, list(loop.body.walk())
-    inside = {*loop.body.params, *(result for op in ops for result in op.results)}
-    loads = [op for op in ops if op.name == "load" and op.operands[2] is counter and op.operands[1] not in inside]
-    for pointer, dtype in dict.fromkeys((op.operands[1], op.result.type) for op in loads):
-        if pointer.type is GLOBAL and warp.lanes.of(pointer).is_uniform:
-            ahead = code.binary("add", warp.scalar(counter), code.binary("mul", warp.scalar(step), word(_STEPS_AHEAD)))
-            _prefetch(code, code.element(warp.scalar(pointer), scalar_type(dtype), ahead), scalar_type(dtype))
-
-
-def _prefetch_along_stride(warp: Warp, op: Op, element: str, start: Operand | None) -> None:
-    """Prefetch where a loop goes down the columns of an array, since each step may be in another page."""
-    if start is None or not warp.loop or op.operands[1].type is not GLOBAL or warp.is_rare or warp.is_brief:
-        return
-    code, counter, step = warp.code, warp.loop.body.params[0], warp.loop.operands[2].constant or 0
-    terms, streams = warp.indices.sum_of(op.operands[2]).terms, warp.streams.setdefault(warp.loop, set())
-    if not step or len(streams) >= _MOST_STREAMS or (stream := (op.operands[1], frozenset(terms.items()))) in streams:
-        return
-    for term, times in terms.items():
-        if term is counter and times == 1 and step > _WARPS_AHEAD * WARP_SIZE:  # Warps take turns along a row.
-            _prefetch(code, code.element(start, element, word(_WARPS_AHEAD * WARP_SIZE)), element, may_straddle=False)
-            streams.add(stream)
-        elif term.op and term.op.name == "mul" and counter in term.op.operands:
-            stride = term.op.operands[term.op.operands[0] is counter]
-            if stride in outside_values(warp.loop) and warp.lanes.of(stride).is_uniform:
-                ahead = code.binary("mul", warp.scalar(stride), word(i64.wrap(times * _STEPS_AHEAD * step)))
-                _prefetch(code, code.element(start, element, ahead), element)
-                streams.add(stream)
-
-
-def _prefetch(code: Code, start: Operand, element: str, may_straddle: bool = True) -> None:
-    for line in range(0, WARP_SIZE * size_of(element) + may_straddle, 64):
-        code.do(f"call void @llvm.prefetch({code.element(start, 'i8', word(line))}, i32 0, i32 3, i32 1)")
-
-
 def _store(warp: Warp, op: Op) -> None:
     code, value = warp.code, op.operands[3]
     element = scalar_type(value.type)
@@ -337,6 +324,9 @@ def _store(warp: Warp, op: Op) -> None:
         scalar_access(warp, op, element, lambda address: code.store(stored, address))
         return
     vector, found = warp.vector(value), runs_of(warp, op, element, steps=(1, -1))
+    if found is None and has_masked_moves(warp, element) and (spaced := runs_of(warp, op, element, SHORT_STEPS)):
+        _store_spaced(warp, op, element, vector, *spaced)
+        return
     if found is None:
         allowed = allowed_lanes(warp, op)
 
@@ -354,7 +344,7 @@ def _store(warp: Warp, op: Op) -> None:
         )
         return
     addresses, step = found
-    _prefetch_along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
+    prefetching.along_stride(warp, op, element, addresses[0] if len(addresses) == step == 1 else None)
     size = size_of(element)
 
     def whole(stored: Operand = vector) -> None:
@@ -374,6 +364,20 @@ def _store(warp: Warp, op: Op) -> None:
                 code.do(f"call void @llvm.masked.store({run}, ptr align {size} {address.name}, {flags})")
 
     _whole_or_masked(warp, op, whole, masked, step)
+
+
+def _store_spaced(warp: Warp, op: Op, element: str, vector: Operand, addresses: list[Operand], step: int) -> None:
+    length = WARP_SIZE // len(addresses)
+    places = range(1 << (length * step - 1).bit_length())
+    is_written = [at % step == 0 and at < length * step for at in places]
+
+    def whole() -> None:
+        mask = constant_vector("i1", map(int, is_written))
+        for address, first in zip(addresses, IOTA[::length], strict=True):
+            spaced = pick(warp, vector, (first + at // step if is_written[at] else "poison" for at in places))
+            warp.code.do(f"call void @llvm.masked.store({spaced}, ptr align {size_of(element)} {address.name}, {mask})")
+
+    _whole_or_masked(warp, op, whole, lambda bits: _scatter(warp, op, element, vector, bits), step)
 
 
 def has_masked_moves(warp: Warp, element: str) -> bool:

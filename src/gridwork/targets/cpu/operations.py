@@ -10,7 +10,7 @@ from gridwork.core import plan
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op, Value
-from gridwork.targets.cpu import atomics, gathers, masks, memory, rows
+from gridwork.targets.cpu import atomics, gathers, masks, memory, regrouping, rows
 from gridwork.targets.cpu.lanes import IOTA, constant_of
 from gridwork.targets.cpu.masks import ALL, Mask
 from gridwork.targets.cpu.warp import Warp, constant_vector, element_type, vector_of
@@ -148,7 +148,7 @@ def _thread_index(warp: Warp, op: Op) -> None:
 def _launch_size(warp: Warp, op: Op) -> None:
     axis = op.attrs["axis"]
     if op.name == "grid_dim":
-        warp.define(op.result, job_word(warp.code, plan.JOB_GRID + axis, "i64"))
+        warp.define(op.result, job_word(warp.code, plan.JOB_GRID + regrouping.axes_of(warp.function)[axis], "i64"))
     else:
         warp.define(op.result, Operand("i64", f"%block{axis}") if op.name == "block_idx" else _block_extent(warp, axis))
 
@@ -204,7 +204,8 @@ def _record(warp: Warp, site: Operand, lane: Operand, values: list[Operand]) -> 
     rank = _rank(warp, lane)
     number = job_word(warp.code, plan.JOB_PARAMETERS + len(warp.function.body.params) + 2, "i64")
     blocks = [Operand("i64", f"%block{axis}") for axis in range(3)]
-    return [number, site, *blocks, *(_coordinate(warp, rank, axis, word) for axis in range(3)), *values]
+    threads = [_coordinate(warp, rank, axis, word) for axis in range(3)]
+    return [number, site, *regrouping.as_launched(warp.code, warp.function, blocks, threads), *values]
 
 
 def _status(warp: Warp) -> Operand:

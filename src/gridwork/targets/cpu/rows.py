@@ -13,9 +13,10 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, Op, identity
 from gridwork.ir.ops import is_pure
+from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.targets.cpu import masks, transposing
 from gridwork.targets.cpu.lanes import IOTA
-from gridwork.targets.cpu.memory import allowed_lanes, lane_addresses
+from gridwork.targets.cpu.memory import allowed_lanes, has_masked_moves, lane_addresses
 from gridwork.targets.cpu.transposing import LINE, SIZES
 from gridwork.targets.cpu.warp import Warp, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, Operand, scalar_type, word
@@ -32,18 +33,18 @@ def merge(ops: list[Op], warp: Warp) -> list[Op]:
         return ops
     groups, joinable, stored = list[_Group](), dict[Any, _Group](), set[tuple[Any, int]]()
     for op in ops:
-        key, row, offset = None, None, 0
+        key, start, offset = None, None, 0
         if (op.name in ("load", "store") or "buffered" in op.attrs) and _is_candidate(op, warp):
             total, dtype = warp.indices.sum_of(op.operands[2]), (op.results or op.operands)[-1].type
-            row, offset = (identity(op.operands[1]), dtype.itemsize, frozenset(total.terms.items())), total.offset
-            key = row, op.name, None if op.name == "load" else dtype, identity(op.operands[0])
-            if key not in joinable or (op.name == "load" and (row, offset) in stored):
+            start, offset = (identity(op.operands[1]), dtype.itemsize, frozenset(total.terms.items())), total.offset
+            key = start, op.name, None if op.name == "load" else dtype, identity(op.operands[0])
+            if key not in joinable or (op.name == "load" and (start, offset) in stored):
                 groups.append([])
                 joinable[key] = groups[-1]
             joinable[key].append((offset, op))
-            stored.update([(row, offset)] * (op.name == "store"))
+            stored.update([(start, offset)] * (op.name == "store"))
         if not is_pure(op):
-            kept = (x for x, group in joinable.items() if x == key or _can_pass(group, op, offset, x[0] == row))
+            kept = (x for x, group in joinable.items() if x == key or _can_pass(group, op, offset, x[0] == start))
             joinable = {other: joinable[other] for other in kept}
     replaced: dict[Op, list[Op]] = {}
     for group in groups:
@@ -72,7 +73,9 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
     if pointer.type is not GLOBAL or not warp.lanes.of(pointer).is_uniform or spread.is_uniform or dtype is bool_:
         return False
     # Short rows that follow each other are loaded as well by one wide load and a shuffle.
-    least_step = 4 if op.name == "load" else 1
+    least_step = LONGEST_STEP if op.name == "load" else 1
+    if op.name == "store" and spread.scaled and has_masked_moves(warp, scalar_type(dtype)):
+        least_step = LONGEST_STEP  # Such rows do not follow each other across the whole warp.
     is_scattered = spread.offsets is None or abs(spread.offsets[1]) > least_step or any(x[1] for x in spread.scaled)
     return is_scattered
 

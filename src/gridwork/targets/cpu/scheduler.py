@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gridwork.core import plan
 from gridwork.core.target import WARP_SIZE
-from gridwork.targets.cpu import add_buffer, page_locks
+from gridwork.targets.cpu import add_buffer, page_locks, regrouping
 from gridwork.targets.cpu.emitter import AT_BARRIER, DONE, SPINNING
 from gridwork.targets.cpu.frame import RESUME_AT, WAITING_AT
 from gridwork.targets.cpu.operations import block_threads
@@ -61,9 +61,10 @@ def _worker(warp: Warp, frame_bytes: int, scratch_bytes: int) -> str:
     code = Code()
     code.metadata = [""] * len(warp.code.metadata)  # The two functions number their metadata together.
     counter, stop_flag = _job_word(code, plan.JOB_NEXT_BLOCK), _job_word(code, plan.JOB_STOP)
-    grid = [code.load("i64", _job_word(code, plan.JOB_GRID + axis)) for axis in range(3)]
-    total = code.binary("mul", code.binary("mul", grid[0], grid[1]), grid[2])
+    grid = [code.load("i64", _job_word(code, plan.JOB_GRID + axis)) for axis in regrouping.axes_of(warp.function)]
     chunk = code.load("i64", _job_word(code, plan.JOB_CHUNK))
+    grid[0], chunk = (regrouping.joined(code, warp.function, count) for count in (grid[0], chunk))
+    total = code.binary("mul", code.binary("mul", grid[0], grid[1]), grid[2])
     code.entry.append(f"{_SCRATCH.name} = getelementptr inbounds i8, {_WORK}, i64 {warp.work_bytes}")
 
     add_buffer.clear_buffers(code, warp)
