@@ -37,8 +37,8 @@ def test_a_row_that_is_read_for_each_of_others(dtype):
         x, w, out = whole_numbers((45, width), dtype), whole_numbers((4, width)), np.zeros((45, 4), np.float32)
         products[2, 32](x, w, out)
         np.testing.assert_array_equal(out, x @ w.T * (np.add.outer(range(45), range(4)) % 3 > 0))
-    variant = products.specializations[-1]
-    assert "local size=4096" in variant.ir and "load_rows_of" in variant.code
+    own = [variant for variant in products.specializations if f"x: {gw.Tensor(x).dtype}[" in variant.signature]
+    assert any("local size=4096" in variant.ir and "load_rows_of" in variant.code for variant in own)
 
 
 def test_a_row_that_the_outer_loop_writes_is_read_afresh():
@@ -80,7 +80,23 @@ def test_loads_and_stores_along_rows(is_in_place):
         expected = np.cumsum(np.c_[out[:, :1], x[:, 1:]], 1)
         accumulate[2, 32](x, out)
         np.testing.assert_array_equal(out, expected)
-    assert is_in_place or "store_rows_of_16" in double.specializations[-1].code
+    assert is_in_place or any("store_rows_of_16" in variant.code for variant in double.specializations)
+
+
+def test_rows_that_are_looked_up_and_a_branch_along_them():
+    @gw.kernel
+    def embed(table, ids, out, best):
+        if (i := gw.global_idx.x) < len(ids):
+            most, where = -1.0, -1
+            for k in range(table.shape[1]):
+                out[i, k] = table[ids[i], k]
+                if table[ids[i], k] > most:
+                    most, where = table[ids[i], k], k
+            best[i] = where
+
+    table, ids = random.random((9, 39), np.float32), random.integers(0, 9, 45)
+    embed[2, 32](table, ids, out := np.zeros((45, 39), np.float32), best := np.zeros(45, int))
+    assert (out == table[ids]).all() and (best == out.argmax(1)).all()
 
 
 def test_arguments_that_overlap_keep_their_order():

@@ -23,6 +23,13 @@ def is_pure(op: Op) -> bool:
     return TRAITS[op.name].effect is Effect.PURE
 
 
+def only_computes(op: Op) -> bool:
+    """Whether it is pure, or a branch that touches no memory and always reaches its end."""
+    ops = [op, *(inner for region in op.regions for inner in region.walk())]
+    others = (inner for inner in ops if not is_pure(inner) and inner.name not in ("if", "block", "unreachable"))
+    return all(inner.name == "leave" and inner.target in ops for inner in others)
+
+
 def is_collective(op: Op) -> bool:
     return TRAITS[op.name].effect is Effect.COLLECTIVE
 

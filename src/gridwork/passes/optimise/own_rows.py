@@ -11,7 +11,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_, i32, i64
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import GLOBAL, LOCAL, Function, Op, Region, Value, constant
-from gridwork.ir.ops import is_pure
+from gridwork.ir.ops import is_pure, only_computes
 from gridwork.passes.analyses.addresses import Indices
 from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.passes.analyses.launch_facts import LaunchFacts
@@ -48,13 +48,17 @@ def follow_own_rows(function: Function, facts: LaunchFacts) -> bool:
 
 
 def _find_inner_loops(region: Region, outer: list[Op], found: list[tuple[Op, list[Op], Region]]) -> None:
-    """Add each that steps by 1 and has no branch, with the loops around it and its region."""
+    """Add each that steps by 1 and takes every step, with the loops around it and its region."""
     for op in region.ops:
         is_plain = op.name == "for" and op.operands[2].constant == 1 and "unroll" not in op.attrs
-        if is_plain and op.body.ops[-1].name == "repeat" and not any(inner.regions for inner in op.body.ops):
+        if is_plain and op.body.ops[-1].name == "repeat" and all(map(only_computes, _branches(op))):
             found.append((op, outer, region))
         for inner in op.regions:
             _find_inner_loops(inner, [*outer, op] if op.name in ("for", "loop") else outer, found)
+
+
+def _branches(loop: Op) -> list[Op]:
+    return [op for op in loop.body.ops if op.regions]
 
 
 class _AlongLanes(Uniformity):
@@ -115,7 +119,7 @@ def _changing_in(loop: Op, changing: set[Value]) -> set[Value]:
 def _unroll(builder: Builder, loop: Op, accesses: list[Op], has_many_steps: bool = False) -> None:
     size = min(_type_of(op).itemsize for op in accesses)
     factors = min(_LINE // size, _MOST_STEPS), max(_SHORT_LINE // size, 2) if size >= 4 else _LEAST_STEPS
-    affordable = [factor for factor in factors if factor * len(loop.body.ops) <= _LARGEST_UNROLLED]
+    affordable = [factor for factor in factors if factor * len(list(loop.body.walk())) <= _LARGEST_UNROLLED]
     unroll_in_steps(loop, builder, affordable[:1] if has_many_steps else affordable)
 
 

@@ -89,9 +89,10 @@ class _Simplifier:
 
     def is_repeated(self, load: Op) -> bool:
         """Whether the same element was read before, with nothing written since."""
-        if set(load.attrs) != {"site"}:
+        if not load.attrs.keys() <= {"site", "read_only"}:
             return False  # It is part of a wide access.
-        key = ("load", self.writes, load.result.type, *map(identity, load.operands))
+        writes = None if "read_only" in load.attrs else self.writes
+        key = ("load", writes, load.result.type, *map(identity, load.operands))
         if key in self.scoped:
             self.renamed[load.result] = self.scoped[key]
         else:

@@ -13,16 +13,18 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from gridwork.core.arithmetic import can_compute, compute
-from gridwork.core.dtypes import i64
+from gridwork.core.dtypes import bool_, i64
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.ir.nodes import Function, Op, Region, Value
-from gridwork.ir.ops import carried_values, initial_values, is_pure
+from gridwork.ir.ops import carried_values, initial_values, is_pure, passed_on
+from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.passes.analyses.uniformity import THREAD, own_level
 
 Pattern = tuple[int, ...]
 FLAT: Pattern = (0,) * WARP_SIZE
 IOTA: Pattern = tuple(range(WARP_SIZE))
 LARGEST_BLOCK = (MAX_THREADS_PER_BLOCK, 1, 1)  # What code for any block has room for.
+SHORT_STEPS = tuple(range(2, LONGEST_STEP + 1))
 _MOST_SCALED = 3
 
 
@@ -220,6 +222,23 @@ class LaneAnalysis:
             if (found := _affine(op.name, spreads)) and len(found.scaled) <= _MOST_SCALED:
                 return found
         return UNIFORM if all(spread.is_uniform for spread in spreads) else VARYING
+
+
+def likely_step(lanes: LaneAnalysis, index: Value, depth: int = 7) -> int:
+    """From each lane's element to the next one's, in most warps. 0 if there is no telling."""
+    spread, op = lanes.spreads.get(index), index.op
+    if spread is None or not spread.is_varying:
+        return int(spread is not None and spread.offsets == IOTA and not spread.scaled)
+    if op is None or not depth or not index.type.is_integer:
+        return 0
+    if op.name == "mul" and op.operands[1].constant in SHORT_STEPS:
+        return op.operands[1].constant * (likely_step(lanes, op.operands[0], depth - 1) == 1)
+    if op.name in ("for", "loop"):
+        sources = [source for receiver, source in passed_on(op) if receiver is index]
+        sources += op.operands[:1] if op.name == "for" and index is op.body.params[0] else []
+    else:
+        sources = op.operands if op.name in ("add", "sub", "min", "max", "select", "mod", "and", "cast") else []
+    return next(filter(None, (likely_step(lanes, x, depth - 1) for x in sources if x.type is not bool_)), 0)
 
 
 def constant_of(spread: Spread) -> int | None:

@@ -6,21 +6,18 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import LOCAL, SHARED, Op, Value
-from gridwork.ir.ops import can_fail, passed_on
-from gridwork.passes.analyses.lane_axis import LONGEST_STEP
+from gridwork.ir.ops import can_fail
 from gridwork.targets.cpu import gathers, masks, prefetching
 from gridwork.targets.cpu.frame import size_of
-from gridwork.targets.cpu.lanes import IOTA
+from gridwork.targets.cpu.lanes import IOTA, SHORT_STEPS, likely_step
 from gridwork.targets.cpu.masks import ALL
 from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
-SHORT_STEPS = tuple(range(2, LONGEST_STEP + 1))
 
 
 def _shared(warp: Warp, op: Op) -> None:
@@ -236,7 +233,7 @@ def run_or_scattered(
     """An index that is clamped, or wraps round, is consecutive in most warps, so it is worth testing for that."""
     code, (pointer, index) = warp.code, op.operands[1:3]
     is_plain = pointer.type is not LOCAL and warp.lanes.of(pointer).is_uniform and has_masked_moves(warp, element)
-    if not is_plain or warp.is_brief or warp.is_rare or _likely_step(warp, index) != step:
+    if not is_plain or warp.is_brief or warp.is_rare or likely_step(warp.lanes, index) != step:
         return scattered()
     shift = word(0)
     if (total := index.op) and total.name == "add" and warp.lanes.of(total.operands[1]).is_uniform:
@@ -250,22 +247,6 @@ def run_or_scattered(
     # A run with gaps is read whole, so it needs every lane.
     strays = masks.both(code, bits, strays) if step == 1 else code.binary("or", strays, masks.without(code, ALL, bits))
     return code.either(masks.is_any(code, strays), scattered, lambda: as_run(address), UNLIKELY)
-
-
-def _likely_step(warp: Warp, index: Value, depth: int = 7) -> int:
-    """From each lane's element to the next one's, in most warps. 0 if there is no telling."""
-    spread, op = warp.lanes.spreads.get(index), index.op
-    if spread is None or not spread.is_varying:
-        return int(spread is not None and spread.offsets == IOTA and not spread.scaled)
-    if op is None or not depth or not index.type.is_integer:
-        return 0
-    if op.name == "mul" and op.operands[1].constant in SHORT_STEPS:
-        return op.operands[1].constant * (_likely_step(warp, op.operands[0], depth - 1) == 1)
-    if op.name in ("for", "loop"):
-        sources = [source for receiver, source in passed_on(op) if receiver is index]
-    else:
-        sources = op.operands if op.name in ("add", "sub", "min", "max", "select", "mod", "and", "cast") else []
-    return next(filter(None, (_likely_step(warp, x, depth - 1) for x in sources if x.type is not bool_)), 0)
 
 
 def _spaced_run(warp: Warp, element: str, address: Operand, step: int, length: int = WARP_SIZE) -> Operand:
@@ -289,7 +270,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
         return _whole_or_masked(warp, op, in_runs, masked, step=0)
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
         bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
-        step = max(_likely_step(warp, index), 1)
+        step = max(likely_step(warp.lanes, index), 1)
 
         def as_run(address: Operand) -> Operand:
             if step > 1:

@@ -12,7 +12,7 @@ from typing import Any
 from gridwork.core.dtypes import bool_
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, Op, identity
-from gridwork.ir.ops import is_pure
+from gridwork.ir.ops import only_computes
 from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.targets.cpu import masks, transposing
 from gridwork.targets.cpu.lanes import IOTA
@@ -43,7 +43,7 @@ def merge(ops: list[Op], warp: Warp) -> list[Op]:
                 joinable[key] = groups[-1]
             joinable[key].append((offset, op))
             stored.update([(start, offset)] * (op.name == "store"))
-        if not is_pure(op):
+        if joinable and not only_computes(op):
             kept = (x for x, group in joinable.items() if x == key or _can_pass(group, op, offset, x[0] == start))
             joinable = {other: joinable[other] for other in kept}
     replaced: dict[Op, list[Op]] = {}

@@ -13,7 +13,7 @@ from gridwork.ir.builder import clone
 from gridwork.ir.nodes import GLOBAL, LOCAL, Op, Value
 from gridwork.ir.ops import is_pure
 from gridwork.ir.ops.declaration import TRAITS
-from gridwork.targets.cpu.lanes import UNIFORM, VARYING, LaneAnalysis, Spread, outside_values
+from gridwork.targets.cpu.lanes import UNIFORM, VARYING, LaneAnalysis, Spread, likely_step, outside_values
 from gridwork.targets.cpu.warp import Warp, element_type, vector_of
 from gridwork.targets.llvm.text import Operand, word
 
@@ -34,7 +34,8 @@ def is_better_serial(loop: Op, lanes: LaneAnalysis) -> bool:
             return False
     if not all(isinstance(result.type, DType) for result in loop.results):
         return False
-    gathers = sum(op.name in ("load", "store") and lanes.of(op.operands[2]).is_varying for op in ops)
+    indices = (op.operands[2] for op in ops if op.name in ("load", "store"))
+    gathers = sum(lanes.of(index).is_varying and not likely_step(lanes, index) for index in indices)
     gathers += 2 * sum(op.name == "atomic" for op in ops)  # Each is a loop over lanes anyway.
     return gathers * _INSTRUCTIONS_PER_GATHER > sum(TRAITS[op.name].cost for op in ops if is_pure(op))
 
