@@ -21,6 +21,10 @@ NAMES = (
     "lattice_boltzmann bilateral_filter sph mpm lennard_jones rms_norm finite_elements seismic_wave "
     "volume_rendering cloth cross_entropy"
 ).split()
+NOTES = (
+    "On a CPU, a read that is not a thread's own element becomes an add under a lock, which costs several times what "
+    "the read did. The simplest kernels are bound by memory, for the copies and the gradients."
+)
 METHOD = (
     "Forward is a program's launches. Both is `gw.vjp` of those launches and one call of its `pull`, for the "
     "gradient of every float array that the program reads, so it includes copying those arrays and allocating the "
@@ -105,9 +109,10 @@ def main() -> None:
     table.append(["Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}"])
     print(table[-1][0], table[-1][-1])
     if options.save:
-        method = METHOD + (" Times are the processor's, on one thread." if options.processor_time else "")
+        cores = f" It ran on {ctx.device.compute_units} cores." * (ctx.device.kind == "cpu")
+        method = METHOD + (" Times are the processor's, on one thread." if options.processor_time else cores)
         command = "python benchmarks/gradients.py" + " --processor-time" * options.processor_time
-        result = stored.Result("Whole programs with their gradients", options.save, method, table, command)
+        result = stored.Result("Whole programs with their gradients", options.save, method, table, command, NOTES)
         stored.save("gradients", result)
 
 

@@ -14,6 +14,7 @@ SECTIONS = {
         "untuned_programs_cuda",
         "untuned_programs_sass",
         "untuned_programs_cpu",
+        "plain_loops",
         "untuned_tiles",
     ],
     "Whole programs": ["programs_cuda", "programs_sass", "programs_cpu"],

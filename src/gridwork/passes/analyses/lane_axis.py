@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gridwork.core.dtypes import i64
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import LOCAL, Function, Op, Region, Value
 from gridwork.ir.ops import is_collective
@@ -9,7 +10,7 @@ from gridwork.passes.analyses.addresses import Indices
 
 LONGEST_STEP = 4  # Between neighbouring lanes' elements, for one wide access to serve them.
 _LEAST_LANES, _LOOP_WEIGHT, _DEEPEST_SEARCH = 4, 8, 5
-_NEARLY_LINEAR = ("min", "max", "select", "mod", "and", "cast")
+_CLAMPS = ("min", "max", "select", "mod", "and")
 
 
 def choose_lanes(function: Function) -> None:
@@ -17,12 +18,14 @@ def choose_lanes(function: Function) -> None:
     ops, block, votes = list(function.body.walk()), function.block, [0, 0, 0]
     if block is None or max(block[1:]) == 1 or any(map(_sees_order, ops)):
         return
-    _vote(function.body, Indices(), votes, 1)
+    _vote(function.body, indices := Indices(), votes, 1)
     function.lane_axis = max((x for x in range(3) if not x or block[x] >= _LEAST_LANES), key=votes.__getitem__)
-    # Blocks that share nothing are joined until a row fills a warp. But a narrow block may have a narrow grid.
-    width = block[function.lane_axis]
-    is_wide = width == 16 or (width in (4, 8) and (function.lane_axis or width == max(block)))
-    if is_wide and not any(op.name in ("barrier", "shared_at") for op in ops):
+    # Blocks that share nothing are joined until a row fills a warp. But a narrow block may have a narrow grid, and
+    # two rows of 16 share their loads, unless a clamp makes those gathers.
+    width, clamps = block[function.lane_axis], (op.result for op in ops if op.name in _CLAMPS and op.result.type is i64)
+    is_narrow = width in (4, 8) and (function.lane_axis or width == max(block))
+    gains = is_narrow or (width == 16 and any(axes_along(value, indices) for value in clamps))
+    if gains and not any(op.name in ("barrier", "shared_at") for op in ops):
         function.joined_blocks = WARP_SIZE // width
 
 
@@ -53,6 +56,6 @@ def axes_along(index: Value, indices: Indices, depth: int = _DEEPEST_SEARCH) -> 
         if op.name in ("thread_idx", "thread_rank"):
             axes.add(op.attrs.get("axis", 0))
         is_counter = op.name == "for" and term is op.body.params[0]
-        for source in op.operands[:1] if is_counter else op.operands[-2:] if op.name in _NEARLY_LINEAR else ():
+        for source in op.operands[:1] if is_counter else op.operands[-2:] if op.name in (*_CLAMPS, "cast") else ():
             axes |= axes_along(source, indices, depth - 1) if source.type.is_integer else set()
     return axes
