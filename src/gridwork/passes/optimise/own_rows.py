@@ -22,7 +22,7 @@ from gridwork.passes.optimise.unrolling import unroll_in_steps
 _LINE, _SHORT_LINE = 64, 16  # Bytes.
 _MOST_STEPS, _LEAST_STEPS = 16, 4
 _LARGEST_UNROLLED = 400  # Operations.
-_MOST_KEPT = 4096  # Bytes of a row.
+_MOST_KEPT, _MOST_ROWS_KEPT = 4096, 3  # Bytes of a row, and rows of a loop.
 _MOST_LOOPS = 12  # Each adds some hundredths of a second to the compile.
 _TRUE, _ZERO = constant(True, bool_), constant(0, i64)
 
@@ -135,7 +135,7 @@ def _keep_rows(
         return False
     inner = (value for op in around.body.walk() for part in op.regions for value in part.params)
     changing = _changing_in(around, {*around.body.params, *inner} - {loop.body.params[0]})
-    kept = [op for op in accesses if op.results and op.result not in changing]
+    kept = [op for op in accesses if op.results and op.result not in changing][:_MOST_ROWS_KEPT]
     if not kept or not changing.isdisjoint(loop.operands[:2]):
         return False
 
