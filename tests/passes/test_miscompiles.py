@@ -37,6 +37,22 @@ def test_comparing_an_index_that_also_has_a_run_time_stride(ctx):
     np.testing.assert_array_equal(out, [t * 5 < 43, t < t * 4 - 10])
 
 
+@pytest.mark.parametrize(("threads", "lanes"), [(4, 32), (24, 32), (64, 4), (64, 5)])
+def test_a_count_in_a_warp_that_is_known_to_be_partly_off(ctx, threads, lanes):
+    @gw.kernel
+    def count(x, out):
+        if gw.warp.rank < (len(out) & 7 if lanes == 5 else lanes):
+            total = x[gw.thread_idx.x]
+            for i in range(len(out)):
+                if total < 3 and len(out) % 2:
+                    total += 1
+                out[i, gw.thread_idx.x] = total
+
+    out = np.zeros((5, threads), np.int64)
+    count[1, threads](np.zeros(threads, np.int64), out)
+    np.testing.assert_array_equal(out, np.outer([1, 2, 3, 3, 3], np.arange(threads) % 32 < lanes))
+
+
 @dataclass
 class Box:
     value: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from typing import Any
 
@@ -68,7 +69,22 @@ def _compile(function: Function, target: Target) -> tuple[Any, Any, tuple[int, i
     text, scratch_bytes = scheduler.module(warp)
     # The passes have done most of what LLVM's second level adds. It still helps to untangle resumptions.
     level = 2 if warp.suspends and len(warp.code.lines) < _LONG_KERNEL else 1
-    return machine, toolchain.optimise(text, machine, speed_level=level), (scratch_bytes, warp.work_bytes)
+    module = toolchain.optimise(text, machine, speed_level=level)
+    if "+avx512f" in warp.features:
+        module = _with_opaque_masks(module, machine)
+    return machine, module, (scratch_bytes, warp.work_bytes)
+
+
+def _with_opaque_masks(module: Any, machine: Any) -> Any:
+    """LLVM 22 never finishes selecting AVX-512 for a sum with a widened mask, if it knows that some lanes are off."""
+    opaque = (
+        r'  %"\1.bits" = bitcast <32 x i1> \3 to i32\n'
+        r'  %"\1.opaque" = call i32 asm "", "=r,0"(i32 %"\1.bits") memory(none)\n'
+        r'  %"\1.flags" = bitcast i32 %"\1.opaque" to <32 x i1>\n'
+        r'  %\1 = \2 <32 x i1> %"\1.flags" to'
+    )
+    text, count = re.subn(r"  %([\w.]+) = ([sz]ext)(?: nneg)? <32 x i1> (%[\w.]+) to", opaque, str(module))
+    return toolchain.parse_for(text, machine) if count else module
 
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
