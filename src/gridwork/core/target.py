@@ -19,6 +19,7 @@ MAX_EXTENT = 2**56  # Leaves room for index arithmetic that cannot overflow.
 SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 _SHARED_KIB_SINCE_AMPERE = 99  # The least, which serves for a GPU that is not listed.
 CPU_SHARED_BYTES = 1 << 20
+CPU_LINE_BYTES = 64  # Of its caches. It is also the longest row that a lane moves at once.
 
 
 class dim3(NamedTuple):

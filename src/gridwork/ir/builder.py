@@ -54,6 +54,15 @@ class Builder:
     def jump(self, name: str, target: Op, values: list[Value]) -> None:
         self.append(Op(name, values)).target = target
 
+    def versions_of(self, loop: Op, condition: Value, **attrs: Any) -> tuple[Op, list[Builder]]:
+        """Append a block that takes over the loop's results. Each of its two arms must leave it with a version's."""
+        block, choice = Op("block", regions=1), Op("if", [condition], regions=2, **attrs)
+        block.results, loop.results = loop.results, [Value(result.type, loop) for result in loop.results]
+        for result in block.results:
+            result.op = block
+        block.body.ops = [choice, Op("unreachable")]
+        return self.append(block), [Builder(region) for region in choice.regions]
+
     def close_block(self, block: Op) -> list[Value]:
         """Append a finished block, or selects in its place if it is short and pure. Give its results."""
         has_tiles = any(isinstance(result.type, TileType) for result in block.results)

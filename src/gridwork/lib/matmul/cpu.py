@@ -13,7 +13,7 @@ from gridwork.core import settings
 from gridwork.core.aliases import Bool, Int
 from gridwork.core.dtypes import DType, f32
 from gridwork.core.layout.symbolic import ceildiv, is_static, surely
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import CPU_LINE_BYTES, WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _DEPTH, _ROWS, _COLS = 256, 1024, 512  # The most of a slice, and of a tile of `f32`.
 _PACKING_COST = 24  # Of an element, in multiplications.
 _PAD = 16  # Keeps rows out of each other's cache sets.
-_LINE_BYTES = 64
 _MOST_UNPACKED = 32**3
 
 
@@ -171,7 +170,7 @@ def _pack_a(strip: Tensor, a: Any, lane: Int, top: Int, first: Int, height: int,
 
 def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int, columns: Int) -> None:
     dtype, width = panels.dtype, panels.shape[2]
-    line = _LINE_BYTES // b.dtype.itemsize
+    line = CPU_LINE_BYTES // b.dtype.itemsize
     if _runs_down(b) and b.dtype.itemsize >= 4 and steps >= line:  # Whole lines are transposed by shuffles.
         for j in range(0, columns, WARP_SIZE):
             column = left + min(j + lane, columns - 1)

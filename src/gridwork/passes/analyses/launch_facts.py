@@ -54,10 +54,8 @@ class LaunchFacts:
         if not self.are_usable or (test not in self.guards and len(self.guards) >= _MOST_GUARDS):
             return False
         if test not in self.guards:
-            try:
-                self.guards[test] = bool(test.evaluate(*self.launch))
-            except (KeyError, TypeError):  # There is no example to go by.
-                self.guards[test] = True
+            found = self.example(test)
+            self.guards[test] = found is None or bool(found)
         return self.guards[test]
 
     def forget(self, test: Expression) -> None:

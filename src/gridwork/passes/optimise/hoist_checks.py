@@ -129,15 +129,9 @@ class _Hoister:
             op.operands = [constant(True, bool_) if operand in proved else operand for operand in op.operands]
         loop.attrs["unroll"] = 1
 
-        block, choice = Op("block", regions=1), Op("if", [passes], regions=2, shortcut=True)
-        block.results, loop.results = loop.results, [Value(result.type, loop) for result in loop.results]
-        for result in block.results:
-            result.op = block
-        for region, version in zip(choice.regions, (fast, loop), strict=True):
-            arm = Builder(region)
+        block, arms = self.builder.versions_of(loop, passes, shortcut=True)
+        for arm, version in zip(arms, (fast, loop), strict=True):
             arm.jump("leave", block, arm.append(version).results)
-        block.body.ops = [choice, Op("unreachable")]
-        self.builder.append(block)
 
 
 def _is_short(loop: Op) -> bool:

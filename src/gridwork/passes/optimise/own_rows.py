@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from gridwork.core.dtypes import bool_, i32, i64
+from gridwork.core.target import CPU_LINE_BYTES
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import GLOBAL, LOCAL, Function, Op, Region, Value, constant
 from gridwork.ir.ops import is_pure, only_computes
@@ -19,7 +20,7 @@ from gridwork.passes.analyses.uniformity import WARP, Uniformity
 from gridwork.passes.optimise.read_only import mark_if_read_only
 from gridwork.passes.optimise.unrolling import unroll_in_steps
 
-_LINE, _SHORT_LINE = 64, 16  # Bytes.
+_SHORT_LINE = 16  # Bytes.
 _MOST_STEPS, _LEAST_STEPS = 16, 4
 _LARGEST_UNROLLED = 400  # Operations.
 _MOST_KEPT, _MOST_ROWS_KEPT = 4096, 3  # Bytes of a row, and rows of a loop.
@@ -118,7 +119,7 @@ def _changing_in(loop: Op, changing: set[Value]) -> set[Value]:
 
 def _unroll(builder: Builder, loop: Op, accesses: list[Op], has_many_steps: bool = False) -> None:
     size = min(_type_of(op).itemsize for op in accesses)
-    factors = min(_LINE // size, _MOST_STEPS), max(_SHORT_LINE // size, 2) if size >= 4 else _LEAST_STEPS
+    factors = min(CPU_LINE_BYTES // size, _MOST_STEPS), max(_SHORT_LINE // size, 2) if size >= 4 else _LEAST_STEPS
     affordable = [factor for factor in factors if factor * len(list(loop.body.walk())) <= _LARGEST_UNROLLED]
     unroll_in_steps(loop, builder, affordable[:1] if has_many_steps else affordable)
 
@@ -149,14 +150,7 @@ def _keep_rows(
 
     most = constant(_MOST_KEPT // max(op.result.type.itemsize for op in kept) + 1, i64)
     fits = builder.pure("inrange", builder.pure("sub", loop.operands[1], loop.operands[0]), most)
-    block, choice = Op("block", regions=1), Op("if", [fits], regions=2)
-    block.results, loop.results = loop.results, [Value(result.type, loop) for result in loop.results]
-    for result in block.results:
-        result.op = block
-    block.body.ops = [choice, Op("unreachable")]
-    builder.append(block)
-
-    short, long = map(Builder, choice.regions)
+    block, (short, long) = builder.versions_of(loop, fits)
     flag = short.append(Op("load", [_TRUE, is_copied, _ZERO], [i32], site=0)).result
     first = Builder(short.append(Op("if", [short.pure("eq", flag, constant(0, i32))], regions=2)).regions[0])
     _unroll(first, _copying(loop, copies), kept)

@@ -142,6 +142,7 @@ def _visit(region: Region, choose: Callable[[Op, list[Op]], int | None], counts_
             _rename(op.results, carried, builder)
         elif factor and factor > 1:
             _unroll_partly(op, builder, factor, counts_groups)
+            builder.append(op)
         else:
             builder.append(op)
             continue
@@ -154,7 +155,6 @@ def unroll_in_steps(loop: Op, builder: Builder, factors: list[int]) -> None:
     for factor in factors:
         if (trips := _trips(loop)) is None or trips >= factor:
             _unroll_partly(loop, builder, factor, counts_groups=True)
-            builder.region.ops.pop()
     builder.append(loop)
 
 
@@ -180,7 +180,7 @@ def _rename(old: list[Value], new: list[Value], builder: Builder) -> None:
 
 
 def _unroll_partly(loop: Op, builder: Builder, factor: int, counts_groups: bool) -> None:
-    """Put a loop over whole groups of iterations before `loop`, which is left with the remainder."""
+    """Append a loop over whole groups of iterations, and leave `loop` with the remainder."""
     pure = builder.pure
     start, stop, step = loop.operands[:3]
     counts_groups = counts_groups or not _is_moderate(stop)
@@ -201,7 +201,6 @@ def _unroll_partly(loop: Op, builder: Builder, factor: int, counts_groups: bool)
     builder.append(main)
     loop.operands = [end if counts_groups else main.results[-1], *loop.operands[1:3], *main.results[:count]]
     loop.attrs["unroll"] = 1
-    builder.append(loop)
 
 
 def _is_moderate(value: Value) -> bool:

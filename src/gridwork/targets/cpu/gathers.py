@@ -22,7 +22,7 @@ def _are_near(warp: Warp, element: str, base: Operand, offsets: Operand) -> bool
 
 
 def _halves(warp: Warp, *vectors: Operand) -> list[list[Operand]]:
-    return [[pick(warp, vector, lanes) for vector in vectors] for lanes in (IOTA[:16], IOTA[16:])]
+    return [[pick(warp.code, vector, lanes) for vector in vectors] for lanes in (IOTA[:16], IOTA[16:])]
 
 
 def gather(warp: Warp, element: str, base: Operand, offsets: Operand, bits: Operand) -> Operand:
@@ -31,7 +31,7 @@ def gather(warp: Warp, element: str, base: Operand, offsets: Operand, bits: Oper
         name, half = "llvm.x86.avx512.mask.gather.dps.512", vector_of("float", 16)
         parts = _halves(warp, offsets, warp.flags(bits))
         low, high = (code.call(half, name, f"{half} zeroinitializer", base, *part, "i32 4") for part in parts)
-        return code.convert("bitcast", pick(warp, low, IOTA, high), type)
+        return code.convert("bitcast", pick(warp.code, low, IOTA, high), type)
     addresses = code.element(base, element, offsets)
     if HAS_GATHER in warp.features and size >= 4:
         zero = Operand(type, "zeroinitializer")

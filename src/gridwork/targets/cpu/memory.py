@@ -152,15 +152,15 @@ def split_runs(warp: Warp, vector: Operand, count: int, step: int) -> list[Opera
     length = WARP_SIZE // count
     if count == 1 and step >= 0:
         return [vector]
-    return [pick(warp, vector, IOTA[first : first + length][:: step or 1]) for first in IOTA[::length]]
+    return [pick(warp.code, vector, IOTA[first : first + length][:: step or 1]) for first in IOTA[::length]]
 
 
 def _join(warp: Warp, runs: list[Operand], step: int) -> Operand:
     length = WARP_SIZE // len(runs)
-    runs = [pick(warp, run, IOTA[:length][::-1]) for run in runs] if step < 0 else runs
+    runs = [pick(warp.code, run, IOTA[:length][::-1]) for run in runs] if step < 0 else runs
     while len(runs) > 1:
         length *= 2
-        runs = [pick(warp, a, IOTA[:length], b) for a, b in zip(runs[::2], runs[1::2], strict=True)]
+        runs = [pick(warp.code, a, IOTA[:length], b) for a, b in zip(runs[::2], runs[1::2], strict=True)]
     return runs[0]
 
 
@@ -251,7 +251,7 @@ def run_or_scattered(
 
 def _spaced_run(warp: Warp, element: str, address: Operand, step: int, length: int = WARP_SIZE) -> Operand:
     span = warp.code.load(vector_of(element, (length - 1) * step + 1), address, size_of(element))
-    return pick(warp, span, range(0, length * step, step))
+    return pick(warp.code, span, range(0, length * step, step))
 
 
 def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
@@ -286,7 +286,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
         span = max(offsets) - least + 1
         if span <= _WIDEST_SHUFFLED:
             wide = code.load(vector_of(element, span), code.element(base, element, word(least)), size_of(element))
-            return pick(warp, wide, (offset - least for offset in offsets))
+            return pick(warp.code, wide, (offset - least for offset in offsets))
         vector = Operand(vector_of(element), "poison")
         for lane, offset in enumerate(offsets):
             item = code.load(element, code.element(base, element, word(offset)))
@@ -355,7 +355,7 @@ def _store_spaced(warp: Warp, op: Op, element: str, vector: Operand, addresses: 
     def whole() -> None:
         mask = constant_vector("i1", map(int, is_written))
         for address, first in zip(addresses, IOTA[::length], strict=True):
-            spaced = pick(warp, vector, (first + at // step if is_written[at] else "poison" for at in places))
+            spaced = pick(warp.code, vector, (first + at // step if is_written[at] else "poison" for at in places))
             warp.code.do(f"call void @llvm.masked.store({spaced}, ptr align {size_of(element)} {address.name}, {mask})")
 
     _whole_or_masked(warp, op, whole, lambda bits: _scatter(warp, op, element, vector, bits), step)

@@ -5,13 +5,14 @@ One locked instruction then serves a whole line or warp. A worker holds one lock
 
 from __future__ import annotations
 
+from gridwork.core.target import CPU_LINE_BYTES
 from gridwork.ir.nodes import Op
 from gridwork.targets.cpu.memory import allowed_lanes
 from gridwork.targets.cpu.warp import Warp, vector_of
 from gridwork.targets.llvm.text import LIKELY, Code, Operand, scalar_type, word
 
-_LOCKS, _LINE, _PAGE_BITS = 1024, 64, 12
-TABLE = f"@page_locks = internal global [{_LOCKS * _LINE} x i8] zeroinitializer, align {_LINE}\n"
+_LOCKS, _PAGE_BITS = 1024, 12
+TABLE = f"@page_locks = internal global [{_LOCKS * CPU_LINE_BYTES} x i8] zeroinitializer, align {CPU_LINE_BYTES}\n"
 _FREE = Operand("i32", "0")
 
 
@@ -19,7 +20,7 @@ def lock_of(code: Code, address: Operand) -> Operand:
     page = code.binary("lshr", code.convert("ptrtoint", address, "i64"), word(_PAGE_BITS))
     # Workers' shares often lie a power of two apart.
     number = code.binary("and", code.binary("xor", page, code.binary("lshr", page, word(10))), word(_LOCKS - 1))
-    return code.element(Operand("ptr", "@page_locks"), f"[{_LINE} x i8]", number)
+    return code.element(Operand("ptr", "@page_locks"), f"[{CPU_LINE_BYTES} x i8]", number)
 
 
 def acquire(code: Code, lock: Operand) -> None:

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.dtypes import bool_
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import CPU_LINE_BYTES, WARP_SIZE
 from gridwork.ir.nodes import GLOBAL, Op, identity
 from gridwork.ir.ops import only_computes
 from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.targets.cpu import masks, transposing
 from gridwork.targets.cpu.lanes import IOTA
 from gridwork.targets.cpu.memory import allowed_lanes, has_masked_moves, lane_addresses
-from gridwork.targets.cpu.transposing import LINE, SIZES
+from gridwork.targets.cpu.transposing import SIZES
 from gridwork.targets.cpu.warp import Warp, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, Operand, scalar_type, word
 
@@ -83,7 +83,7 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
 def _rows_to_load(group: _Group) -> list[_Group]:
     rows, rest, size = [], group, group[0][1].result.type.itemsize
     while rest:
-        first, end = min(wanted := {offset for offset, _ in rest}), LINE // size
+        first, end = min(wanted := {offset for offset, _ in rest}), CPU_LINE_BYTES // size
         while end * size > _SHORT_ROW and not wanted.issuperset(range(first, first + end)):
             end //= 2
         end += first
@@ -110,7 +110,7 @@ def _merged(row: _Group) -> dict[Op, list[Op]]:
 
 def load(warp: Warp, op: Op) -> None:
     code, offsets, size = warp.code, op.attrs["row"], op.results[0].type.itemsize
-    rows, each = _rows_of(warp, op, size, f"splat (ptr {code.table(bytes(LINE))})"), max(_WORD // size, 1)
+    rows, each = _rows_of(warp, op, size, f"splat (ptr {code.table(bytes(CPU_LINE_BYTES))})"), max(_WORD // size, 1)
     transposing.load(code, rows._replace(size=size * each, length=rows.length // each))
     for result, offset in zip(op.results, offsets, strict=True):
         (column, part), type = divmod(offset - offsets[0], each), vector_of(scalar_type(result.type))
@@ -142,8 +142,8 @@ def interleaved(warp: Warp, columns: list[Operand]) -> Operand:
     while len(parts) > 1:
         lanes *= 2
         pairs = (parts[at : at + 2] for at in range(0, len(parts), 2))
-        parts = [pick(warp, pair[0], range(lanes), pair[-1]) for pair in pairs]
-    return pick(warp, parts[0], (column * WARP_SIZE + lane for lane in IOTA for column in range(len(columns))))
+        parts = [pick(warp.code, pair[0], range(lanes), pair[-1]) for pair in pairs]
+    return pick(warp.code, parts[0], (column * WARP_SIZE + lane for lane in IOTA for column in range(len(columns))))
 
 
 def each_row(warp: Warp, op: Op, write: Callable[[Operand, Operand], Any]) -> None:
@@ -170,9 +170,9 @@ def store(warp: Warp, op: Op) -> None:
         code.store(whole, code.element(start, element, word(op.attrs["row"][0])), size)
 
     def lane_by_lane() -> None:
-        if size not in SIZES or len(values) * size > LINE:
+        if size not in SIZES or len(values) * size > CPU_LINE_BYTES:
             return each_row(warp, op, lambda address, row: code.store(row, address, size))
-        columns, dump = transposing.columns(code), warp.splat(code.scratch(f"[{LINE} x i8]"))
+        columns, dump = transposing.columns(code), warp.splat(code.scratch(f"[{CPU_LINE_BYTES} x i8]"))
         for place, value in enumerate(map(warp.vector, values)):
             code.store(value, code.element(columns, value.type, word(place)), 64)
         transposing.store(code, _rows_of(warp, op, size, dump.name))

@@ -222,7 +222,7 @@ class Warp:
         return lambda lane: code.load(element, code.element(array, element, lane))
 
 
-def pick(warp: Warp, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
+def pick(code: Code, vector: Operand, lanes: Any, other: Operand | None = None) -> Operand:
     order = constant_vector("i32", lanes)
     type = order.type.partition(" x ")[0] + " x " + vector.type.partition(" x ")[2]
-    return warp.code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")
+    return code.emit(type, f"shufflevector {vector}, {other or f'{vector.type} poison'}, {order}")

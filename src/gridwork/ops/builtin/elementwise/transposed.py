@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import CPU_LINE_BYTES, WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.python.compile_time import target
@@ -14,7 +14,6 @@ from gridwork.ops.builtin.elementwise.kernels import coordinates, each, evaluate
 
 ON_CPU, ON_GPU = (64, 128, 1), (32, 32, 8)  # A tile's rows and columns, and its block's warps.
 LEAST_SIDE = 16
-_LINE_BYTES = 64
 
 
 def in_tiles(function: Any, turned: CompiledIn, inner_axes: Any, outs: Any, *operands: Any) -> None:
@@ -59,7 +58,7 @@ def in_tiles(function: Any, turned: CompiledIn, inner_axes: Any, outs: Any, *ope
 
 def _turned_by_lines(matrix: Tensor, top: Any, left: Any, height: Any, width: Any) -> Tensor:
     """Each lane reads whole lines of its column, which a CPU turns by shuffles. The last may start above the tile."""
-    (rows, columns, _), line = ON_CPU, _LINE_BYTES // matrix.dtype.itemsize
+    (rows, columns, _), line = ON_CPU, CPU_LINE_BYTES // matrix.dtype.itemsize
     tile = shared(matrix.dtype, (line + rows, columns + line))
     for base in unroll(range(0, width, WARP_SIZE), by=1):
         column = matrix[:, left + min(base + thread_idx.x, width - 1)]

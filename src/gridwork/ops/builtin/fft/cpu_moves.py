@@ -7,7 +7,7 @@ neighbours in memory, and each one's points a line at a time where those are.
 from typing import Any
 
 from gridwork.core.dtypes import i32, u32
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import CPU_LINE_BYTES, WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.math.integers import mulhi
 from gridwork.lang.python.ranges import unroll
@@ -17,7 +17,7 @@ from gridwork.lib.matmul.sources import vector_at
 from gridwork.ops.builtin.fft.butterflies import Ends, twiddle
 from gridwork.ops.builtin.fft.steps import Step, butterfly_of, get, put, reciprocal_of, slot_of
 
-_SHORTEST_RUN, _LINE_BYTES, _MOST_TOGETHER = 6, 64, 8
+_SHORTEST_RUN, _MOST_TOGETHER = 6, 8
 _TWIDDLES_TOGETHER = 4
 
 
@@ -43,7 +43,7 @@ def read(step: Step, ends: Ends, x: Tensor, parts: Tensor, dtype: Any) -> None:
 
 
 def _together(x: Tensor) -> int:
-    return min(_LINE_BYTES // x.dtype.itemsize, _MOST_TOGETHER)
+    return min(CPU_LINE_BYTES // x.dtype.itemsize, _MOST_TOGETHER)
 
 
 def _read_in_runs(step: Step, ends: Ends, x: Tensor, parts: Tensor, dtype: Any, is_along_inner: Any) -> None:
