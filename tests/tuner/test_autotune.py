@@ -16,7 +16,7 @@ from small_kernels import SLOW, slowly_fill
 
 import gridwork as gw
 from gridwork.host import timing
-from gridwork.jit import cache
+from gridwork.jit import cache, workers
 from gridwork.tuner import journal, trials
 
 pytestmark = pytest.mark.no_ptxas
@@ -249,6 +249,19 @@ def test_pytorchs_updates(ctx):
         return [x, *model.state_dict().values(), *(item.grad for item in model.parameters())]
 
     torch.testing.assert_close(train(True), train(False))
+
+
+def test_undoing_a_trial_is_never_put_off_for_another_process_to_compile(monkeypatch):
+    def as_on_a_gpu(entry, put_back=journal._Entry.put_back):
+        if workers.current.workers and not put_off:
+            put_off.append(entry)
+            raise workers.Deferred
+        put_back(entry)
+
+    put_off = []
+    monkeypatch.setattr(journal._Entry, "put_back", as_on_a_gpu)
+    gw.autotune(blocks=[1, 2])(lambda out, *, blocks: add[blocks, 32](out, ones(4)))(out := ones(4))
+    assert out.tolist() == [2] * 4 and not put_off
 
 
 def test_a_count_beside_arrays_is_state():

@@ -15,6 +15,7 @@ from gridwork.core.errors import Error
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.graphs.reach import objects
 from gridwork.host import timing
+from gridwork.jit import workers
 from gridwork.runtime import recording
 from gridwork.tuner import comparing
 from gridwork.tuner.comparing import Difference
@@ -65,6 +66,7 @@ class Bench:
         if interrupt:
             raise interrupt
 
+    @workers.deferring_to(None)  # On a GPU this launches kernels, and it must not stop halfway.
     def _undo(self) -> None:
         _drop_faults()
         with recording.journaled_by(None):
@@ -72,6 +74,7 @@ class Bench:
         self._reset()
         timing.wait_for_all()
 
+    @workers.deferring_to(None)
     def _reset(self) -> None:
         self._needs_reset |= self._variables.put_back() or bool(self._journal.written)
         with recording.journaled_by(None):
