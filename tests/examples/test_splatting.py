@@ -149,11 +149,12 @@ def test_each_tile_is_sorted(ctx):
 
 @pytest.mark.no_check("too many frames")
 def test_only_the_first_frame_compiles(ctx, monkeypatch):
-    """Earlier tests may have compiled for it, so the first frame must also use every kernel, each in one version."""
+    """Earlier tests may have compiled for it, so the first frames must also use every kernel."""
     used, compiled, rng = set(), [], np.random.default_rng(0)
     subscript = gw.Kernel.__getitem__
     monkeypatch.setattr(gw.Kernel, "__getitem__", lambda kernel, sizes: used.add(kernel) or subscript(kernel, sizes))
     render(cloud(0, 1), camera_for(1, 1))
+    render(cloud(0, 4), camera_for(99, 9))  # A GPU has other code for rows that it can read 16 bytes at a time.
     in_the_first = set(used)
     monkeypatch.setattr(compiler, "observers", [lambda function, name, *rest: compiled.append(name)])
     frames = [(0, 64, 48), (1, 1, 1), (2, 700, 1), (20_000, 9, 9), (5, 0, 7), (3, 1100, 520), (1, 16, 16)]
@@ -167,7 +168,8 @@ def test_only_the_first_frame_compiles(ctx, monkeypatch):
         assert count or (image == (1, 0.5, 0)).all()
     assert not compiled and used == in_the_first
     assert all(
-        [found.target for found in kernel.specializations].count(f"{ctx.device.kind}:{ctx.device.arch}") == 1
+        [found.target for found in kernel.specializations].count(f"{ctx.device.kind}:{ctx.device.arch}")
+        == 1 + (ctx.device.kind == "cuda" and kernel.__name__ == "project")
         for kernel in used
     )
 

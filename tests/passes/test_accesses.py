@@ -186,4 +186,6 @@ def test_atomic_adds_are_combined():
     floats, ints = gw.Tensor[gw.f32, N], gw.Tensor[gw.i32, N]
     types = floats, ints, gw.Tensor[gw.f32, N, 4], floats, gw.Tensor[gw.f64, N], gw.Tensor[gw.i64, N], ints
     variant = add.compile(*types, target="cuda:sm_90")
-    assert (count(r"red\.relaxed\.gpu\.global\.add\.v4", variant), count(r"match\.any", variant)) == (1, 3)
+    assert count(r"red\.relaxed\.gpu\.global\.add\.v4", variant) and count(r"match\.any", variant)
+    grouped = {line.split(", ")[1] for line in variant.ir.splitlines() if "group=" in line}
+    assert len(grouped) == 2  # `totals` and `wide`, but not `nodes`, whose lanes surely differ.

@@ -30,6 +30,7 @@ def _for_host(text):
     text = re.sub(r'call \w+ asm sideeffect "mov.b\d+ \$0, \$1;", "[^"]*"\(([^)]*)\).*', r"freeze \1", text)
     text = re.sub(r'asm "cvt.rzi.([su])(\d+).(f\d+) [^(]*(\([^)]*\)).*', r"@llvm.fpto\1i.sat.i\2.\3\4", text)
     text = re.sub(r"call void asm sideeffect .*%globaltimer_lo.*", "", text)
+    text = re.sub(r'call void asm sideeffect "exit;.*\n.*unreachable', "ret void", text)
     text = re.sub(r"define ptx_kernel void @\w+", "define void @run", text)
     assert not re.search(r' asm (sideeffect )?"[^"]|@llvm.nvvm', text), "this kernel needs a GPU"
     return f"@registers = global [12 x i32] zeroinitializer\n{text}"

@@ -188,7 +188,8 @@ class Kernel(Launchable):
     def _explain(self, key: Any, arguments: Arguments, target: Target, changed: str | None) -> None:
         last = next(reversed(self._variants), None)
         if key in self._variants:
-            reason = f"{changed} changed" if changed else "a size is past 2**29, or a value given to gw.static is new"
+            other = "a value given to gw.static is new, or the arguments' sizes, alignment or overlap suit other code"
+            reason = f"{changed} changed" if changed else other
         elif last is None:
             reason = "it is the first use"
         elif last[:2] != key[:2]:

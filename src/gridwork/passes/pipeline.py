@@ -23,7 +23,10 @@ from gridwork.passes.lower.tensor_maps import plan_tensor_maps
 from gridwork.passes.optimise.assumptions import assume_limits, assume_one_axis, assume_small_factors
 from gridwork.passes.optimise.buffered_adds import mark_buffered_adds
 from gridwork.passes.optimise.dead_code import remove_dead_code
+from gridwork.passes.optimise.group_adds import group_adds
+from gridwork.passes.optimise.group_checks import end_threads_at_checks, group_checks
 from gridwork.passes.optimise.hoist_checks import hoist_checks
+from gridwork.passes.optimise.if_conversion import convert_short_branches
 from gridwork.passes.optimise.inductions import rewrite_inductions
 from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.near_gathers import mark_near_gathers
@@ -52,6 +55,7 @@ def _cleanup(function: Function, facts: LaunchFacts | None = None) -> None:
 
 
 def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
+    branches_cheaply = target.is_gpu and not (target.loops_over_threads or facts.is_hand_scheduled)
     changed = [unroll_for_registers(function)]
     if not facts.is_hand_scheduled:
         changed += [unroll_short_loops(function), rewrite_inductions(function)]
@@ -69,8 +73,17 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
     if "permute" in target.intrinsics:
         pack(function, target)
     if target.is_gpu:
+        if branches_cheaply:
+            if end_threads_at_checks(function) and simplify(function):
+                _cleanup(function)
+            group_checks(function)
         saturate_early(function)
+        if target.kind == "cuda":
+            group_adds(function, facts)
         narrow_integers(function, facts)
+        if branches_cheaply:
+            remove_dead_code(function)
+            convert_short_branches(function)
         remove_dead_code(function)
     elif facts.are_usable:
         if fix_short_strides(function, facts):

@@ -34,7 +34,8 @@ declare(
     Traits(Effect.WRITES, Uniform.THREAD, Memory.WRITES, predicated=True),
     {
         "atomic": "(predicate, pointer, index, *values) -> the old value; has `kind`, `order` and `scope`. "
-        "An add that is `buffered` may be put off until the launch ends."
+        "An add that is `buffered` may be put off until the launch ends. Neighbouring adds with the same "
+        "number in `group`, which also has the constant in the index, may be summed within the warp first."
     },
 )
 declare(

@@ -65,7 +65,14 @@ def across_block(value: Any, op: Operator, commutes: bool = False) -> tuple[Any,
     synchronise("block")  # The last round's readers have finished.
     if is_leader:
         totals.put(warp, in_warp[2])
-    return _with_other_warps(in_warp, totals, _running_warps(warp, is_leader), op)
+    if may_have_returned():
+        return _with_other_warps(in_warp, totals, _running_warps(warp, is_leader), op)
+    synchronise("block")
+    has_before, before, total = False, in_warp[2], totals.get(0)
+    for other in range(1, geometry.groups_in_block(WARP_SIZE)):
+        has_before, before = has_before | (warp == other), select(warp == other, total, before)
+        total = op(total, totals.get(other))
+    return *_either_or_both(op, (has_before, before), in_warp[:2]), total
 
 
 def across_warps(value: Any, op: Operator, commutes: bool, start: Int, stop: Int, wait: Any) -> tuple[Any, Any, Any]:
@@ -155,9 +162,6 @@ def total_of_grid(value: Any, op: Operator, wait: Any) -> Any:
 def _running_warps(warp: Int, is_leader: Bool) -> Any:
     """A bit for each warp with a thread here. It is also a barrier."""
     present = shared(u32, 1).unchecked()
-    if not may_have_returned():
-        synchronise("block")
-        return u32((1 << geometry.groups_in_block(WARP_SIZE)) - 1)
     if is_leader:
         atomics.store(present, 0, 0)
     synchronise("block")

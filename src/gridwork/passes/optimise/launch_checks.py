@@ -25,7 +25,8 @@ class LaunchChecks:
     def __init__(self, facts: LaunchFacts, ranges: Ranges) -> None:
         self.facts, self.ranges, body = facts, ranges, facts.function.body
         self.checks = {part for op in body.walk() if can_fail(op) for part in conjuncts(predicate_of(op))}
-        self.costs = dict.fromkeys(body.params, 0)  # Of the values that the launch knows.
+        self.sizes = [Op("block_dim", types=[i64], axis=axis).result for axis in range(3)]
+        self.costs = dict.fromkeys([*body.params, *self.sizes], 0)  # Of the values that the launch knows.
         self.tests: dict[frozenset[tuple[Value, int]], tuple[int, Expression]] = {}  # The strictest on each sum.
 
     def decide(self, op: Op) -> Value | None:
@@ -66,7 +67,17 @@ class LaunchChecks:
 
     def _is_natural(self, total: Linear) -> bool:
         """Whether a sum is not negative, given a guard if need be."""
-        return self.ranges.is_at_least(total, 0) or any(map(self._holds, self.ranges.lower_bounds(total)))
+        return self.ranges.is_at_least(total, 0) or any(
+            self._holds(self._at_the_blocks_end(bound)) for bound in self.ranges.lower_bounds(total)
+        )
+
+    def _at_the_blocks_end(self, total: Linear) -> Linear:
+        """A lower bound of a sum that has the block's shape in place of the thread's place in it."""
+        for value, times in total.terms.items():
+            if value.op and value.op.name == "thread_idx" and self.facts.target.is_gpu:
+                size = self.sizes[value.op.attrs["axis"]]
+                total = total.plus(Linear({value: 1}), -times).plus(Linear({size: 1}, -1), min(times, 0))
+        return total
 
     def _holds(self, total: Linear) -> bool:
         strictest = self.tests.get(key := frozenset(total.terms.items()))

@@ -21,7 +21,7 @@ _DEEPEST_CLAMP, _DEEPEST_INDEX = 3, 8
 
 def saturate_early(function: Function) -> None:
     if any(_was_a_float(op.result) for op in function.body.walk() if op.name == "cast"):
-        _Rewriter().region(function.body)
+        _Rewriter().region(function.body, set())
 
 
 def _was_a_float(value: Value) -> bool:
@@ -62,20 +62,30 @@ class _Rewriter:
         self.indices = Indices()
         self.bounded: dict[Value, Value] = {}  # By a bounds check: the value that fits if it passes.
 
-    def region(self, region: Region) -> None:
+    def fitting(self, condition: Value) -> set[Value]:
+        return {self.bounded[part] for part in conjuncts(condition) if part in self.bounded}
+
+    def region(self, region: Region, known: set[Value]) -> None:
+        """`known` has the values that a branch has shown to fit."""
         ops, region.ops = region.ops, []
         builder = Builder(region, lambda: op.location)
         for op in ops:
             for inner in op.regions:
-                self.region(inner)
+                is_shown = op.name == "if" and inner is op.body
+                self.region(inner, known | self.fitting(op.operands[0]) if is_shown else known)
+            if op.name == "if" and op.regions[1].terminated:
+                known = known | self.fitting(op.operands[0])
             if op.name == "inrange" and op.operands[0].type is i64:
                 self.check(builder, op)
             elif op.name in ("lt", "le", "eq", "ne", "min", "max") and op.operands[0].type is i64:
                 self.comparison(builder, op)
             elif op.name == "cast" and op.result.type is f32 and _was_a_float(op.operands[0]):
-                _back_to_float(builder, op)
+                if op.operands[0] in known:
+                    op.operands[0] = _saturated(builder, op.operands[0])
+                else:
+                    _back_to_float(builder, op)
             elif is_access(op) and self.bounded:
-                fitting = {self.bounded[part] for part in conjuncts(predicate_of(op)) if part in self.bounded}
+                fitting = known | self.fitting(predicate_of(op))
                 op.operands[2] = _with_saturated(builder, op.operands[2], fitting, {}) if fitting else op.operands[2]
             builder.append(op)
 

@@ -161,6 +161,8 @@ def _write_run(builder: Builder, members: list[_Member]) -> None:
     if first.name == "atomic":
         words = [op.operands[3] for op in ops]
         red = Op("red", [predicate, pointer, start, *words], element=f32, site=first.attrs["site"])
+        if all("is_private" in op.attrs for op in ops):
+            red.attrs["is_private"] = True
         builder.append(red, first.location)
         return
     if predicate.constant is not True:

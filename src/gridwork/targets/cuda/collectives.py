@@ -83,9 +83,12 @@ def _source(emitter: Emitter, op: Op, lane: Operand, members: Operand) -> tuple[
 
 @rule("shuffle")
 def _shuffle(emitter: Emitter, op: Op, value: Operand, lane: Operand) -> Operand:
-    code, bits = emitter.code, op.result.type.bits
-    members = _members(code, op)
-    mode, source = _source(emitter, op, lane, members)
+    members = _members(emitter.code, op)
+    return shuffle(emitter.code, value, *_source(emitter, op, lane, members), members)
+
+
+def shuffle(code: Code, value: Operand, mode: str, source: Operand, members: Operand) -> Operand:
+    bits = {"float": 32, "double": 64}.get(value.type) or int(value.type[1:])
 
     def move(part: Operand) -> Operand:
         return code.call("i32", f"llvm.nvvm.shfl.sync.{mode}.i32", members, part, source, "i32 31")

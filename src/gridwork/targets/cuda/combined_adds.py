@@ -1,51 +1,30 @@
-"""One atomic add for all the running lanes of a warp that have the same address.
+"""One atomic add of a constant for all the running lanes of a warp that have the same address.
 
-The assembler does this only for integers, and only where it can see that the address is uniform. Here the lanes compare
+The assembler does this only where it can see that the address is uniform. Here the lanes compare
 addresses as they run, so the analysis decides only where it is worth the while.
 """
 
 from __future__ import annotations
 
-from gridwork.core.dtypes import f32, f64, i32, i64, u32, u64
+from gridwork.core.dtypes import i32, i64, u32, u64
 from gridwork.ir.nodes import Function, Op
 from gridwork.passes.analyses.launch_slice import dependencies
 from gridwork.passes.analyses.uniformity import WARP, Uniformity
 
-# Each is given the address as $1 and the addend as $2. `peers` has a bit for each lane with this one's address.
-_START = """{{
-.reg .pred leads, more, has, odd; .reg .b32 active, peers, lanes, rank, next, low, high; .reg .{type} total, other;
+# It is given the address as $1 and the addend as $2. `peers` has a bit for each lane with this one's address.
+# Each lane gets the old value as if the lanes had added in order.
+_COUNT = """{{
+.reg .pred leads; .reg .b32 active, peers, lanes, rank, next, low, high; .reg .{type} total, other;
 activemask.b32 active;
 match.any.sync.b64 peers, $1, active;
 mov.u32 lanes, %lanemask_lt; and.b32 lanes, lanes, peers; popc.b32 rank, lanes;
 setp.eq.u32 leads, rank, 0;
-"""
-# For a constant addend. Each lane gets the old value as if the lanes had added in order.
-_COUNT = """popc.b32 lanes, peers; cvt.{type}.u32 total, lanes; mul.lo.{type} total, total, $2;
+popc.b32 lanes, peers; cvt.{type}.u32 total, lanes; mul.lo.{type} total, total, $2;
 mov.{type} other, 0;
 @leads atom.{where}.add.{type} other, [$1], total;
 brev.b32 next, peers; clz.b32 next, next;
 {shuffle_other}
 cvt.{type}.u32 total, rank; mad.lo.{type} $0, total, $2, other;
-}}"""
-# For a float whose old value is not wanted. In each round a lane adds the next peer that is still in, and then those of
-# odd rank drop out.
-_SUM = """mov.{type} total, $2;
-mov.u32 lanes, %lanemask_gt; and.b32 peers, peers, lanes;
-ROUND:
-setp.ne.u32 has, peers, 0;
-vote.sync.any.pred more, has, active;
-@!more bra DONE;
-brev.b32 next, peers; clz.b32 next, next;
-mov.{type} other, total;
-{shuffle_other}
-@has add.rn.{type} total, total, other;
-and.b32 low, rank, 1; setp.ne.u32 odd, low, 0; shr.u32 rank, rank, 1;
-vote.sync.ballot.b32 lanes, !odd, active;
-and.b32 peers, peers, lanes;
-bra ROUND;
-DONE:
-@leads red.{where}.add.{type} [$1], total;
-mov.{type} $0, $2;
 }}"""
 _SHUFFLES = {
     32: "shfl.sync.idx.b32 other, other, next, 31, active;",
@@ -59,13 +38,11 @@ def find(function: Function) -> set[Op]:
     adds = [op for op in ops if op.name == "atomic" and (op.attrs["kind"], op.attrs["order"]) == ("add", "relaxed")]
     if not adds:
         return set()
-    used, uniformity = {value for op in ops for value in op.operands}, Uniformity(function)
+    uniformity = Uniformity(function)
 
     def is_wanted(op: Op) -> bool:
         if max(map(uniformity.of_value, op.operands[1:3])) > WARP:
             return False
-        if op.result.type in (f32, f64):
-            return op.result not in used
         is_left_to_assembler = dependencies(op.operands[2]) is not None
         return op.result.type in (i32, u32, i64, u64) and bool(op.operands[3].constant) and not is_left_to_assembler
 
@@ -74,7 +51,4 @@ def find(function: Function) -> set[Op]:
 
 def text_for(op: Op, where: str) -> str:
     dtype = op.result.type
-    text = _START + (_SUM if dtype.is_float else _COUNT)
-    return text.format(
-        type=dtype if dtype.is_float else dtype.unsigned, where=where, shuffle_other=_SHUFFLES[dtype.bits]
-    )
+    return _COUNT.format(type=dtype.unsigned, where=where, shuffle_other=_SHUFFLES[dtype.bits])

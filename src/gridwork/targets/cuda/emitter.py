@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from typing import Any
 
@@ -10,11 +11,11 @@ from gridwork.core.target import Options
 from gridwork.ir.nodes import CONSTANT, LOCAL, SHARED, Function, Op, PointerType, Region, Value
 from gridwork.ir.ops import TERMINATORS, carried_values, initial_values
 from gridwork.passes.analyses.uniformity import BLOCK, Uniformity
-from gridwork.targets.cuda import collectives, combined_adds, instructions
+from gridwork.targets.cuda import collectives, combined_adds, instructions, warp_sums
 from gridwork.targets.cuda.line_table import LineTable
 from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
-from gridwork.targets.llvm.text import UNLIKELY, Code, Operand, literal, scalar_type
+from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, literal, scalar_type
 
 _STATUS = Operand("ptr addrspace(1)", "%status")
 _NO_FAULT = Operand("i32", "0")
@@ -94,8 +95,16 @@ class Emitter:
         return Operand(llvm_type(value.type), "null" if is_pointer else literal(value.constant, value.type))
 
     def region(self, region: Region, then: str | None = None) -> None:
+        groups = collections.defaultdict[int, list[Op]](list)
+        for op in region.ops:
+            if "group" in op.attrs:
+                groups[op.attrs["group"][0]].append(op)
         for op in region.ops:
             self.lines.mark(op.location)
+            if "group" in op.attrs:
+                if op is (group := groups[op.attrs["group"][0]])[-1]:
+                    warp_sums.add_group(self, group)
+                continue
             if op.regions or op.name in TERMINATORS:
                 getattr(self, f"on_{op.name}")(op)
                 continue
@@ -164,7 +173,7 @@ class Emitter:
     def on_if(self, op: Op) -> None:
         code = self.code
         *arms, end = (code.fresh(stem) for stem in ("then", "else", "end"))
-        code.branch(self.operand(op.operands[0]), arms[0], arms[1])
+        code.branch(self.operand(op.operands[0]), arms[0], arms[1], LIKELY if "is_likely" in op.attrs else "")
         for label, region in zip(arms, op.regions, strict=True):
             code.begin(label)
             self.region(region, then=end)
@@ -213,7 +222,12 @@ class Emitter:
         self.code.jump(self.labels[loop], self.code.unroll_hint(loop.attrs.get("unroll")))
 
     def on_exit(self, op: Op) -> None:
-        self.code.jump("finish")
+        if "has_failed" in op.attrs:  # Its own way out. To join the others, it would have to leave each loop in turn.
+            self.report_noted_fault()
+            instructions.assembly(self.code, [], f"exit; // {self.code.label}")
+            self.code.do("unreachable")
+        else:
+            self.code.jump("finish")
 
     def on_unreachable(self, op: Op) -> None:
         self.code.do("unreachable")

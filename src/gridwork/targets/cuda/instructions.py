@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gridwork.core.dtypes import f32
+from gridwork.core.dtypes import DType, f32
 from gridwork.core.target import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK
 from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Op
 from gridwork.ir.ops import can_fail
@@ -185,7 +185,7 @@ def _require(emitter: Emitter, op: Op, predicate: Operand) -> None:
     emitter.note_fault(predicate, op.attrs["site"])
 
 
-def _element(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Operand) -> Operand:
+def address_in(emitter: Emitter, op: Op, pointer: Operand, type: str, index: Operand) -> Operand:
     flags = "inbounds " * (op.operands[1].type in (GLOBAL, LOCAL))
     type = f"i{8 * op.attrs['unit']}" if "unit" in op.attrs else type
     address = emitter.code.element(pointer, type, index, flags)
@@ -198,7 +198,7 @@ def _load(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index:
     type = scalar_type(op.result.type)
     if "run" in op.attrs:
         return _part_of_run(emitter, op, predicate, pointer, index)
-    address = _element(emitter, op, pointer, type, index)
+    address = address_in(emitter, op, pointer, type, index)
     return _predicated(emitter, op, predicate, lambda: _read(emitter.code, op, type, address, op.attrs.get("align")))
 
 
@@ -223,7 +223,7 @@ def _part_of_run(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand,
 
 @rule("store")
 def _store(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, value: Operand) -> None:
-    address = _element(emitter, op, pointer, value.type, index)
+    address = address_in(emitter, op, pointer, value.type, index)
     _predicated(emitter, op, predicate, lambda: emitter.code.store(value, address, op.attrs.get("align")))
 
 
@@ -239,16 +239,19 @@ def _pin(emitter: Emitter, op: Op, value: Operand) -> Operand:
     return emitter.code.emit(type, f"call {type} asm sideeffect {text}({value}) nounwind")
 
 
+def _where(op: Op) -> str:
+    is_shared = op.operands[1].type is SHARED
+    scope, space = ("cta", "shared") if is_shared else (_SCOPES[op.attrs.get("scope", "grid")], "global")
+    return f"{op.attrs.get('order', 'relaxed')}.{scope}.{space}"
+
+
 @rule("atomic")
 def _atomic(
     emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, *values: Operand
 ) -> Operand:
     code, dtype, kind = emitter.code, op.result.type, op.attrs["kind"]
     type, bits = scalar_type(dtype), f"b{dtype.bits}"
-    is_shared = op.operands[1].type is SHARED
-    scope, space = ("cta", "shared") if is_shared else (_SCOPES[op.attrs["scope"]], "global")
-    where = f"{op.attrs['order']}.{scope}.{space}"
-    address = _element(emitter, op, pointer, type, index)
+    where, address = _where(op), address_in(emitter, op, pointer, type, index)
 
     def access() -> Operand:
         if op in emitter.combined_adds:
@@ -280,12 +283,17 @@ def _combined_add(code: Code, op: Op, where: str, address: Operand, value: Opera
 
 @rule("red")
 def _red(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, *words: Operand) -> None:
-    element, count = op.attrs["element"], len(words)
-    address = _element(emitter, op, pointer, f"i{element.bits}", index)
-    form = f"{'.noftz' * (element is not f32)}{f'.v{count}' * (count > 1)}.{element}{'x2' * (element is not f32)}"
+    element = op.attrs["element"]
+    address = address_in(emitter, op, pointer, f"i{element.bits}", index)
+    _predicated(emitter, op, predicate, lambda: reduce_into(emitter.code, op, address, words, element))
+
+
+def reduce_into(code: Code, op: Op, address: Operand, words: Sequence[Operand], element: DType) -> None:
+    """An atomic add that gives no old value. Narrow floats are in pairs."""
+    count, is_narrow = len(words), element.bits < 32
+    form = f"{'.noftz' * is_narrow}{f'.v{count}' * (count > 1)}.{element}{'x2' * is_narrow}"
     inputs = ", ".join(f"${position + 1}" for position in range(count))
-    text = f"red.relaxed.gpu.global.add{form} [$0], {f'{{{inputs}}}' if count > 1 else inputs};"
-    _predicated(emitter, op, predicate, lambda: assembly(emitter.code, [], text, address, *words))
+    assembly(code, [], f"red.{_where(op)}.add{form} [$0], {f'{{{inputs}}}' if count > 1 else inputs};", address, *words)
 
 
 @rule("fence")

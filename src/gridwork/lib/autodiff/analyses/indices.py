@@ -108,6 +108,14 @@ class Indices:
         total = self.sum(value)
         return total.terms, total.offset // (math.gcd(*(factor for _, factor in self.varying(value))) or 1)
 
+    def owner_signature(self, value: Value) -> Any:
+        """Likewise, but loops that start and step alike count as one, since they give a thread the same numbers."""
+        terms, offset = self.signature(value)
+        if len(varying := self.varying(value)) != 1 or not (op := varying[0][0].op) or op.name != "for":
+            return terms, offset
+        counter, course = self.number(op.body.params[0]), tuple(map(self.number, op.operands[0:3:2]))
+        return frozenset((course if number == counter else number, factor) for number, factor in terms), offset
+
     def _digits(self, value: Value) -> list[Value]:
         """Its varying terms, if each can be read off it, as digits can."""
         terms, reach = self.varying(value), 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gridwork.ir.nodes import CONSTANT, GLOBAL, LOCAL, Op, PointerType, Value, walk
@@ -100,9 +100,9 @@ class Accesses:
     def inside(self, op: Op, access: Access) -> bool:
         return op in self._branches[access.op]
 
-    def _agreed(self, accesses: list[Access]) -> list[Value]:
+    def _agreed(self, accesses: list[Access], signature: Callable[[Value], Any]) -> list[Value]:
         """The indices along each axis on which they all have the same form."""
-        rows, signature = [self.tree.rows.get(access.op, {}) for access in accesses], self.tree.indices.signature
+        rows = [self.tree.rows.get(access.op, {}) for access in accesses]
         if any(access.root is not accesses[0].root or access.place is None for access in accesses):
             return []
         shared = [axis for axis in rows[0] if all(axis in row for row in rows)]
@@ -113,7 +113,7 @@ class Accesses:
         space, indices = accesses[0].root.type, self.tree.indices
         if space is LOCAL:
             return True
-        if not (agreed := self._agreed(accesses)):
+        if not (agreed := self._agreed(accesses, indices.owner_signature)):
             return False
         revealed = indices.revealed(agreed, self.loops)
         return indices.tells_threads_apart(revealed) and (space is not GLOBAL or revealed >= self._blocks)
@@ -138,7 +138,8 @@ class Accesses:
 
     def meet_across_turns(self, loop: Op, a: Access, b: Access) -> bool:
         """Whether one thread may touch an element through `a` in one turn of `loop`, and through `b` in another."""
-        return not self._are_in_other_rows(a, b) and not self._tells_turn(loop, self._agreed([a, b]))
+        agreed = self._agreed([a, b], self.tree.indices.signature)
+        return not self._are_in_other_rows(a, b) and not self._tells_turn(loop, agreed)
 
     def may_follow(self, first: Access, second: Access) -> bool:
         """Whether `second`, in any thread, may touch an element after `first` has. Both are in one class."""
