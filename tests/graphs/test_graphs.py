@@ -86,7 +86,7 @@ def test_a_chain_with_broadcasting_is_one_kernel(ctx):
 @pytest.mark.parametrize(("function", "others"), [(layer_norm, 2), (softmax, 0)])
 def test_rows_are_one_kernel_that_is_not_compiled_for_a_size(ctx, function, others, monkeypatch, batch):
     fast, compiled = gw.graph(function), []
-    for first, second in [(3, 7), (37, 101), (1000, 9000)]:  # A thread, some lanes and a block for each row.
+    for first, second in [(5, 7), (65, 101), (1000, 9000)]:  # Some lanes, a warp and a block for each row.
         arguments = [[random(2, 3, n), *[random(n)] * others] for n in (first, second)]
         with assembling.every_kernel(batch, "check", ["sm_89"]) if assembling.is_wanted() else monkeypatch.context():
             fast(*map(ctx.tensor, arguments[0]))

@@ -118,7 +118,16 @@ def test_a_matrix_times_a_few_vectors(ctx, m, n, k):
 
 
 @pytest.mark.no_ptxas
+@pytest.mark.parametrize(("dtype", "m", "n", "k"), [("f2", 37, 9, 2100), ("f4", 20, 72, 1504), ("f8", 70, 33, 45)])
+def test_tiles_with_pieces_of_k_and_an_epilogue(ctx, dtype, m, n, k):
+    a, b = (np.random.default_rng(0).integers(-1, 2, shape).astype(dtype) for shape in ((2, m, k), (2, k, n)))
+    expected = a.astype("f8") @ b
+    np.testing.assert_array_equal(gw.ops.matmul(a, b).numpy(), expected)
+    np.testing.assert_array_equal(gw.graph(lambda a, b: a @ b + b[0])(a[0], b[0]).numpy(), expected[0] + b[0, 0])
+
+
+@pytest.mark.no_ptxas
 def test_a_skinny_product_takes_narrow_tiles():
-    a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype("f4") for shape in ((300, 20), (20, 11)))
+    a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype("i4") for shape in ((300, 20), (20, 11)))
     with gw.DeviceContext("check"):
         np.testing.assert_array_equal(gw.ops.matmul(a, b).numpy(), a @ b)

@@ -30,6 +30,7 @@ from gridwork.passes.optimise.if_conversion import convert_short_branches
 from gridwork.passes.optimise.inductions import rewrite_inductions
 from gridwork.passes.optimise.narrowing import narrow_integers
 from gridwork.passes.optimise.near_gathers import mark_near_gathers
+from gridwork.passes.optimise.overwrites import order_overwrites
 from gridwork.passes.optimise.own_rows import follow_own_rows
 from gridwork.passes.optimise.read_only import mark_read_only
 from gridwork.passes.optimise.rematerialise import rematerialise
@@ -68,6 +69,7 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
         _cleanup(function)
     if "load_run" in target.intrinsics and facts.are_usable:
         mark_read_only(function, facts)
+        order_overwrites(function)
         widen_accesses(function, facts)
         rematerialise(function)
     if "permute" in target.intrinsics:
@@ -77,6 +79,7 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
             if end_threads_at_checks(function) and simplify(function):
                 _cleanup(function)
             group_checks(function)
+            remove_dead_code(function)
         saturate_early(function)
         if target.kind == "cuda":
             group_adds(function, facts)

@@ -31,6 +31,8 @@ declare(
     {"pin": "(integer) -> the same, but an optimiser can neither see that nor move it. Only for GPUs."},
 )
 
+declare(ARITHMETIC, {"after": "(earlier, value) -> `value`, but not before `earlier` has arrived. Only for CUDA."})
+
 # Indices. Each is an i64.
 declare(
     Traits(Effect.PURE, Uniform.THREAD, Memory.NONE, predicated=False, cost=0),

@@ -69,7 +69,7 @@ def across_block(value: Any, op: Operator, commutes: bool = False) -> tuple[Any,
         return _with_other_warps(in_warp, totals, _running_warps(warp, is_leader), op)
     synchronise("block")
     has_before, before, total = False, in_warp[2], totals.get(0)
-    for other in range(1, geometry.groups_in_block(WARP_SIZE)):
+    for other in unroll(range(1, geometry.groups_in_block(WARP_SIZE)), by=1):
         has_before, before = has_before | (warp == other), select(warp == other, total, before)
         total = op(total, totals.get(other))
     return *_either_or_both(op, (has_before, before), in_warp[:2]), total

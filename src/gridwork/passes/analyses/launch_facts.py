@@ -15,6 +15,7 @@ from gridwork.passes.analyses.launch_slice import LaunchSlicer
 WIDEST = 16  # Bytes in one access, and so the most alignment that matters.
 _MOST_GUARDS = 48  # Every launch tests them all.
 _LIBRARY = str(Path(__file__).parents[2] / "_")[:-1]
+_BACKWARD = str(Path(_LIBRARY, "lib", "autodiff", "kernels.py"))  # It only wraps the code that it is derived from.
 _SCHEDULED = ("mma", "wgmma", "cp_async", "tma_load", "tma_store", "pin", "asm", "scratch", "grid_dependency_sync")
 
 
@@ -23,8 +24,8 @@ def is_hand_scheduled(function: Function) -> bool:
     ops = list(function.body.walk())
     if function.tile_notes or any(op.name in _SCHEDULED or "lanes" in op.attrs for op in ops):
         return True
-    location = next((op.location for op in ops if op.location), None)
-    return location is None or location.chain()[0].file.startswith(_LIBRARY)
+    files = (op.location.chain()[0].file for op in ops if op.location)
+    return next((file for file in files if file != _BACKWARD), _LIBRARY).startswith(_LIBRARY)
 
 
 class LaunchFacts:

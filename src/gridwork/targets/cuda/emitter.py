@@ -17,7 +17,6 @@ from gridwork.targets.llvm import records
 from gridwork.targets.llvm.arithmetic import Arithmetic
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, literal, scalar_type
 
-_STATUS = Operand("ptr addrspace(1)", "%status")
 _NO_FAULT = Operand("i32", "0")
 # Keeps the kernel open until `runtime/cuda/watcher.py` has seen the record, and says so if it gives up.
 _HOLD = f"""{{
@@ -82,7 +81,7 @@ class Emitter:
         by_value = f'ptr byval([{TENSOR_MAP_BYTES} x i8]) align 64 "nvvm.grid_constant"'
         maps = [f"{by_value} %map{number}" for number in range(self.function.map_count)]
         signature = ", ".join(
-            [*parameters, str(instructions.WORKSPACE), str(_STATUS), str(instructions.LAUNCH_NUMBER), *maps]
+            [*parameters, str(instructions.WORKSPACE), str(instructions.STATUS), str(instructions.LAUNCH_NUMBER), *maps]
         )
         name = self.function.name
         attributes += self.lines.attach(name)
@@ -139,10 +138,10 @@ class Emitter:
         return [instructions.assembly(self.code, "i32", text) for text in texts]
 
     def report(self, site: Operand, values: list[Operand]) -> None:
-        records.report_fault(self.code, _STATUS, lambda: self.record(site, values), self._hold)
+        records.report_fault(self.code, instructions.STATUS, lambda: self.record(site, values), self._hold)
 
     def print(self, site: Operand, values: list[Operand]) -> None:
-        records.print_line(self.code, _STATUS, self.record(site, values))
+        records.print_line(self.code, instructions.STATUS, self.record(site, values))
 
     def report_noted_fault(self) -> None:
         site = self.code.load("i32", self.fault)
@@ -150,7 +149,7 @@ class Emitter:
         with self.code.only_if(self.has_faulted(), UNLIKELY):
             records.report_fault(
                 self.code,
-                _STATUS,
+                instructions.STATUS,
                 lambda: self.record(site, [*self._registers("nctaid", "ntid"), *parameters]),
                 self._hold,
             )

@@ -21,6 +21,7 @@ RULES = Rules()
 rule = RULES.rule
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 WORKSPACE, LAUNCH_NUMBER = Operand("ptr addrspace(1)", "%workspace"), Operand("i64", "%number")
+STATUS = Operand("ptr addrspace(1)", "%status")
 _BANK_BYTES = 64 * 1024
 _SCOPES = {"block": "cta", "grid": "gpu"}
 
@@ -225,6 +226,15 @@ def _part_of_run(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand,
 def _store(emitter: Emitter, op: Op, predicate: Operand, pointer: Operand, index: Operand, value: Operand) -> None:
     address = address_in(emitter, op, pointer, value.type, index)
     _predicated(emitter, op, predicate, lambda: emitter.code.store(value, address, op.attrs.get("align")))
+
+
+@rule("after")
+def _after(emitter: Emitter, op: Op, earlier: Operand, value: Operand) -> Operand:
+    """No address has its top bit set, but neither LLVM nor the assembler knows that."""
+    code, bits = emitter.code, f"i{op.result.type.bits}"
+    zero = code.convert("trunc", code.binary("ashr", code.convert("ptrtoint", STATUS, "i64"), word(63)), bits)
+    nothing = code.binary("and", code.convert("bitcast", earlier, bits), zero)
+    return code.convert("bitcast", code.binary("or", code.convert("bitcast", value, bits), nothing), value.type)
 
 
 @rule("keep_apart")

@@ -6,6 +6,7 @@ Memory takes the adds to one address one at a time. The lanes compare addresses 
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 from gridwork.core.dtypes import i32
@@ -13,7 +14,7 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import SHARED, Op
 from gridwork.ir.ops import can_fail
 from gridwork.targets.cuda import collectives, instructions
-from gridwork.targets.llvm.text import TRUE, Operand
+from gridwork.targets.llvm.text import FALSE, TRUE, Operand
 
 if TYPE_CHECKING:
     from gridwork.targets.cuda.emitter import Emitter
@@ -41,23 +42,28 @@ class _Group:
         self.type = self.values[0].type
 
     def emit(self) -> None:
+        """A whole warp has its own code, since the assembler tests a mask that is not constant at each use."""
         code = self.code
         running = instructions.assembly(code, "i32", "activemask.b32 $0;", convergent=True)
-        # Most of a gradient's adds may be of zero, and those change nothing.
-        has_work = TRUE
-        if all("is_private" in op.attrs for op in self.ops):
-            has_work, *others = (code.compare("fcmp une", x, Operand(self.type, "0.0")) for x in self.values)
-            for other in others:
-                has_work = code.binary("or", has_work, other)
+        code.either(code.compare("icmp eq", running, _ALL), lambda: self._among(_ALL), lambda: self._among(running))
+
+    def _among(self, running: Operand) -> None:
+        code, has_work = self.code, TRUE
+        if all("is_private" in op.attrs for op in self.ops):  # Most of a gradient's adds may be of zero.
+            tests = (code.compare("fcmp une", value, Operand(self.type, "0.0")) for value in self.values)
+            has_work = functools.reduce(functools.partial(code.binary, "or"), tests)
         working = running if has_work == TRUE else collectives.ballot(code, has_work, running)
         with code.only_if(code.compare("icmp ne", working, _ZERO)):
-            below = code.binary("and", running, code.call("i32", "llvm.nvvm.read.ptx.sreg.lanemask.lt"))
+            below = code.binary("and", running, self._lanes("lt"))
             previous = code.binary("sub", Operand("i32", "31"), code.call("i32", "llvm.ctlz", below, "i1 false"))
             key = self._key()
             differs = code.compare("icmp ne", key, collectives.shuffle(code, key, "idx", previous, running))
             heads = collectives.ballot(code, code.binary("or", differs, code.compare("icmp eq", below, _ZERO)), running)
-            is_one_run = code.binary("and", *(code.compare("icmp eq", *x) for x in ((running, _ALL), (heads, _ONE))))
+            is_one_run = code.compare("icmp eq", heads, _ONE) if running == _ALL else FALSE
             code.either(is_one_run, self._by_the_warp, lambda: self._by_runs(running, heads, working, has_work))
+
+    def _lanes(self, side: str) -> Operand:
+        return self.code.call("i32", f"llvm.nvvm.read.ptx.sreg.lanemask.{side}")
 
     def _key(self) -> Operand:
         """What differs between lanes just where the address does."""
@@ -92,43 +98,38 @@ class _Group:
             self._add(self.ops[0], code.element(self._address(self.ops[0]), self.type, offset), [total])
 
     def _by_runs(self, running: Operand, heads: Operand, working: Operand, has_work: Operand) -> None:
-        """Each lane adds the next one's sums in its run, and then looks twice as far ahead."""
+        """The first lane with work in each run adds that run's totals."""
         code, slots = self.code, [self.code.alloca(self.type) for _ in self.values]
         for value, slot in zip(self.values, slots, strict=True):
             code.store(value, slot)
-        before, after = (code.call("i32", f"llvm.nvvm.read.ptx.sreg.lanemask.{side}") for side in ("lt", "gt"))
-        lane, link = code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"), code.alloca("i32")
+        with code.only_if(code.compare("icmp ne", heads, running)):
+            self._sum_runs(slots, running, heads, working)
+        before = code.binary("and", working, self._lanes("lt")), code.binary("and", heads, self._lanes("le"))
+        to_worker, to_head = (code.call("i32", "llvm.ctlz", bits, "i1 false") for bits in before)
+        with code.only_if(code.binary("and", has_work, code.compare("icmp ugt", to_worker, to_head))):
+            totals = (code.load(self.type, slot) for slot in slots)
+            for op in self.ops:
+                self._add(op, self._address(op), [next(totals) for _ in op.operands[3:]])
 
-        def lowest(bits: Operand) -> Operand:
-            return code.call("i32", "llvm.cttz", code.binary("and", bits, after), "i1 false")
-
-        def highest(bits: Operand) -> Operand:  # It counts down from the top.
-            return code.call("i32", "llvm.ctlz", bits, "i1 false")
-
-        none = Operand("i32", str(WARP_SIZE))
-        with code.only_if(has_work):
-            with code.only_if(code.compare("icmp ne", heads, running)):
-                following = lowest(working)
-                code.store(code.select(code.compare("icmp ult", following, lowest(heads)), following, none), link)
-                again, end = code.fresh("round"), code.fresh("end")
-                code.jump(again)
-                code.begin(again)
-                source = code.load("i32", link)
-                has_next = code.compare("icmp ne", source, none)
-                code.jump_unless(code.call("i1", "llvm.nvvm.vote.any.sync", working, has_next), end)
-                source = code.select(has_next, source, lane)
-                for slot in slots:
-                    own = code.load(self.type, slot)
-                    total = code.binary("fadd", own, collectives.shuffle(code, own, "idx", source, working))
-                    code.store(code.select(has_next, total, own), slot)
-                code.store(collectives.shuffle(code, code.load("i32", link), "idx", source, working), link)
-                code.jump(again, code.unroll_hint(1))
-                code.begin(end)
-            own_head = highest(code.binary("and", heads, code.binary("xor", after, _ALL)))
-            with code.only_if(code.compare("icmp ugt", highest(code.binary("and", working, before)), own_head)):
-                totals = iter(code.load(self.type, slot) for slot in slots)
-                for op in self.ops:
-                    self._add(op, self._address(op), [next(totals) for _ in op.operands[3:]])
+    def _sum_runs(self, slots: list[Operand], running: Operand, heads: Operand, working: Operand) -> None:
+        """Each lane adds the sums of the next one with work in its run, and then looks twice as far ahead."""
+        code, none, link = self.code, Operand("i32", str(WARP_SIZE)), self.code.alloca("i32")
+        after = (code.binary("and", bits, self._lanes("gt")) for bits in (working, heads))
+        worker, head = (code.call("i32", "llvm.cttz", bits, "i1 false") for bits in after)
+        code.store(code.select(code.compare("icmp ult", worker, head), worker, none), link)
+        again, end = code.fresh("round"), code.fresh("end")
+        code.jump(again)
+        code.begin(again)
+        has_next = code.compare("icmp ne", following := code.load("i32", link), none)
+        code.jump_unless(code.call("i1", "llvm.nvvm.vote.any.sync", running, has_next), end)
+        source = code.select(has_next, following, code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"))
+        for slot in slots:
+            own = code.load(self.type, slot)
+            total = code.binary("fadd", own, collectives.shuffle(code, own, "idx", source, running))
+            code.store(code.select(has_next, total, own), slot)
+        code.store(collectives.shuffle(code, following, "idx", source, running), link)
+        code.jump(again, code.unroll_hint(1))
+        code.begin(end)
 
     def _add(self, op: Op, address: Operand, values: list[Operand]) -> None:
         instructions.reduce_into(self.code, op, address, values, op.operands[3].type)

@@ -105,6 +105,10 @@ def _strided_run(tensor: Any, start: Any, width: int, inner_axes: Any) -> Any:
     *outer, column = coordinates(start, inner_axes)
     if column + width <= tensor.shape[-1]:
         return read_all(tensor[tuple(outer)][column : column + width].reshape(width))
+    if width <= tensor.shape[-1]:  # It ends in the next row.
+        left = tensor.shape[-1] - column
+        row, following = tensor[tuple(outer)], tensor[coordinates(start + left, inner_axes)[:-1]]
+        return [row[column + k] if k < left else following[k - left] for k in unroll(range(width))]
     return [tensor[coordinates(start + k, inner_axes)] for k in unroll(range(width))]
 
 

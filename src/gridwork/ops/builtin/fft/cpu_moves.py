@@ -34,10 +34,10 @@ def read(step: Step, ends: Ends, x: Tensor, parts: Tensor, dtype: Any) -> None:
         for base in unroll(range(0, n, together), by=1):
             start = min(base, n - together)
             for r, value in enumerate(read_all(vector_at(row, start, together))):
-                put(parts, slot_of(step, start + r, me), ends.prepared(start + r, value, dtype))
+                put(parts, slot_of(start + r, me), ends.prepared(start + r, value, dtype))
         first = n
     for point in unroll(range(first, step.length), by=1):
-        put(parts, slot_of(step, point, me), ends.load(row, j + point * step.spread, dtype))
+        put(parts, slot_of(point, me), ends.load(row, j + point * step.spread, dtype))
     if step.done > 1:
         _twiddle(step, parts, parts.dtype(k))
 
@@ -59,7 +59,7 @@ def _read_in_runs(step: Step, ends: Ends, x: Tensor, parts: Tensor, dtype: Any, 
         count = min(columns - inner if is_along_inner else step.spread - j, WARP_SIZE - lane)
         first, gap = min(outer, len(x) - 1) * between + inner * across + j * along, step.spread * along
         for point in unroll(range(step.length), by=1):
-            index, slot, start = j + point * step.spread, slot_of(step, point, lane + me), first + point * gap
+            index, slot, start = j + point * step.spread, slot_of(point, lane + me), first + point * gap
             if is_along_inner:
                 take(start, index, slot, count)
             else:
@@ -75,7 +75,7 @@ def _twiddle(step: Step, parts: Tensor, k: Any) -> None:
         factor = twiddle(k * real(base) * turn)
         for r, own in enumerate((factor, *[factor * near for near in nearby])):
             if base + r < step.length:
-                slot = slot_of(step, base + r, thread_idx.x)
+                slot = slot_of(base + r, thread_idx.x)
                 put(parts, slot, get(parts, slot) * own)
 
 
@@ -102,7 +102,7 @@ def _write_in_runs(step: Step, ends: Ends, out: Tensor, parts: Tensor) -> None:
         lowest = (j - k) * step.length + k
         first, gap = outer * between + inner * across + lowest * along, step.done * along
         for point in unroll(range(step.length), by=1):
-            index, slot, start = lowest + point * step.done, slot_of(step, point, lane + me), first + point * gap
+            index, slot, start = lowest + point * step.done, slot_of(point, lane + me), first + point * gap
             if step.is_columns:
                 give(start, index, slot, count)
             else:
@@ -118,12 +118,12 @@ def _write_one_run(step: Step, ends: Ends, out: Tensor, parts: Tensor) -> None:
     if length >= together:
         for base in unroll(range(0, length, together), by=1):
             start = min(base, length - together)
-            values = [ends.finished(start + r, get(parts, slot_of(step, start + r, me))) for r in range(together)]
+            values = [ends.finished(start + r, get(parts, slot_of(start + r, me))) for r in range(together)]
             if me * length < count:
                 write_all(vector_at(out, first + me * length + start, together), values)
         return
     for base in unroll(range(0, count, WARP_SIZE), by=1):
         if (number := base + me) < count:
             lane = i32(mulhi(u32(number) << 1, reciprocal))
-            slot = slot_of(step, point := i32(number) - lane * length, lane)
+            slot = slot_of(point := i32(number) - lane * length, lane)
             vector_at(out, first, count)[number] = ends.finished(point, get(parts, slot))

@@ -13,42 +13,72 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise.launch import divisor
-from gridwork.ops.builtin.fft import kernels, mixed_radix
+from gridwork.ops.builtin.fft import in_registers, kernels, mixed_radix
 from gridwork.ops.builtin.fft.butterflies import Ends
-from gridwork.ops.builtin.fft.kernels import RADIX, RADIX_BITS
 from gridwork.ops.builtin.fft.mixed_radix import RADICES
 from gridwork.ops.builtin.fft.steps import Step
 from gridwork.ops.builtin.rows import partition
 from gridwork.runtime.device import Queue
+from gridwork.runtime.storage import address_of
 
-_in_a_block, _one_step, _make_chirp = map(
-    partition.unchecked, (kernels.in_a_block, mixed_radix.one_step, kernels.make_chirp)
+_on_a_cpu, _make_chirp, _untangle = map(
+    partition.unchecked, (mixed_radix.one_step, kernels.make_chirp, kernels.untangle)
 )
-_BLOCK_BYTES, _PADDED_BYTES = 32 * 1024, 36 * 1024
 _CPU_BYTES = 256 * 1024  # Of a block's points. It has two such buffers, which fit the second-level cache.
-_SECTOR_BYTES = 32
-_POINTS_PER_THREAD = 8
+_GPU_BYTES, _MOST_THREADS, _FEWEST_THREADS = 64 * 1024, 512, 128
+_BYTES_ACROSS = 64  # That a GPU's block moves together, where neighbours are in different butterflies.
+_MOST_RADIX, _MOST_PRIME_IN_REGISTERS = 16, 31
+_on_a_gpu = partition.unchecked(in_registers.one_step, max_threads=_MOST_THREADS)
 
 
 def transform(queue: Queue, x: Tensor, out: Tensor, n: int, sign: int, scale: float) -> None:
     """Both are (outer, inner, up to `n`), and `out` is dense. `sign` is -1 for the inverse."""
     if x.shape[1] == 1:  # So that a transposed matrix is seen to be columns.
         x, out = x.permute(1, 0, 2), out.permute(1, 0, 2)
-    if _small_factors(n) is None:
+    if _can_pair(queue, x, out, n):
+        _in_pairs(queue, x, out, sign, scale)
+    elif _small_factors(queue, n) is None:
         _by_convolution(queue, x, out, n, sign, scale)
     else:
         no_factors = [out._view(Layout.row_major(0))] * 2  # With factors, even none, what lies past `out` is dropped.
         _directly(queue, x, out, n, sign, scale, *(no_factors if out.shape[2] < n else ()))
 
 
-def _small_factors(n: int) -> list[int] | None:
+def _small_factors(queue: Queue, n: int) -> list[int] | None:
     """The prime factors from the greatest down, unless one is too large for a pass."""
     factors: list[int] = []
-    for factor in range(2, 1 << mixed_radix.RADIX_BITS):
+    for factor in range(2, 1 << mixed_radix.RADIX_BITS if partition.is_cpu(queue) else _MOST_PRIME_IN_REGISTERS + 1):
         while n % factor == 0:
             factors.insert(0, factor)
             n //= factor
     return factors if n == 1 else None
+
+
+def _room(queue: Queue, out: Tensor) -> int:
+    """The most points that a block takes."""
+    most = min(_GPU_BYTES, 1 << (queue.device.max_shared_bytes * 7 // 8).bit_length() - 1)
+    return (_CPU_BYTES if partition.is_cpu(queue) else most) // out.dtype.itemsize
+
+
+def _can_pair(queue: Queue, x: Tensor, out: Tensor, n: int) -> bool:
+    """Whether real numbers can be taken as half as many complex ones, and that saves more than a further pass costs."""
+    if x.dtype is not out.dtype.real or x.shape[2] != n or out.shape[2] == n or x.strides[2] != 1:
+        return False
+    x, size = partition.with_usual_strides(x), x.dtype.itemsize
+    if any(number % 2 for number in (n, *x.strides[:2], address_of(x) // size)):
+        return False
+    return n >= 4 * WARP_SIZE if partition.is_cpu(queue) else n > _room(queue, out) or not _small_factors(queue, n)
+
+
+def _in_pairs(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float) -> None:
+    half, real = x.shape[2] // 2, out.dtype.real
+    paired = transfers.allocate(queue, out.dtype, (*x.shape[:2], half))
+    transform(queue, partition.with_usual_strides(x).view(out.dtype), paired, half, 1, 1)
+    threads, turns = (WARP_SIZE, 128) if partition.is_cpu(queue) else (partition.GPU_THREADS, 1)
+    pieces = ceildiv(half // 2 + 1, threads * turns)
+    turns, axes = ceildiv(half // 2 + 1, threads * pieces), (divisor(x.shape[1]), divisor(pieces))
+    arguments = *map(partition.with_usual_strides, (paired, out)), axes, turns, real(scale), real(sign * scale)
+    partition.launch(_untangle, queue, x.shape[0] * x.shape[1] * pieces, threads, *arguments)
 
 
 def _is_columns(x: Tensor) -> bool:
@@ -62,13 +92,13 @@ def _spare(queue: Queue, like: Tensor, n: int) -> Tensor:
     return transfers.allocate(queue, dtype, (outer, inner, n))
 
 
-def _lengths(n: int, most: int) -> list[int]:
-    """The fewest factors of `n` that are at most `most`, and as even as can be."""
+def _lengths(factors: list[int], most: int) -> list[int]:
+    """The fewest products of these that are at most `most`, or are one of them; and as even as can be."""
     for count in itertools.count(1):
         lengths = [1] * count
-        for factor in _small_factors(n) or ():
+        for factor in factors:
             lengths[lengths.index(min(lengths))] *= factor
-        if max(lengths) <= max(most, (1 << mixed_radix.RADIX_BITS) - 1):
+        if all(length <= most or length in factors for length in lengths):
             break
     return lengths
 
@@ -76,54 +106,50 @@ def _lengths(n: int, most: int) -> list[int]:
 def _directly(queue: Queue, x: Tensor, out: Tensor, n: int, sign: int, scale: float, *factors: Tensor) -> Tensor:
     """The transform of `n` points. With `factors`, it is cut to `out`; see `Ends`."""
     is_cpu, size, count = partition.is_cpu(queue), out.dtype.itemsize, out.shape[0] * out.shape[1]
-    is_columns, shared = _is_columns(x) or _is_columns(out), queue.device.max_shared_bytes
-    threads = (_BLOCK_BYTES if shared >= _PADDED_BYTES else _BLOCK_BYTES // 2) // (RADIX * size)
-    if not (is_cpu or is_columns or n & n - 1) and RADIX < n <= RADIX * threads:
-        bits, ends = n.bit_length() - 1, _with_ends(x, out, (sign, scale, sign * scale), *factors)
-        last = n >> (bits - 1) // RADIX_BITS * RADIX_BITS
-        partition.launch(_in_a_block, queue, ceildiv(count * n, RADIX * threads), threads, *ends, bits, last, threads)
-        return out
-    room = (_CPU_BYTES if is_cpu else min(_BLOCK_BYTES, 1 << (shared * 15 // 32).bit_length() - 1)) // size
-    most = room // (WARP_SIZE if is_cpu else _SECTOR_BYTES // size)  # When neighbours must be side by side.
+    is_columns, room, done = _is_columns(x) or _is_columns(out), _room(queue, out), 1
+    most = room // (WARP_SIZE if is_cpu else _BYTES_ACROSS // size)  # When neighbours must be side by side.
     if is_cpu and count < WARP_SIZE // 2:  # A second step fills the lanes.
-        most = min(most, n - 1)
-    lengths, done = [n] if n <= room and not (is_cpu or is_columns) else _lengths(n, most), 1
+        most = min(most, max(n - 1, (1 << mixed_radix.RADIX_BITS) - 1))
+    lengths = [n] if n <= room and not (is_cpu or is_columns) else _lengths(_small_factors(queue, n) or [], most)
     for number, length in enumerate(lengths):
         is_first, is_last = number == 0, number == len(lengths) - 1
         target = out if is_last else _spare(queue, out, n)
         scales = (sign if is_first else 1, *((scale, sign * scale) if is_last else (1, 1)))
         own = [item[: len(item) * is_used] for item, is_used in zip(factors, (is_first, is_last), strict=False)]
-        _launch_step(queue, _with_ends(x, target, scales, *own), n, length, done, room)
+        _launch_step(queue, _with_ends(x, target, scales, *own), n, length, done)
         x, done = target, done * length
     return out
 
 
-def _launch_step(queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length: int, done: int, room: int) -> None:
-    (x, out, _), spread = ends, n // length
+def _launch_step(queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length: int, done: int) -> None:
+    (x, out, _), spread, factors = ends, n // length, _small_factors(queue, length) or []
     (outer, inner, _), is_columns = x.shape, _is_columns(out)
-    count = outer * inner * spread
-    reads_across, writes_across = _is_columns(x) or (spread > 1 and not is_columns), is_columns or done > 1
+    count, axes = outer * inner * spread, tuple(map(divisor, (spread, inner) if is_columns else (inner, spread)))
+    step = Step(length, done, spread, 0, axes, divisor(done), is_columns, is_columns or done > 1)
     if partition.is_cpu(queue):
-        width, threads = WARP_SIZE, WARP_SIZE
-    else:
-        # Small blocks overlap each other's waits, but across memory a wider one wastes less of each line.
-        points = min(
-            room if reads_across or writes_across else room // 2, max(count * length // queue.device.compute_units, 512)
-        )
-        width = min(1 << max(points // length, 1).bit_length() - 1, partition.GPU_THREADS)
-        is_large = width * length > _POINTS_PER_THREAD * partition.GPU_THREADS and not partition.has_fixed_blocks(queue)
-        threads = partition.GPU_THREADS * (1 + is_large)
-    rest, radices = length, list[int]()
+        x, out = (item._view(Layout._trusted((*item.shape, 1), (*item.strides, 1))) for item in (x, out))
+        step = step._replace(radices=_packed_radices(queue, length))
+        return partition.launch(_on_a_cpu, queue, ceildiv(count, WARP_SIZE), WARP_SIZE, x, out, ends[2], step)
+    # An odd radix goes first, since its stores meet in no bank.
+    radices = sorted(_lengths(factors, _MOST_RADIX), key=lambda radix: (-(radix % 2), -radix))
+    threads = max(ceildiv(length, radix * (max(radices) // radix)) for radix in radices)
+    reads_across = _is_columns(x) or (spread > 1 and not is_columns)
+    least = _BYTES_ACROSS // out.dtype.itemsize if reads_across or step.writes_across else 1
+    least = min(least, 1 << max(_room(queue, out) // length, 1).bit_length() - 1)
+    width = max(least, 1 << max(_FEWEST_THREADS // threads, 1).bit_length() - 1)
+    threads = min(threads, (partition.GPU_THREADS if partition.has_fixed_blocks(queue) else _MOST_THREADS) // width)
+    ways = done == 1, done * length == n, is_columns, reads_across, step.writes_across
+    schedule = in_registers.Schedule(tuple(radices), width, threads, *ways)
+    return partition.launch(_on_a_gpu, queue, ceildiv(count, width), width * threads, *ends, step, schedule)
+
+
+def _packed_radices(queue: Queue, length: int) -> int:
+    radices = list[int]()
     for radix in RADICES:
-        while rest % radix == 0:
-            rest, radices = rest // radix, [*radices, radix]
-    radices = [*(_small_factors(rest) or ()), *radices]
-    packed = sum(radix << mixed_radix.RADIX_BITS * place for place, radix in enumerate(radices))
-    axes = tuple(map(divisor, (spread, inner) if is_columns else (inner, spread)))
-    sizes = length, done, spread, packed, width.bit_length() - 1
-    step = Step(*sizes, axes, divisor(done), is_columns, reads_across, writes_across)
-    x, out = (item._view(Layout._trusted((*item.shape, 1), (*item.strides, 1))) for item in (x, out))
-    partition.launch(_one_step, queue, ceildiv(count, width), threads, x, out, ends[2], step)
+        while length % radix == 0:
+            length, radices = length // radix, [*radices, radix]
+    radices = [*(_small_factors(queue, length) or ()), *radices]
+    return sum(radix << mixed_radix.RADIX_BITS * place for place, radix in enumerate(radices))
 
 
 def _with_ends(x: Tensor, out: Tensor, scales: Any, *factors: Tensor) -> tuple[Tensor, Tensor, Ends]:

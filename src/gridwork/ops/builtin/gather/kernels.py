@@ -121,11 +121,3 @@ def by_rows(moves: Moves, size: int, inner_axes: Any, length: int, has_whole_row
                 number, own = start + step, (*outer, first + step)
                 _move(moves, *(place if has_whole_rows else _indices_at(moves, number, own)), number, own)
         start += count
-
-
-def compact(mask: Tensor, counts: Tensor, out: Tensor, length: CompiledIn) -> None:
-    """List the places where `mask` is true. `counts` is its running sum."""
-    for base in range(0, length, block_dim.x):
-        index = block_idx.x * length + base + thread_idx.x
-        if index < len(mask) and mask[index]:
-            out[counts[index] - 1] = index

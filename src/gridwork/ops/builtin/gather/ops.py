@@ -6,23 +6,16 @@ import operator
 from typing import Any
 
 import gridwork.ops as ops
-from gridwork.core.dtypes import bool_, i32, i64
+from gridwork.core.dtypes import bool_
 from gridwork.core.errors import also_builtin
 from gridwork.core.layout.layout import Layout
-from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin import operands
-from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic
-from gridwork.ops.builtin.elementwise.kernels import ELEMENTS_PER_CPU_BLOCK
-from gridwork.ops.builtin.gather import kernels, launch
+from gridwork.ops.builtin.gather import compaction, launch
 from gridwork.ops.builtin.gather.launch import Picks
-from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.samples import sampled_op
 from gridwork.runtime import arrays
-
-_compact = partition.unchecked(kernels.compact)
 
 
 @sampled_op(lambda x: (x, ops.argmax(x, 1), 1))
@@ -65,14 +58,7 @@ def scatter_add(out: Any, indices: Any, values: Any) -> Any:
 def flatnonzero(a: Any) -> Tensor:
     """The row-major indices of the elements that are not zero. It waits, to learn how many there are."""
     x = operands.numbers("flatnonzero", a)
-    mask, queue = ops.ravel(x if x.dtype is bool_ else x != 0), arithmetic.queue_for([x])
-    counts = ops.cumsum(mask, dtype=i32 if x.size <= i32.max else i64)
-    out = transfers.allocate(queue, i64, (int(counts[-1]) if x.size else 0,))
-    if out.size:
-        is_cpu = partition.is_cpu(queue)
-        length, threads = (ELEMENTS_PER_CPU_BLOCK, WARP_SIZE) if is_cpu else (1024, partition.GPU_THREADS)
-        partition.launch(_compact, queue, ceildiv(x.size, length), threads, mask, counts, out, length)
-    return out
+    return compaction.compacted(compaction.flat(x if x.dtype is bool_ else x != 0))
 
 
 @sampled_op(lambda x: (x > 0,))

@@ -14,8 +14,9 @@ from gridwork.core.tensor.methods import is_array_index
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.elementwise import arithmetic
-from gridwork.ops.builtin.gather import launch
+from gridwork.ops.builtin.gather import compaction, launch
 from gridwork.ops.builtin.gather.launch import Picks
+from gridwork.runtime import recording
 
 
 class _Subscript(NamedTuple):
@@ -77,7 +78,15 @@ def _axes_taken_by(part: Any) -> int:
     return part is not None and part is not Ellipsis
 
 
+def _masks_all_of(tensor: Tensor, key: Any) -> bool:
+    """Whether one pass can pick the elements, with no list of their places. A gradient needs that list."""
+    is_mask = type(key) is Tensor and key.dtype is bool_ and key.shape == tensor.shape and tensor.dtype.kind != "V"
+    return is_mask and key._storage.queue is tensor._storage.queue and not recording.recorder()
+
+
 def read(tensor: Tensor, key: Any) -> Tensor:
+    if _masks_all_of(tensor, key):
+        return compaction.compacted(compaction.flat(key), compaction.flat(tensor))
     view, picks = _parse(tensor, key).with_picks()
     if list(picks.axes) == [picks.place]:
         return ops.take(view, picks.indices[0], picks.place)

@@ -8,19 +8,17 @@ from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.python import run_length
 from gridwork.lang.python.ranges import unroll
-from gridwork.lang.threads.indices import block_dim, thread_idx
 from gridwork.lib.matmul.problem import sum_type
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
-from gridwork.ops.builtin.matmul import kernels
-from gridwork.ops.builtin.rows import partition, reductions
-from gridwork.ops.builtin.rows.teams import Team, fold, job_of, read_vector
+from gridwork.ops.builtin.matmul.pieces import add_pieces
+from gridwork.ops.builtin.rows import partition
+from gridwork.ops.builtin.rows.teams import Team, fold, is_past_end, job_of, read_vector
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 _MOST_VECTORS = 8
 _THREADS_PER_UNIT = 768  # That keep a GPU's memory busy.
-_finished = partition.unchecked(kernels.finished)
 
 
 @partition.unchecked
@@ -29,12 +27,13 @@ def _sum_products(
 ) -> None:
     """`out[piece, batch, vector, row]` is the sum over one piece of K. A team takes `shape` rows and vectors.
 
-    If its rows `are_adjacent` in memory, one load has an element of each. Otherwise the block's teams take turns.
+    If its rows `are_adjacent` in memory, one load has an element of each. Otherwise they lie far apart.
     """
-    (rows, count), kind, teams = shape, sum_type(matrix.dtype, vectors.dtype), block_dim.x // team.lanes
-    batch, slot, piece = job_of(team.scope, matrix[:, : ceildiv(matrix.shape[1], rows)], len(out))
-    own, first = thread_idx.x // team.lanes, piece * length
-    numbers = tuple([slot * rows + r if are_adjacent else (slot - own) * rows + own + r * teams for r in range(rows)])
+    (rows, count), kind, slots = shape, sum_type(matrix.dtype, vectors.dtype), ceildiv(matrix.shape[1], shape[0])
+    batch, slot, piece = job = job_of(team.scope, matrix[:, :slots], len(out))
+    if is_past_end(team.scope, job, matrix[:, :slots]):
+        return
+    numbers, first = tuple([slot * rows + r if are_adjacent else slot + r * slots for r in range(rows)]), piece * length
 
     def read(row: Tensor, start: int, width: int, exists: Any) -> Any:
         found = (kind(0),) * width
@@ -92,7 +91,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, finish: Any) -> None
     threads = queue.device.compute_units * (4 * WARP_SIZE if is_cpu else _THREADS_PER_UNIT)
     # In steps of a team. The most keeps rounding down, and down a CPU's columns keeps their pages in reach.
     least, most = (
-        ((32 * count,) * 2 if is_cpu else (64, 1024)) if team.lanes == 1 else (256, 1024) if is_cpu else (8, 512)
+        ((32 * count,) * 2 if is_cpu else (16, 1024)) if team.lanes == 1 else (256, 1024) if is_cpu else (8, 512)
     )
     length = min(max(ceildiv(k, max(threads // (plan.groups * plan.threads), 1) * step), least), most) * step
     pieces, kind = max(ceildiv(k, length), 1), sum_type(a.dtype, b.dtype)
@@ -105,11 +104,5 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, finish: Any) -> None
     sums = turned(out)[None] if is_direct else transfers.allocate(queue, kind, (pieces, *turned(out).shape))
     arguments = team, (rows, count), are_adjacent, matrix, vectors, sums, length
     _sum_products._launch_on(queue, plan.groups * pieces, plan.threads, *arguments)
-    total = sums[0]
-    if pieces > 1:
-        is_direct = finish is None and transfers.is_dense(turned(out))
-        total = turned(out) if is_direct else transfers.allocate(queue, kind, total.shape)
-        reductions.reduce_into("sum", sums, [0], total, *reductions.adding(kind), None, queue)
     if not is_direct:
-        threads = partition.GPU_THREADS
-        partition.launch(_finished, queue, ceildiv(out.size, threads), threads, out, turned(total), finish)
+        add_pieces(queue, out, sums, finish, is_turned=n <= m)

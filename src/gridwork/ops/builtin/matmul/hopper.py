@@ -1,24 +1,22 @@
-"""Chooses the plan of a host `matmul` on sm_90, and copies a batch that TMA cannot take if that pays."""
+"""Chooses the plan of a host `matmul` on sm_90, and copies an operand that TMA cannot take."""
 
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridwork.core.dtypes import f32
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
-from gridwork.lang.nvidia.hopper.tma import GRAIN
 from gridwork.lib.matmul.hopper.plans import ELEMENTS, LEAST_SPLIT_DEPTH, LINE
 from gridwork.ops.builtin.copy import transfers
-from gridwork.ops.builtin.matmul import kernels
+from gridwork.ops.builtin.matmul import costs, kernels
+from gridwork.ops.builtin.matmul.costs import Cost
 from gridwork.runtime.device import Queue
-from gridwork.runtime.storage import address_of
 
 _kernels = {size: Kernel(kernels.by_warpgroups, Options(checked=False, cluster=size)) for size in (1, 2)}
-_LEAST_USES_OF_A_COPY = 128  # How many rows or columns must meet an operand.
 _LARGEST_EXTENT = 2**31 - 1024
 
 
@@ -35,57 +33,57 @@ class Choice:
         return 2 * self.tile[0] + WARP_SIZE
 
 
-# The nanoseconds for one step along K, and those for starting and storing a tile, as measured on an H100.
 _COSTS = {
-    Choice((128, 256), cluster=2): (600, 1400),
-    Choice((128, 256)): (615, 900),
-    Choice((128, 128)): (400, 500),
-    Choice((128, 128), splits_k=True): (400, 7000),
-    Choice((128, 64)): (230, 400),
-    Choice((64, 64)): (170, 400),
-    Choice((64, 64), few_rows=16): (120, 400),
+    Choice((128, 256), cluster=2): Cost(600, 1400, 0, 600),
+    Choice((128, 256)): Cost(612, 1300, 0, 600),
+    Choice((128, 128)): Cost(345, 750, 0, 600),
+    Choice((128, 128), splits_k=True): Cost(369, 2222, 554, 5200),
+    Choice((128, 64)): Cost(260, 500, 0, 600),
+    Choice((64, 64)): Cost(170, 414, 0, 600),
+    Choice((64, 64), few_rows=16): Cost(112, 452, 0, 400),
 }
 
 
-def choose(count: int, m: int, n: int, k: int, a: Tensor, units: int) -> Choice:
-    def duration(choice: Choice) -> float:
+class Plan(NamedTuple):
+    duration: float
+    choice: Choice
+    copies: int  # Of operands that TMA cannot take as they are.
+
+
+def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> Plan | None:
+    (count, m, n), k, units = out.shape, a.shape[2], queue.device.compute_units
+    if queue.device.arch != "sm_90" or a.dtype is not b.dtype or max(count, m, n, k) > _LARGEST_EXTENT:
+        return None
+    if a.dtype not in ELEMENTS and not (a.dtype is f32 and precision):
+        return None
+    copied = [side for side in (a, b.permute(0, 2, 1)) if not _suits_tma(side)]
+    copying = sum(2 * costs.LAUNCH + costs.of_moving(4 * costs.bytes_in(side), units) for side in copied)
+
+    def plan(choice: Choice) -> Plan:
         tiles = count * ceildiv(m, choice.tile[0] * choice.cluster) * choice.cluster * ceildiv(n, choice.tile[1])
         splits = max(min(units // tiles, k // LEAST_SPLIT_DEPTH), 1) if choice.splits_k else 1
-        each_step, each_tile = _COSTS[choice]
-        return ceildiv(tiles, units) * (ceildiv(k * a.dtype.itemsize, LINE * splits) * each_step + each_tile)
+        steps, moved = ceildiv(k * a.dtype.itemsize, LINE * splits), costs.bytes_in(out, a, b)
+        return Plan(copying + _COSTS[choice].of(tiles * splits, steps, moved, units), choice, len(copied))
 
     def fits(choice: Choice) -> bool:
         has_the_rows = not choice.few_rows or (m <= choice.few_rows and a.strides[2] == 1)
         return has_the_rows and (count == 1 or not choice.splits_k)
 
-    return min(filter(fits, _COSTS), key=duration)
+    return min(map(plan, filter(fits, _COSTS)), key=lambda plan: plan.duration)
 
 
-def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> bool:
-    """Launch the product, unless another kernel must do it. Give whether it did."""
-    (count, m, n), k, device = out.shape, a.shape[2], queue.device
-    if device.arch != "sm_90" or a.dtype is not b.dtype or max(count, m, n, k) > _LARGEST_EXTENT:
-        return False
-    if a.dtype not in ELEMENTS and not (a.dtype is f32 and precision):
-        return False
-    sides = [(a, n), (b.permute(0, 2, 1), m)]
-    # A single product's kernel makes its own copies.
-    if any((count == 1 or uses < _LEAST_USES_OF_A_COPY) and not _suits_tma(side) for side, uses in sides):
-        return False
-    a, b = (side if _suits_tma(side) else _repacked(queue, side) for side, _ in sides)
-    b, choice = b.permute(0, 2, 1), choose(count, m, n, k, a, device.compute_units)
-    _kernels[choice.cluster]._launch_on(queue, None, choice.threads, out, a, b, precision, choice, finish)
-    return True
+def launch(queue: Queue, choice: Choice, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> None:
+    a, b = (side if _suits_tma(side) else _repacked(queue, side) for side in (a, b.permute(0, 2, 1)))
+    arguments = out, a, b.permute(0, 2, 1), precision, choice, finish
+    _kernels[choice.cluster]._launch_on(queue, None, choice.threads, *arguments)
 
 
 def _suits_tma(operand: Tensor) -> bool:
     """For a batch of (rows, K)."""
-    size, (between, down, along) = operand.dtype.itemsize, operand.strides
-    if along != 1 and not (down == 1 and size == 2):
+    between, down, along = operand.strides
+    if along != 1 and operand.dtype.itemsize != 2:
         return False
-    pitch = down if along == 1 else along
-    is_aligned = not any(offset % GRAIN for offset in (address_of(operand), between * size, pitch * size))
-    return is_aligned and pitch > 0 and between >= 0 and operand.shape[2] > 1
+    return costs.has_aligned_lines(operand) and min(down, along) > 0 and between >= 0 and operand.shape[2] > 1
 
 
 def _repacked(queue: Queue, operand: Tensor) -> Tensor:

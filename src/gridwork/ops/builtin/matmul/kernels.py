@@ -19,16 +19,16 @@ from gridwork.lib.matmul.problem import checked, sum_type
 from gridwork.lib.scopes import block, grid
 
 
-def _epilogue(finish: Any) -> Any:
+def epilogue_of(finish: Any) -> Any:
     return None if finish is None else lambda value, row, col: finish[0](value, row, col, *finish[1:])
 
 
 def _epilogue_of_tile(finish: Any, top: Any, left: Any) -> Any:
-    return lambda value, row, col: _epilogue(finish)(value, top + row, left + col)
+    return lambda value, row, col: epilogue_of(finish)(value, top + row, left + col)
 
 
 def by_the_grid(out: Any, a: Any, b: Any, precision: Any, finish: Any = None) -> None:
-    grid.matmul(a, b, out, epilogue=_epilogue(finish), precision=precision)
+    grid.matmul(a, b, out, epilogue=epilogue_of(finish), precision=precision)
 
 
 def by_blocks(out: Any, a: Any, b: Any, precision: Any, shape: CompiledIn, finish: Any = None) -> None:
@@ -52,7 +52,7 @@ def by_threads(out: Any, a: Any, b: Any, finish: Any = None) -> None:
         total = kind(0)
         for k in range(a.shape[2]):
             total += kind(a[i, row, k]) * kind(b[i, k, col])
-        out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
+        out[i, row, col] = total if finish is None else epilogue_of(finish)(total, row, col)
 
 
 def by_rows(out: Any, a: Any, b: Any, each: int, finish: Any = None) -> None:
@@ -64,21 +64,12 @@ def by_rows(out: Any, a: Any, b: Any, each: int, finish: Any = None) -> None:
                 total = kind(0)
                 for k in range(a.shape[2]):
                     total += kind(a[i, row, k]) * kind(b[i, k, col])
-                out[i, row, col] = total if finish is None else _epilogue(finish)(total, row, col)
-
-
-def finished(out: Any, sums: Any, finish: Any) -> None:
-    """Stores sums that are already worked out."""
-    count, m, n = out.shape
-    for index in grid.range(count * m * n):
-        rest, col = divmod(index, n)
-        i, row = divmod(rest, m)
-        out[i, row, col] = sums[i, row, col] if finish is None else _epilogue(finish)(sums[i, row, col], row, col)
+                out[i, row, col] = total if finish is None else epilogue_of(finish)(total, row, col)
 
 
 def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, finish: Any = None) -> None:
     """What `grid.matmul` does on sm_90, but with one plan, and for operands that the host knows TMA can take."""
-    _, problem = checked(a[0], b[0], out[0], 1, 0, _epilogue(finish), precision)
+    _, problem = checked(a[0], b[0], out[0], 1, 0, epilogue_of(finish), precision)
     problem = problem._replace(batch=(len(out), a.strides[0], b.strides[0], out.strides[0]))
     fields = {"splits_k": choice.splits_k, "cluster": cluster_size(), "few_rows": choice.few_rows}
     plan: Any = hopper.plan_for(problem, fixed_block_size(), choice.tile, True, True, is_whole_kernel=True, **fields)

@@ -18,7 +18,7 @@ from gridwork.jit.kernel import Kernel
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
-from gridwork.ops.builtin.matmul import few_vectors, hopper, kernels
+from gridwork.ops.builtin.matmul import few_vectors, hopper, kernels, tiled
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.device import Queue
@@ -30,6 +30,7 @@ _by_rows = Kernel(kernels.by_rows, Options(checked=False))
 _THREADS, _MOST_BLOCKS = 256, 1 << 20
 _NARROW, _LONG = 32, 256
 _MOST_FOR_THREADS = 16**3  # Multiplications in one product.
+_LEAST_FOR_THE_GRID = 1 << 34
 _MOST_FOR_ONE_CORE = 1 << 22  # They are done before another has woken.
 
 
@@ -146,7 +147,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
         _by_threads._launch_on(
             queue, min(ceildiv(out.size, _THREADS), _MOST_BLOCKS), _THREADS, out, a, b, finish, work=work
         )
-    elif min(m, n) > 1 and hopper.launch(queue, out, a, b, precision, finish):
+    elif not is_cpu and _launch_by_estimate(queue, out, a, b, precision, finish):
         return
     elif few_vectors.suits(queue, a, b):
         few_vectors.launch(queue, out, a, b, finish)
@@ -157,6 +158,23 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
     else:
         side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
         _in_tiles(queue, (side, side), WARP_SIZE if is_cpu else 2 * side, out, a, b, precision, finish)
+
+
+def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> bool:
+    """Launch the quicker of the tile kernel and Hopper's, unless another should do it. Give whether it did."""
+    (count, m, n), k = out.shape, a.shape[2]
+    tiles, own = tiled.choose(queue, out, a, b), hopper.choose(queue, out, a, b, precision)
+    has_tma = own is not None and not own.copies
+    if (min(m, n) <= 4 and k <= 16) or (min(m, n) <= (2 if a.dtype is f32 else 1) and not (has_tma and n > 1)):
+        return False  # It is a few vectors.
+    # The grid's kernel takes long to start, but has the best loop short of `wgmma`, and makes its copies more quickly.
+    if count == 1 and min(m, n) >= _LONG and m * n * k >= _LEAST_FOR_THE_GRID and not has_tma:
+        return False
+    if own and (tiles is None or own.duration < tiles.duration):
+        hopper.launch(queue, own.choice, out, a, b, precision, finish)
+    elif tiles:
+        tiled.launch(queue, tiles, out, a, b, precision, finish)
+    return bool(own or tiles)
 
 
 def _narrow_tile(count: int, m: int, n: int, units: int) -> tuple[int, int] | None:

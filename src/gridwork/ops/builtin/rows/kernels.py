@@ -21,7 +21,6 @@ from gridwork.lang.threads.indices import block_dim
 from gridwork.lib.scopes import Scope, block
 from gridwork.ops.builtin.rows.programs import Program, Step, apply
 from gridwork.ops.builtin.rows.teams import (
-    ITEMS_PER_THREAD,
     Job,
     Team,
     fold,
@@ -42,7 +41,7 @@ def in_registers(program: CompiledIn, team: Team, rows: Tensor, outs: Any, *oper
     if is_past_end(scope, job, rows):
         return
     lanes = block_dim.x if scope is block else team.lanes
-    vector_starts = tuple([(scope.rank + k * lanes) * width for k in range(ITEMS_PER_THREAD // width)])
+    vector_starts = tuple([(scope.rank + k * lanes) * width for k in range(team.items // width)])
     values: list[Any] = []
     for step in program.steps:
         if step.identity is not None:
@@ -61,7 +60,7 @@ def in_registers(program: CompiledIn, team: Team, rows: Tensor, outs: Any, *oper
             padding = row.dtype(0) if program.padding is None else program.padding
             values.append(_read_items(row, vector_starts, width, length, padding))
         else:
-            values.append(_for_elements(program, step, values, ITEMS_PER_THREAD))
+            values.append(_for_elements(program, step, values, team.items))
     for out, number in zip(outs, program.results, strict=True):
         if program.steps[number].is_per_element:
             row = out[job.outer, job.inner]

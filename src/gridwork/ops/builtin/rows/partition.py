@@ -13,14 +13,16 @@ from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch.python import run_length, target_of
 from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
-from gridwork.ops.builtin.rows.teams import Team
+from gridwork.ops.builtin.rows.teams import GPU_THREADS, Column, Team
 from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
-GPU_THREADS = 256
 _SMALL = 1 << 15  # So few elements are not worth a second launch.
 _LEAST_COLUMNS = 16
+_RESIDENT_THREADS = 2048  # Of a multiprocessor.
+_LEAST_STEPS = 4  # For each thread that shares a column.
+_FOR_WHOLE_LINES = 1 << 20  # Elements. With more, a warp's accesses should cover a line, and not four sectors.
 
 
 def unchecked(function: Any, **options: Any) -> Kernel:
@@ -68,9 +70,9 @@ def with_usual_strides(tensor: Tensor) -> Tensor:
     return tensor._view(Layout._trusted(tensor.shape, (between * (outer > 1), across * (inner > 1), along)))
 
 
-def _vector_width(queue: Queue, *tensors: Tensor) -> int:
+def vector_width(queue: Queue, *tensors: Tensor, most: int = 16) -> int:
     """How many neighbours along a row can be moved at once, in all of these."""
-    width = run_length(queue.device, tensors)
+    width = min(run_length(queue.device, tensors), most)
     for tensor in tensors:
         *outer, along = tensor.strides
         if along != 1 or address_of(tensor) % (width * tensor.dtype.itemsize) or any(step % width for step in outer):
@@ -82,16 +84,32 @@ def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     """The team that suits the length and the strides of `x`'s rows."""
     (_, inner, n), (_, across, along) = x.shape, x.strides
     is_across = inner >= _least_columns(queue, n) and abs(across) < abs(along)
+    is_across |= not is_cpu(queue) and abs(along) > 1 and n <= WARP_SIZE  # Lanes along it would gain nothing.
     # A CPU's lanes would gather from rows of their own, again for each pass.
-    most_for_a_thread = 8 if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
+    most_for_a_thread = (16 if passes == 1 else 8) if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
     if is_across or n <= most_for_a_thread:
         return Team(thread, 1, 1)
     if is_cpu(queue):
         return Team(warp, WARP_SIZE, 1)
-    width = _vector_width(queue, x, *others)
+    width = vector_width(queue, x, *others)
     if n > 8 * GPU_THREADS:
         return Team(block, GPU_THREADS, width)
     return Team(warp, WARP_SIZE, width) if n > 4 * WARP_SIZE else Team(warp.split(8), 8, width)
+
+
+def down_columns(queue: Queue, columns: int, n: int) -> Team:
+    """A thread for each column; or several, where columns are too few to fill a GPU."""
+    wanted = min(queue.device.compute_units * _RESIDENT_THREADS // max(columns, 1), n // _LEAST_STEPS)
+    if is_cpu(queue) or wanted < 4:
+        return Team(thread, 1, 1)
+    scope = Column(WARP_SIZE if wanted < WARP_SIZE or columns * n > _FOR_WHOLE_LINES else 8)
+    return Team(scope, scope._lanes, 1)
+
+
+def reducing_team(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
+    """As `team_for`, for work that needs only reductions of its team."""
+    team = team_for(queue, x, *others, passes=passes)
+    return down_columns(queue, x.shape[0] * x.shape[1], x.shape[2]) if team.lanes == 1 else team
 
 
 class Partition(NamedTuple):
@@ -111,7 +129,9 @@ class Partition(NamedTuple):
 
 def whole_rows(queue: Queue, x: Tensor, team: Team) -> Partition:
     threads = WARP_SIZE if is_cpu(queue) else max(GPU_THREADS, team.lanes)
-    return Partition(team, threads, x.shape[0] * ceildiv(x.shape[1], threads // team.lanes), x.shape[2], 1)
+    (outer, inner, _), teams = x.shape, threads // team.lanes
+    groups = outer * ceildiv(inner, teams) if is_cpu(queue) else ceildiv(outer * inner, teams)
+    return Partition(team, threads, groups, x.shape[2], 1)
 
 
 def leaves_idle(queue: Queue, plan: Partition) -> bool:
@@ -124,7 +144,9 @@ def in_pieces(queue: Queue, x: Tensor, team: Team) -> Partition:
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
     least, most = (16, 256) if not is_cpu(queue) else (32, 32) if team.lanes == 1 else (256, 512)
-    if x.size <= _SMALL and n <= (512 if is_cpu(queue) else 32) * step:
+    if (x.size <= _SMALL or not is_cpu(queue)) and n <= (
+        512 if is_cpu(queue) else 32
+    ) * step:  # Or one launch is quicker.
         return plan
     wanted = ceildiv(16 * queue.device.compute_units, plan.groups)
     length = min(max(ceildiv(n, wanted * step), least), most) * step
@@ -134,6 +156,6 @@ def in_pieces(queue: Queue, x: Tensor, team: Team) -> Partition:
 def for_pieces(queue: Queue, dtype: DType, x: Tensor, plan: Partition) -> Tensor:
     """Memory for one number from each piece, in the order in which it is written."""
     outer, inner, _ = x.shape
-    if plan.team.lanes == 1:
+    if plan.team.is_across:
         return with_usual_strides(transfers.allocate(queue, dtype, (outer, plan.pieces, inner)).permute(0, 2, 1))
     return transfers.allocate(queue, dtype, (outer, inner, plan.pieces))

@@ -15,13 +15,13 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.structs import as_dtype
 from gridwork.core.target import MAX_THREADS_PER_BLOCK, WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.lib.scopes import block, warp
+from gridwork.lib.scopes import block, thread, warp
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.operands import common_stride, dense_copy, is_on, merged
 from gridwork.ops.builtin.rows import kernels, partition
 from gridwork.ops.builtin.rows.partition import GPU_THREADS, Partition
 from gridwork.ops.builtin.rows.programs import Program, Step, reduction, sliced
-from gridwork.ops.builtin.rows.teams import ITEMS_PER_THREAD, Team
+from gridwork.ops.builtin.rows.teams import Column, Team
 from gridwork.runtime.device import Queue
 
 _in_passes, _search = map(partition.unchecked, (kernels.in_passes, kernels.search))
@@ -29,6 +29,7 @@ _in_passes, _search = map(partition.unchecked, (kernels.in_passes, kernels.searc
 _padded_in_registers = partition.unchecked(kernels.in_registers)
 _in_registers = partition.unchecked(kernels.in_registers, max_threads=MAX_THREADS_PER_BLOCK, min_blocks=1)
 _LEAST_LONG_ROW = 1 << 18
+_FEW_ITEMS = 4
 
 
 def run(
@@ -110,18 +111,23 @@ def run_on_rows(queue: Queue, program: Program, length: int, outs: list[Tensor],
 def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> Partition:
     """Choose the team, and between pieces, whole rows in passes, and rows in registers."""
     (outer, inner, n), is_cpu = rows.shape, partition.is_cpu(queue)
-    team = partition.team_for(queue, rows, *others, passes=program.passes)
+    team = partition.reducing_team(queue, rows, *others, passes=program.passes)
     whole = partition.whole_rows(queue, rows, team)
     # With several passes, pieces cost a launch and a read from memory for each, so they are only for long rows.
-    if team.lanes == 1:
-        is_long = n > (128 if not is_cpu and partition.leaves_idle(queue, whole) else 512)
+    if team.is_across:
+        is_long = n > team.lanes * (128 if not is_cpu and partition.leaves_idle(queue, whole) else 512)
     else:
         is_long = n >= max(_LEAST_LONG_ROW, 0 if is_cpu else outer * inner << 12)
     if is_long or program.passes == 1:
         return partition.in_pieces(queue, rows, team)
-    if is_cpu or team.lanes == 1:
+    if is_cpu or (team.is_across and (rows.strides[2] != 1 or type(team.scope) is Column)):
         return whole
-    needed, most = ceildiv(n, ITEMS_PER_THREAD), queue.device.max_threads_per_block
+    if n <= _FEW_ITEMS * WARP_SIZE:  # So that a thread does little for padding, and a warp's loads are of neighbours.
+        items, lanes = min(max(n + n % 2, 2), _FEW_ITEMS), 1 << (max(ceildiv(n, _FEW_ITEMS), 1) - 1).bit_length()
+        width = math.gcd(partition.vector_width(queue, rows, *others, most=items), n)
+        team = Team(warp.split(lanes) if lanes > 1 else thread, lanes, width, items)
+        return partition.whole_rows(queue, rows, team)._replace(in_registers=True)
+    needed, most = ceildiv(n, team.items), queue.device.max_threads_per_block
     if partition.has_fixed_blocks(queue):
         needed, most = 1 << (needed - 1).bit_length(), GPU_THREADS
     if needed > most:
@@ -129,8 +135,7 @@ def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> P
     width = 1 if n % team.width else team.width
     if needed > WARP_SIZE:
         return Partition(Team(block, GPU_THREADS, width), needed + -needed % WARP_SIZE, outer * inner, n, 1, True)
-    lanes = 8 if needed <= 8 else WARP_SIZE
-    return partition.whole_rows(queue, rows, Team(warp.split(lanes), lanes, width))._replace(in_registers=True)
+    return partition.whole_rows(queue, rows, Team(warp, WARP_SIZE, width))._replace(in_registers=True)
 
 
 def launch(
@@ -243,7 +248,7 @@ def search(queue: Queue, beats: Callable[..., Any], worst: Any, x: Tensor, axes:
     """Write the index of the first element of each row that no other `beats`. `out` is as for `run`, and dense."""
     groups = *_split_kept_axes([x := _strided(queue, x), out], axes), axes
     (rows, out), known = partition.side_by_side(queue, merged(queue, x, *groups), merged(queue, out, *groups)), None
-    while (plan := partition.in_pieces(queue, rows, partition.team_for(queue, rows))).pieces > 1:
+    while (plan := partition.in_pieces(queue, rows, partition.reducing_team(queue, rows))).pieces > 1:
         best, indices = (partition.for_pieces(queue, dtype, rows, plan) for dtype in (as_dtype(worst.dtype), i64))
         partition.launch(_search, queue, *plan.sizes, plan.team, beats, worst, rows, known, indices, best, plan.length)
         rows, known = best, indices

@@ -20,6 +20,8 @@ from gridwork.ops.builtin.rows.programs import Builder, Program
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
 
+_MOST_FOR_A_THREAD = 8
+
 
 @op("gridwork.softmax", samples=samples.along_axes())
 def softmax(x: Any, axis: int = -1) -> Tensor:
@@ -33,6 +35,9 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     if source.dtype.is_integer and source.dtype.bits >= 32 and "f64" in destination.queue.device.features:
         source = source.astype(f64)  # `f32` could lose their differences.
     if source.size:
+        is_turned = axis == source.ndim - 1 and not source._parts and abs(source.strides[axis]) > 1
+        if is_turned and source.shape[axis] > _MOST_FOR_A_THREAD and not partition.is_cpu(destination.queue):
+            source = operands.dense_copy(destination.queue, source)  # Or either its loads or its stores would scatter.
         rows = (operands.as_rows(destination.queue, item, axis) for item in (source, destination.tensor))
         _on_rows(destination.queue, *partition.side_by_side(destination.queue, *rows))
     return destination.tensor
@@ -48,7 +53,7 @@ def _on_rows(queue: Queue, x: Tensor, out: Tensor) -> None:
 
 def _tops_and_totals(queue: Queue, x: Tensor, *counts: Tensor) -> list[Tensor]:
     """Each row's greatest element, and its sum of `counts * exp(x - top)`: from those of its pieces, in one read."""
-    plan, dtype = partition.in_pieces(queue, x, partition.team_for(queue, x)), promote(x.dtype, f32)
+    plan, dtype = partition.in_pieces(queue, x, partition.reducing_team(queue, x)), promote(x.dtype, f32)
     build = Builder()
     values = build.read(x.dtype)
     top = build.reduce(_greater, dtype(-math.inf), dtype, values)

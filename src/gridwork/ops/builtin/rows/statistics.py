@@ -56,11 +56,24 @@ def _spread(name: str, a: Any, axis: Any, dtype: Any, out: Any, ddof: Any, keepd
     wide = default_float(arithmetic.queue_for([x]).device)
     working = operands.working_type(result) if result.kind in "fc" else wide
     axes = operands.some_axes(name, axis, x.ndim)
-    centre = ops.mean(x, tuple(axes), working, keepdims=True)
-    total = sum_of(_squared_distance, (x, centre), axes, working.real, keepdims)
-    count = max(math.prod(x.shape[item] for item in axes) - float(ddof if correction is None else correction), 0.0)
-    finish = _finish(wide if dtype is None and result.is_integer else result.real, name == "std")
-    return operands.delivered(name, arithmetic.apply(finish, (total, count)), out)
+    length, kind = (
+        math.prod(x.shape[item] for item in axes),
+        wide if dtype is None and result.is_integer else result.real,
+    )
+    count, finish = max(length - float(ddof if correction is None else correction), 0.0), _finish(kind, name == "std")
+    if recording.recorder() or not x.size:
+        centre = ops.mean(x, tuple(axes), working, keepdims=True)
+        total = sum_of(_squared_distance, (x, centre), axes, working.real, keepdims)
+        return operands.delivered(name, arithmetic.apply(finish, (total, count)), out)
+    queue, build, real = arithmetic.queue_for([x]), Builder(), working.real
+    values, by_length, by_count = build.read(x.dtype), build.read(None, False), build.read(None, False)
+    squares = build.map(
+        _squared_distance, real, values, build.reduce(*reductions.adding(working), working, values, by_length)
+    )
+    program = build.program(build.map(finish, kind, build.reduce(*reductions.adding(real), real, squares), by_count))
+    spread = transfers.allocate(queue, kind, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)))
+    planner.run(queue, program, x.shape, axes, [spread], [x, real(length), real(count)])
+    return operands.delivered(name, spread if keepdims else spread.squeeze(tuple(axes)), out)
 
 
 @sampled_op(lambda x: (x, 1), rtol=1e-4)

@@ -45,17 +45,19 @@ def scan_pieces(
     if is_past_end(team.scope, job, x):
         return
     source, target = (piece_of(item, job, length) for item in (x, out))
+    together = 4 if team.lanes == 1 else 1
     start, stride = zero if starts is None else starts[job], _STEPS_TOGETHER * team.lanes
     for first in range(0, len(source), stride):
         carried = zero
-        for base in unroll(range(first, min(first + stride, len(source)), team.lanes), by=4 if team.lanes == 1 else 1):
-            index, value = base + team.scope.rank, zero
-            if index < len(source):
-                value = type(zero)(source[index])
-            before, total = before_and_total(team.scope, value, combine)
-            if index < len(source):
-                target[index] = combine(start, combine(carried, before if exclusive else combine(before, value)))
-            carried = combine(carried, total)
+        for base in unroll(range(first, min(first + stride, len(source)), together * team.lanes), by=1):
+            # The loads come first, since a store might change what they read.
+            indices = [base + k * team.lanes + team.scope.rank for k in range(together)]
+            values = tuple([type(zero)(source[index]) if index < len(source) else zero for index in indices])
+            for index, value in zip(tuple(indices), values, strict=True):
+                before, total = before_and_total(team.scope, value, combine)
+                if index < len(source):
+                    target[index] = combine(start, combine(carried, before if exclusive else combine(before, value)))
+                carried = combine(carried, total)
         start = combine(start, carried)
 
 

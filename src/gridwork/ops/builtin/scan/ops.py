@@ -11,6 +11,7 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.errors import also_builtin
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.lib.scopes import block, warp
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.rows import partition, planner, reductions
 from gridwork.ops.builtin.scan import kernels
@@ -19,6 +20,7 @@ from gridwork.runtime.device import Queue
 
 _scan_pieces = partition.unchecked(kernels.scan_pieces)
 _scan_tiles = partition.unchecked(kernels.scan_tiles, max_threads=kernels.THREADS, min_blocks=3)
+_MOST_FOR_A_WARP = 256  # Of a row, where there are few.
 _LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be empty.
 
 
@@ -56,6 +58,12 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool, combine: An
     zero = operands.working_type(out.dtype)(int(combine is operator.mul))
     x, target = partition.side_by_side(queue, x, out)
     team = partition.team_for(queue, x, target, passes=2)
+    if (
+        team.scope is warp
+        and x.shape[2] > _MOST_FOR_A_WARP
+        and partition.leaves_idle(queue, partition.whole_rows(queue, x, team))
+    ):
+        team = team if partition.is_cpu(queue) else team._replace(scope=block, lanes=partition.GPU_THREADS)
     # A tile waits for those before it, so they must go on running.
     if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue) and combine is operator.add:
         items = kernels.LINE_BYTES // zero.itemsize

@@ -23,6 +23,7 @@ from gridwork.ops.builtin.gather import launch as gathers
 from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.samples import sampled_op
 
+_MOST_FOR_ONE_SORT = 1 << 16  # A GPU sorts so few elements in the time that the groups' launches would take.
 _LEAST_GROUP = 4  # With fewer, `topk` sorts the whole row.
 
 
@@ -96,11 +97,12 @@ def _greatest(rows: Tensor, k: int) -> Tensor:
     """Their indices. They lie in the `k` groups of neighbours with the greatest maxima, or after the last group."""
     *outer, n = rows.shape
     size = 1 << math.isqrt(n // max(k, 1)).bit_length() >> 1
-    if size < _LEAST_GROUP or not k:
-        return falling_order(rows, -1)[..., :k]
+    queue = arithmetic.queue_for([rows])
     if k == 1:
         return ops.argmax(rows, -1, keepdims=True)
-    queue, whole = arithmetic.queue_for([rows]), n - n % size
+    if size < _LEAST_GROUP or not k or (queue.device.kind == "cuda" and rows.size <= _MOST_FOR_ONE_SORT):
+        return falling_order(rows, -1)[..., :k]
+    whole = n - n % size
     groups = ops.sort(_greatest(ops.max(rows[..., :whole].reshape(*outer, n // size, size), -1), k))
     places = transfers.allocate(queue, i64, (*outer, k * size + n - whole))
     members = places[..., : k * size].reshape(*outer, k, size)

@@ -1,0 +1,147 @@
+"""Products on a GPU as tile kernels: a block for each tile of the result, and for each piece of K if they are few.
+
+Any strides will do, no block waits for another, and small tiles leave room for several blocks on a multiprocessor. So
+this is the quick way for all but large products.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gridwork.core.dtypes import bf16, f16, f32, f64
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.tensor.tensor import Tensor
+from gridwork.lang.threads.indices import block_idx
+from gridwork.lib.scopes import block
+from gridwork.ops.builtin.copy import transfers
+from gridwork.ops.builtin.elementwise.kernels import coordinates
+from gridwork.ops.builtin.elementwise.launch import divisor
+from gridwork.ops.builtin.matmul import costs, kernels
+from gridwork.ops.builtin.matmul.costs import Cost
+from gridwork.ops.builtin.matmul.pieces import add_pieces
+from gridwork.ops.builtin.rows import partition
+from gridwork.runtime.device import Queue
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    height: int
+    width: int
+    depth: int
+    threads: int
+    stages: int
+
+
+# By the bytes in an element, and by whether both operands have aligned lines.
+_COSTS = {
+    (2, True): {
+        Tiling(32, 32, 16, 64, 2): Cost(56, 103, 268, 200),
+        Tiling(16, 64, 64, 128, 4): Cost(122, 256, 264),
+        Tiling(64, 16, 64, 128, 4): Cost(148, 241, 269),
+        Tiling(64, 64, 64, 128, 4): Cost(211, 437, 287),
+        Tiling(128, 128, 64, 256, 3): Cost(431, 1138, 479),
+    },
+    (2, False): {
+        Tiling(64, 16, 16, 64, 2): Cost(126, 167, 450, 200),
+        Tiling(32, 32, 16, 64, 2): Cost(163, 223, 684),
+        Tiling(16, 64, 64, 128, 4): Cost(899, 754, 1643, 200),
+    },
+    (4, True): {
+        Tiling(32, 32, 8, 64, 3): Cost(109, 64, 398),
+        Tiling(16, 64, 32, 128, 3): Cost(379, 102, 669),
+        Tiling(64, 16, 32, 128, 3): Cost(401, 103, 692),
+        Tiling(32, 64, 16, 128, 3): Cost(328, 82, 550),
+        Tiling(64, 64, 16, 128, 3): Cost(488, 150, 714),
+        Tiling(128, 128, 16, 256, 3): Cost(1619, 682, 1867, 200),
+    },
+    (4, False): {
+        Tiling(32, 32, 8, 64, 3): Cost(109, 157, 314),
+        Tiling(16, 64, 32, 128, 3): Cost(522, 170, 921),
+        Tiling(64, 16, 32, 128, 3): Cost(514, 168, 939),
+        Tiling(64, 64, 16, 128, 3): Cost(655, 315, 700),
+        Tiling(128, 64, 16, 128, 3): Cost(1051, 951, 1355),
+    },
+    (8, True): {
+        Tiling(32, 32, 16, 64, 3): Cost(125, 183, 399),
+        Tiling(16, 64, 32, 128, 3): Cost(292, 356, 420),
+        Tiling(64, 16, 32, 128, 3): Cost(318, 325, 417),
+        Tiling(32, 64, 16, 128, 3): Cost(213, 311, 409),
+        Tiling(64, 64, 16, 128, 3): Cost(357, 717, 544),
+        Tiling(128, 128, 16, 256, 3): Cost(1157, 3704, 1228),
+    },
+    (8, False): {
+        Tiling(32, 32, 16, 64, 3): Cost(177, 265, 500),
+        Tiling(16, 64, 32, 128, 3): Cost(417, 348, 653),
+        Tiling(64, 16, 32, 128, 3): Cost(424, 327, 661),
+        Tiling(64, 64, 16, 128, 3): Cost(459, 1100, 725),
+    },
+}
+
+
+class Plan(NamedTuple):
+    duration: float
+    tiling: Tiling
+    pieces: int
+
+
+def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor) -> Plan | None:
+    if queue.device.kind not in ("cuda", "check") or a.dtype is not b.dtype or a.dtype not in (f16, bf16, f32, f64):
+        return None
+    (count, m, n), units, moved = out.shape, queue.device.compute_units, costs.bytes_in(out, a, b)
+
+    def plans(tiling: Tiling, cost: Cost) -> Iterator[Plan]:
+        tiles, steps = count * ceildiv(m, tiling.height) * ceildiv(n, tiling.width), ceildiv(a.shape[2], tiling.depth)
+        for pieces in {max(min(each * units // tiles, steps // 2), 1) for each in (0, 1, 2, 4, 8)}:
+            adding = costs.LAUNCH + costs.of_moving(2 * pieces * out.size * max(a.dtype.itemsize, 4), units)
+            duration = cost.of(tiles * pieces, ceildiv(steps, pieces), moved, units) + adding * (pieces > 1)
+            yield Plan(duration, tiling, pieces)
+
+    table = _COSTS[a.dtype.itemsize, costs.has_aligned_lines(a) and costs.has_aligned_lines(b)]
+    return min((plan for item in table.items() for plan in plans(*item)), key=lambda plan: plan.duration)
+
+
+@partition.unchecked
+def _multiply(
+    out: Tensor, a: Tensor, b: Tensor, precision: Any, tiling: CompiledIn, inner_axes: Any, steps: int, finish: Any
+) -> None:
+    """`out` has a batch for each piece of K, and a piece is `steps` tiles deep."""
+    (piece, i, row, col), (m, n), k = coordinates(block_idx.x, inner_axes), out.shape[2:], a.shape[2]
+    (height, width, depth), top, left = (
+        (tiling.height, tiling.width, tiling.depth),
+        row * tiling.height,
+        col * tiling.width,
+    )
+
+    def fetch(step: int) -> Any:
+        return block.load(a[i, top:, step * depth :], (height, depth)), block.load(
+            b[i, step * depth :, left:], (depth, width)
+        )
+
+    total, own = (
+        block.zeros((height, width), f64 if a.dtype is f64 else f32),
+        range(piece * steps, min((piece + 1) * steps, ceildiv(k, depth))),
+    )
+    for _, (rows, columns) in block.pipeline(own, fetch, stages=tiling.stages):
+        total = block.dot(rows, columns, total, precision)
+    if finish is not None:
+
+        def inside(value: Any, row: int, col: int) -> Any:
+            return out.dtype(kernels.epilogue_of(finish)(value, row, col)) if row < m and col < n else out.dtype(0)
+
+        total = total.map(inside, top + block.arange(height)[:, None], left + block.arange(width))
+    block.store(out[piece, i, top:, left:], total)
+
+
+def launch(queue: Queue, plan: Plan, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> None:
+    _, tiling, pieces = plan
+    (count, m, n), all_steps = out.shape, max(ceildiv(a.shape[2], tiling.depth), 1)
+    steps = ceildiv(all_steps, pieces)
+    pieces, tiles = ceildiv(all_steps, steps), (count, ceildiv(m, tiling.height), ceildiv(n, tiling.width))
+    sums = out[None] if pieces == 1 else transfers.allocate(queue, f64 if a.dtype is f64 else f32, (pieces, *out.shape))
+    arguments = sums, a, b, precision, tiling, tuple(map(divisor, tiles)), steps, finish if pieces == 1 else None
+    _multiply._launch_on(queue, pieces * tiles[0] * tiles[1] * tiles[2], tiling.threads, *arguments)
+    if pieces > 1:
+        add_pieces(queue, out, sums, finish)
