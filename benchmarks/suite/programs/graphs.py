@@ -79,7 +79,7 @@ def relax(starts: Ints, sources: Ints, lengths: Floats, distance: Floats, shorte
         shorter[i] = best
 
 
-@untuned(500, 2**17, 2**22)
+@program(500, 2**17, 2**22)
 def shortest_paths(n, random):
     """Six rounds of Bellman and Ford's method, from one vertex in fifty."""
     starts, sources = random_graph(n, 8, random)
@@ -87,3 +87,26 @@ def shortest_paths(n, random):
     rounds = [first, *[poisoned(n), poisoned(n)] * 3]
     launches = [Launch(relax, *line(n), (starts, sources, lengths, *pair), (n,)) for pair in itertools.pairwise(rounds)]
     return Case(f"{n:,}", launches, (rounds[-1],))
+
+
+@gw.kernel
+def common_neighbours(starts: Ints, columns: Ints, counts: Ints):
+    i = gw.global_idx.x
+    if i < len(counts):
+        count = 0
+        for other in columns[starts[i] : starts[i + 1]]:
+            a, b, a_end, b_end = starts[i], starts[other], starts[i + 1], starts[other + 1]
+            while a < a_end and b < b_end:
+                mine, theirs = columns[a], columns[b]
+                count += mine == theirs
+                a, b = a + (mine <= theirs), b + (theirs <= mine)
+        counts[i] = count
+
+
+@untuned(500, 2**16, 2**21)
+def triangles(n, random):
+    """Each vertex's neighbours are sorted, and are among the next few hundred."""
+    starts, counts = np.arange(n + 1, dtype=np.int32) * 12, poisoned(n, np.int32)
+    columns = np.int32(np.sort((np.arange(n)[:, None] + random.integers(1, 30, (n, 12)).cumsum(1)) % n).ravel())
+    launch = Launch(common_neighbours, *line(n), (starts, columns, counts), (n,))
+    return Case(f"{n:,} x 12", [launch], (counts,), tolerance=0)

@@ -67,8 +67,26 @@ def propagate(now, before, speed, after):
             after[z, y, x] = 2 * now[z, y, x] - before[z, y, x] + speed[z, y, x] * total
 
 
-@untuned(20, 136, 520)
+@program(20, 136, 520)
 def seismic_wave(n, random):
     now, before, speed = random.random((3, n, n, n), np.float32)
     after = np.zeros_like(now)
     return Case(f"{n}³", [Launch(propagate, *plane(n - 8, n - 8), (now, before, speed, after), (n, n, n))], (after,))
+
+
+@gw.kernel
+def live(cells, following):
+    x, y = gw.global_idx.x, gw.global_idx.y
+    height, width = cells.shape
+    if x < width and y < height:
+        count = 0
+        for dy in (-1, 0, 1):
+            for dx in (-1, 0, 1):
+                count += cells[(y + dy) % height, (x + dx) % width]
+        following[y, x] = count == 3 or (count == 4 and cells[y, x] == 1)
+
+
+@untuned(40, 2000, 10_000)
+def game_of_life(n, random):
+    cells, following = random.integers(0, 2, (n, n), np.uint8), np.full((n, n), 9, np.uint8)
+    return Case(f"{n}²", [Launch(live, *plane(n, n), (cells, following), (n, n))], (following,), tolerance=0)

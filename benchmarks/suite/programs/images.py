@@ -171,9 +171,31 @@ def cast_rays(volume, absorption: gw.f32, image):
         image[row, col] = light
 
 
-@untuned((24, 12), (200, 96), (2048, 256))
+@program((24, 12), (200, 96), (2048, 256))
 def volume_rendering(size, random):
     n, side = size
     volume, image = random.random((side,) * 3, np.float32) ** 3, poisoned((n, n))
     launch = Launch(cast_rays, *plane(n, n, (16, 8)), (volume, 14 / side, image), (side, n, n))
     return Case(f"{n}² of {side}³", [launch], (image,), tolerance=1e-3, share=0.99)
+
+
+@gw.kernel
+def resize(photo: gw.Tensor[gw.u8, N, N, 3], out: gw.Tensor[gw.f32, 3, N, N]):
+    """Bilinear, from interleaved bytes to planes of floats, as before a network."""
+    x, y = gw.global_idx.x, gw.global_idx.y
+    if y < out.shape[1] and x < out.shape[2]:
+        u, v = gw.f32(x) * (photo.shape[1] - 1) / out.shape[2], gw.f32(y) * (photo.shape[0] - 1) / out.shape[1]
+        i, j = int(u), int(v)
+        for channel in range(3):
+            top = photo[j, i, channel] * (i + 1 - u) + photo[j, i + 1, channel] * (u - i)
+            bottom = photo[j + 1, i, channel] * (i + 1 - u) + photo[j + 1, i + 1, channel] * (u - i)
+            out[channel, y, x] = (top * (j + 1 - v) + bottom * (v - j)) * (1 / 255)
+
+
+@untuned(40, 1000, 5000)
+def resizing(n, random):
+    side = n * 3 // 2
+    photo, out = random.integers(0, 256, (side, side, 3), np.uint8), poisoned((3, n, n))
+    return Case(
+        f"{side}² to {n}²", [Launch(resize, *plane(n, n), (photo, out), (side, side, n, n))], (out,), tolerance=2e-3
+    )

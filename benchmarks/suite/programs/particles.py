@@ -192,8 +192,31 @@ def pull(x: Sheet, v: Sheet, stiffness: gw.f32, damping: gw.f32, dt: gw.f32, new
         new_x[row, col], new_v[row, col] = here + dt * moving, moving
 
 
-@untuned(20, 400, 2048)
+@program(20, 400, 2048)
 def cloth(n, random):
     x = np.float32(np.dstack([*np.indices((n, n)), np.zeros((n, n))]) + random.uniform(-0.1, 0.1, (n, n, 3)))
     v, outputs = random.standard_normal((n, n, 3), np.float32), (poisoned((n, n, 3)), poisoned((n, n, 3)))
     return Case(f"{n}²", [Launch(pull, *plane(n, n), (x, v, 500.0, 2.0, 0.01, *outputs), (n, n))], outputs)
+
+
+@gw.kernel
+def push(field: gw.Tensor[gw.f32, gw.DYNAMIC, gw.DYNAMIC, 2], state: Vec4s, moved: Vec4s):
+    """Twenty steps of a charge in a periodic field. Its state is its place, in cells, and its velocity."""
+    p = gw.global_idx.x
+    if p < len(state):
+        (x, y, vx, vy), side = state[p], len(field)
+        for _ in range(20):
+            i, j = math.floor(x), math.floor(y)
+            u, v = x - i, y - j
+            for di, dj, weight in ((0, 0, (1 - u) * (1 - v)), (1, 0, u * (1 - v)), (0, 1, (1 - u) * v), (1, 1, u * v)):
+                ex, ey = field[(j + dj) % side, (i + di) % side]
+                vx, vy = vx + weight * ex, vy + weight * ey
+            x, y = x + vx, y + vy
+        moved[p] = x, y, vx, vy
+
+
+@untuned(300, 2**16, 2**22)
+def particle_in_cell(n, random):
+    field, moved = np.float32(random.uniform(-0.01, 0.01, (100, 100, 2))), poisoned((n, 4))
+    state = np.float32(np.c_[random.uniform(0, 100, (n, 2)), random.uniform(-0.3, 0.3, (n, 2))])
+    return Case(f"{n:,} x 20", [Launch(push, *line(n), (field, state, moved), (100, n))], (moved,))

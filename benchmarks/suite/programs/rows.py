@@ -46,7 +46,7 @@ def loss_and_gradient(logits, labels, losses, gradient):
         losses[row] = normaliser - gw.f32(logits[row, label])
 
 
-@untuned((3, 1000), (64, 32000), (4096, 32000))
+@program((3, 1000), (64, 32000), (4096, 32000))
 def cross_entropy(shape, random):
     logits, labels = (
         random.standard_normal(shape, np.float32).astype(bfloat16),
@@ -55,3 +55,22 @@ def cross_entropy(shape, random):
     outputs = poisoned(shape[0]), poisoned(shape, bfloat16)
     launch = Launch(loss_and_gradient, (shape[0], 1), (256, 1), (logits, labels, *outputs), shape[1:], True)
     return Case(f"{shape[0]} x {shape[1]}", [launch], outputs)
+
+
+@gw.kernel
+def quantise(x, scales, codes):
+    row, peak = gw.block_idx.x, 0.0
+    for i in gw.block.range(x.shape[1]):
+        peak = max(peak, abs(gw.f32(x[row, i])))
+    scale = 127 / gw.block.max(peak)
+    for i in gw.block.range(x.shape[1]):
+        codes[row, i] = round(gw.f32(x[row, i]) * scale)
+    if gw.block.rank == 0:
+        scales[row] = scale
+
+
+@untuned((3, 1000), (512, 6144), (16384, 6144))
+def int8_rows(shape, random):
+    x, outputs = random.standard_normal(shape, np.float32).astype(bfloat16), (poisoned(shape[0]), np.zeros(shape, "i1"))
+    launch = Launch(quantise, (shape[0], 1), (256, 1), (x, *outputs), shape[1:], True)
+    return Case(f"{shape[0]} x {shape[1]}", [launch], outputs, tolerance=1e-2)

@@ -40,8 +40,28 @@ def flip(spins, colour, coupling: gw.f32, seed):
             spins[row, col] = -spins[row, col]
 
 
-@untuned(32, 768, 8192)
+@program(32, 768, 8192)
 def ising(n, random):
     spins = random.choice(np.int8([-1, 1]), (n, n))
     launches = [Launch(flip, *plane(n // 2, n), (spins, step % 2, 0.4, step), (n, n)) for step in range(4)]
     return Case(f"{n}²", launches, (spins,), tolerance=0, share=0.999)
+
+
+@gw.kernel
+def nearest_centre(points: gw.Tensor[gw.f32, gw.DYNAMIC, 8], centres: gw.Tensor[gw.f32, gw.DYNAMIC, 8], labels):
+    i = gw.global_idx.x
+    if i < len(points):
+        point, best, least = points[i].copy(), 0, math.inf
+        for k in range(len(centres)):
+            gap = point - centres[k]
+            if (distance := gap @ gap) < least:
+                best, least = k, distance
+        labels[i] = best
+
+
+@untuned(300, 2**16, 2**22)
+def k_means(n, random):
+    """The step that assigns each point to one of 100 centres."""
+    points, centres, labels = *(random.random((rows, 8), np.float32) for rows in (n, 100)), poisoned(n, np.int32)
+    launch = Launch(nearest_centre, *line(n), (points, centres, labels), (n, 100))
+    return Case(f"{n:,} x 100", [launch], (labels,), tolerance=0, share=0.999)

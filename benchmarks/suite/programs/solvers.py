@@ -7,7 +7,7 @@ import numpy as np
 import gridwork as gw
 
 from ..case import Case, Launch, line, poisoned
-from .common import Floats, Ints, Mat3s, N, Vec3s, program
+from .common import Floats, Ints, Mat3s, N, Vec3s, program, untuned
 
 
 class CSR(NamedTuple):
@@ -102,3 +102,25 @@ def finite_elements(side, random):
         Launch(elastic_forces, *line(len(tets), 128), (x, tets, rest, 1.0, 2.0, forces), (len(tets),)),
     ]
     return Case(f"{len(tets):,}", launches, (forces,))
+
+
+@gw.kernel
+def thomas(diagonal, right, ratios, x):
+    """A system in each column, with -1 on both sides of the diagonal."""
+    j = gw.global_idx.x
+    if j < x.shape[1]:
+        ratio = value = gw.f32(0)
+        for i in range(len(x)):
+            ratio = 1 / (diagonal[i, j] - ratio)
+            value = (right[i, j] + value) * ratio
+            ratios[i, j], x[i, j] = ratio, value
+        for i in range(len(x) - 2, -1, -1):
+            value = x[i, j] + ratios[i, j] * value
+            x[i, j] = value
+
+
+@untuned((9, 100), (100, 20_000), (100, 500_000))
+def tridiagonal(shape, random):
+    diagonal, right, x = 2 + random.random(shape, np.float32), random.random(shape, np.float32), poisoned(shape)
+    launch = Launch(thomas, *line(shape[1], 128), (diagonal, right, poisoned(shape), x), shape)
+    return Case(f"{shape[1]:,} of {shape[0]}", [launch], (x,))

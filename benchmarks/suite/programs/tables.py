@@ -103,7 +103,7 @@ def offer(best: Ints, weights: Ints, values: Ints, item, better: Ints):
         better[room] = most
 
 
-@untuned(700, 2**19, 2**25)
+@program(700, 2**19, 2**25)
 def knapsack(n, random):
     weights, values = random.integers(n // 100, n // 8, 12, np.int32), random.integers(1, 1000, 12, np.int32)
     rounds = [np.zeros(n, np.int32), *[poisoned(n, np.int32), poisoned(n, np.int32)] * 6]
@@ -133,7 +133,28 @@ def digest(messages: gw.Tensor[gw.u32, gw.DYNAMIC, 16], digests: gw.Tensor[gw.u3
         digests[i] = a + start[0], b + start[1], c + start[2], d + start[3], e + start[4]
 
 
-@untuned(100, 2**17, 2**24)
+@program(100, 2**17, 2**24)
 def sha1(n, random):
     messages, digests = random.integers(0, 2**32, (n, 16), np.uint32), np.zeros((n, 5), np.uint32)
     return Case(f"{n:,}", [Launch(digest, *line(n), (messages, digests), (n,))], (digests,), tolerance=0)
+
+
+@gw.kernel
+def interpolate(knots, heights, queries, out):
+    i = gw.global_idx.x
+    if i < len(queries):
+        x, low, high = queries[i], 0, len(knots) - 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            if knots[middle] <= x:
+                low = middle
+            else:
+                high = middle
+        out[i] = heights[low] + (heights[high] - heights[low]) * (x - knots[low]) / (knots[high] - knots[low])
+
+
+@untuned(500, 2**19, 2**25)
+def table_lookup(n, random):
+    knots, out = np.float32(np.r_[0, (1 + random.random(4999)).cumsum()]), poisoned(n)
+    arguments = knots, random.random(5000, np.float32), random.random(n, np.float32) * knots[-1], out
+    return Case(f"{n:,} in 5,000", [Launch(interpolate, *line(n), arguments, (5000, n))], (out,))

@@ -41,6 +41,7 @@ from gridwork.passes.optimise.unrolling import unroll_for_registers, unroll_for_
 from gridwork.passes.optimise.waiting import merge_barriers, spinning_loops
 from gridwork.passes.optimise.whole_warps import mark_whole_warps
 from gridwork.passes.optimise.wide_accesses import widen_accesses
+from gridwork.passes.optimise.wide_loops import widen_loops
 
 
 def fix_roundings(function: Function, target: Target) -> None:
@@ -60,6 +61,8 @@ def _optimise(function: Function, target: Target, facts: LaunchFacts) -> None:
     changed = [unroll_for_registers(function)]
     if not facts.is_hand_scheduled:
         changed += [unroll_short_loops(function), rewrite_inductions(function)]
+    if "load_run" in target.intrinsics and facts.are_usable:
+        changed.append(widen_loops(function, facts))
     if any(changed):
         _cleanup(function, facts)
     share_local_memory(function)

@@ -35,3 +35,14 @@ KERNEL relax(int* starts, int* sources, float* lengths, float* distance, float* 
     for (int k = starts[i], end = starts[i + 1]; k < end; k++) best = fminf(best, distance[sources[k]] + lengths[k]);
     shorter[i] = best;
 }
+
+KERNEL common_neighbours(const int* starts, const int* columns, int* counts, int n) {
+    int i = ME, count = 0;
+    if (i >= n) return;
+    for (int first = starts[i], end = starts[i + 1], k = first; k < end; k++)
+        for (int other = columns[k], a = first, b = starts[other], last = starts[other + 1]; a < end && b < last;) {
+            int mine = columns[a], theirs = columns[b];
+            count += mine == theirs, a += mine <= theirs, b += theirs <= mine;
+        }
+    counts[i] = count;
+}

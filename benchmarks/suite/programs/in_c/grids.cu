@@ -34,3 +34,12 @@ KERNEL propagate(float* now, float* before, float* speed, float* after, int nz, 
         after[i] = 2 * now[i] - before[i] + speed[i] * total;
     }
 }
+
+KERNEL live(const unsigned char* cells, unsigned char* following, int height, int width) {
+    int x = ME, y = ME_Y, count = 0;
+    if (x >= width || y >= height) return;
+    int rows[] = {y ? y - 1 : height - 1, y, y + 1 < height ? y + 1 : 0};
+    int columns[] = {x ? x - 1 : width - 1, x, x + 1 < width ? x + 1 : 0};
+    EACH(j, 3) EACH(i, 3) count += cells[rows[j] * width + columns[i]];
+    following[y * width + x] = count == 3 || (count == 4 && cells[y * width + x] == 1);
+}

@@ -74,3 +74,17 @@ KERNEL cast_rays(float* volume, float absorption, float* image, int side, int he
     }
     image[row * width + col] = light;
 }
+
+KERNEL resize(const unsigned char* photo, float* out, int rows, int columns, int height, int width) {
+    int x = ME, y = ME_Y;
+    if (y >= height || x >= width) return;
+    float u = (float)x * (columns - 1) / width, v = (float)y * (rows - 1) / height;
+    int i = u, j = v;
+    const unsigned char *a = photo + (j * columns + i) * 3, *b = a + columns * 3;
+    float values[3];
+    EACH(c, 3) {
+        float top = a[c] * (i + 1 - u) + a[c + 3] * (u - i), bottom = b[c] * (i + 1 - u) + b[c + 3] * (u - i);
+        values[c] = (top * (j + 1 - v) + bottom * (v - j)) * (1.f / 255);
+    }
+    EACH(c, 3) out[(c * height + y) * width + x] = values[c];
+}

@@ -116,3 +116,21 @@ KERNEL pull(V* x, V* v, float stiffness, float damping, float dt, V* new_x, V* n
     moving = moving + force * dt;
     new_x[i] = here + moving * dt, new_v[i] = moving;
 }
+
+KERNEL push(const float2* field, const float4* state, float4* moved, int side, int n) {
+    if (ME >= n) return;
+    float4 s = state[ME];
+    for (int step = 0; step < 20; step++) {
+        float u = s.x - floorf(s.x), v = s.y - floorf(s.y);
+        int i = (int)floorf(s.x) % side, j = (int)floorf(s.y) % side;
+        i += i < 0 ? side : 0, j += j < 0 ? side : 0;
+        int columns[] = {i, i + 1 < side ? i + 1 : 0}, rows[] = {j, j + 1 < side ? j + 1 : 0};
+        EACH(b, 2) EACH(a, 2) {
+            float2 e = field[rows[b] * side + columns[a]];
+            float weight = (a ? u : 1 - u) * (b ? v : 1 - v);
+            s.z += weight * e.x, s.w += weight * e.y;
+        }
+        s.x += s.z, s.y += s.w;
+    }
+    moved[ME] = s;
+}

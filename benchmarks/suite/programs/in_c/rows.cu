@@ -51,3 +51,20 @@ KERNEL loss_and_gradient(uint4* logits, int* labels, float* losses, uint4* gradi
     }
     if (threadIdx.x == 0) losses[blockIdx.x] = normaliser - __uint_as_float(((unsigned short*)(logits + start))[label] << 16);
 }
+
+KERNEL quantise(uint4* x, float* scales, int2* codes, int width) {
+    int start = blockIdx.x * (width / 8);
+    float peak = 0;
+    for (int i = threadIdx.x; i < width / 8; i += blockDim.x) {
+        Eight a(x[start + i]);
+        EACH(k, 8) peak = fmaxf(peak, fabsf(a.v[k]));
+    }
+    float scale = 127 / block_max(peak);
+    for (int i = threadIdx.x; i < width / 8; i += blockDim.x) {
+        Eight a(x[start + i]);
+        int words[] = {0, 0};
+        EACH(k, 8) words[k / 4] |= ((int)rintf(a.v[k] * scale) & 255) << k % 4 * 8;
+        codes[start + i] = {words[0], words[1]};
+    }
+    if (threadIdx.x == 0) scales[blockIdx.x] = scale;
+}

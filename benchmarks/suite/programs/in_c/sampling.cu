@@ -23,3 +23,20 @@ KERNEL flip(signed char* spins, int colour, float coupling, int seed, int rows, 
     Philox rng = {(unsigned)seed, (unsigned)i};
     if (rng.uniform() < expf(-2 * coupling * field * spins[i])) spins[i] = -spins[i];
 }
+
+KERNEL nearest_centre(const float4* points, const float4* centres, int* labels, int n, int count) {
+    int i = ME, best = 0;
+    if (i >= n) return;
+    float4 p[] = {points[2 * i], points[2 * i + 1]};
+    float least = 3e38f;
+    for (int k = 0; k < count; k++) {
+        float distance = 0;
+        EACH(h, 2) {
+            float4 c = centres[2 * k + h];
+            float x = p[h].x - c.x, y = p[h].y - c.y, z = p[h].z - c.z, w = p[h].w - c.w;
+            distance += x * x, distance += y * y, distance += z * z, distance += w * w;
+        }
+        if (distance < least) best = k, least = distance;
+    }
+    labels[i] = best;
+}

@@ -57,3 +57,16 @@ KERNEL elastic_forces(float* x, int4* tets, float* rest, float mu, float lam, fl
         atomicAdd(forces + 3 * tet.w + axis, h[axis][0] + h[axis][1] + h[axis][2]);
     }
 }
+
+KERNEL thomas(const float* __restrict__ diagonal, const float* __restrict__ right, float* __restrict__ ratios,
+              float* __restrict__ x, int rows, int columns) {
+    int j = ME;
+    if (j >= columns) return;
+    float ratio = 0, value = 0;
+    for (int i = 0; i < rows; i++) {
+        int at = i * columns + j;
+        ratios[at] = ratio = 1 / (diagonal[at] - ratio);
+        x[at] = value = (right[at] + value) * ratio;
+    }
+    for (int i = rows - 2; i >= 0; i--) x[i * columns + j] = value = x[i * columns + j] + ratios[i * columns + j] * value;
+}

@@ -70,3 +70,15 @@ KERNEL digest(uint4* messages, unsigned* digests, int n) {
     const unsigned end[] = {a, b, c, d, e};
     EACH(j, 5) digests[5 * i + j] = start[j] + end[j];
 }
+
+KERNEL interpolate(const float* knots, const float* heights, const float* queries, float* out, int count, int n) {
+    int i = ME, low = 0, high = count - 1;
+    if (i >= n) return;
+    float x = queries[i];
+    while (high - low > 1) {
+        int middle = (low + high) >> 1;
+        if (knots[middle] <= x) low = middle;
+        else high = middle;
+    }
+    out[i] = heights[low] + (heights[high] - heights[low]) * (x - knots[low]) / (knots[high] - knots[low]);
+}

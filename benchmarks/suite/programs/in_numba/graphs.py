@@ -52,3 +52,16 @@ def relax(starts, sources, lengths, distance, shorter):
         for k in range(starts[i], starts[i + 1]):
             best = min(best, distance[sources[k]] + lengths[k])
         shorter[i] = best
+
+
+@parallel
+def common_neighbours(starts, columns, counts):
+    for i in prange(len(counts)):
+        count = 0
+        for other in columns[starts[i] : starts[i + 1]]:
+            a, b, a_end, b_end = starts[i], starts[other], starts[i + 1], starts[other + 1]
+            while a < a_end and b < b_end:
+                mine, theirs = columns[a], columns[b]
+                count += mine == theirs
+                a, b = a + (mine <= theirs), b + (theirs <= mine)
+        counts[i] = count

@@ -66,3 +66,17 @@ def propagate(now, before, speed, after):
                     across = now[z, y, x - k] + now[z, y, x + k] + now[z, y - k, x] + now[z, y + k, x]
                     total += CURVATURE[k] * (across + now[z - k, y, x] + now[z + k, y, x])
                 after[z, y, x] = f32(2) * now[z, y, x] - before[z, y, x] + speed[z, y, x] * total
+
+
+@parallel
+def live(cells, following):
+    height, width = cells.shape
+    for y in prange(height):
+        columns = np.empty(width + 2, np.uint8)
+        above, here, below = cells[y - 1], cells[y], cells[(y + 1) % height]
+        for x in range(width):
+            columns[x + 1] = above[x] + here[x] + below[x]
+        columns[0], columns[-1] = columns[width], columns[1]
+        for x in range(width):
+            count = columns[x] + columns[x + 1] + columns[x + 2]
+            following[y, x] = (count == 3) | ((count == 4) & (here[x] == 1))

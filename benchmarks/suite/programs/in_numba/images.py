@@ -133,3 +133,17 @@ def cast_rays(volume, absorption, image):
                 through = through * (f32(1) - opacity)
                 z += f32(0.75)
             image[row, col] = light
+
+
+@parallel
+def resize(photo, out):
+    for y in prange(out.shape[1]):
+        v = f32(y) * f32(photo.shape[0] - 1) / f32(out.shape[1])
+        for x in range(out.shape[2]):
+            u = f32(x) * f32(photo.shape[1] - 1) / f32(out.shape[2])
+            i, j = int(u), int(v)
+            a, b = u - f32(i), v - f32(j)
+            for channel in range(3):
+                top = f32(photo[j, i, channel]) * (f32(1) - a) + f32(photo[j, i + 1, channel]) * a
+                bottom = f32(photo[j + 1, i, channel]) * (f32(1) - a) + f32(photo[j + 1, i + 1, channel]) * a
+                out[channel, y, x] = (top * (f32(1) - b) + bottom * b) * f32(1 / 255)

@@ -154,3 +154,19 @@ def pull(x, v, stiffness, damping, dt, new_x, new_v):
             vx, vy, vz = vx + dt * fx, vy + dt * fy, vz + dt * fz
             new_x[row, col, 0], new_x[row, col, 1], new_x[row, col, 2] = px + dt * vx, py + dt * vy, pz + dt * vz
             new_v[row, col, 0], new_v[row, col, 1], new_v[row, col, 2] = vx, vy, vz
+
+
+@parallel
+def push(field, state, moved):
+    side, one = len(field), f32(1)
+    for p in prange(len(state)):
+        x, y, vx, vy = state[p]
+        for _ in range(20):
+            u, v, i, j = x - np.floor(x), y - np.floor(y), math.floor(x) % side, math.floor(y) % side
+            for b in range(2):
+                for a in range(2):
+                    row, column = j + b if j + b < side else 0, i + a if i + a < side else 0
+                    weight = (u if a else one - u) * (v if b else one - v)
+                    vx, vy = vx + weight * field[row, column, 0], vy + weight * field[row, column, 1]
+            x, y = x + vx, y + vy
+        moved[p] = x, y, vx, vy

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 from numba import float32 as f32
 from numba import prange
 
@@ -30,3 +31,14 @@ def loss_and_gradient(logits, labels, losses, gradient):
         for i in range(width):
             gradient[row, i] = to_bf16(math.exp(from_bf16(logits[row, i]) - normaliser) - f32(i == label))
         losses[row] = normaliser - from_bf16(logits[row, label])
+
+
+@parallel
+def quantise(x, scales, codes):
+    for row in prange(len(x)):
+        peak = f32(0)
+        for i in range(x.shape[1]):
+            peak = max(peak, abs(from_bf16(x[row, i])))
+        scales[row] = scale = f32(127) / peak
+        for i in range(x.shape[1]):
+            codes[row, i] = np.int32(np.rint(from_bf16(x[row, i]) * scale))

@@ -37,3 +37,16 @@ def flip(spins, colour, coupling, seed):
             field = above[col] + below[col] + here[col - 1] + here[col + 1 if col + 1 < cols else 0]
             if uniform(philox(seed, row * cols + col, 0)[0]) < math.exp(f32(-2) * coupling * f32(field * here[col])):
                 here[col] = -here[col]
+
+
+@parallel
+def nearest_centre(points, centres, labels):
+    for i in prange(len(points)):
+        best, least = 0, f32(3e38)
+        for k in range(len(centres)):
+            distance = f32(0)
+            for axis in range(8):
+                distance += (points[i, axis] - centres[k, axis]) ** 2
+            if distance < least:
+                best, least = k, distance
+        labels[i] = best

@@ -80,3 +80,20 @@ def elastic_forces(x, tets, rest, mu, lam, forces):
         for part in range(PARTS):
             for axis in range(3):
                 forces[i, axis] += copies[part, i, axis]
+
+
+@parallel
+def thomas(diagonal, right, ratios, x):
+    rows, columns = x.shape
+    for part in prange(-(-columns // 256)):
+        first, last = part * 256, min(part * 256 + 256, columns)
+        ratio, value = np.zeros(last - first, np.float32), np.zeros(last - first, np.float32)
+        for i in range(rows):
+            own, given, kept, found = diagonal[i, first:last], right[i, first:last], ratios[i, first:], x[i, first:]
+            for j in range(last - first):
+                kept[j] = ratio[j] = f32(1) / (own[j] - ratio[j])
+                found[j] = value[j] = (given[j] + value[j]) * ratio[j]
+        for i in range(rows - 2, -1, -1):
+            kept, found = ratios[i, first:], x[i, first:]
+            for j in range(last - first):
+                found[j] = value[j] = found[j] + kept[j] * value[j]

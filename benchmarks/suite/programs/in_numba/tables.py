@@ -102,3 +102,13 @@ def digest(messages, digests):
                 a, b, c, d, e = u32(rotated(a, 5) + u32(b ^ c ^ d) + e + 0xCA62C1D6 + w[t]), a, rotated(b, 30), c, d
             for j, word in enumerate((a, b, c, d, e)):
                 digests[i, j] = word + START[j]
+
+
+@parallel
+def interpolate(knots, heights, queries, out):
+    for i in prange(len(queries)):
+        x, low, high = queries[i], 0, len(knots) - 1
+        while high - low > 1:
+            middle = (low + high) >> 1
+            low, high = (middle, high) if knots[middle] <= x else (low, middle)
+        out[i] = heights[low] + (heights[high] - heights[low]) * (x - knots[low]) / (knots[high] - knots[low])
