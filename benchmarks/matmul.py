@@ -13,9 +13,9 @@ from gridwork import ops
 LAYERS = [(768, 2304), (3072, 768), (1024, 4096), (576, 1536), (1536, 576), (4096, 6144), (4096, 14336), (14336, 4096)]
 
 
-def product(draw, m, n, k, batch=()):
+def product(draw, m, n, k, batch=(), is_narrow=False):
     narrow = [torch.bfloat16, torch.bfloat16, torch.float16] if draw.device == "cuda" else [torch.float32] * 2
-    dtype = draw.choice([*narrow, torch.float32, torch.float64])
+    dtype = narrow[0] if is_narrow else draw.choice([*narrow, torch.float32, torch.float64])
 
     def matrix(rows, columns):
         is_transposed = draw.random() < 0.3
@@ -48,7 +48,13 @@ def network(draw):
     return product(draw, draw.log_uniform(1, min(8192, draw.sizes[1] // max(n, k))), n, k)
 
 
-FAMILIES = {item.__name__: item for item in (general, skinny, batched, network)}
+def large(draw):
+    """Each side is a multiple of 256, from a fifth of the most that a square may have."""
+    most = math.isqrt(int(draw.sizes[1])) // 256
+    return product(draw, *(256 * draw.log_uniform(max(most // 5, 1), most) for _ in range(3)), is_narrow=True)
+
+
+FAMILIES = {item.__name__: item for item in (general, skinny, batched, network, large)}
 
 if __name__ == "__main__":
     sweep.main("matmul", "`gw.ops.matmul`, on a random sweep", FAMILIES, __doc__)

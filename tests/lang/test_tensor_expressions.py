@@ -315,7 +315,7 @@ def test_a_new_size_compiles_nothing_on_the_host(ctx):
             x + x, x + x[0], x + x[:, :1], x + ctx.zeros((rows, 1))
         return [len(kernel.specializations) for kernel in (elementwise._in_rows, elementwise._in_runs)]
 
-    assert compiled_after([(4, 8)]) == compiled_after([(5, 3), (33, 1001), (2, 2), (1, 7)])
+    assert compiled_after([(4, 8), (1, 8)]) == compiled_after([(5, 3), (33, 1001), (2, 2), (1, 7)])
 
 
 def test_an_operation_done_again_sees_what_is_new(ctx):

@@ -37,6 +37,13 @@ def test_clamps_and_comparisons(name):
     assert ("cvt.rzi.s64.f32" in variant.code) == (name in WIDE)
 
 
+@pytest.mark.parametrize("shift", [0, -3])
+def test_remainders(shift):
+    values, out = np.float32([*range(-17, 18), *FLOATS[np.abs(FLOATS) < 2**62]]), np.zeros(64, np.int64)
+    variant = run_as_cuda(use_whole_part, 1, len(values), lambda i, n: (i + shift) % n, values, np.zeros(7), out)
+    assert out[: len(values)].tolist() == [(int(x) + shift) % 7 for x in values] and "near=True" in variant.ir
+
+
 def test_the_way_back_to_a_float():
     @gw.kernel
     def whole(x, out):

@@ -169,7 +169,7 @@ def test_ctrl_c_ends_a_wait(ctx, wait):
     timer = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         slowly_fill[1, 1](t, 1, SLOW * (30 if ctx.device.kind == "cuda" else 100))
-        passed = ctx.record()
+        passed = ctx.record() if ctx.device.kind == "cuda" else ctx._queue._mark()  # Some drivers' `record` waits.
         timer.start()
         waits.get(wait, lambda: slowly_fill[1, 1](host, 1, 1))()
     assert not (passed.has_passed() if ctx.device.kind == "cuda" else passed.handle.command_execution_status == 0)

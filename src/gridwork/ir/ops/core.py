@@ -82,7 +82,7 @@ declare(
     Traits(Effect.CONTROL, Uniform.NO_RESULT, Memory.NONE, predicated=False),
     {
         "if": "(condition). Run the first region or the second. With `shortcut`, the second is right in either case. "
-        "With `is_likely`, only a fault leads there.",
+        "With `is_likely`, that is rarely run.",
         "loop": "(*initial). Run the region again at each `repeat`. Only a `leave` or `exit` ends it.",
         "leave": "(*results). Go to the end of the enclosing block `target`.",
         "repeat": "(*carried). Begin the next iteration. It stands only at the end of a loop's region.",

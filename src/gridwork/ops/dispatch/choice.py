@@ -35,7 +35,7 @@ def choose(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Funct
     """The implementation that a call gets."""
     place, picks = place_of((*args, *kwargs.values()) if kwargs else args), _in_use.get()
     route = op.routes.get((place, picks.get(op.name)) if picks else place) or route_for(op, place)
-    if settings.logs("ops"):
+    if route.is_logged:
         entry = route.decide(args, kwargs)
         settings.log("ops", f"{describe_call(op, args, kwargs)} on {route.device.id}: {entry.name} ({entry.reason})")
         return entry.run, route
@@ -44,7 +44,10 @@ def choose(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Funct
 
 def dispatch(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call a user's op, whose implementations are host functions that may do anything."""
-    chosen, recorder = choose(op, args, kwargs)[0], recording.recorder()
+    chosen = choose(op, args, kwargs)[0]
+    if not recording.count:
+        return chosen(*args, **kwargs)
+    recorder = recording.recorder()
     recording.refuse_plan()
     return (recorder.implementation(op, chosen) if recorder else chosen)(*args, **kwargs)
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from gridwork.core import settings
 from gridwork.core.caches import Cache
 from gridwork.core.spelling import nearest, suggestion
 from gridwork.ops.dispatch import config, places, registry, tuning
@@ -44,7 +45,7 @@ class Route:
     """All of the choice that does not depend on the arguments. The first rung with a taker wins."""
 
     def __init__(self, op: Op, device: Device, used: str | None) -> None:
-        self.op, self.device = op, device
+        self.op, self.device, self.is_logged = op, device, settings.logs("ops")
         self.candidates = {candidate.name: candidate for candidate in registry.candidates(op)}
         self.targets = places.targets_of(device)
         self.requests = self._requests(used)
@@ -90,13 +91,13 @@ class Route:
         return self.targets.index(self.target_of(candidate)) + len(self.targets) * candidate.implementation.is_built_in
 
     def _requests(self, used: str | None) -> list[Request]:
-        op, settings, known = self.op, config.current(), [REFERENCE, *self.candidates]
+        op, configured, known = self.op, config.current(), [REFERENCE, *self.candidates]
         requests = [] if used is None else [Request(used, "picked by gw.ops.use")]
-        if settings.file and (pin := settings.pins.get(op.name)) is not None:
+        if configured.file and (pin := configured.pins.get(op.name)) is not None:
             if pin in known:
-                requests.append(Request(pin, f"pinned in {settings.file.path}"))
+                requests.append(Request(pin, f"pinned in {configured.file.path}"))
             elif used is None and config.plugins_loaded.is_set():
-                raise settings.file.error(unknown_implementation(op.name, pin, known))
+                raise configured.file.error(unknown_implementation(op.name, pin, known))
         return [request for request in requests if request.name in known]
 
     def _ladder(self, winner: tuning.Winner | None) -> list[Rung]:

@@ -1,6 +1,7 @@
 """Converts a float to an `i32` in place of an `i64`, wherever it makes no difference that this saturates sooner.
 
-That is so in a comparison, a clamp or a bounds check, in an index that has passed one, and on the way back to a float.
+That is so in a comparison, a clamp or a bounds check, in an index that has passed one, on the way back to a float, and
+nearly always in a remainder.
 A conversion of 64 bits is some eight times slower on an RTX card, and all that follows it takes two instructions.
 """
 
@@ -79,6 +80,8 @@ class _Rewriter:
                 self.check(builder, op)
             elif op.name in ("lt", "le", "eq", "ne", "min", "max") and op.operands[0].type is i64:
                 self.comparison(builder, op)
+            elif op.name == "mod" and op.result.type is i64 and self.wrap_round(builder, op):
+                continue
             elif op.name == "cast" and op.result.type is f32 and _was_a_float(op.operands[0]):
                 if op.operands[0] in known:
                     op.operands[0] = _saturated(builder, op.operands[0])
@@ -98,18 +101,39 @@ class _Rewriter:
                 op.operands = [_widened(builder, _saturated(builder, x)) if is_wide else x for x, is_wide in pairs]
 
     def check(self, builder: Builder, op: Op) -> None:
-        """If the sum of a saturated value and a small one wraps, it is still far out of range."""
-        total = self.indices.sum_of(op.operands[0])
+        if _size(op.operands[1]) <= SMALL and (found := self.narrowed(builder, op.operands[0])):
+            op.operands[0], self.bounded[op.result] = _widened(builder, found[0]), found[1]
+
+    def wrap_round(self, builder: Builder, op: Op) -> bool:
+        """A position in a periodic grid is nearly always within a period of it, and then needs no division."""
+        period = op.operands[1]
+        if period.bounds is None or not 0 <= period.bounds[0] <= period.bounds[1] <= SMALL:
+            return False
+        if (found := self.narrowed(builder, op.operands[0])) is None:
+            return False
+        index, period = found[0], builder.pure("cast", period, type=i32)
+        is_near = builder.pure(
+            "inrange", builder.pure("add", index, period), builder.pure("mul", period, constant(3, i32))
+        )
+        block, (near, far) = builder.versions_of(op, is_near, shortcut=True, is_likely=True)
+        near.jump("leave", block, [_widened(near, near.pure("mod", index, period, near=True))])
+        op.operands[0] = _again(far, op.operands[0])  # So that the wide conversion is done only there.
+        far.jump("leave", block, far.append(op).results)
+        return True
+
+    def narrowed(self, builder: Builder, index: Value) -> tuple[Value, Value] | None:
+        """An `i32` for a sum of one wide term and small ones, and that term. If it wraps, it is still far from 0."""
+        total = self.indices.sum_of(index)
         wide = [term for term in total.terms if _can_saturate(term)]
-        if len(wide) != 1 or abs(total.terms[wide[0]]) != 1 or _size(op.operands[1]) > SMALL:
-            return
+        if len(wide) != 1 or abs(total.terms[wide[0]]) != 1:
+            return None
         rest = total.plus(Linear({wide[0]: total.terms[wide[0]]}), -1)
         if abs(rest.offset) + sum(abs(times) * _size(term) for term, times in rest.terms.items()) > SMALL:
-            return
+            return None
         index = constant(total.offset, i32)
         for term, times in total.terms.items():
             index = builder.pure("add", index, builder.pure("mul", _saturated(builder, term), constant(times, i32)))
-        op.operands[0], self.bounded[op.result] = _widened(builder, index), wide[0]
+        return index, wide[0]
 
 
 def _with_saturated(
@@ -123,6 +147,14 @@ def _with_saturated(
             operands = [_with_saturated(builder, part, fitting, made, depth + 1) for part in op.operands]
             made[value] = value if operands == op.operands else builder.pure(op.name, *operands)
     return made[value]
+
+
+def _again(builder: Builder, value: Value, depth: int = _DEEPEST_INDEX) -> Value:
+    if _was_a_float(value):
+        return builder.pure("cast", value.op.operands[0], type=i64)  # type: ignore[union-attr]
+    if not depth or value.op is None or value.op.name not in ("add", "sub"):
+        return value
+    return builder.pure(value.op.name, *(_again(builder, part, depth - 1) for part in value.op.operands))
 
 
 def _back_to_float(builder: Builder, op: Op) -> None:

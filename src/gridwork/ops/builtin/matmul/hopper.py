@@ -36,9 +36,9 @@ class Choice:
 _COSTS = {
     Choice((128, 256), cluster=2): Cost(600, 1400, 0, 600),
     Choice((128, 256)): Cost(612, 1300, 0, 600),
-    Choice((128, 128)): Cost(345, 750, 0, 600),
+    Choice((128, 128)): Cost(400, 500, 0, 600),
     Choice((128, 128), splits_k=True): Cost(369, 2222, 554, 5200),
-    Choice((128, 64)): Cost(260, 500, 0, 600),
+    Choice((128, 64)): Cost(265, 500, 0, 600),
     Choice((64, 64)): Cost(170, 414, 0, 600),
     Choice((64, 64), few_rows=16): Cost(112, 452, 0, 400),
 }

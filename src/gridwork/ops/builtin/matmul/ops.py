@@ -165,8 +165,10 @@ def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precisi
     (count, m, n), k = out.shape, a.shape[2]
     tiles, own = tiled.choose(queue, out, a, b), hopper.choose(queue, out, a, b, precision)
     has_tma = own is not None and not own.copies
-    if (min(m, n) <= 4 and k <= 16) or (min(m, n) <= (2 if a.dtype is f32 else 1) and not (has_tma and n > 1)):
-        return False  # It is a few vectors.
+    few, along = min(m, n), a.strides[2] if n <= m else b.strides[1]
+    is_vectors = few <= (2 if a.dtype is f32 else 1) and (along == 1 or max(m, n) >= _THREADS)
+    if (few <= 4 and k <= 16) or (is_vectors and not (has_tma and n > 1)):
+        return False
     # The grid's kernel takes long to start, but has the best loop short of `wgmma`, and makes its copies more quickly.
     if count == 1 and min(m, n) >= _LONG and m * n * k >= _LEAST_FOR_THE_GRID and not has_tma:
         return False

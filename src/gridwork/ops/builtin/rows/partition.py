@@ -22,6 +22,7 @@ _SMALL = 1 << 15  # So few elements are not worth a second launch.
 _LEAST_COLUMNS = 16
 _RESIDENT_THREADS = 2048  # Of a multiprocessor.
 _LEAST_STEPS = 4  # For each thread that shares a column.
+_FOR_WHOLE_ROWS = 1 << 22  # Elements. With more, memory is quicker if a block reads a kilobyte of each row.
 _FOR_WHOLE_LINES = 1 << 20  # Elements. With more, a warp's accesses should cover a line, and not four sectors.
 
 
@@ -50,15 +51,17 @@ def has_fixed_blocks(queue: Queue) -> bool:
     return target_of(queue.device.kind, queue.device.arch).fixed_block
 
 
-def _least_columns(queue: Queue, n: int) -> int:
+def _least_columns(queue: Queue, outer: int, n: int) -> int:
     """For threads to go side by side. A CPU's idle lanes cost less than gathers, if a block has enough to do."""
-    return min(max(ceildiv(64, max(n, 1)), 4), _LEAST_COLUMNS) if is_cpu(queue) else _LEAST_COLUMNS
+    if is_cpu(queue):
+        return min(max(ceildiv(64, max(n, 1)), 4), _LEAST_COLUMNS)
+    return _LEAST_COLUMNS // 2 if outer >= _LEAST_COLUMNS else _LEAST_COLUMNS  # A warp goes on into the next.
 
 
 def side_by_side(queue: Queue, *tensors: Tensor) -> list[Tensor]:
     """Swap `outer` and `inner` if `inner` is too short, since a block's teams take neighbours along it."""
     (outer, inner, n), (_, across, along) = tensors[0].shape, tensors[0].strides
-    least = _least_columns(queue, n) if abs(across) < abs(along) else _LEAST_COLUMNS
+    least = _least_columns(queue, outer, n) if abs(across) < abs(along) else _LEAST_COLUMNS
     turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, least) else tensors
     return [with_usual_strides(tensor) for tensor in turned]
 
@@ -82,8 +85,8 @@ def vector_width(queue: Queue, *tensors: Tensor, most: int = 16) -> int:
 
 def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     """The team that suits the length and the strides of `x`'s rows."""
-    (_, inner, n), (_, across, along) = x.shape, x.strides
-    is_across = inner >= _least_columns(queue, n) and abs(across) < abs(along)
+    (outer, inner, n), (_, across, along) = x.shape, x.strides
+    is_across = inner >= _least_columns(queue, outer, n) and abs(across) < abs(along)
     is_across |= not is_cpu(queue) and abs(along) > 1 and n <= WARP_SIZE  # Lanes along it would gain nothing.
     # A CPU's lanes would gather from rows of their own, again for each pass.
     most_for_a_thread = (16 if passes == 1 else 8) if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
@@ -109,7 +112,9 @@ def down_columns(queue: Queue, columns: int, n: int) -> Team:
 def reducing_team(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     """As `team_for`, for work that needs only reductions of its team."""
     team = team_for(queue, x, *others, passes=passes)
-    return down_columns(queue, x.shape[0] * x.shape[1], x.shape[2]) if team.lanes == 1 else team
+    columns = x.shape[0] * x.shape[1]
+    is_streamed = passes == 1 and columns >= GPU_THREADS and x.size > _FOR_WHOLE_ROWS  # Pieces fill the GPU as well.
+    return down_columns(queue, columns, x.shape[2]) if team.lanes == 1 and not is_streamed else team
 
 
 class Partition(NamedTuple):
