@@ -200,8 +200,8 @@ def test_a_thread_that_fails_leaves_none_waiting(ctx):
 
 @pytest.mark.parametrize("choice", hopper._COSTS, ids=str)
 def test_each_plan_of_the_host(ctx, choice, monkeypatch):
-    monkeypatch.setattr(hopper, "choose", lambda *_: choice)
-    count, m, n, k = (1, 20, 72, 1030) if choice.splits_k else (3, 13 if choice.few_rows else 130, 72, 136)
+    monkeypatch.setattr(hopper, "choose", lambda *_: hopper.Plan(0, choice, 0))
+    count, m, n, k = (1, 20, 72, 1030) if choice.splits_k else (3, 13 if choice.few_rows else 130, 200, 136)
     a, b = integers((count, m, k + -k % 8), BF16)[..., :k], integers((count, k, n), BF16, 1)
     out = np.full((count, m, n), np.nan, np.float32)
     gw.ops.matmul(a, b, out)

@@ -31,6 +31,7 @@ class Schedule:
     is_columns: bool
     reads_across: bool
     writes_across: bool
+    is_staged: bool  # Whether results leave through shared memory, since too few threads write side by side.
 
     @property
     def length(self) -> int:
@@ -61,7 +62,7 @@ class Schedule:
 
 def one_step(x: Tensor, out: Tensor, ends: Ends, step: Step, plan: CompiledIn) -> None:
     dtype, last = ends.dtype(out), len(plan.radices) - 1
-    parts, done = shared(dtype.real, (plan.width * plan.pitch if last else 1, 2)), 1
+    parts, done = shared(dtype.real, (plan.width * plan.pitch if last or plan.is_staged else 1, 2)), 1
     for number, radix in unroll(list(enumerate(plan.radices))):
         (lane, rank), count = plan.share(plan.writes_across if number else plan.reads_across), plan.length // radix
         # Its own short transforms. A thread with one too many does the last again, and drops it.
@@ -73,18 +74,23 @@ def one_step(x: Tensor, out: Tensor, ends: Ends, step: Step, plan: CompiledIn) -
             sets = [twiddled(sets[at], dtype.real(j % done) * (1 / (done * radix))) for at, j in enumerate(own)]
         else:
             sets = [_read(x, ends, step, plan, lane, j, dtype) for j in own]
-        if 0 < number < last:
+        if 0 < number < last + plan.is_staged:
             barrier()
         for j, values in unroll(list(zip(wanted, sets, strict=True))):
             if not count % plan.threads or j < count:
                 first, results = (j - j % done) * radix + j % done, transform(values)
-                if number < last:
+                if number < last + plan.is_staged:
                     for r, value in enumerate(results):
                         place = lane * plan.pitch + plan.slot(first + r * done)
                         write_vector(parts, 2 * place, (value.real, value.imag))
                 else:
                     _write(out, ends, step, plan, lane, j, results)
         done *= radix
+    if plan.is_staged:
+        barrier()
+        for place in unroll(range(i32(thread_idx.x), plan.width * plan.length, plan.width * plan.threads), by=4):
+            lane, point = divmod(place, plan.length)
+            _write(out, ends, step, plan, lane, point, (_get(parts, plan, lane, point),))
 
 
 def _get(parts: Tensor, plan: Schedule, lane: Any, point: Any) -> Any:

@@ -27,6 +27,7 @@ _on_a_cpu, _make_chirp, _untangle = map(
 _CPU_BYTES = 256 * 1024  # Of a block's points. It has two such buffers, which fit the second-level cache.
 _GPU_BYTES, _MOST_THREADS, _FEWEST_THREADS = 64 * 1024, 512, 128
 _BYTES_ACROSS = 64  # That a GPU's block moves together, where neighbours are in different butterflies.
+_SECTOR = 32  # Bytes. A store of less costs as much.
 _MOST_RADIX, _MOST_PRIME_IN_REGISTERS = 16, 31
 _on_a_gpu = partition.unchecked(in_registers.one_step, max_threads=_MOST_THREADS)
 
@@ -139,7 +140,8 @@ def _launch_step(queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length
     width = max(least, 1 << max(_FEWEST_THREADS // threads, 1).bit_length() - 1)
     threads = min(threads, (partition.GPU_THREADS if partition.has_fixed_blocks(queue) else _MOST_THREADS) // width)
     ways = done == 1, done * length == n, is_columns, reads_across, step.writes_across
-    schedule = in_registers.Schedule(tuple(radices), width, threads, *ways)
+    is_staged = not step.writes_across and threads * out.dtype.itemsize < _SECTOR < length * out.dtype.itemsize
+    schedule = in_registers.Schedule(tuple(radices), width, threads, *ways, is_staged)
     return partition.launch(_on_a_gpu, queue, ceildiv(count, width), width * threads, *ends, step, schedule)
 
 

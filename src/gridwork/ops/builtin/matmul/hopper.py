@@ -18,6 +18,7 @@ from gridwork.runtime.device import Queue
 
 _kernels = {size: Kernel(kernels.by_warpgroups, Options(checked=False, cluster=size)) for size in (1, 2)}
 _LARGEST_EXTENT = 2**31 - 1024
+_UNALIGNED_STORE = 2500  # Nanoseconds more for a tile, if TMA cannot store it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Choice:
 _COSTS = {
     Choice((128, 256), cluster=2): Cost(600, 1400, 0, 600),
     Choice((128, 256)): Cost(612, 1300, 0, 600),
+    Choice((128, 192)): Cost(490, 980, 0, 600),
     Choice((128, 128)): Cost(400, 500, 0, 600),
     Choice((128, 128), splits_k=True): Cost(369, 2222, 554, 5200),
     Choice((128, 64)): Cost(265, 500, 0, 600),
@@ -58,12 +60,14 @@ def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> P
         return None
     copied = [side for side in (a, b.permute(0, 2, 1)) if not _suits_tma(side)]
     copying = sum(2 * costs.LAUNCH + costs.of_moving(4 * costs.bytes_in(side), units) for side in copied)
+    storing = 0 if costs.has_aligned_lines(out) else _UNALIGNED_STORE
 
     def plan(choice: Choice) -> Plan:
         tiles = count * ceildiv(m, choice.tile[0] * choice.cluster) * choice.cluster * ceildiv(n, choice.tile[1])
         splits = max(min(units // tiles, k // LEAST_SPLIT_DEPTH), 1) if choice.splits_k else 1
         steps, moved = ceildiv(k * a.dtype.itemsize, LINE * splits), costs.bytes_in(out, a, b)
-        return Plan(copying + _COSTS[choice].of(tiles * splits, steps, moved, units), choice, len(copied))
+        cost = _COSTS[choice]._replace(tile=_COSTS[choice].tile + storing)
+        return Plan(copying + cost.of(tiles * splits, steps, moved, units), choice, len(copied))
 
     def fits(choice: Choice) -> bool:
         has_the_rows = not choice.few_rows or (m <= choice.few_rows and a.strides[2] == 1)

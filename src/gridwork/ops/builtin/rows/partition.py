@@ -111,8 +111,11 @@ def down_columns(queue: Queue, columns: int, n: int) -> Team:
 
 def reducing_team(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     """As `team_for`, for work that needs only reductions of its team."""
-    team = team_for(queue, x, *others, passes=passes)
-    columns = x.shape[0] * x.shape[1]
+    team, columns = team_for(queue, x, *others, passes=passes), x.shape[0] * x.shape[1]
+    are_interleaved = 1 < columns <= _LEAST_COLUMNS and max(map(abs, x.strides[:2])) < abs(x.strides[2])
+    if are_interleaved and x.shape[2] > 8 * GPU_THREADS and not is_cpu(queue):  # A block for each would read them all.
+        scope = Column(1 << (columns - 1).bit_length())
+        return Team(scope, scope._lanes, 1)
     is_streamed = passes == 1 and columns >= GPU_THREADS and x.size > _FOR_WHOLE_ROWS  # Pieces fill the GPU as well.
     return down_columns(queue, columns, x.shape[2]) if team.lanes == 1 and not is_streamed else team
 

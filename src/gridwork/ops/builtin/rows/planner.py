@@ -28,6 +28,9 @@ _in_passes, _search = map(partition.unchecked, (kernels.in_passes, kernels.searc
 # With padding, softmax fits 32 registers. A program that needs masks is quicker if it may take 64.
 _padded_in_registers = partition.unchecked(kernels.in_registers)
 _in_registers = partition.unchecked(kernels.in_registers, max_threads=MAX_THREADS_PER_BLOCK, min_blocks=1)
+# Within the 32 registers that `ptxas` would choose, it waits for each strided load before it starts the next.
+_down_columns = partition.unchecked(kernels.in_passes, max_threads=GPU_THREADS, min_blocks=4)
+_LEAST_STRIDED_STEPS = 32
 _LEAST_LONG_ROW = 1 << 18
 _FEW_ITEMS = 4
 
@@ -143,7 +146,9 @@ def launch(
 ) -> None:
     """One kernel, in which each piece is a row of its own."""
     held = _in_registers if program.padding is None else _padded_in_registers
-    kernel, pieces = (held, ()) if plan.in_registers else (_in_passes, (plan.length, plan.pieces))
+    is_strided = plan.team.is_across and plan.length >= _LEAST_STRIDED_STEPS * plan.team.lanes
+    looping = _down_columns if is_strided and queue.device.kind == "cuda" else _in_passes
+    kernel, pieces = (held, ()) if plan.in_registers else (looping, (plan.length, plan.pieces))
     partition.launch(kernel, queue, *plan.sizes, program, plan.team, rows, *pieces, tuple(outs), *operands)
 
 

@@ -23,7 +23,7 @@ from gridwork.ops.builtin.gather import launch as gathers
 from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.samples import sampled_op
 
-_MOST_FOR_ONE_SORT = 1 << 16  # A GPU sorts so few elements in the time that the groups' launches would take.
+_MOST_FOR_ONE_SORT = 1 << 18  # A GPU sorts so few elements in the time that the groups' launches would take.
 _LEAST_GROUP = 4  # With fewer, `topk` sorts the whole row.
 
 
