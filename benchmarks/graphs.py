@@ -95,8 +95,8 @@ def peak_memory(function, args, is_ours):
 
     create, destroy, live, peak = DeviceAllocation.__init__, DeviceAllocation.__del__, {}, [0]
 
-    def counted(allocation, queue, size):
-        create(allocation, queue, size)
+    def counted(allocation, queue, size, stream):
+        create(allocation, queue, size, stream)
         live[id(allocation)] = size
         peak[0] = max(peak[0], sum(live.values()))
 

@@ -43,6 +43,7 @@ def close(found, expected, tolerance=1e-6):
 # One for each team and for pieces, then views that have no one stride, or none of 1.
 VIEWS = {
     "tiny rows": (lambda t: t, (70, 3), 1),
+    "a few long columns": (lambda t: t, (2100, 3), 0),
     "short rows": (lambda t: t, (37, 100), 1),
     "odd rows": (lambda t: t, (3, 1001), -1),
     "one long row": (lambda t: t, (40_000,), 0),
@@ -193,6 +194,18 @@ def test_fft_of_any_length(ctx, n):
     x = random((3, n), np.complex64)
     close(ops.fft(x), np.fft.fft(x))
     close(ops.ifft(x, norm="ortho"), np.fft.ifft(x, norm="ortho"))
+
+
+@pytest.mark.no_check("it is long")
+def test_fft_of_doubles_in_two_steps(ctx):
+    x = random((250 * 250,), np.complex128)
+    close(ops.fft(x), np.fft.fft(x), 1e-13)
+
+
+@pytest.mark.parametrize("n", [14, 18])
+def test_fft_of_many_short_rows(ctx, n):
+    x = random((133, n), np.float32)
+    close(ops.rfft(x), np.fft.rfft(x))
 
 
 @on("cpu", "check")

@@ -1,5 +1,8 @@
 """Checks that a GPU tests together, or ends a thread at, and branches that become selects."""
 
+import functools
+import re
+
 import numpy as np
 import pytest
 from serial_cuda import run_as_cuda
@@ -100,3 +103,18 @@ def test_the_blocks_shape_proves_an_index_into_shared_memory():
 
     fits, overflows = (spread.compile(np.zeros(1), target="cuda:sm_90", block=block) for block in (8, 9))
     assert "inrange" not in fits.ir and "inrange" in overflows.ir
+
+
+def test_a_range_with_loose_ends_counts_in_32_bits():
+    @gw.kernel
+    def count(ends, out):
+        i = gw.thread_idx.x
+        for k in range(max(ends[i, 0], -3), min(ends[i, 1], 9), 2):
+            out[i] = out[i] * 3 % 1000 + k
+
+    ends = np.int64([[0, 5], [-(2**40), 2**40], [2**32, 2**33], [-(2**33), 5 - 2**32], [4, 4], [8, 2**32]])
+    out = np.zeros(len(ends), np.int64)
+    variant = run_as_cuda(count, 1, len(ends), ends, out)
+    ranges = [range(max(a, -3), min(b, 9), 2) for a, b in ends.tolist()]
+    assert out.tolist() == [functools.reduce(lambda t, k: t * 3 % 1000 + k, ks, 0) for ks in ranges]
+    assert re.search(r" as %\d+: i32", variant.ir) and not re.search(r" as %\d+: i64", variant.ir)

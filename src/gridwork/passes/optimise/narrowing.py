@@ -21,9 +21,12 @@ def narrow_integers(function: Function, facts: LaunchFacts) -> None:
     _Narrower(() if facts.is_hand_scheduled else _KEEP_LOW_BITS).region(function.body, function.body.params)
 
 
-def _fits(value: Value, headroom: int = 0) -> bool:
-    bounds = value.bounds if value.constant is None else (value.constant, value.constant)
-    return value.type is i64 and bounds is not None and i32.min <= bounds[0] and bounds[1] + headroom <= i32.max
+def _bounds(value: Value) -> tuple[int, int]:
+    return (value.bounds or (i64.min, i64.max)) if value.constant is None else (value.constant, value.constant)
+
+
+def _fits(value: Value) -> bool:
+    return value.type is i64 and i32.min <= _bounds(value)[0] and _bounds(value)[1] <= i32.max
 
 
 class _Narrower:
@@ -92,7 +95,12 @@ class _Narrower:
         if op.name == "for":
             start, stop, step = op.operands[:3]
             longest_step = step.constant or (step.bounds or (0, i64.max))[1]
-            which.insert(0, _fits(start) and _fits(step) and _fits(stop, headroom=longest_step - 1))
+            first, last = _bounds(start)[0], _bounds(stop)[1]
+            which.insert(0, _fits(step) and i32.min <= first <= last <= i32.max - longest_step + 1)
+            if which[0] and not _fits(start):  # Any other value that it may have makes the range empty, as this does.
+                op.operands[0] = builder.pure("min", start, constant(last, i64))
+            if which[0] and not _fits(stop):
+                op.operands[1] = builder.pure("max", stop, constant(first, i64))
         params = self.retype(op.body.params, which)
         receivers = op.body.params[:1] * 2 + op.body.params if op.name == "for" else op.body.params
         op.operands = self.match(op.operands, receivers, builder)

@@ -10,7 +10,7 @@ from typing import Any
 
 from gridwork.core.dtypes import i64
 from gridwork.ir.builder import Builder, clone
-from gridwork.ir.nodes import GLOBAL, LOCAL, Function, Op, Region, Value, constant
+from gridwork.ir.nodes import GLOBAL, LOCAL, SHARED, Function, Op, Region, Value, constant
 from gridwork.ir.ops import can_fail, is_collective, is_pure
 from gridwork.ir.ops.declaration import TRAITS
 from gridwork.passes.analyses.launch_facts import WIDEST
@@ -21,6 +21,7 @@ _LARGEST_FOR_REGISTERS = 4000
 _LARGEST_FOR_SPEED = 600
 _LARGEST_SHORT_LOOP = 100
 _LARGEST_THAT_LLVM_UNROLLS = 14
+_LARGEST_BRANCHING_LOOP = 80  # Before unrolling.
 
 _USUAL_FACTOR = 4
 _BRANCHING_COST = 10
@@ -110,7 +111,10 @@ def _affordable_factor(loop: Op, ops: list[Op], usual: int | None, pressure: Reg
     if not _is_moderate(loop.operands[1]) and not loop.operands[2].constant:
         return None
     if any(op.regions or op.name == "atomic" for op in ops):
-        return None  # No load can be started across a branch.
+        # No load can be started across a branch. A loop over shared memory is bound by its instructions, though.
+        spaces = {op.operands[1].type for op in ops if op.name in ("load", "store", "atomic")}
+        is_cheap = not any(op.name == "atomic" or TRAITS[op.name].cost >= _BRANCHING_COST for op in ops)
+        return usual if spaces == {SHARED} and is_cheap and len(ops) <= _LARGEST_BRANCHING_LOOP else None
     if any(TRAITS[op.name].cost >= _BRANCHING_COST for op in ops):
         usual = usual and 2  # A division has one too, but the assembler looks past it.
     elif len(ops) * _USUAL_FACTOR <= _LARGEST_FOR_SPEED:

@@ -167,7 +167,7 @@ def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precisi
     has_tma = own is not None and not own.copies
     few, along = min(m, n), a.strides[2] if n <= m else b.strides[1]
     is_vectors = few <= (2 if a.dtype is f32 else 1) and (along == 1 or max(m, n) >= _THREADS)
-    if (few <= 4 and k <= 16) or (is_vectors and not (has_tma and n > 1)):
+    if (few <= 4 and k <= 16) or max(m, n) <= 4 or (is_vectors and not (has_tma and n > 1)):
         return False
     # The grid's kernel takes long to start, but has the best loop short of `wgmma`, and makes its copies more quickly.
     if count == 1 and min(m, n) >= _LONG and m * n * k >= _LEAST_FOR_THE_GRID and not has_tma:
