@@ -30,5 +30,6 @@ def test_each_bit_is_tested_alone(ctx, dtype, bits):
     np.testing.assert_array_equal(out, expected)
 
     code = by_flags.compile(flags, x, out, bits, target="cuda:sm_90").code
-    masks = {int(mask) for mask in re.findall(r"lop3\.b32 [%\w]+, [%\w]+, (\d+), 0, 0xc0", code)}
-    assert masks == {1 << bit % 32 for bit in bits if bit}
+    masks = re.findall(r"and\.b\d+\s+(%\w+), %\w+, (-?\d+);", code)
+    tested = [mask for name, mask in masks if re.search(rf"setp\.\w+\.b\d+\s+%\w+, {name}, 0;", code)]
+    assert tested == ["1"] * len(bits)

@@ -100,11 +100,17 @@ def _odd_transform(values: tuple[Any, ...]) -> tuple[Any, ...]:
     for k in unroll(range(1, n // 2 + 1)):
         even, odd = (values[0].real, values[0].imag), (-0.0, -0.0)
         for r, (total, difference) in enumerate(pairs, 1):
-            cosine, sine = comptime(math.cos(2 * math.pi * k * r / n)), comptime(math.sin(2 * math.pi * k * r / n))
+            cosine, sine = comptime(_cosine_and_sine(k * r, n))
             even = even[0] + total.real * cosine, even[1] + total.imag * cosine
             odd = odd[0] + difference.imag * sine, odd[1] - difference.real * sine
         results[k], results[n - k] = complex(*even) + complex(*odd), complex(*even) - complex(*odd)
     return tuple(results)
+
+
+def _cosine_and_sine(k: int, n: int) -> tuple[float, float]:
+    """Of `k / n` turns. Equal ones have the same bits, so that they share a register."""
+    angle = 2 * math.pi * ((k + n // 2) % n - n // 2) / n
+    return math.cos(angle), math.sin(angle)
 
 
 def _rotated(value: Any, k: int, n: int) -> Any:
