@@ -21,10 +21,12 @@ NAMES = (
     "lattice_boltzmann bilateral_filter sph mpm lennard_jones rms_norm finite_elements seismic_wave "
     "volume_rendering cloth cross_entropy"
 ).split()
-NOTES = (
-    "On a CPU, a read that is not a thread's own element becomes an add under a lock, which costs several times what "
-    "the read did. The simplest kernels are bound by memory, for the copies and the gradients."
-)
+NOTES = {
+    "cpu": "A read that is not a thread's own element becomes an add under a lock, which costs several times what "
+    "the read did. The simplest kernels are bound by memory, for the copies and the gradients.",
+    "cuda": "A read becomes an atomic add, and those are slow where many blocks read one element, as in the matmuls. "
+    "Each launch also costs about half a millisecond of Python, which `gw.graph` round the gradient saves.",
+}
 METHOD = (
     "Forward is a program's launches. Both is `gw.vjp` of those launches and one call of its `pull`, for the "
     "gradient of every float array that the program reads, so it includes copying those arrays and allocating the "
@@ -112,7 +114,8 @@ def main() -> None:
         cores = f" It ran on {ctx.device.compute_units} cores." * (ctx.device.kind == "cpu")
         method = METHOD + (" Times are the processor's, on one thread." if options.processor_time else cores)
         command = "python benchmarks/gradients.py" + " --processor-time" * options.processor_time
-        result = stored.Result("Whole programs with their gradients", options.save, method, table, command, NOTES)
+        notes = NOTES.get(ctx.device.kind, "")
+        result = stored.Result("Whole programs with their gradients", options.save, method, table, command, notes)
         stored.save("gradients", result)
 
 

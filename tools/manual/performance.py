@@ -10,7 +10,6 @@ import stored
 # Each benchmark's place on the page. One that is not named here goes last.
 SECTIONS = {
     "Programs that were not tuned": [
-        "untuned_programs",
         "untuned_programs_cuda",
         "untuned_programs_sass",
         "untuned_programs_cpu",
@@ -19,9 +18,9 @@ SECTIONS = {
     ],
     "Whole programs": ["programs_cuda", "programs_sass", "programs_cpu"],
     "Small kernels": ["small_kernels_cuda", "small_kernels_cpu", "small_kernels_opencl", "transpose", "views"],
-    "Language models": ["attention", "llm_triton", "llm_quantised", "attention_cpu", "llm"],
-    "Matmul": ["matmul", "matmul_in_a_kernel", "matmul_sm_89", "matmul_sweep"],
-    "Ops and graphs": ["ops", "broadcasting", "graphs", "ops_sweep", "broadcasting_cpu", "ops_opencl"],
+    "Language models": ["llm", "attention_cpu"],
+    "Matmul": ["matmul_sweep", "matmul_in_a_kernel", "matmul_sm_89"],
+    "Ops and graphs": ["ops_sweep", "broadcasting", "graphs", "broadcasting_cpu", "ops_opencl"],
     "Persistent kernels and renderers": ["grid_sync", "poker", "splatting", "splatting_cpu"],
     "Gradients": ["gradients", "splatting_backward"],
     "Geometry": ["linalg", "spatial_build", "spatial_neighbours", "spatial_rays"],
