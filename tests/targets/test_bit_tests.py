@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
+from gridwork.targets.cuda.bit_tests import kept_apart
 
 
 @gw.kernel
@@ -33,3 +34,10 @@ def test_each_bit_is_tested_alone(ctx, dtype, bits):
     masks = re.findall(r"and\.b\d+\s+(%\w+), %\w+, (-?\d+);", code)
     tested = [mask for name, mask in masks if re.search(rf"setp\.\w+\.b\d+\s+%\w+, {name}, 0;", code)]
     assert tested == ["1"] * len(bits)
+
+
+def test_a_masked_value_that_is_used_after_inline_code_stays():
+    start = ".visible .entry k()\n{\n\tand.b32 %r2, %r1, 4;\n\tsetp.eq.b32 %p1, %r2, 0;\n{\nmembar.gl;\n}\n"
+    used, unused = start + "\tst.global.b32 [%rd1], %r2;\n}\n", start + "}\n"
+    shifted = unused.replace("and.b32 %r2, %r1, 4;", "shr.u32 %r2, %r1, 2;\n\tand.b32 %r2, %r2, 1;")
+    assert kept_apart(used + unused) == used + shifted

@@ -8,13 +8,13 @@ shift, but crashes `ptxas` when the register is a thread's index.
 import collections
 import re
 
-_FUNCTION = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
+_FUNCTION_START = re.compile(r"^(?=(?:\.\w+ )?\.(?:entry|func) )", re.MULTILINE)
 _MASKING = re.compile(r"^\tand\.b(16|32|64)\s+(%\w+), (%\w+), (-?\d+);", re.MULTILINE)
 _TEST_FOR_ZERO = re.compile(r"^\tsetp\.(?:eq|ne)\.[bsu]\d+\s+%\w+, (%\w+), 0;", re.MULTILINE)
 
 
 def kept_apart(ptx: str) -> str:
-    return _FUNCTION.sub(lambda found: _shifted_down(found[0]), ptx)
+    return "".join(map(_shifted_down, _FUNCTION_START.split(ptx)))
 
 
 def _shifted_down(body: str) -> str:
