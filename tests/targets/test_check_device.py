@@ -87,7 +87,7 @@ def test_it_has_every_operation_that_can_reach_it():
     known |= {"barrier", "call_end", "resident", "collective", "uniform", "join"}  # These need no step.
     needed = {name for name, declared in TRAITS.items() if declared.effect is not Effect.CONTROL}
     for_other_targets = {"asm", "sample", "scratch", "named_barrier", "cluster_barrier", "mbarrier_wait"}
-    for_other_targets |= {"opaque_false", "schedule_barrier"}  # These only steer the assembler.
+    for_other_targets |= {"opaque_false", "schedule_barrier", "after"}  # These only steer the assembler.
     for_other_targets |= {"red"}  # The checker is given an atomic for each element.
     for_other_targets |= packed_models.MODELS.keys() - PORTABLE  # These come from a pass.
     lowered = {"deferred", "shared_at", "workspace_at", "may_be_partial", "must_wait"}
