@@ -35,9 +35,7 @@ def end_threads_at_checks(function: Function) -> bool:
     counts = itertools.accumulate(sum(map(can_fail, loop.body.walk())) for loop in loops)
     loops = [loop for loop, count in zip(loops, counts, strict=True) if count <= _MOST_EXITS]
     for region in [inner for op in walk(loops) for inner in op.regions]:
-        stretches = [list(ops) for _, ops in itertools.groupby(region.ops, _is_plain)]
-        region.ops = []
-        for part in (part for ops in stretches for part in (_groups(ops) if _is_plain(ops[0]) else [ops])):
+        for part in _take_parts(region):
             _emit_exit(part, Builder(region)) if any(map(can_fail, part)) else region.ops.extend(part)
     return bool(loops)
 
@@ -65,24 +63,20 @@ class _Grouper:
         for op in region.ops:  # Inner loops have the first claim on the room. One that is rarely run has none.
             for inner in op.regions[: 1 if "shortcut" in op.attrs else None]:
                 self.region(inner)
-        ops, region.ops, stretch = region.ops, [], list[Op]()
-        for op in ops:
-            if _is_plain(op):
-                stretch.append(op)
-            else:
-                self.stretch(stretch, Builder(region))
-                region.ops.append(op)
-                stretch = []
-        self.stretch(stretch, Builder(region))
-
-    def stretch(self, ops: list[Op], builder: Builder) -> None:
-        for part in _groups(ops):
-            checked = [op for op in part if is_predicated(op) and predicate_of(op).constant is None]
+        builder = Builder(region)
+        for part in _take_parts(region):
+            checked = [op for op in filter(_is_plain, part) if is_predicated(op) and predicate_of(op).constant is None]
             if len(checked) < _FEWEST_ACCESSES or not any(map(can_fail, checked)) or len(part) > self.room:
-                builder.region.ops += part
+                region.ops += part
             else:
                 self.room -= len(part)
                 _emit_both(part, builder, {value for value, count in _uses(part).items() if count == self.uses[value]})
+
+
+def _take_parts(region: Region) -> list[list[Op]]:
+    """Empty the region. Give its groups of plain operations, and the stretches of others between them."""
+    stretches, region.ops = itertools.groupby(region.ops, _is_plain), []
+    return [part for is_plain, ops in stretches for part in (_groups(list(ops)) if is_plain else [list(ops)])]
 
 
 def _groups(ops: list[Op]) -> list[list[Op]]:

@@ -6,9 +6,8 @@ edges of a stencil, each waits for the one before.
 
 from __future__ import annotations
 
-from gridwork.core.dtypes import bool_
 from gridwork.ir.builder import Builder
-from gridwork.ir.nodes import GLOBAL, Function, Op, Value, constant
+from gridwork.ir.nodes import GLOBAL, Function, Op, Value
 from gridwork.ir.ops import can_fail, is_pure, predicate_of
 from gridwork.ir.ops.declaration import TRAITS
 from gridwork.passes.analyses.ranges import PROVED
@@ -57,7 +56,7 @@ def _speculate(op: Op, is_taken: Value, builder: Builder) -> None:
     op.result.bounds = None
     if op.name == "load":
         if can_fail(op):
-            passes = builder.pure("or", builder.pure("xor", is_taken, constant(True, bool_)), predicate_of(op))
+            passes = builder.pure("or", builder.negate(is_taken), predicate_of(op))
             builder.append(Op("require", [passes], site=op.attrs["site"]), op.location)
         op.operands[0], op.attrs["site"] = builder.pure("and", is_taken, predicate_of(op)), 0
     builder.append(op)

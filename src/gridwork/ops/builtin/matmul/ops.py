@@ -163,7 +163,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
 def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> bool:
     """Launch the quicker of the tile kernel and Hopper's, unless another should do it. Give whether it did."""
     (count, m, n), k = out.shape, a.shape[2]
-    tiles, own = tiled.choose(queue, out, a, b), hopper.choose(queue, out, a, b, precision)
+    own = hopper.choose(queue, out, a, b, precision)
     has_tma = own is not None and not own.copies
     few, along = min(m, n), a.strides[2] if n <= m else b.strides[1]
     is_vectors = few <= (2 if a.dtype is f32 else 1) and (along == 1 or max(m, n) >= _THREADS)
@@ -172,6 +172,7 @@ def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precisi
     # The grid's kernel takes long to start, but has the best loop short of `wgmma`, and makes its copies more quickly.
     if count == 1 and min(m, n) >= _LONG and m * n * k >= _LEAST_FOR_THE_GRID and not has_tma:
         return False
+    tiles = tiled.choose(queue, out, a, b)
     if own and (tiles is None or own.duration < tiles.duration):
         hopper.launch(queue, own.choice, out, a, b, precision, finish)
     elif tiles:

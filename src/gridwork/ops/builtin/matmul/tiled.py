@@ -15,6 +15,7 @@ from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.threads.indices import block_idx
+from gridwork.lib.matmul.problem import sum_type
 from gridwork.lib.scopes import block
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise.kernels import coordinates
@@ -110,21 +111,15 @@ def _multiply(
 ) -> None:
     """`out` has a batch for each piece of K, and a piece is `steps` tiles deep."""
     (piece, i, row, col), (m, n), k = coordinates(block_idx.x, inner_axes), out.shape[2:], a.shape[2]
-    (height, width, depth), top, left = (
-        (tiling.height, tiling.width, tiling.depth),
-        row * tiling.height,
-        col * tiling.width,
-    )
+    height, width, depth = tiling.height, tiling.width, tiling.depth
+    top, left = row * height, col * width
 
     def fetch(step: int) -> Any:
-        return block.load(a[i, top:, step * depth :], (height, depth)), block.load(
-            b[i, step * depth :, left:], (depth, width)
-        )
+        rows = block.load(a[i, top:, step * depth :], (height, depth))
+        return rows, block.load(b[i, step * depth :, left:], (depth, width))
 
-    total, own = (
-        block.zeros((height, width), f64 if a.dtype is f64 else f32),
-        range(piece * steps, min((piece + 1) * steps, ceildiv(k, depth))),
-    )
+    total = block.zeros((height, width), sum_type(a.dtype, b.dtype))
+    own = range(piece * steps, min((piece + 1) * steps, ceildiv(k, depth)))
     for _, (rows, columns) in block.pipeline(own, fetch, stages=tiling.stages):
         total = block.dot(rows, columns, total, precision)
     if finish is not None:
@@ -141,7 +136,7 @@ def launch(queue: Queue, plan: Plan, out: Tensor, a: Tensor, b: Tensor, precisio
     (count, m, n), all_steps = out.shape, max(ceildiv(a.shape[2], tiling.depth), 1)
     steps = ceildiv(all_steps, pieces)
     pieces, tiles = ceildiv(all_steps, steps), (count, ceildiv(m, tiling.height), ceildiv(n, tiling.width))
-    sums = out[None] if pieces == 1 else transfers.allocate(queue, f64 if a.dtype is f64 else f32, (pieces, *out.shape))
+    sums = out[None] if pieces == 1 else transfers.allocate(queue, sum_type(a.dtype, b.dtype), (pieces, *out.shape))
     arguments = sums, a, b, precision, tiling, tuple(map(divisor, tiles)), steps, finish if pieces == 1 else None
     _multiply._launch_on(queue, pieces * tiles[0] * tiles[1] * tiles[2], tiling.threads, *arguments)
     if pieces > 1:

@@ -152,9 +152,8 @@ def in_pieces(queue: Queue, x: Tensor, team: Team) -> Partition:
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
     least, most = (16, 256) if not is_cpu(queue) else (32, 32) if team.lanes == 1 else (256, 512)
-    if (x.size <= _SMALL or not is_cpu(queue)) and n <= (
-        512 if is_cpu(queue) else 32
-    ) * step:  # Or one launch is quicker.
+    is_short = x.size <= _SMALL and n <= 512 * step if is_cpu(queue) else n <= 32 * step
+    if is_short:  # One launch is quicker.
         return plan
     wanted = ceildiv(16 * queue.device.compute_units, plan.groups)
     length = min(max(ceildiv(n, wanted * step), least), most) * step

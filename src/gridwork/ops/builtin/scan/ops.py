@@ -58,12 +58,9 @@ def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool, combine: An
     zero = operands.working_type(out.dtype)(int(combine is operator.mul))
     x, target = partition.side_by_side(queue, x, out)
     team = partition.team_for(queue, x, target, passes=2)
-    if (
-        team.scope is warp
-        and x.shape[2] > _MOST_FOR_A_WARP
-        and partition.leaves_idle(queue, partition.whole_rows(queue, x, team))
-    ):
-        team = team if partition.is_cpu(queue) else team._replace(scope=block, lanes=partition.GPU_THREADS)
+    is_long = team.scope is warp and x.shape[2] > _MOST_FOR_A_WARP and not partition.is_cpu(queue)
+    if is_long and partition.leaves_idle(queue, partition.whole_rows(queue, x, team)):
+        team = team._replace(scope=block, lanes=partition.GPU_THREADS)
     # A tile waits for those before it, so they must go on running.
     if team.lanes == partition.GPU_THREADS and partition.blocks_can_wait(queue) and combine is operator.add:
         items = kernels.LINE_BYTES // zero.itemsize
