@@ -126,6 +126,17 @@ def cuda_torch(gpu):
     return torch
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """PyTorch's name for each device that it shares with gridwork."""
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    if request.param == "cuda":
+        request.getfixturevalue("cuda_torch")
+    torch.manual_seed(0)
+    yield request.param
+    torch.compiler.reset()
+
+
 @pytest.fixture
 def cupy(gpu):
     return pytest.importorskip("cupy", reason="needs CuPy")

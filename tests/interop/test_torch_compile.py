@@ -32,7 +32,7 @@ def accumulate(total, x, scale):
     return before, total * 2
 
 
-def test_its_writes_are_known_and_sizes_and_numbers_may_change():
+def test_its_writes_are_known_and_sizes_and_numbers_may_change(device):
     graphs = []
 
     def keep(graph, inputs):
@@ -41,9 +41,9 @@ def test_its_writes_are_known_and_sizes_and_numbers_may_change():
 
     compiled = torch.compile(accumulate, backend=keep, fullgraph=True)
     for size in range(40, 50):
-        total, x, scale = torch.ones(size), torch.arange(size) * 1.0, size + 0.5
+        total, x, scale = torch.ones(size, device=device), torch.arange(size, device=device) * 1.0, size + 0.5
         version, expected = x._version, 1 + scale * (x + 1)
-        torch.testing.assert_close((*compiled(total, x, scale), total), (torch.ones(size), 2 * expected, expected))
+        torch.testing.assert_close((*compiled(total, x, scale), total), (torch.ones_like(x), 2 * expected, expected))
         assert x._version == version
     assert len(graphs) <= 3  # One for the first call, and up to two tries at one for all the others.
 
@@ -72,19 +72,19 @@ def count_on(out, x):
     out[2] = x[1] + 1
 
 
-def test_structs_functions_and_views_of_one_tensor():
+def test_structs_functions_and_views_of_one_tensor(device):
     def model(x, weights):
         out = torch.empty_like(x)
         apply[gw.AUTO, 32](Pair(out, weights.detach()), Options(math.sqrt, gw.i32))
         count_on[1, 1](out[1:], out[1:])
         return out * weights
 
-    x, weights = torch.zeros(4), torch.tensor([5.0, 10, 50, 99], requires_grad=True)
+    x, weights = torch.zeros(4, device=device), torch.tensor([5.0, 10, 50, 99], device=device, requires_grad=True)
     torch.compile(model, backend="aot_eager", fullgraph=True)(x, weights).sum().backward()
     assert weights.grad.tolist() == [2, 3, 4, 5]
 
 
-def test_by_inductor(tmp_path, monkeypatch):
+def test_by_inductor(device, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
 
     bound = gw.kernel(axpy)[1, 32]
@@ -93,7 +93,7 @@ def test_by_inductor(tmp_path, monkeypatch):
         axpy[1, 32](total, x, 2.0)
         bound(x, total, 1.0)
 
-    total, x = torch.ones(3), torch.ones(3)
+    total, x = torch.ones(3, device=device), torch.ones(3, device=device)
     torch.compile(twice, fullgraph=True)(total, x)
     assert (total.tolist(), x.tolist()) == ([3] * 3, [4] * 3)
 

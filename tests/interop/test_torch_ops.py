@@ -70,17 +70,6 @@ def accumulate(total: torch.Tensor, x: torch.Tensor) -> None:
     """It has no outputs."""
 
 
-@pytest.fixture(params=["cpu", "cuda"])
-def device(request):
-    if request.param == "cuda":
-        request.getfixturevalue("gpu")
-        if not torch.cuda.is_available():
-            pytest.skip("needs PyTorch with CUDA")
-    torch.manual_seed(0)
-    yield request.param
-    torch.compiler.reset()
-
-
 def random(device, *shape):
     return torch.randn(shape, dtype=torch.float64, device=device, requires_grad=True)
 
@@ -232,7 +221,7 @@ def test_a_derivative_that_an_op_lacks_is_never_zero():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_autocast(dtype):
+def test_autocast(device, dtype):
     def launch(out, x, seen, index, scale):
         gw.ops.multiply(x, scale, out=out)
         gw.Tensor(seen).fill(x.element_size() + index.element_size())
@@ -240,23 +229,25 @@ def test_autocast(dtype):
     def allocate(x: torch.Tensor, seen: torch.Tensor, index: torch.Tensor, *, scale: float) -> torch.Tensor:
         return torch.empty_like(x)
 
-    op = custom_op(f"gridwork_tests::cast_{dtype.itemsize}", launch, mutates=["seen"], autocast=dtype)(allocate)
+    name = f"gridwork_tests::cast_{device}_{dtype.itemsize}"
+    op = custom_op(name, launch, mutates=["seen"], autocast=dtype)(allocate)
     x, seen, index = torch.ones(3, dtype=torch.float16), torch.zeros(1, dtype=torch.float16), torch.tensor([1])
+    x, seen, index = x.to(device), seen.to(device), index.to(device)
     assert op(x, seen, index, scale=2).dtype == torch.float16
-    with torch.autocast("cpu"):
+    with torch.autocast(device):
         assert op(x.double(), seen, index, scale=2).dtype == torch.float64
-        torch.testing.assert_close(op(x, seen, index, scale=2), torch.full((3,), 2, dtype=dtype))
+        torch.testing.assert_close(op(x, seen, index, scale=2), torch.full((3,), 2, dtype=dtype, device=device))
     assert seen.item() == dtype.itemsize + 8
 
 
-def test_autocast_with_a_gradient_and_compiled():
+def test_autocast_with_a_gradient_and_compiled(device):
     def allocate(x: torch.Tensor, y: torch.Tensor, scale: float) -> torch.Tensor:
         return torch.empty_like(x)
 
     launches = {"launch": gate_forward[1, 64], "backward": gate_backward[1, 64]}
-    op = custom_op("gridwork_tests::cast", **launches, autocast=torch.float64)(allocate)
-    x = torch.tensor([[0.5, 1], [2, 3]], requires_grad=True)
-    with torch.autocast("cpu"):
+    op = custom_op(f"gridwork_tests::cast_{device}", **launches, autocast=torch.float64)(allocate)
+    x = torch.tensor([[0.5, 1], [2, 3]], device=device, requires_grad=True)
+    with torch.autocast(device):
         ours = torch.compile(lambda x: op(x, x, 1.0), backend="aot_eager", fullgraph=True)(x)
         theirs = x.double().sin() * x
     assert_same_with_gradients(ours, theirs, (x,))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
-from gridwork.targets.cuda.bit_tests import kept_apart
+from gridwork.core.ptx_bit_tests import separate_bit_tests
 
 
 @gw.kernel
@@ -17,6 +17,11 @@ def by_flags(flags, x, out, bits: gw.Static[tuple]):
         if flags[i] & flags.dtype(1 << bit):
             value = value * 2 + x[k]
     out[i] = value
+
+
+def masks_tested(ptx):
+    masks = re.findall(r"and\.b\d+\s+(%\w+), %\w+, (-?\d+);", ptx)
+    return [mask for name, mask in masks if re.search(rf"setp\.\w+\.[bsu]\d+\s+%\w+, {name}, 0;", ptx)]
 
 
 @pytest.mark.parametrize(
@@ -30,14 +35,19 @@ def test_each_bit_is_tested_alone(ctx, dtype, bits):
         expected = np.where(flags >> bit & 1, expected * 2 + x[k], expected)
     np.testing.assert_array_equal(out, expected)
 
-    code = by_flags.compile(flags, x, out, bits, target="cuda:sm_90").code
-    masks = re.findall(r"and\.b\d+\s+(%\w+), %\w+, (-?\d+);", code)
-    tested = [mask for name, mask in masks if re.search(rf"setp\.\w+\.b\d+\s+%\w+, {name}, 0;", code)]
-    assert tested == ["1"] * len(bits)
+    assert masks_tested(by_flags.compile(flags, x, out, bits, target="cuda:sm_90").code) == ["1"] * len(bits)
+
+
+def test_on_nvidias_opencl_too(opencl):
+    processor = opencl._queue.processor
+    if "cl_nv_compiler_options" not in processor.extensions:
+        pytest.skip("needs NVIDIA's OpenCL")
+    source = "kernel void k(global int *x) { int f = x[0]; if (f & 4) x[1] = 1; if (f & 64) x[2] = 1; }"
+    assert masks_tested(processor.build(source).binaries[0].decode()) == ["1", "1"]
 
 
 def test_a_masked_value_that_is_used_after_inline_code_stays():
     start = ".visible .entry k()\n{\n\tand.b32 %r2, %r1, 4;\n\tsetp.eq.b32 %p1, %r2, 0;\n{\nmembar.gl;\n}\n"
     used, unused = start + "\tst.global.b32 [%rd1], %r2;\n}\n", start + "}\n"
     shifted = unused.replace("and.b32 %r2, %r1, 4;", "shr.u32 %r2, %r1, 2;\n\tand.b32 %r2, %r2, 1;")
-    assert kept_apart(used + unused) == used + shifted
+    assert separate_bit_tests(used + unused) == used + shifted

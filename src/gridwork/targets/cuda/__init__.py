@@ -7,10 +7,10 @@ from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
+from gridwork.core.ptx_bit_tests import separate_bit_tests
 from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.nodes import Function
 from gridwork.targets.cuda import approximations, hopper, packed, tensor_cores, textures  # noqa: F401 (it registers a rule)
-from gridwork.targets.cuda.bit_tests import kept_apart
 from gridwork.targets.cuda.emitter import Emitter
 from gridwork.targets.cuda.instructions import supported_intrinsics
 from gridwork.targets.llvm import toolchain
@@ -44,7 +44,7 @@ def optimised_module(function: Function, options: Options, machine: Any) -> Any:
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
     machine = llvm_machine_for(function, target)
-    return Binary(kept_apart(machine.emit_assembly(optimised_module(function, options, machine))).encode())
+    return Binary(separate_bit_tests(machine.emit_assembly(optimised_module(function, options, machine))).encode())
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:

@@ -72,7 +72,7 @@ def _turned(quarters: Any, angle: Any) -> Any:
         cosine = cosine * (angle * angle) + comptime((-1) ** (power // 2 + 1) / math.factorial(power + 2))
     value = complex(1 + cosine * (angle * angle), -sine * angle)
     value = select(quarters & 1 != 0, _times_minus_i(value), value)
-    sign = type(angle)(1 - (quarters & 2))  # NVIDIA's OpenCL may get a second test wrong; see `cuda/bit_tests.py`.
+    sign = type(angle)(1 - (quarters & 2))
     return complex(value.real * sign, value.imag * sign)
 
 

@@ -3,6 +3,8 @@
 Where predicates are scarce, it drops a bit from that instruction and still reads the bit's predicate. Releases 12.9,
 13.0 and 13.5 all do. So each bit is shifted down and tested in a register of its own. Masking by `lop3` would save the
 shift, but crashes `ptxas` when the register is a thread's index.
+
+Both the CUDA target's PTX and that of NVIDIA's OpenCL go through this.
 """
 
 import collections
@@ -13,7 +15,7 @@ _MASKING = re.compile(r"^\tand\.b(16|32|64)\s+(%\w+), (%\w+), (-?\d+);", re.MULT
 _TEST_FOR_ZERO = re.compile(r"^\tsetp\.(?:eq|ne)\.[bsu]\d+\s+%\w+, (%\w+), 0;", re.MULTILINE)
 
 
-def kept_apart(ptx: str) -> str:
+def separate_bit_tests(ptx: str) -> str:
     return "".join(map(_shifted_down, _FUNCTION_START.split(ptx)))
 
 
