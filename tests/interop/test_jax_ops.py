@@ -20,6 +20,7 @@ from jax.test_util import check_grads  # noqa: E402
 
 from gridwork.interop.jax import custom_op  # noqa: E402
 from gridwork.interop.xla import ffi  # noqa: E402
+from gridwork.runtime.storage import address_of  # noqa: E402
 
 pytestmark = pytest.mark.no_ptxas
 
@@ -148,7 +149,7 @@ def test_the_launch_gets_xlas_own_buffers_and_only_for_the_call():
     seen = []
 
     def launch(out, x):
-        seen.extend([np.from_dlpack(out).ctypes.data, np.from_dlpack(x).ctypes.data, x[1:]])
+        seen.extend([address_of(out), address_of(x), x[1:]])
         out[...] = x * 1e-30
 
     x = jnp.full(1 << 18, 1e-10)  # Large enough for one of XLA's threads, which flush subnormal floats.
@@ -161,8 +162,9 @@ def test_the_launch_gets_xlas_own_buffers_and_only_for_the_call():
 
 def test_a_fault_reaches_the_caller_with_its_line():
     x = jnp.ones(5)
+    kind, start = (IndexError, "") if jax.default_backend() == "gpu" else (jax.errors.JaxRuntimeError, "`gate`.*Index")
     for _ in range(12):  # The later launches are native.
-        with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)`gate`.*IndexError.*test_jax_ops.py.*\* y\[i\]"):
+        with pytest.raises(kind, match=rf"(?s){start}.*test_jax_ops.py.*\* y\[i\]"):
             gate(x, x[:2]).block_until_ready()
     assert_close(gate(x, x), plain_gate(x, x))
 
@@ -203,14 +205,14 @@ def test_the_structs_are_those_of_jaxlibs_header():
     facts += [f"XLA_FFI_Error_Code_{name} == {getattr(ffi, name)}" for name in ("CANCELLED", "INTERNAL")]
     facts += ["offsetof(XLA_FFI_Api_Version, minor_version) == offsetof(XLA_FFI_Api_Version, major_version) + 4"]
     for name, kind in vars(ffi).items():
-        for field, _ in getattr(kind, "_fields_", ()):
+        for field in [field for field, _ in getattr(kind, "_fields_", ()) if not field.isdigit()]:
             facts.append(f"offsetof(XLA_FFI_{name}, {field.replace('__', '.')}) == {getattr(kind, field).offset}")
         if name.endswith("_Args"):
             facts.append(f"sizeof(XLA_FFI_{name}) == {ctypes.sizeof(kind)} && {ctypes.sizeof(kind)} == 32")
     text = '#include "xla/ffi/api/c_api.h"\n' + "".join(f'static_assert({fact}, "{fact}");\n' for fact in facts)
     command = [compiler, "-std=c++17", "-fpermissive", "-fsyntax-only", "-xc++", "-I", jax.ffi.include_dir(), "-"]
     checked = subprocess.run(command, input=text, capture_output=True, text=True)
-    assert len(facts) > 60 and checked.returncode == 0, checked.stderr
+    assert len(facts) > 50 and checked.returncode == 0, checked.stderr
 
 
 def test_a_pretend_gpu_two_devices_and_an_exit_while_xla_runs(tmp_path):

@@ -80,7 +80,8 @@ def test_structs_functions_and_views_of_one_tensor(device):
         return out * weights
 
     x, weights = torch.zeros(4, device=device), torch.tensor([5.0, 10, 50, 99], device=device, requires_grad=True)
-    torch.compile(model, backend="aot_eager", fullgraph=True)(x, weights).sum().backward()
+    traces_dataclasses = torch.__version__ >= "2.13"
+    torch.compile(model, backend="aot_eager", fullgraph=traces_dataclasses)(x, weights).sum().backward()
     assert weights.grad.tolist() == [2, 3, 4, 5]
 
 

@@ -384,7 +384,7 @@ def test_on_a_gpu_a_loop_around_the_grids_barrier_needs_no_coroutines():
 
 def test_events_are_timed_even_if_the_driver_has_no_clock(opencl, monkeypatch):
     for has_clock in {opencl._queue.processor.times_markers, False}:
-        monkeypatch.setitem(vars(opencl._queue.processor), "times_markers", has_clock)
+        monkeypatch.setattr(opencl._queue, "_times_markers", has_clock)
         start = opencl.record()
         opencl.zeros(1 << 20)
         assert start.elapsed_ms(opencl.record()) > 0

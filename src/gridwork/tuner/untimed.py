@@ -32,8 +32,8 @@ def obstacle_to(survey: Survey, devices: list[Device]) -> Obstacle | None:
     """Why this call cannot be timed."""
     if _is_capturing():
         return Obstacle("a CUDA graph is being captured", _is_capturing, False)
-    if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
-        return Obstacle("PyTorch is compiling", torch.compiler.is_compiling, False)
+    if (torch := sys.modules.get("torch")) and torch._guards.TracingContext.try_get():
+        return Obstacle("PyTorch is compiling", torch._guards.TracingContext.try_get, False)
     arrays = {place: survey.values[place] for place in survey.arrays}
     unusable = [x for place, x in arrays.items() if survey.arrays[place] is None and not isinstance(x, np.ndarray)]
     if unusable and survey.may_write_unseen:  # As when PyTorch or JAX is tracing.

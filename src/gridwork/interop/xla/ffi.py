@@ -1,6 +1,7 @@
 """The structs of XLA's foreign function interface, from `xla/ffi/api/c_api.h`, as far as the handler reads them.
 
 Every field is taken as a word, so one of 32 bits has padding or its neighbour above it. `a__b` is C's `a.b`.
+A number stands for a field that is not used, since releases rename some.
 """
 
 from __future__ import annotations
@@ -59,9 +60,5 @@ class Api(ctypes.Structure):
     _fields_ = _words(
         """struct_size extension_start
         api_version__struct_size api_version__extension_start api_version__major_version internal_api
-        XLA_FFI_Error_Create XLA_FFI_Error_GetMessage XLA_FFI_Error_Destroy XLA_FFI_Handler_Register
-        XLA_FFI_Stream_Get XLA_FFI_Type_Register XLA_FFI_ExecutionContext_Get XLA_FFI_State_Set XLA_FFI_State_Get
-        XLA_FFI_DeviceMemory_Allocate XLA_FFI_DeviceMemory_Free XLA_FFI_ThreadPool_Schedule
-        XLA_FFI_ThreadPool_NumThreads XLA_FFI_Future_Create XLA_FFI_Future_SetAvailable XLA_FFI_Future_SetError
-        XLA_FFI_RunId_Get XLA_FFI_DeviceOrdinal_Get"""
+        XLA_FFI_Error_Create 1 2 3 XLA_FFI_Stream_Get 5 6 7 8 9 10 11 12 13 14 15 16 XLA_FFI_DeviceOrdinal_Get"""
     )

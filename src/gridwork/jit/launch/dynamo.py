@@ -6,6 +6,7 @@ compiles the kernel to learn its writes. What cannot be an op is a graph break, 
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -14,7 +15,6 @@ import numpy as np
 import torch
 from torch._dynamo.exc import unimplemented
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from gridwork.core.dtypes import find_dtype
 from gridwork.core.errors import Error, LaunchError
@@ -29,6 +29,7 @@ from gridwork.runtime.torch_storage import protected, storage_id
 _WRITTEN, _READ, _INT, _FLOAT = range(4)  # The op's lists.
 _SEQUENCES, _OTHER_ARRAYS = (tuple, list), (np.ndarray, np.generic, Tensor)  # Dynamo cannot trace `|` of types.
 _STORAGE_SPACING = 1 << 44
+_ANY_SIZE = 64
 _OTHER_WRITE = (
     "This kernel writes to a tensor that it did not write when `torch.compile` traced it. "
     "Make the launch a `gridwork.interop.torch.custom_op`, and name that tensor in `mutates`."
@@ -92,13 +93,19 @@ def _take_apart(value: Any) -> Any:
         return value
     parts = _parts_of(value)
     if parts is None:
-        return (_name_of(value),)
+        return (_name_at(id(value)) if _package_of(value) == "gridwork" else _name_of(value),)
     return _name_of(type(value)), tuple(_take_apart(part) for part in parts)
 
 
 @torch.compiler.assume_constant_result
 def _name_of(value: Any) -> str:
     return str(_table.number_of(value))
+
+
+@torch.compiler.assume_constant_result
+def _name_at(address: int) -> str:
+    """PyTorch 2.11 will not pass an object to such a function, but does pass its `id`, and guards that."""
+    return _name_of(ctypes.cast(address, ctypes.py_object).value)
 
 
 def _put_together(node: Any, leaf: Callable[[Any], Any]) -> Any:
@@ -180,24 +187,27 @@ def _break_graph(reason: str) -> NoReturn:
     raise AssertionError
 
 
+def _example(value: Any) -> Any:
+    """What a symbolic number was when it was traced, without a guard on that. One that comes from data has no value."""
+    if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return value
+    return value.node.pytype(_ANY_SIZE) if value.node.hint is None else value.node.hint
+
+
 def _written_storages(call: Any) -> set[int]:
     """Compile for tensors like the fake ones, as the launch itself would have had to."""
     starts: dict[int, int] = {}
 
     def stand_in(leaf: Any) -> Any:
-        if isinstance(leaf, torch.SymInt):
-            return optimization_hint(leaf)
-        if isinstance(leaf, torch.SymFloat | torch.SymBool):
-            return leaf.node.hint if leaf.node.hint is not None else leaf.node.pytype(1)
         if not isinstance(leaf, torch.Tensor):
-            return leaf
+            return _example(leaf)
         dtype = find_dtype(leaf.dtype)
         if leaf.layout is not torch.strided or not (leaf.is_cpu or leaf.is_cuda) or dtype is None:
             raise LaunchError(f"A kernel cannot take a {leaf.layout} tensor of {leaf.dtype} on {leaf.device}.")
         start = starts.setdefault(storage_id(leaf), (len(starts) + 1) * _STORAGE_SPACING)
         queue = discovery.default_queue(str(leaf.device)) if leaf.is_cuda else None
-        address = start + optimization_hint(leaf.storage_offset()) * leaf.element_size()
-        layout = Layout._trusted(*(tuple(map(optimization_hint, sizes)) for sizes in (leaf.shape, leaf.stride())))
+        address = start + _example(leaf.storage_offset()) * leaf.element_size()
+        layout = Layout._trusted(*(tuple(map(_example, sizes)) for sizes in (leaf.shape, leaf.stride())))
         return Tensor._make(DeviceStorage(address, storage_id(leaf), queue, leaf.is_cpu), dtype, layout)
 
     kernel, sizes, args, kwargs = _put_together(call, stand_in)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gridwork.core.errors import LaunchError
-from gridwork.core.ptx_bit_tests import separate_bit_tests
+from gridwork.core.ptxas_faults import avoid_ptxas_faults
 from gridwork.core.target import MAX_THREADS_PER_BLOCK
 from gridwork.runtime.device import Device
 
@@ -169,6 +169,6 @@ class Processor:
             warnings.simplefilter("ignore", self.cl.CompilerWarning)
             program = self.cl.Program(self.context, source).build(options, cache_dir=False)  # Drivers keep caches.
             # NVIDIA's binary is PTX, which its assembler can get wrong.
-            if is_nvidia and (safe := separate_bit_tests(ptx := program.binaries[0].decode())) != ptx:
+            if is_nvidia and (safe := avoid_ptxas_faults(ptx := program.binaries[0].decode())) != ptx:
                 program = self.cl.Program(self.context, [self.handle], [safe.encode()]).build(options)
             return program

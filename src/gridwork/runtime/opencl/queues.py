@@ -64,6 +64,7 @@ class OpenCLQueue(Queue):
         with processor.calling():
             timed = self.cl.command_queue_properties.PROFILING_ENABLE
             self.commands = self.cl.CommandQueue(processor.context, properties=timed)
+        self._times_markers = processor.times_markers  # Asked now, since NVIDIA's driver would wait for any kernel.
         super().__init__(processor.device)
 
     @property
@@ -165,7 +166,7 @@ class OpenCLQueue(Queue):
 
     def record(self) -> Event:
         event = self._mark()
-        if not self.processor.times_markers:
+        if not self._times_markers:
             event._wait()
             event.host_time = time.perf_counter()
         return event

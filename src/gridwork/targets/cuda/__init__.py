@@ -7,7 +7,7 @@ from typing import Any
 
 from gridwork.core.errors import LaunchError
 from gridwork.core.plan import Binary
-from gridwork.core.ptx_bit_tests import separate_bit_tests
+from gridwork.core.ptxas_faults import avoid_ptxas_faults
 from gridwork.core.target import Machine, Options, Target
 from gridwork.ir.nodes import Function
 from gridwork.targets.cuda import approximations, hopper, packed, tensor_cores, textures  # noqa: F401 (it registers a rule)
@@ -44,7 +44,7 @@ def optimised_module(function: Function, options: Options, machine: Any) -> Any:
 
 def generate(function: Function, target: Target, options: Options) -> Binary:
     machine = llvm_machine_for(function, target)
-    return Binary(separate_bit_tests(machine.emit_assembly(optimised_module(function, options, machine))).encode())
+    return Binary(avoid_ptxas_faults(machine.emit_assembly(optimised_module(function, options, machine))).encode())
 
 
 def listing(function: Function, target: Target, options: Options, binary: Binary) -> str:

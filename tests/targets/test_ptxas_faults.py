@@ -1,4 +1,4 @@
-"""Tests of a register's bits, which `ptxas` must not be able to merge."""
+"""The forms of PTX that `ptxas` can get wrong must not reach it."""
 
 import re
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gridwork as gw
-from gridwork.core.ptx_bit_tests import separate_bit_tests
+from gridwork.core.ptxas_faults import avoid_ptxas_faults
 
 
 @gw.kernel
@@ -50,4 +50,25 @@ def test_a_masked_value_that_is_used_after_inline_code_stays():
     start = ".visible .entry k()\n{\n\tand.b32 %r2, %r1, 4;\n\tsetp.eq.b32 %p1, %r2, 0;\n{\nmembar.gl;\n}\n"
     used, unused = start + "\tst.global.b32 [%rd1], %r2;\n}\n", start + "}\n"
     shifted = unused.replace("and.b32 %r2, %r1, 4;", "shr.u32 %r2, %r1, 2;\n\tand.b32 %r2, %r2, 1;")
-    assert separate_bit_tests(used + unused) == used + shifted
+    assert avoid_ptxas_faults(used + unused) == used + shifted
+
+
+def test_lop3_is_kept_only_for_what_comes_from_memory(ctx):
+    @gw.kernel
+    def fields(x, out):
+        i = gw.thread_idx.x
+        out[i] = gw.f32(i >> 3 & 15) + gw.f32(x[i] >> 4 & 15)
+
+    x, out = np.arange(0, 1280, 10, dtype="u4"), np.zeros(128, "f4")
+    fields[1, 128, ctx](x, out)
+    np.testing.assert_array_equal(out, np.arange(128) // 8 + x // 16 % 16)
+    code = fields.compile(x, out, target="cuda:sm_90").code
+    assert (code.count("lop3.b32"), code.count("; xor.b32")) == (1, 1)
+
+
+@pytest.mark.parametrize("length", [88848, 70001])
+def test_a_convolution_whose_thread_index_was_overwritten(ctx, length):
+    if ctx.device.kind != "cuda":
+        pytest.skip("needs CUDA")
+    x = np.random.default_rng(0).standard_normal(length, np.float32)
+    np.testing.assert_allclose(gw.ops.rfft(ctx.tensor(x)).numpy(), np.fft.rfft(x), atol=5e-3)
