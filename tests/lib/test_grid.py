@@ -1,5 +1,6 @@
 """Waiting at grid scope, and the memory that lasts for one launch."""
 
+import re
 import threading
 
 import numpy as np
@@ -232,3 +233,22 @@ def test_a_block_that_has_returned_adds_nothing_to_later_sums(ctx):
     out = np.zeros((3, 5), np.int64)
     count[3, 40](out)
     assert out.tolist() == [[1200, 0, 0, 0, 0], [1200, 1601, 2401, 0, 0], [1200, 1601, 2401, 1602, 2002]]
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_loop_that_opens_and_closes_with_a_barrier_waits_once_between_turns(ctx, skips):
+    @gw.kernel
+    def rotate(x, turns):
+        x[0, gw.grid.rank] = gw.grid.rank
+        for turn in range(turns):
+            gw.grid.sync()
+            x[turn + 1, gw.grid.rank] = x[turn, (gw.grid.rank + 33) % gw.grid.size]
+            if skips and turn == 2:
+                continue
+            gw.grid.sync()
+
+    x = np.zeros((6, 96), np.int32)
+    rotate[3, 32](x, 5)
+    np.testing.assert_array_equal(x, (np.arange(96) + 33 * np.arange(6)[:, None]) % 96)
+    ir = rotate.compile(x, 5, target="cuda:sm_90").ir
+    assert bool(re.search(r"for 0:i\d+, .* as (%\d+): .*\n(?:.*\n){,3}.* = eq \1, 0:", ir)) != skips

@@ -70,6 +70,28 @@ def test_large_tiles_and_a_ring_that_goes_round(ctx):
     expect_product(whole, out, a, b)
 
 
+@pytest.mark.parametrize(
+    ("blocks", "shape"),
+    [(5, (130, 520, 600)), (2, (100, 584, 600)), (4, (70, 1032, 1100))],
+    ids=["the idle block", "every block", "a split of K"],
+)
+def test_small_tiles_take_the_columns_that_would_cost_large_ones_a_round(ctx, blocks, shape):
+    @gw.kernel
+    def noting(a, b, out, owners):
+        def note(value, row, col):
+            owners[row, col] = gw.block.index
+            return value
+
+        gw.grid.matmul(a, b, out, epilogue=note)
+
+    (a, b), (whole, out), owners = operands(*shape, BF16), poisoned(*shape[:2]), np.full(shape[:2], -1, np.int32)
+    noting[blocks, 256](in_order(a, "C"), b, out, owners)
+    expect_product(whole, out, a, b)
+    seam = shape[1] // 256 * 256
+    assert (owners[0, :seam].reshape(-1, 256) == owners[0, :seam:256, None]).all()
+    assert set(owners[:, seam:].flat) == {5: {4}, 2: {0, 1}, 4: {0, 1, 2, 3}}[blocks]
+
+
 @pytest.mark.parametrize("threads", [128, 160, 384, 512])
 def test_any_block_of_a_warpgroup_or_more(ctx, threads):
     (a, b), kernel = operands(70, 75, 72, np.float16), gw.kernel(multiply)

@@ -24,7 +24,7 @@ declare(
     Traits(Effect.READS, Uniform.GRID, Memory.NONE, predicated=False),
     {
         "may_be_partial": "Whether some of the block may not get here. A pass makes it a constant.",
-        "must_wait": "False if the `if` on this only repeats the wait `key`. A pass makes it a constant.",
+        "must_wait": "False if the `if` on this only repeats the wait `key`. A pass answers it.",
     },
 )
 declare(

@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from gridwork.core.aliases import Int
-from gridwork.core.dtypes import f32
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.nvidia.hopper.groups import barrier_count
 from gridwork.lang.threads.launch_bounds import scratch_memory
-from gridwork.lang.threads.synchronisation import may_have_returned
+from gridwork.lang.threads.synchronisation import may_have_returned, synchronise
 from gridwork.lib.matmul.hopper import loop
 from gridwork.lib.matmul.hopper.jobs import jobs_for
 from gridwork.lib.matmul.hopper.plans import WgmmaPlan, load_path, plan_for, plans_for
 from gridwork.lib.matmul.hopper.repacking import fill_copies, with_copies
-from gridwork.lib.matmul.plans import duration
+from gridwork.lib.matmul.hopper.seams import seam_for
 from gridwork.lib.matmul.problem import Problem
 from gridwork.lib.matmul.splitting import Shares
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from gridwork.lib.scopes.base import Scope
 
 __all__ = ["multiply", "plan_for", "try_to_multiply"]
-_SMALL_TILE_COST = 1.7  # For each element, compared with a large tile's.
 
 
 def try_to_multiply(scope: Scope, problem: Problem, threads: int) -> bool:
@@ -38,18 +36,26 @@ def try_to_multiply(scope: Scope, problem: Problem, threads: int) -> bool:
 
 
 def multiply(scope: Scope, problem: Problem, plans: tuple[WgmmaPlan, ...]) -> None:
-    """Multiply with `wgmma`. With two plans, the one that should finish sooner is taken at run time."""
+    """Multiply with `wgmma`. Two plans share the columns out at run time."""
     scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
     block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
-    large, small = plans[0], plans[-1]
-    if len(plans) > 1 and duration(problem, large, blocks) < _SMALL_TILE_COST * f32(duration(problem, small, blocks)):
-        _multiply_by(scope, problem, large, scratch, block, blocks)
-    else:
-        _multiply_by(scope, problem, small, scratch, block, blocks)
+    large, small, n = plans[0], plans[-1], problem.shape[1]
+    if len(plans) == 1:
+        _multiply_by(scope, problem, small, scratch, block, blocks, 0, n)
+        return
+    _, seam, busy = seam_for(problem, large, small, blocks)
+    if seam > 0:
+        _multiply_by(scope, problem, large, scratch, block, blocks, 0, seam)
+        if seam < n:
+            synchronise("block")
+    if seam < n:
+        _multiply_by(scope, problem, small, scratch, block - busy, blocks - busy, seam, n)
 
 
-def _multiply_by(scope: Scope, problem: Problem, plan: WgmmaPlan, scratch: Tensor, block: Int, blocks: Int) -> None:
-    jobs = jobs_for(problem, plan, block, blocks)
+def _multiply_by(
+    scope: Scope, problem: Problem, plan: WgmmaPlan, scratch: Tensor, block: Int, blocks: Int, start: Int, stop: Int
+) -> None:
+    jobs = jobs_for(problem, plan, block, blocks, start, stop)
     shares = Shares(problem, plan.tile, block) if plan.splits_k else None
     # A thread that has failed has already reported why, and the rest of its warpgroup would wait for it for ever.
     if not may_have_returned(or_failed=True) or barrier_count() == plan.threads:

@@ -39,6 +39,7 @@ class Epilogue:
     ) -> None:
         """`origin` is where the warp's sums start in the tile."""
         self.problem, self.plan, self.origin, self.shares, self.is_split = problem, plan, origin, shares, is_split
+        self.warp = warp
         self.words, self.start = scratch.view(u32), plan.epilogue_start // 4 + warp * (PANELS * _PANEL_WORDS)
 
     def store(self, acc: Any, tile: TileIndex) -> None:
@@ -75,7 +76,8 @@ class Epilogue:
         problem, (top, left) = self.problem.of_batch(int(tile.batch)), tile.corner(self.plan)
         col = thread_rank() % WARP_SIZE * 2
         panel, within = self.start + col // _LINE_WORDS * _PANEL_WORDS, col % _LINE_WORDS
-        for band in unroll(range(self.plan.width // _BAND), by=1):
+        for turn in unroll(range(bands := self.plan.width // _BAND), by=1):
+            band = (turn + self.warp) % bands  # So that a warp finds in the cache the bias that another has waited for.
             for number in unroll(range(self.plan.width // _LINE_WORDS)):
                 if band == number // 2:
                     pairs = _pairs(acc[number * _LINE_WORDS // 2 :][: _LINE_WORDS // 2])

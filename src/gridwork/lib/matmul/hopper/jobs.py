@@ -35,6 +35,7 @@ class Jobs(NamedTuple):
     share: Any  # How many steps one job has.
     down: Any
     across: Any
+    first_column: Any
     band: int
     cluster: int
     rank: Any  # In the cluster.
@@ -63,7 +64,7 @@ class Jobs(NamedTuple):
         col, row = _divided(within, minimum(self.down - band * self.band, self.band))
         # Every other band goes backwards, and so starts with the columns that are still in the cache.
         col = select(band % 2 == 0, col, self.across - 1 - col)
-        return TileIndex(batch, (band * self.band + row) * self.cluster + self.rank, col)
+        return TileIndex(batch, (band * self.band + row) * self.cluster + self.rank, self.first_column + col)
 
 
 def _positive(divisor: Int) -> Int:
@@ -76,9 +77,10 @@ def _divided(number: Any, divisor: Int) -> tuple[Any, Any]:
 
 
 @in_cpython
-def jobs_for(problem: Problem, plan: WgmmaPlan, block: Int, blocks: Int) -> Jobs:
-    sizes = plan.tile[0] * plan.cluster, plan.tile[1], plan.depth
-    down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip(problem.shape, sizes, strict=True))
+def jobs_for(problem: Problem, plan: WgmmaPlan, block: Int, blocks: Int, start: Int, stop: Int) -> Jobs:
+    """For the columns from `start`, which is at a tile's edge, to `stop`. A negative `block` has no job."""
+    (m, _, k), sizes = problem.shape, (plan.tile[0] * plan.cluster, plan.tile[1], plan.depth)
+    down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip((m, stop - start, k), sizes, strict=True))
     tiles = down * across * cast(u32, problem.batch[0] if problem.batch else 1)
     block, stride = cast(u32, block), _positive(cast(u32, blocks) // plan.cluster)
     splits, share = 1, steps
@@ -87,5 +89,5 @@ def jobs_for(problem: Problem, plan: WgmmaPlan, block: Int, blocks: Int) -> Jobs
         share = ceildiv(steps, wanted)
         splits = _positive(ceildiv(steps, share))
     first = block // plan.cluster
-    order = down, across, _BAND_HEIGHT // sizes[0], plan.cluster, block % plan.cluster, problem.batch is not None
-    return Jobs(first, stride, tiles, splits, steps, share, *order)
+    order = _BAND_HEIGHT // sizes[0], plan.cluster, block % plan.cluster, problem.batch is not None
+    return Jobs(first, stride, tiles, splits, steps, share, down, across, cast(u32, start // sizes[1]), *order)
