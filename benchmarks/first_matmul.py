@@ -1,9 +1,10 @@
-"""The first `bf16` matmul of a process, from call to result, with no cache of gridwork's or the driver's.
+"""The first `bf16` matmul of a process, from call to result: with gridwork's cache and the driver's empty, and then full.
 
-python benchmarks/first_matmul.py [host|kernel]
+python benchmarks/first_matmul.py
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,7 +32,7 @@ def main(where):
     start = time.perf_counter()
     gw.ops.matmul(a, b, out) if where == "host" else multiply[gw.AUTO, 256](a, b, out)
     ctx.synchronize()
-    print(f"{where}: {time.perf_counter() - start:.2f} s, of which {sum(frontend):.2f} s in the frontend")
+    print(f"{where}: {time.perf_counter() - start:.3f} s, of which {sum(frontend):.2f} s in the frontend")
     for _ in ("until the launcher is native", "timed"):
         start = time.perf_counter()
         for _ in range(50):
@@ -40,6 +41,11 @@ def main(where):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(GRIDWORK_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1")
-        main(sys.argv[1] if sys.argv[1:] else "host")
+    if sys.argv[1:]:
+        sys.exit(main(sys.argv[1]))
+    for place in ("host", "kernel"):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"GRIDWORK_CACHE_DIR": f"{folder}/gridwork", "CUDA_CACHE_PATH": f"{folder}/driver"}
+            for state in ("Cold", "Warm", "Warm again"):
+                print(state, end=", ", flush=True)
+                subprocess.run([sys.executable, __file__, place], env=os.environ | caches, check=True)

@@ -76,10 +76,12 @@ def on_hopper():
     print("gw.grid.matmul, in a loop in a kernel")
     for name, transposed in [("bf16", ""), ("bf16", "a"), ("bf16", "b"), ("bf16", "ab"), ("tf32", "b"), ("tf32", "")]:
         on_gpu(name, SQUARE, transposed)
-    on_gpu("bf16", (4001, 4001, 4001))
+    for shape in [(4001, 4001, 4001), (1100, 4096, 4096), (2304, 2304, 2304), (3000, 3000, 3000)]:
+        on_gpu("bf16", shape)
     print("With a bias and GELU, exact and then by tanh, against addmm and then gelu")
     for activation in (exact_gelu, tanh_gelu):
         on_gpu("bf16", SQUARE, "", activation)
+    on_gpu("bf16", (8192, 4096, 1024), "", tanh_gelu)
 
 
 def on_any_gpu():

@@ -29,6 +29,7 @@ _by_threads = Kernel(kernels.by_threads, Options(checked=False))
 _by_rows = Kernel(kernels.by_rows, Options(checked=False))
 _THREADS, _MOST_BLOCKS = 256, 1 << 20
 _NARROW, _LONG = 32, 256
+_SHORT = 16  # A GPU's thread waits for each few steps along K, which only many other threads can hide.
 _MOST_FOR_THREADS = 16**3  # Multiplications in one product.
 _LEAST_FOR_THE_GRID = 1 << 34
 _MOST_FOR_ONE_CORE = 1 << 22  # They are done before another has woken.
@@ -143,7 +144,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
     if m * n * k <= _MOST_FOR_THREADS and is_cpu and n > 1:
         each = ceildiv(_MOST_FOR_THREADS, m * max(k, 1))
         _by_rows._launch_on(queue, ceildiv(count, each), WARP_SIZE, out, a, b, each, finish, work=work)
-    elif m * n * k <= _MOST_FOR_THREADS or out.dtype is bool_:
+    elif (m * n * k <= _MOST_FOR_THREADS and (is_cpu or k <= max(_SHORT, out.size // _THREADS))) or out.dtype is bool_:
         _by_threads._launch_on(
             queue, min(ceildiv(out.size, _THREADS), _MOST_BLOCKS), _THREADS, out, a, b, finish, work=work
         )

@@ -1,13 +1,12 @@
 """Stable sorts of each row on a GPU. Keys and values are moved as unsigned bits. Values of None are the indices.
 
-A short row is sorted in shared memory, and a middling one is merged from such runs. A long row takes one pass for
-each digit: count the digits in each tile, sum the counts, and scatter.
+A long row takes one pass for each digit: count the digits in each tile, sum the counts, and scatter. Shorter ones are
+in `merging.py`.
 """
 
 from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import i32, u16, u32, u64
-from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.dtypes import i32, u32
 from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
@@ -15,14 +14,12 @@ from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.threads import atomics
-from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
+from gridwork.lang.threads.indices import block_idx, thread_idx
 from gridwork.lib.scopes import barrier, block, grid, warp
 from gridwork.ops.builtin.rows.teams import row_of
 
 DIGIT_BITS = 8
 THREADS = DIGITS = 1 << DIGIT_BITS
-WAY_BITS = 3
-WAYS = 1 << WAY_BITS
 TILE_BYTES = 16 * 1024  # Of a GPU block's keys or values, whichever are wider, and at least four bytes each.
 
 
@@ -60,7 +57,7 @@ def this_tile(counts: Tensor) -> tuple[int, int]:
     return divmod(block_idx.x, max(counts.shape[2], 1))
 
 
-# Long rows. Each block has a thread for each digit.
+# Each block has a thread for each digit.
 
 
 def count_together(order: Order, shift: int, source: Pairs, counts: Tensor, length: CompiledIn) -> None:
@@ -135,76 +132,6 @@ def _rank_in_warp(histogram: Tensor, digit: Any) -> Any:
     if below == 0:
         histogram[digit] = earlier + i32(alike.bit_count())
     return earlier + below
-
-
-# Short and middling rows.
-
-
-def sort_short(order: Order, source: Pairs, target: Pairs, bits: int, tile: CompiledIn, runs: Any) -> None:
-    """Sort by a bitonic network in shared memory. A tile holds several rows, each padded to `2**bits`.
-
-    Unless `runs` is None, a row is that many tiles, and each is sorted by itself.
-    """
-    (outer, inner, length), size = source.keys.shape, 1 << bits
-    own_row, run = (None, 0) if runs is None else divmod(block_idx.x, max(runs, 1))
-
-    def locate(slot: int) -> tuple[Any, Any]:
-        return ((block_idx.x * tile + slot) >> bits, slot & size - 1) if runs is None else (own_row, run * tile + slot)
-
-    ranked, positions = shared(u64 if source.keys.dtype.bits == 64 else u32, tile), shared(u16, tile)
-    for slot in block.range(tile):
-        row, index = locate(slot)
-        rank = ~ranked.dtype(0)
-        if row < outer * inner and index < length:
-            rank = ranked.dtype(order.of(source.row(row).keys[index]))
-        ranked[slot], positions[slot] = rank, slot & size - 1
-    for level in range(bits):
-        for gap in range(level, -1, -1):
-            barrier()
-            partner = select(gap == level, (2 << gap) - 1, 1 << gap)
-            for base in range(0, tile // 2, block_dim.x):
-                pair = i32(base + thread_idx.x)
-                low = pair + (pair & i32(-1 << gap))
-                _exchange(ranked, positions, low, low ^ i32(partner))
-    barrier()
-    for slot in block.range(tile):
-        row, index = locate(slot)
-        if row < outer * inner and index < length:
-            given, position = source.row(row), run * tile + positions[slot]
-            target.row(row).keys[index] = given.keys[position]
-            if target.values is not None:
-                target.row(row).values[index] = given.value(position)
-
-
-def _exchange(ranked: Tensor, positions: Tensor, low: int, high: int) -> None:
-    a, b = (ranked[low], positions[low]), (ranked[high], positions[high])
-    if (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1])):
-        ranked[low], positions[low], ranked[high], positions[high] = *b, *a
-
-
-def merge(order: Order, source: Pairs, target: Pairs, bits: int) -> None:
-    """Merge each `WAYS` sorted runs of `2**bits` keys. A thread finds its key's place by bisecting them all at once."""
-    length, size = source.keys.shape[2], i32(1) << i32(bits)
-    row, tile = divmod(block_idx.x, max(ceildiv(length, block_dim.x), 1))
-    source, target, index = source.row(row), target.row(row), i32(tile * block_dim.x + thread_idx.x)
-    if index < length:
-        key, first, last = source.keys[index], index & -(size * WAYS), i32(length - 1)
-        rank, starts = order.of(key), tuple([first + way * size for way in range(WAYS)])
-
-        def after_those_before(start: Any, place: Any, step: Any) -> Any:
-            probe = place + step - 1
-            other = order.of(source.keys[min(probe, last)])
-            is_before = (other < rank) | ((other == rank) & (probe < index))
-            return select(is_before & (probe <= min(start + size - 1, last)), place + step, place)
-
-        places, step = starts, size
-        while step > 0:
-            places = tuple([after_those_before(*pair, step) for pair in zip(starts, places, strict=True)])
-            step >>= 1
-        place = first + sum(places) - sum(starts)
-        target.keys[place] = key
-        if target.values is not None:
-            target.values[place] = source.values[index]
 
 
 def gather(indices: Tensor, values: Tensor, out: Tensor) -> None:

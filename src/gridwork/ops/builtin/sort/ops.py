@@ -18,7 +18,7 @@ from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
 from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.scan import ops as scans
-from gridwork.ops.builtin.sort import cpu, kernels
+from gridwork.ops.builtin.sort import cpu, kernels, merging
 from gridwork.ops.builtin.sort.kernels import Order, Pairs
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
@@ -38,10 +38,10 @@ TOGETHER = Pass(
     scans.scan_rows,
     partition.unchecked(kernels.scatter_together, max_threads=kernels.THREADS, min_blocks=2),
 )
-_sort_short, _merge, _gather = map(partition.unchecked, (kernels.sort_short, kernels.merge, kernels.gather))
+_sort_short, _merge, _gather = map(partition.unchecked, (merging.sort_short, merging.merge, kernels.gather))
 _MOST_FOR_MERGING = 1 << 18  # Keys in all. Their three launches for each digit would cost more than the work.
 _sort_side_by_side = partition.unchecked(cpu.sort_side_by_side)
-_SHORT = 2048
+_SHORT_FOR_A_CPU = 2048
 _CPU_LENGTH_PER_ROW = 128  # Few rows leave lanes idle, so they must be shorter.
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 
@@ -128,15 +128,13 @@ def _sorted(
     source, target = Pairs(as_bits(keys), as_bits(values)), Pairs(*map(as_bits, results))
     bits = keys.dtype.bits if bits is None else bits
     (outer, inner, n), order = source.keys.shape, _order(keys.dtype, bits)
-    is_cpu, tile = partition.is_cpu(queue), _SHORT
-    if is_cpu and n <= min(_SHORT, _CPU_LENGTH_PER_ROW * outer * inner):
+    is_cpu, tile = partition.is_cpu(queue), merging.TILE
+    if is_cpu and n <= min(_SHORT_FOR_A_CPU, _CPU_LENGTH_PER_ROW * outer * inner):
         partition.launch(_sort_side_by_side, queue, ceildiv(outer * inner, WARP_SIZE), WARP_SIZE, order, source, target)
     elif not is_cpu and n <= tile:
         size_bits = (n - 1).bit_length()
         blocks = ceildiv(outer * inner << size_bits, tile)
-        partition.launch(
-            _sort_short, queue, blocks, partition.GPU_THREADS, order, source, target, size_bits, tile, None
-        )
+        partition.launch(_sort_short, queue, blocks, merging.THREADS, order, source, target, size_bits, None)
     elif not is_cpu and keys.size <= _MOST_FOR_MERGING and bits > kernels.DIGIT_BITS:
         _by_merging(queue, order, source, target)
     else:
@@ -149,15 +147,15 @@ def _spare(queue: Queue, like: Pairs) -> Pairs:
 
 
 def _by_merging(queue: Queue, order: Order, source: Pairs, target: Pairs) -> None:
-    (outer, inner, n), tile, threads = source.keys.shape, _SHORT, partition.GPU_THREADS
-    levels, runs = range(tile.bit_length() - 1, (n - 1).bit_length(), kernels.WAY_BITS), ceildiv(n, tile)
-    written = _spare(queue, target)
-    # There are few blocks, so more threads end each sooner.
-    most = threads if partition.has_fixed_blocks(queue) else 2 * threads
-    partition.launch(_sort_short, queue, outer * inner * runs, most, order, source, written, levels[0], tile, runs)
-    for bits in levels:
-        source, written = written, target if bits == levels[-1] else _spare(queue, target)
-        partition.launch(_merge, queue, outer * inner * ceildiv(n, threads), threads, order, source, written, bits)
+    (outer, inner, n), threads = source.keys.shape, merging.THREADS
+    bits, all_bits, runs = merging.TILE.bit_length() - 1, (n - 1).bit_length(), ceildiv(n, merging.TILE)
+    written, blocks = _spare(queue, target), outer * inner * ceildiv(n, threads)
+    partition.launch(_sort_short, queue, outer * inner * runs, threads, order, source, written, bits, runs)
+    for left in range(ceildiv(all_bits - bits, merging.MOST_WAY_BITS), 0, -1):
+        way_bits = ceildiv(all_bits - bits, left)  # As even as can be, since the work grows with the ways.
+        source, written = written, target if left == 1 else _spare(queue, target)
+        partition.launch(_merge, queue, blocks, threads, order, source, written, bits, 1 << way_bits)
+        bits += way_bits
 
 
 def _by_digits(on_a_gpu: Pass, queue: Queue, order: Order, source: Pairs, target: Pairs, passes: int) -> None:
