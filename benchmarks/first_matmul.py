@@ -1,4 +1,4 @@
-"""The first `bf16` matmul of a process, from call to result: with gridwork's cache and the driver's empty, and then full.
+"""The first `bf16` matmul of a process, from call to result: with empty caches, and then with full ones.
 
 python benchmarks/first_matmul.py
 """

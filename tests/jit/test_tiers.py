@@ -1,15 +1,20 @@
 """Long kernels: their quick code, the line that shows a slow compile, and the refusal of those that are too long."""
 
+import functools
 import io
+import re
 import time
 
+import assembling
 import numpy as np
 import pytest
+from helpers import has_cuda
 from invalid_programs import load
 
 import gridwork as gw
 from gridwork.frontend import growth
 from gridwork.jit import progress, tiers
+from gridwork.targets import cuda
 
 pytestmark = pytest.mark.no_ptxas
 
@@ -33,15 +38,19 @@ def launch(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     x, whole = random.normal(size=1000).astype(np.float32), random.integers(-(2**62), 2**62, 80) >> np.arange(80) % 60
 
-    def launch(kernel, n=3, length=70):
-        kernel[2, 40, gw.DeviceContext("cpu")](x, whole, out := np.zeros(length, np.float32), n)
+    def launch(kernel, n=3, length=70, device="cpu"):
+        kernel[2, 40, gw.DeviceContext(device)](x, whole, out := np.zeros(length, np.float32), n)
         (variant,) = kernel.specializations
         return out.tobytes(), variant._quick_launches is not None
 
     return launch
 
 
-def test_quick_code_has_the_same_bits_and_faults_and_soon_gives_way(launch, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_quick_code_has_the_same_bits_and_faults_and_soon_gives_way(launch, monkeypatch, device):
+    if device == "cuda" and not has_cuda():
+        pytest.skip("needs an NVIDIA GPU")
+    launch = functools.partial(launch, device=device)
     monkeypatch.setenv("GRIDWORK_WARM_START", "check")
     with pytest.raises(IndexError, match=r"(?s)69.*out\[i\] = v"):
         launch(gw.kernel(mixture), length=69)
@@ -50,6 +59,16 @@ def test_quick_code_has_the_same_bits_and_faults_and_soon_gives_way(launch, monk
     assert were_quick == (True,) * tiers.MOST_LAUNCHES + (False,) * (20 - tiers.MOST_LAUNCHES)
     assert len(set(results)) == 1 and any(results[0])
     assert launch(gw.kernel(mixture)) == (results[0], False)  # The cache has the full code now.
+
+
+def test_a_gpus_quick_code_assembles_and_fuses_nothing_more():
+    if assembling.find_ptxas() is None:
+        pytest.skip("needs ptxas")
+    x = np.zeros(80, np.float32)
+    compiled = gw.kernel(mixture).compile(x, np.zeros(80, np.int64), x.copy(), 3, target="cuda:sm_89")
+    code = cuda.generate_quickly(*compiled._inputs).image.decode()
+    assembling.assemble(code, "sm_89")
+    assert "mul.rn.f32" in code and not re.search(r"\b(add|sub|mul)\.f32", code)
 
 
 def add(x, whole, out, n):

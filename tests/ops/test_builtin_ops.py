@@ -164,10 +164,18 @@ def test_each_type_sorts(ctx, dtype):
     same(ops.sort(x), x[x.astype(float).argsort(stable=True)])
 
 
-def test_a_sort_merges_runs_that_are_themselves_merged():
-    x = random(8 * 2048 + 5)
+@pytest.mark.parametrize("x", [random(8 * 2048 + 5), random(4100, np.int64, 9), random((70, 37), np.int8, 9)], ids=len)
+def test_a_sort_merges_runs_that_are_themselves_merged(x):
     with gw.DeviceContext("check"):
         same(ops.argsort(x), x.argsort(stable=True))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.uint8, np.float32])
+def test_rows_are_gathered_whatever_their_alignment(ctx, dtype):
+    whole, ids = np.arange(10 * 24).reshape(10, 24).astype(dtype), np.array([[9, -10], [3, 3]])
+    for columns in (np.s_[:], np.s_[4:20], np.s_[1:17], np.s_[:7], np.s_[::2]):
+        same(ctx.tensor(whole)[:, columns][ctx.tensor(ids)], whole[:, columns][ids])
+    same(ctx.tensor(whole)[:, ctx.tensor(ids)], whole[:, ids])
 
 
 def test_pairs(ctx, monkeypatch):

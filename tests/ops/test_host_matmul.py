@@ -131,3 +131,26 @@ def test_a_skinny_product_takes_narrow_tiles():
     a, b = (np.random.default_rng(0).integers(-4, 5, shape).astype("i4") for shape in ((300, 20), (20, 11)))
     with gw.DeviceContext("check"):
         np.testing.assert_array_equal(gw.ops.matmul(a, b).numpy(), a @ b)
+
+
+@pytest.mark.parametrize(("count", "n", "k"), [(1, 32, 7), (1, 93, 2100), (3, 1500, 100), (1, 4200, 9)])
+def test_a_cpu_streams_along_a_matrix_for_a_few_vectors(count, n, k):
+    a, b, cpu = integers((2, count, k)), integers((2, k, n + 3), seed=1)[..., :n], gw.DeviceContext("cpu")
+    b[1, 0, -1] = np.inf
+    with cpu, np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(gw.ops.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
+@pytest.mark.parametrize(("m", "n", "k"), [(400, 3, 5), (301, 7, 40), (70, 37, 20), (9, 300, 3), (600, 1, 37)])
+def test_a_cpus_narrow_rows_leave_their_neighbours_alone(orders, m, n, k):
+    """It reads and writes whole vectors, which run on past a row's end."""
+    a, b = (
+        np.full((x + 2, y + 2), np.nan, np.float32, order) for x, y, order in ((m, k, orders[0]), (k, n, orders[1]))
+    )
+    a[:m, :k], b[:k, :n] = integers((m, k)), integers((k, n), seed=1)
+    for gap in (0, 2):
+        whole = np.full((m + 40, n + gap), 99, np.float32)
+        with gw.DeviceContext("cpu"):
+            gw.ops.matmul(a[:m, :k], b[:k, :n], whole[:m, :n])
+        np.testing.assert_array_equal(whole, np.pad(a[:m, :k] @ b[:k, :n], ((0, 40), (0, gap)), constant_values=99))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gridwork.core import settings
 from gridwork.core.errors import CompileError, Error, Location
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gridwork.frontend.evaluations import Evaluations
     from gridwork.frontend.session import Session
     from gridwork.jit.index import Index
+    from gridwork.targets.backends import QuickBackend
 
 observers: list[Callable[..., None]] = []  # Each is called with the arguments of `compile_kernel`, once it succeeds.
 
@@ -173,10 +174,9 @@ def _code_for(session: Session, key: str, ir: str, may_be_quick: bool) -> Code:
         return Code(key, ir, backend(target.kind).generate(function, target, options))
 
     def make_quickly() -> Code:
-        from gridwork.targets import cpu
-
         settings.log("compile", "  it is long and the launch is small, so it starts unoptimised")
-        return Code(key, ir, cpu.generate_quickly(function, target), is_quick=True)
+        binary = cast("QuickBackend", backend(target.kind)).generate_quickly(function, target, options)
+        return Code(key, ir, binary, is_quick=True)
 
     if may_be_quick:
         return cache.load(key) or cache.fetch(cache.key_of("quick", key), make_quickly)

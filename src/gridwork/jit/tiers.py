@@ -1,4 +1,4 @@
-"""A very long kernel's first small launches on the CPU run quick code, which is not optimised but gives the same bits.
+"""A very long kernel's first small launches run quick code, which is hardly optimised but gives the same bits.
 
 LLVM takes seconds over such a kernel, and a small launch takes milliseconds even so. Any other launch gets full code.
 """
@@ -25,7 +25,7 @@ _MOST_TRIPS = WORTH_SHARING
 
 
 def may_be_quick(request: Request, plan: LaunchPlan) -> bool:
-    is_exact = request.target.kind == "cpu" and not request.options.fast_math
+    is_exact = request.target.kind in ("cpu", "cuda") and not request.options.fast_math
     arguments = request.arguments
     return is_exact and arguments.is_one_off and is_small(plan, arguments.values, request.grid, request.block)
 

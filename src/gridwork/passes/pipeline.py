@@ -130,6 +130,7 @@ def run_passes(
         {index for piece in pieces if isinstance(piece, Expression) for index in piece.leaves("parameter")}
     )
     function.reported = [function.body.params[index] for index in reported]
+    may_start_quickly = target.kind == "cuda" and facts.are_usable  # See `jit/tiers.py`.
     return LaunchPlan(
         name=function.name,
         parameters=tuple(None if isinstance(value.type, PointerType) else value.type for value in function.body.params),
@@ -147,7 +148,7 @@ def run_passes(
         sites=tuple(sites),
         reported=tuple(reported),
         prints=any(op.name == "print" for op in ops),
-        loops=None if target.is_gpu else loop_nests(function),
+        loops=loop_nests(function) if not target.is_gpu or may_start_quickly else None,
         max_threads=options.max_threads,
         cluster=options.cluster or 1,
         tensor_maps=tensor_maps,

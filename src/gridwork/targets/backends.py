@@ -22,6 +22,13 @@ class Backend(Protocol):
         """That code as text."""
 
 
+class QuickBackend(Backend, Protocol):
+    """A back end with a quick tier. See `jit/tiers.py`."""
+
+    def generate_quickly(self, function: Function, target: Target, options: Options) -> Binary:
+        """Code that gives the same bits as `generate`'s, several times sooner."""
+
+
 class PackageBackend(Backend, Protocol):
     """A back end whose code can go in a package."""
 

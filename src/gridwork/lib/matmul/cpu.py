@@ -24,6 +24,7 @@ from gridwork.lang.threads.indices import block_dim
 from gridwork.lang.threads.vector_lanes import can_take_lanes, scratch, with_lanes
 from gridwork.lib.matmul import plain
 from gridwork.lib.matmul.problem import Problem
+from gridwork.lib.matmul.sources import is_global, vector_at
 
 if TYPE_CHECKING:
     from gridwork.lib.scopes.base import Scope
@@ -133,9 +134,10 @@ def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Int, top: Int, left: I
     k = problem.shape[2]
     panels = scratch(packed, (most_columns // width, depth + 1, width))
     if _runs_down(problem.a):
-        strip = scratch(packed, (depth, _round_up(height, WARP_SIZE))).T
+        strips = scratch(packed, (depth, _round_up(height, WARP_SIZE))).T
     else:
-        strip = scratch(packed, (height, depth + _PAD))
+        strips = scratch(packed, (height, depth + _PAD))
+    together = len(strips) // height * height  # The rows that are packed at once.
     acc = scratch(problem.total, (most_rows, most_columns + _PAD))
     slices = max(ceildiv(k, depth), 1)
     for part in range(slices):
@@ -144,28 +146,52 @@ def _multiply_tile(problem: Problem, sizes: _Sizes, lane: Int, top: Int, left: I
         _pack_b(panels, problem.b, lane, first, left, steps, columns)
         for row in range(0, rows, height):
             count = min(rows - row, height)
-            _pack_a(strip, problem.a, lane, top + row, first, height, count, steps)
-            kept = row if slices > 1 else 0
+            if row % together == 0:
+                _pack_a(strips, problem.a, lane, top + row, first, min(rows - row, together), steps)
+            strip, kept = strips[row % together :], row if slices > 1 else 0
             for panel in range(ceildiv(columns, width)):
                 _microkernel(acc, kept, panel * width, strip, panels[panel], sizes, lane, steps, part == 0)
             if part == slices - 1:
                 for i in range(count):
-                    for j in range(0, columns, WARP_SIZE):
-                        if j + lane < columns:
-                            problem.store(acc[kept + i, j + lane], top + row + i, left + j + lane)
+                    _store_row(problem, acc[kept + i], lane, top + row + i, left, columns, top + rows)
 
 
-def _pack_a(strip: Tensor, a: Any, lane: Int, top: Int, first: Int, height: int, rows: Any, steps: Int) -> None:
-    dtype = strip.dtype
+@in_cpython
+def _has_plain_rows(matrix: Tensor) -> bool:
+    return not matrix._parts and is_global(matrix) and surely(matrix.strides[1] == 1)
+
+
+def _read_run(matrix: Any, row: Int, first: Int, lane: Int) -> Any:
+    """`matrix[row, first + lane]`, or anything past the row's end. Masks are slow, so it reads on where it can."""
+    if _has_plain_rows(matrix):
+        (rows, columns), pitch = matrix.shape, matrix.strides[0]
+        if first + WARP_SIZE <= columns + (rows - 1 - row) * max(pitch, 0):
+            return vector_at(matrix, row * pitch + first, WARP_SIZE)[lane]
+    return matrix[row, first + lane] if first + lane < matrix.shape[1] else matrix.dtype(0)
+
+
+def _store_row(problem: Problem, totals: Tensor, lane: Int, row: Int, left: Int, columns: Int, bottom: Int) -> None:
+    """With nothing to read first, a run may spill into the rows down to `bottom`, since they are written later."""
+    out, room = problem.out, 0
+    if _has_plain_rows(out) and problem.epilogue is None and problem.beta == 0 and out.strides[0] == columns:
+        room = (bottom - row) * columns
+    for j in range(0, columns, WARP_SIZE):
+        if _has_plain_rows(out) and problem.epilogue is None and j + WARP_SIZE <= room:
+            value = totals[j + lane] if problem.is_unscaled else problem.alpha * totals[j + lane]
+            vector_at(out, row * columns + left + j, WARP_SIZE)[lane] = value
+        elif j + lane < columns:
+            problem.store(totals[j + lane], row, left + j + lane)
+
+
+def _pack_a(strips: Tensor, a: Any, lane: Int, top: Int, first: Int, rows: Any, steps: Int) -> None:
     if _runs_down(a):
         for step in range(steps):
-            for i in unroll(range(0, height, WARP_SIZE)):
-                strip[i + lane, step] = dtype(a[top + i + lane, first + step]) if i + lane < rows else 0
+            for i in unroll(range(0, len(strips), WARP_SIZE)):
+                strips[i + lane, step] = strips.dtype(_read_run(a.T, first + step, top + i, lane))
     else:
-        for i in range(height):
-            row = top + min(i, rows - 1)
+        for i in range(len(strips)):
             for step in range(0, steps, WARP_SIZE):
-                strip[i, step + lane] = dtype(a[row, first + step + lane]) if step + lane < steps else 0
+                strips[i, step + lane] = strips.dtype(_read_run(a, top + min(i, rows - 1), first + step, lane))
 
 
 def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int, columns: Int) -> None:
@@ -178,16 +204,15 @@ def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int
                 step = min(base, steps - line)
                 for r, value in enumerate([b[first + step + r, column] for r in range(line)]):
                     panels[j // width + lane // width, step + r, lane % width] = dtype(value)
-    elif _runs_down(b):
+    elif _runs_down(b) and steps >= line:
         for j in range(_round_up(columns, width)):
             column = left + min(j, columns - 1)
             for step in range(0, steps, WARP_SIZE):
-                value = dtype(b[first + step + lane, column]) if step + lane < steps else 0
-                panels[j // width, step + lane, j % width] = value
+                panels[j // width, step + lane, j % width] = dtype(_read_run(b.T, column, first + step, lane))
     else:
         for step in range(steps):
             for j in range(0, columns, WARP_SIZE):
-                value = dtype(b[first + step, left + j + lane]) if j + lane < columns else 0
+                value = dtype(_read_run(b, first + step, left + j, lane))
                 panels[j // width + lane // width, step, lane % width] = value
 
 

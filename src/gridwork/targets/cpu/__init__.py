@@ -92,7 +92,7 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     return Binary(machine.emit_object(module), *sizes)
 
 
-def generate_quickly(function: Function, target: Target) -> Binary:
+def generate_quickly(function: Function, target: Target, options: Options) -> Binary:
     """Code that gives the same bits, several times sooner, and runs several times more slowly."""
     from gridwork.targets.cpu import emitter, scheduler
 

@@ -12,7 +12,7 @@ from gridwork.ir.ops import can_fail
 from gridwork.targets.cpu import gathers, masks, prefetching
 from gridwork.targets.cpu.frame import size_of
 from gridwork.targets.cpu.lanes import IOTA, SHORT_STEPS, likely_step
-from gridwork.targets.cpu.masks import ALL
+from gridwork.targets.cpu.masks import ALL, FLAGS
 from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
@@ -176,6 +176,22 @@ def _whole_or_masked(warp: Warp, op: Op, whole: Callable[[], Any], masked: Calla
     return code.either(is_whole, whole, lambda: masked(allowed_lanes(warp, op, is_rare=True)), LIKELY)
 
 
+def _masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> Operand:
+    def write(code: Code, address: Operand, bits: Operand) -> Operand:
+        type, at = vector_of(element), f"ptr align {size_of(element)} {address.name}"
+        return code.call(type, "llvm.masked.load", at, code.convert("bitcast", bits, FLAGS), f"{type} zeroinitializer")
+
+    return warp.code.call_shared(write, address, bits) if warp.is_brief else write(warp.code, address, bits)
+
+
+def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
+    def write(code: Code, address: Operand, vector: Operand, bits: Operand) -> None:
+        at = f"ptr align {size_of(element)} {address.name}"
+        code.do(f"call void @llvm.masked.store({vector}, {at}, {code.convert('bitcast', bits, FLAGS)})")
+
+    warp.code.call_shared(write, address, vector, bits) if warp.is_brief else write(warp.code, address, vector, bits)
+
+
 def _load(warp: Warp, op: Op) -> None:
     code, element = warp.code, scalar_type(op.result.type)
     if is_one_address(warp, op):
@@ -203,6 +219,8 @@ def _load(warp: Warp, op: Op) -> None:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
         if not has_masked_moves(warp, element):
             return _gather(warp, op, element, bits)
+        if len(addresses) == step == 1:
+            return _masked_load(warp, element, addresses[0], bits)
         pairs = zip(addresses, split_runs(warp, warp.flags(bits), len(addresses), step), strict=True)
         zero = f"{type} zeroinitializer"
         return _join(
@@ -269,14 +287,10 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
 
         return _whole_or_masked(warp, op, in_runs, masked, step=0)
     if offsets is None or pointer.type is LOCAL or not warp.lanes.of(pointer).is_uniform:
-        bits, zero = allowed_lanes(warp, op), f"{vector_of(element)} zeroinitializer"
-        step = max(likely_step(warp.lanes, index), 1)
+        bits, step = allowed_lanes(warp, op), max(likely_step(warp.lanes, index), 1)
 
         def as_run(address: Operand) -> Operand:
-            if step > 1:
-                return _spaced_run(warp, element, address, step)
-            at = f"ptr align {size_of(element)} {address.name}"
-            return code.call(vector_of(element), "llvm.masked.load", at, warp.flags(bits), zero)
+            return _spaced_run(warp, element, address, step) if step > 1 else _masked_load(warp, element, address, bits)
 
         return run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits), step)
 
@@ -310,17 +324,12 @@ def _store(warp: Warp, op: Op) -> None:
         return
     if found is None:
         allowed = allowed_lanes(warp, op)
-
-        def as_run(address: Operand) -> None:
-            at = f"ptr align {size_of(element)} {address.name}"
-            code.do(f"call void @llvm.masked.store({vector}, {at}, {warp.flags(allowed)})")
-
         run_or_scattered(
             warp,
             op,
             element,
             allowed,
-            as_run,
+            lambda address: _masked_store(warp, element, address, vector, allowed),
             lambda: _scatter(warp, op, element, vector, allowed),
         )
         return
@@ -339,6 +348,8 @@ def _store(warp: Warp, op: Op) -> None:
             )
         elif not has_masked_moves(warp, element):
             _scatter(warp, op, element, vector, bits)
+        elif len(addresses) == step == 1:
+            _masked_store(warp, element, addresses[0], vector, bits)
         else:
             runs = (split_runs(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
             for address, run, flags in zip(addresses, *runs, strict=True):

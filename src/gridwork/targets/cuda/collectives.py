@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.ir.nodes import Op, Value
 from gridwork.targets.cuda.instructions import rule
-from gridwork.targets.llvm.text import TRUE, Code, Operand
+from gridwork.targets.llvm.text import LIKELY, TRUE, Code, Operand
 
 if TYPE_CHECKING:
     from gridwork.targets.cuda.emitter import Emitter
@@ -18,13 +19,21 @@ _KEEP_LOW_BITS = {"add": operator.add, "sub": operator.sub, "and": operator.and_
 _DEEPEST_SEARCH = 8
 
 
-def _members(code: Code, op: Op) -> Operand:
-    """The lanes that take part with this one."""
+def _with_members(code: Code, op: Op, emit: Callable[[Operand], Any]) -> Any:
+    """`emit(mask)` for the lanes that take part with this one.
+
+    Masks that differ within a warp cost a slow `MATCH` instruction. So if its groups are all here, they go as one.
+    """
     if op.attrs["scope"] == "warp":
-        return _ALL_LANES
-    count = LANE_SCOPES[op.attrs["scope"]]
-    first = code.binary("and", code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"), Operand("i32", str(-count)))
-    return code.binary("shl", Operand("i32", str((1 << count) - 1)), first)
+        return emit(_ALL_LANES)
+
+    def as_a_group() -> Any:
+        count = LANE_SCOPES[op.attrs["scope"]]
+        first = code.binary("and", code.call("i32", "llvm.nvvm.read.ptx.sreg.laneid"), Operand("i32", str(-count)))
+        return emit(code.binary("shl", Operand("i32", str((1 << count) - 1)), first))
+
+    are_in_step = code.compare("icmp eq", code.call("i32", "llvm.nvvm.activemask"), _ALL_LANES)
+    return code.either(are_in_step, lambda: emit(_ALL_LANES), as_a_group, LIKELY)
 
 
 @rule("resident")
@@ -35,7 +44,7 @@ def _resident(emitter: Emitter, op: Op) -> None:
 @rule("barrier")
 def _barrier(emitter: Emitter, op: Op) -> None:
     if op.attrs["scope"] in LANE_SCOPES:
-        emitter.code.do(f"call void @llvm.nvvm.bar.warp.sync({_members(emitter.code, op)})")
+        _with_members(emitter.code, op, lambda mask: emitter.code.do(f"call void @llvm.nvvm.bar.warp.sync({mask})"))
     else:
         emitter.code.do(f"call void @llvm.nvvm.barrier.cta.sync{'.aligned' * emitter.is_aligned(op)}.all(i32 0)")
 
@@ -47,7 +56,7 @@ def ballot(code: Code, flag: Operand, members: Operand = _ALL_LANES) -> Operand:
 
 @rule("ballot")
 def _ballot(emitter: Emitter, op: Op, flag: Operand) -> Operand:
-    return ballot(emitter.code, flag, _members(emitter.code, op))
+    return _with_members(emitter.code, op, lambda mask: ballot(emitter.code, flag, mask))
 
 
 def _low_bits(lane: Value, depth: int = _DEEPEST_SEARCH) -> list[int] | None:
@@ -83,8 +92,8 @@ def _source(emitter: Emitter, op: Op, lane: Operand, members: Operand) -> tuple[
 
 @rule("shuffle")
 def _shuffle(emitter: Emitter, op: Op, value: Operand, lane: Operand) -> Operand:
-    members = _members(emitter.code, op)
-    return shuffle(emitter.code, value, *_source(emitter, op, lane, members), members)
+    code = emitter.code
+    return _with_members(code, op, lambda mask: shuffle(code, value, *_source(emitter, op, lane, mask), mask))
 
 
 def shuffle(code: Code, value: Operand, mode: str, source: Operand, members: Operand) -> Operand:

@@ -50,11 +50,15 @@ def parse_for(text: str, target_machine: Any) -> Any:
 
 
 def optimise(text: str, target_machine: Any, speed_level: int) -> Any:
+    """Level 0 only turns slots on the stack into values, and tidies branches."""
     llvm, module = binding(), parse_for(text, target_machine)
     options = llvm.create_pipeline_tuning_options(speed_level=speed_level)
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
     builder = llvm.create_pass_builder(target_machine, options)
     manager = builder.getModulePassManager()
+    if not speed_level:
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
     try:
         manager.run(module, builder)
     finally:  # llvmlite never frees one, since another base's `_dispose` comes first.

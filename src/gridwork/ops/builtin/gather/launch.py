@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from gridwork.core.dtypes import f32, i32, i64
+from gridwork.core.dtypes import f32, i32, i64, u32, u64
 from gridwork.core.errors import also_builtin
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
@@ -22,6 +22,7 @@ from gridwork.ops.builtin.gather import kernels
 from gridwork.ops.builtin.rows import partition
 from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
+from gridwork.runtime.storage import address_of
 
 _side_by_side, _by_elements, _by_rows = map(
     partition.unchecked, (kernels.side_by_side, kernels.by_elements, kernels.by_rows)
@@ -61,8 +62,20 @@ def gather(x: Tensor, picks: Picks) -> Tensor:
 def read(table: Tensor, indices: Sequence[Tensor]) -> Tensor:
     queue = arithmetic.queue_for([table, *indices])
     out = transfers.allocate(queue, table.dtype, table.shape[len(indices) :])
-    _launch(queue, None, table, out, indices)
+    _launch(queue, None, *_in_words(queue, table, out, indices), indices)
     return out
+
+
+def _in_words(queue: Queue, table: Tensor, out: Tensor, indices: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Whole rows as the widest numbers that they can be, since a GPU's thread works out an address for each."""
+    if partition.is_cpu(queue) or recording.recorder() or table.dtype.kind == "V" or not (out.ndim and out.size):
+        return table, out
+    size, (*steps, along) = table.dtype.itemsize, table.strides
+    if along != 1 or any(item.ndim and item.shape[-1] > 1 for item in indices):
+        return table, out
+    grain = math.gcd(u64.itemsize, address_of(table), *(n * size for n in (*steps, table.shape[-1])))
+    word = u64 if grain == u64.itemsize else u32
+    return (table.view(word), out.view(word)) if size < word.itemsize <= grain else (table, out)
 
 
 def scatter(x: Tensor, picks: Picks, values: Tensor, adds: bool = False) -> None:

@@ -50,6 +50,7 @@ _COSTS = {
         Tiling(32, 32, 16, 64, 2): Cost(163, 223, 684),
         Tiling(16, 64, 16, 64, 2): Cost(126, 167, 450, 200),
         Tiling(16, 64, 64, 128, 4): Cost(899, 754, 1643, 200),
+        Tiling(32, 64, 32, 128, 3): Cost(480, 600, 1200, 200),
     },
     (4, True): {
         Tiling(32, 32, 8, 64, 3): Cost(109, 64, 398),
@@ -64,6 +65,7 @@ _COSTS = {
         Tiling(16, 64, 32, 128, 3): Cost(522, 170, 921),
         Tiling(64, 16, 32, 128, 3): Cost(514, 168, 939),
         Tiling(64, 64, 16, 128, 3): Cost(655, 315, 700),
+        Tiling(128, 32, 16, 128, 3): Cost(600, 500, 1200),
         Tiling(128, 64, 16, 128, 3): Cost(1051, 951, 1355),
     },
     (8, True): {
@@ -82,6 +84,9 @@ _COSTS = {
     },
 }
 
+# Those latencies are with operands in the L2 cache. A step of larger ones takes this many nanoseconds more.
+_CACHED_BYTES, _WAIT_FOR_MEMORY = 32 << 20, 250
+
 
 class Plan(NamedTuple):
     duration: float
@@ -93,8 +98,10 @@ def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor) -> Plan | None:
     if queue.device.kind not in ("cuda", "check") or a.dtype is not b.dtype or a.dtype not in (f16, bf16, f32, f64):
         return None
     (count, m, n), units, moved = out.shape, queue.device.compute_units, costs.bytes_in(out, a, b)
+    wait = _WAIT_FOR_MEMORY * (moved > _CACHED_BYTES)
 
     def plans(tiling: Tiling, cost: Cost) -> Iterator[Plan]:
+        cost = cost._replace(latency=cost.latency + wait)
         tiles, steps = count * ceildiv(m, tiling.height) * ceildiv(n, tiling.width), ceildiv(a.shape[2], tiling.depth)
         for pieces in {max(min(each * units // tiles, steps // 2), 1) for each in (0, 1, 2, 4, 8)}:
             adding = costs.LAUNCH + costs.of_moving(2 * pieces * out.size * max(a.dtype.itemsize, 4), units)
