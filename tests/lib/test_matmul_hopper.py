@@ -232,6 +232,17 @@ def test_each_plan_of_the_host(ctx, choice, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "view"), [(BF16, np.s_[..., 1:76]), (BF16, np.s_[:, ::-1, ::2]), (np.int8, np.s_[..., :75])]
+)
+def test_the_host_copies_operands_that_tma_cannot_take(ctx, dtype, view, monkeypatch):
+    monkeypatch.setattr(hopper, "choose", lambda *_: hopper.Plan(0, hopper.Choice((64, 64)), 2))
+    a, b = ctx.tensor(integers((2, 70, 150), dtype))[view], ctx.tensor(integers((2, 75, 37), dtype, 1))
+    out = gw.ops.matmul(a, b, dtype=np.int32 if dtype is np.int8 else np.float32)
+    np.testing.assert_array_equal(out.numpy(), exact(a.numpy(), b.numpy()))
+    assert hopper._repack.specializations
+
+
+@pytest.mark.parametrize(
     ("dtype", "orders", "options"),
     [(BF16, "CC", {}), (F8, "CF", {}), (np.float32, "CC", {}), (BF16, "CF", {"epilogue": lambda x, i, j: max(x, 0)})],
 )

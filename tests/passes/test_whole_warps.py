@@ -30,7 +30,7 @@ def test_a_whole_warp_has_only_butterflies(block, is_whole):
     code = totals.compile(np.zeros(64, np.int32), np.zeros((64, 4), np.int32), target="cuda:sm_90", block=block).code
     assert ("vote.sync" not in code and "shfl.sync.idx" not in code) == is_whole
     assert ("%laneid" not in code) == is_whole  # Which a group's own mask would need.
-    assert code.count("shfl.sync.bfly") == (9 if is_whole else 7)
+    assert code.count("shfl.sync.bfly") == 9
 
 
 @gw.kernel

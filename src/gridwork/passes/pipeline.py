@@ -120,6 +120,8 @@ def run_passes(
     remove_dead_code(function)
     while target.is_gpu and mark_whole_warps(function, target, guards, launch[2], facts.are_usable):
         _cleanup(function)  # Slow paths go, which may show more.
+    # For the quick tier, and before the counters are narrowed.
+    gpu_loops = loop_nests(function) if target.kind == "cuda" and facts.are_usable else None
     if not target.interpreted:
         _optimise(function, target, facts)
     verify(function)
@@ -130,7 +132,6 @@ def run_passes(
         {index for piece in pieces if isinstance(piece, Expression) for index in piece.leaves("parameter")}
     )
     function.reported = [function.body.params[index] for index in reported]
-    may_start_quickly = target.kind == "cuda" and facts.are_usable  # See `jit/tiers.py`.
     return LaunchPlan(
         name=function.name,
         parameters=tuple(None if isinstance(value.type, PointerType) else value.type for value in function.body.params),
@@ -148,7 +149,7 @@ def run_passes(
         sites=tuple(sites),
         reported=tuple(reported),
         prints=any(op.name == "print" for op in ops),
-        loops=loop_nests(function) if not target.is_gpu or may_start_quickly else None,
+        loops=gpu_loops if target.is_gpu else loop_nests(function),
         max_threads=options.max_threads,
         cluster=options.cluster or 1,
         tensor_maps=tensor_maps,

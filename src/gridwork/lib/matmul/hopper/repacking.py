@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from gridwork.core.aliases import Int
 from gridwork.core.layout.layout import Layout
-from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.layout.symbolic import ceildiv, surely
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.python.ranges import unroll
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _CHUNKS = LINE // WIDEST  # In a line.
 _PIECE_ROWS = 4
+BYTES_FOR_A_THREAD = _PIECE_ROWS * WIDEST
 
 
 @in_cpython
@@ -42,21 +44,27 @@ def _memory_for(operand: Tensor) -> Any:
 def fill_copies(scope: Scope, given: Problem, repacked: Problem, repacks: tuple[bool, bool]) -> None:
     for source, copy, is_copied in zip((given.a, given.b.T), (repacked.a, repacked.b.T), repacks, strict=True):
         if is_copied:
-            _copy(scope, *((copy, source) if is_k_major(copy) else (copy.T, source.T)))
+            repack(*((copy, source) if is_k_major(copy) else (copy.T, source.T)), scope.rank, scope.size)
     scope._wait()
 
 
-def _copy(scope: Scope, copy: Tensor, source: Any) -> None:
+@in_cpython
+def _has_lines(matrix: Tensor) -> bool:
+    return surely(matrix.strides[1] == 1)
+
+
+def repack(copy: Tensor, source: Any, rank: Int, threads: Int) -> None:
     """A thread moves 16 bytes from each of four rows. Eight neighbours write whole lines."""
     (rows, length), (down, along), width = copy.shape, source.strides, WIDEST // copy.dtype.itemsize
     pieces_down, is_turned = ceildiv(rows, _PIECE_ROWS), not is_k_major(source)
-    pieces_along, is_aligned = ceildiv(length, width * _CHUNKS), is_turned and has_aligned_lines(source.T)
-    for number in unroll(range(scope.rank, pieces_down * pieces_along * _CHUNKS, scope.size), by=1):
+    pieces_along = ceildiv(length, width * _CHUNKS)
+    has_runs = has_aligned_lines(source.T) if is_turned else _has_lines(source)
+    for number in unroll(range(rank, pieces_down * pieces_along * _CHUNKS, threads), by=1):
         # Those that follow each other should be neighbours in the source.
         outer, inner = divmod(number // _CHUNKS, max(pieces_down if is_turned else pieces_along, 1))
         row, line = (inner, outer) if is_turned else (outer, inner)
         row, first = row * _PIECE_ROWS, (line * _CHUNKS + number % _CHUNKS) * width
-        if row + _PIECE_ROWS <= rows and first + width <= length and (is_aligned or not is_turned):
+        if row + _PIECE_ROWS <= rows and first + width <= length and has_runs:
             start, steps, across = row * down + first * along, unroll(range(width)), unroll(range(_PIECE_ROWS))
             if is_turned:
                 columns = [read_all(vector_at(source, start + j * along, _PIECE_ROWS), True) for j in steps]

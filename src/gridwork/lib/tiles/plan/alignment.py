@@ -134,7 +134,7 @@ def access_of(op: Op, team: Team) -> Access:
     adds_singly = op.attrs.get("adds") and type.dtype.itemsize >= 4 and "vector_red" not in active().target.intrinsics
     if team.digits and active().target.has_wide_accesses and type.dtype is not bool_ and not adds_singly:
         others = [stride for other, stride in enumerate(window.strides) if other != axis]
-        for most in (WIDEST, 4):
+        for most in (WIDEST, 8, 4):
             width = math.gcd(type.shape[axis], max(most // size, 1))
             starts = (window.offset, window.corner[axis], *others)
             if (

@@ -21,7 +21,7 @@ from gridwork.lang.math.dispatch import require
 from gridwork.lang.math.integers import mulhi
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.tensors.access import read_all, write_all
-from gridwork.lang.threads.indices import block_idx, global_idx, thread_idx
+from gridwork.lang.threads.indices import block_dim, block_idx, global_idx, thread_idx
 
 ELEMENTS_PER_CPU_BLOCK = 1 << 14
 _SHORT_ROW, _TINY_ROW = 64, 8
@@ -81,6 +81,19 @@ def in_runs(function: Any, runs: Any, size: Any, inner_axes: Any, outs: Any, *op
     else:
         for index in unroll(range(start, min(start + width, size)), by=1):
             values = [item[_place(item, index, inner_axes)] if _rank(item) else item for item in operands]
+            for target, result in zip(outs, each(evaluate(function, *values)), strict=True):
+                target[_place(target, index, inner_axes)] = result
+
+
+def one_by_one(function: Any, items: CompiledIn, size: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
+    """For a GPU's results that are not dense. A thread starts the loads of all its `items` before it stores one."""
+    indices = tuple([(block_idx.x * items + k) * block_dim.x + thread_idx.x for k in range(items)])
+
+    def read(item: Any, index: Any) -> Any:
+        return item if not _rank(item) else item[_place(item, index, inner_axes)] if index < size else item.dtype(0)
+
+    for index, values in zip(indices, tuple([tuple([read(x, i) for x in operands]) for i in indices]), strict=True):
+        if index < size:
             for target, result in zip(outs, each(evaluate(function, *values)), strict=True):
                 target[_place(target, index, inner_axes)] = result
 

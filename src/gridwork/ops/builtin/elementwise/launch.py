@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,9 +18,10 @@ from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 _in_runs = Kernel(kernels.in_runs, Options(checked=False))
+_one_by_one = Kernel(kernels.one_by_one, Options(checked=False))
 _in_rows = Kernel(kernels.in_rows, Options(checked=False))
 _in_tiles = Kernel(transposed.in_tiles, Options(checked=False))
-_BLOCK = 256
+_BLOCK, _MOST_ITEMS = 256, 4
 _MOST_TURNED_BYTES = 16  # Of one element of each operand. Their tiles then fit any GPU's shared memory.
 _LEAST_FOR_TILES = 1 << 14  # Elements. Fewer stay in the nearest cache, however they are read.
 
@@ -70,11 +71,13 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
         item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (*outs, *operands)
     ]
     tensors = [view for view in views if isinstance(view, Tensor)]
-    width = run_length(queue.device, tensors) if all(x.strides == dense for x in outs) else 1
+    width = run_length(queue.device, tensors)
     is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
-    runs, inner_axes = kernels.Runs(width, is_aligned), tuple(map(divisor, outs[0].shape[1:]))
-    arrays = tuple(views[: len(outs)]), *views[len(outs) :]
-    _in_runs._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, size, inner_axes, *arrays)
+    kernel, each = _in_runs, cast(Any, kernels.Runs(width, is_aligned))
+    if any(x.strides != dense for x in outs):
+        kernel, each = _one_by_one, (width := min(width, _MOST_ITEMS))
+    arrays, inner_axes = (tuple(views[: len(outs)]), *views[len(outs) :]), tuple(map(divisor, outs[0].shape[1:]))
+    kernel._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, each, size, inner_axes, *arrays)
 
 
 def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:

@@ -11,12 +11,14 @@ from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
 from gridwork.lib.matmul.hopper.plans import ELEMENTS, LEAST_SPLIT_DEPTH, LINE
+from gridwork.lib.matmul.hopper.repacking import BYTES_FOR_A_THREAD
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.matmul import costs, kernels
 from gridwork.ops.builtin.matmul.costs import Cost
 from gridwork.runtime.device import Queue
 
 _kernels = {size: Kernel(kernels.by_warpgroups, Options(checked=False, cluster=size)) for size in (1, 2)}
+_repack, _COPYING_THREADS = Kernel(kernels.repack_each, Options(checked=False)), 128
 _LARGEST_EXTENT = 2**31 - 1024
 _UNALIGNED_STORE = 2500  # Nanoseconds more for a tile, if TMA cannot store it.
 
@@ -59,7 +61,7 @@ def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> P
     if a.dtype not in ELEMENTS and not (a.dtype is f32 and precision):
         return None
     copied = [side for side in (a, b.permute(0, 2, 1)) if not _suits_tma(side)]
-    copying = sum(2 * costs.LAUNCH + costs.of_moving(4 * costs.bytes_in(side), units) for side in copied)
+    copying = sum(2 * costs.LAUNCH + costs.of_moving(3 * costs.bytes_in(side), units) for side in copied)
     storing = 0 if costs.has_aligned_lines(out) else _UNALIGNED_STORE
 
     def plan(choice: Choice) -> Plan:
@@ -97,6 +99,8 @@ def _repacked(queue: Queue, operand: Tensor) -> Tensor:
     count, lines, length = source.shape
     distinct = count if source.strides[0] else 1
     copy = transfers.allocate(queue, source.dtype, (distinct, lines, length + -length % LINE))[..., :length]
-    transfers.copy(copy, source[:distinct])
+    blocks = ceildiv(lines * length * source.dtype.itemsize, BYTES_FOR_A_THREAD * _COPYING_THREADS)
+    if blocks and distinct:
+        _repack._launch_on(queue, distinct * blocks, _COPYING_THREADS, copy, source[:distinct], blocks)
     copy = copy._broadcast(source.shape, "")
     return copy.permute(0, 2, 1) if keeps_order else copy

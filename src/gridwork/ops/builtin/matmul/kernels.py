@@ -15,6 +15,7 @@ from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
 from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lib.matmul import hopper
+from gridwork.lib.matmul.hopper.repacking import repack
 from gridwork.lib.matmul.problem import checked, sum_type
 from gridwork.lib.scopes import block, grid
 
@@ -65,6 +66,12 @@ def by_rows(out: Any, a: Any, b: Any, each: int, finish: Any = None) -> None:
                 for k in range(a.shape[2]):
                     total += kind(a[i, row, k]) * kind(b[i, k, col])
                 out[i, row, col] = total if finish is None else epilogue_of(finish)(total, row, col)
+
+
+def repack_each(copies: Any, sources: Any, blocks: int) -> None:
+    """This many blocks copy each matrix."""
+    i, part = divmod(block_idx.x, max(blocks, 1))
+    repack(copies[i], sources[i], part * block_dim.x + thread_idx.x, blocks * block_dim.x)
 
 
 def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, finish: Any = None) -> None:

@@ -170,8 +170,9 @@ def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precisi
     is_vectors = few <= (2 if a.dtype is f32 else 1) and (along == 1 or max(m, n) >= _THREADS)
     if (few <= 4 and k <= 16) or max(m, n) <= 4 or (is_vectors and not (has_tma and n > 1)):
         return False
-    # The grid's kernel takes long to start, but has the best loop short of `wgmma`, and makes its copies more quickly.
-    if count == 1 and min(m, n) >= _LONG and m * n * k >= _LEAST_FOR_THE_GRID and not has_tma:
+    # The grid's kernel takes long to start, but has the best loop short of `wgmma`, if there are tiles enough for it.
+    is_wide = min(m, n) >= _LONG and m * n >= _LONG**2 * queue.device.compute_units
+    if count == 1 and is_wide and m * n * k >= _LEAST_FOR_THE_GRID and own is None:
         return False
     tiles = tiled.choose(queue, out, a, b)
     if own and (tiles is None or own.duration < tiles.duration):
