@@ -19,6 +19,7 @@ from gridwork.ir.nodes import Function, Op, Region, Value
 from gridwork.ir.ops import carried_values, initial_values
 from gridwork.targets.cpu import access_groups, masks, operations, prefetching, rows, serial, single_thread_simd
 from gridwork.targets.cpu.frame import RESUME_AT, Variable
+from gridwork.targets.cpu.interiors import with_interiors
 from gridwork.targets.cpu.masks import ALL, NONE
 from gridwork.targets.cpu.regrouping import regrouped
 from gridwork.targets.cpu.warp import Warp, element_type
@@ -37,7 +38,8 @@ class _Join:
 
 
 def emit_warp(function: Function, features: set[str], is_brief: bool = False) -> Warp:
-    warp = Warp(regrouped(function), features, is_brief)
+    function = regrouped(function)
+    warp = Warp(function if is_brief else with_interiors(function), features, is_brief)
     _Emitter(warp).run()
     return warp
 

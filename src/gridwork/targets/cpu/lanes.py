@@ -131,6 +131,11 @@ class LaneAnalysis:
     def of(self, value: Value) -> Spread:
         return self.spreads[value] if value.constant is None else _constant(value.constant, value.type)
 
+    def note(self, value: Value) -> None:
+        """Analyse the result of a pure operation that has been made since."""
+        if value.constant is None and value not in self.spreads and value.op:
+            self.spreads[value] = self._result(value.op)
+
     def _find_leaves(self, region: Region, enclosing: list[Op]) -> None:
         for op in region.ops:
             if op.name == "leave":
