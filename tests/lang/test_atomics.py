@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -168,3 +169,17 @@ def test_the_checker_finds_a_run_that_is_not_aligned():
     with gw.DeviceContext("check:sm_90") as ctx, pytest.raises(ValueError, match="not aligned to 16 bytes"):
         add_runs[1, 1](np.ones((1, 4), np.float32), ctx.zeros(8, gw.f32), 4, 2)
         ctx.synchronize()
+
+
+def test_a_gpu_waits_only_for_answers_that_are_used():
+    @gw.kernel
+    def count(keys, counts, greatest, tickets):
+        key = keys[gw.global_idx.x]
+        gw.atomic.add(counts, key, 1.5)
+        gw.atomic.max(greatest, key, key)
+        tickets[key] = gw.atomic.min(greatest, key + 1, key)
+
+    keys = np.zeros(32, np.int32)
+    code = count.compile(keys, np.zeros(9, np.float32), keys.copy(), keys.copy(), target="cuda:sm_90").code
+    found = set(re.findall(r"(red|atom)\.relaxed\.gpu\.global\.(\w+)", code))
+    assert found == {("red", "add"), ("red", "max"), ("atom", "min")}

@@ -30,6 +30,7 @@ _WRITTEN, _READ, _INT, _FLOAT = range(4)  # The op's lists.
 _SEQUENCES, _OTHER_ARRAYS = (tuple, list), (np.ndarray, np.generic, Tensor)  # Dynamo cannot trace `|` of types.
 _STORAGE_SPACING = 1 << 44
 _ANY_SIZE = 64
+_TRACES_ATTRIBUTES = torch.__version__ >= "2.13"  # Before that, Dynamo cannot list an object's.
 _OTHER_WRITE = (
     "This kernel writes to a tensor that it did not write when `torch.compile` traced it. "
     "Make the launch a `gridwork.interop.torch.custom_op`, and name that tensor in `mutates`."
@@ -54,13 +55,15 @@ _table = _Table()
 
 
 def launch(kernel: Any, sizes: Any, /, *args: Any, **kwargs: Any) -> None:
-    if _has_other_arrays((args, tuple(kwargs.values()))):
+    if _cannot_be_traced((args, tuple(kwargs.values()))):
         _launch_at_once(kernel, sizes, args, kwargs)
     else:
         _record(_take_apart((kernel, sizes, args, tuple(kwargs.items()))))
 
 
-@torch.compiler.disable(reason="Only a launch whose arrays are all PyTorch's, with no NumPy numbers, can be compiled.")
+@torch.compiler.disable(
+    reason="A compiled launch takes only PyTorch's arrays, no NumPy numbers, and before PyTorch 2.13 no dataclasses."
+)
 def _launch_at_once(kernel: Any, sizes: Any, args: Any, kwargs: Any) -> None:
     kernel[sizes](*args, **dict(kwargs))
 
@@ -68,9 +71,13 @@ def _launch_at_once(kernel: Any, sizes: Any, args: Any, kwargs: Any) -> None:
 def _parts_of(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, _SEQUENCES):
         return tuple(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type) and _package_of(value) != "gridwork":
+    if _is_users_dataclass(value):
         return tuple(vars(value).items()) if hasattr(value, "__dict__") else _slots_of(value)
     return None
+
+
+def _is_users_dataclass(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type) and _package_of(value) != "gridwork"
 
 
 def _package_of(value: Any) -> str:
@@ -81,10 +88,12 @@ def _slots_of(value: Any) -> tuple[Any, ...]:
     return tuple((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
 
 
-def _has_other_arrays(value: Any) -> bool:
+def _cannot_be_traced(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return False
-    return isinstance(value, _OTHER_ARRAYS) or any(_has_other_arrays(part) for part in _parts_of(value) or ())
+    if isinstance(value, _OTHER_ARRAYS) or (not _TRACES_ATTRIBUTES and _is_users_dataclass(value)):
+        return True
+    return any(_cannot_be_traced(part) for part in _parts_of(value) or ())
 
 
 def _take_apart(value: Any) -> Any:

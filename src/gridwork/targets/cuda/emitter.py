@@ -51,6 +51,7 @@ class Emitter:
         self.slots: dict[Value, Operand] = {}
         self.labels: dict[Op, str] = {}
         self.runs: dict[int, Operand] = {}  # The words of each wide load.
+        self.used = {value for op in function.body.walk() for value in op.operands}
         self.combined_adds = combined_adds.find(function)
         self.bank_used = 0  # Bytes of the constant bank.
         self.fault = self.code.alloca("i32")  # The first site that failed.

@@ -280,10 +280,19 @@ def _atomic(
             "exchange": f"exch.{bits}",
             "compare_exchange": f"cas.{bits}",
         }.get(kind, f"{kind}.{bits}")
+        if _needs_no_answer(emitter, op):
+            assembly(code, [], f"red.{where}.{instruction} [$0], $1;", address, *values)
+            return values[0]
         inputs = ", ".join(f"${position + 2}" for position in range(len(values)))
         return assembly(code, type, f"atom.{where}.{instruction} $0, [$1], {inputs};", address, *values)
 
     return _predicated(emitter, op, predicate, access)
+
+
+def _needs_no_answer(emitter: Emitter, op: Op) -> bool:
+    """The assembler would see this too, but not in a kernel with a fence, as any that can report a fault has."""
+    is_a_reduction = "exchange" not in op.attrs["kind"] and op.attrs.get("order", "relaxed") in ("relaxed", "release")
+    return is_a_reduction and op.operands[1].type is GLOBAL and op.result not in emitter.used
 
 
 def _combined_add(code: Code, op: Op, where: str, address: Operand, value: Operand) -> Operand:
