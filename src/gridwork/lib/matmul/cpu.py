@@ -204,7 +204,7 @@ def _pack_b(panels: Tensor, b: Any, lane: Int, first: Int, left: Int, steps: Int
                 step = min(base, steps - line)
                 for r, value in enumerate([b[first + step + r, column] for r in range(line)]):
                     panels[j // width + lane // width, step + r, lane % width] = dtype(value)
-    elif _runs_down(b) and steps >= line:
+    elif _runs_down(b) and b.dtype.itemsize < 4 and steps >= line:
         for j in range(_round_up(columns, width)):
             column = left + min(j, columns - 1)
             for step in range(0, steps, WARP_SIZE):
