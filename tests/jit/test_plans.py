@@ -47,7 +47,17 @@ def test_the_ops_tests_pass_through_plans():
     assert int(re.search(r"replayed=(\d+)", text)[1]) > 20
 
 
+def with_rows_stored(xp, a, b):
+    result = a.copy()
+    result[xp.argmax(b, 1) % 6] = b  # Some rows repeat.
+    return result
+
+
 CALLS = {
+    "concat": (lambda a, b: ops.concat([a, b, a], 1), lambda a, b: np.concatenate([a, b, a], 1)),
+    "stack": (lambda a, b: ops.stack((a, b), -1), lambda a, b: np.stack((a, b), -1)),
+    "rows": (lambda a, b: a[ops.argmax(b, 0)], lambda a, b: a[b.argmax(0)]),
+    "stored rows": (lambda a, b: with_rows_stored(ops, a, b), lambda a, b: with_rows_stored(np, a, b)),
     "add": (lambda a, b: a + b,) * 2,
     "ufunc": (np.maximum,) * 2,
     "sum": (lambda a, b: a.sum(1),) * 2,
@@ -56,6 +66,16 @@ CALLS = {
     "copy": (lambda a, b: a.T.copy().copy(),) * 2,
     "graph": (gw.graph(lambda a, b: (a * b + 1).max(1) - 2), lambda a, b: (a * b + 1).max(1) - 2),
 }
+
+
+@pytest.mark.parametrize("step", [3, -0.5])
+def test_one_plan_serves_ranges_of_one_length(ctx, prepared, step):
+    learn(lambda: ops.arange(5, 5 + 9 * step, step, device=ctx))
+    prepared.clear()
+    for first in (-7, 0, 1000):
+        limits = first, first + 18 * step, 2 * step
+        assert ops.arange(*limits, device=ctx).numpy().tolist() == np.arange(*limits).tolist()
+    assert len(prepared) <= 1
 
 
 @pytest.mark.parametrize("name", CALLS)

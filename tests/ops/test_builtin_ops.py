@@ -11,6 +11,7 @@ from helpers import on
 import gridwork as gw
 from gridwork import ops
 from gridwork.ops import builtin
+from gridwork.ops.builtin.rows import partition
 
 pytestmark = pytest.mark.no_ptxas
 BF16, F8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -291,3 +292,11 @@ def test_bad_arguments_are_explained(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call(random((2, 3)))
     assert isinstance(caught.value, gw.Error)
+
+
+def test_a_gpus_threads_stay_on_neighbouring_columns_however_few():
+    with gw.DeviceContext("check") as ctx:
+        x = ctx.tensor(values := random((50, 21, 6)))
+        (rows,) = partition.side_by_side(ctx._queue, x.permute(0, 2, 1))
+        assert rows.strides == (126, 1, 6)
+        np.testing.assert_allclose(ops.var(x, 1).numpy(), values.var(1), rtol=1e-5)

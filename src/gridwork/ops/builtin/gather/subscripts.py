@@ -12,6 +12,8 @@ from gridwork.core.dtypes import bool_
 from gridwork.core.errors import also_builtin
 from gridwork.core.tensor.methods import is_array_index
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import ARRAY, OUT
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.elementwise import arithmetic
 from gridwork.ops.builtin.gather import compaction, launch
@@ -84,7 +86,21 @@ def _masks_all_of(tensor: Tensor, key: Any) -> bool:
     return is_mask and key._storage.queue is tensor._storage.queue and not recording.recorder()
 
 
+def _picks_rows_of(tensor: Tensor, key: Any) -> bool:
+    """Whether it is the usual key, one tensor of integers, which needs no parsing."""
+    return type(key) is Tensor and key.dtype.is_integer and tensor.ndim > 0
+
+
+def _store_rows(tensor: Tensor, rows: Tensor, values: Tensor) -> None:
+    launch.scatter(tensor, Picks([0], [rows], 0), values)
+
+
+_row_stores = Plans(_store_rows, [OUT, ARRAY, ARRAY])
+
+
 def read(tensor: Tensor, key: Any) -> Tensor:
+    if _picks_rows_of(tensor, key):
+        return ops.take(tensor, key, 0)
     if _masks_all_of(tensor, key):
         return compaction.compacted(compaction.flat(key), compaction.flat(tensor))
     view, picks = _parse(tensor, key).with_picks()
@@ -94,6 +110,8 @@ def read(tensor: Tensor, key: Any) -> Tensor:
 
 
 def write(tensor: Tensor, key: Any, value: Any) -> None:
+    if _picks_rows_of(tensor, key):
+        return _row_stores.call(tensor, key, operands.values_for(tensor, value))
     subscript = _parse(tensor, key)
     view, found = subscript.view, subscript.only_mask
     if found and isinstance(value, numbers.Number | np.generic) and view.dtype.kind != "V":  # This need not wait.

@@ -60,8 +60,10 @@ def _least_columns(queue: Queue, outer: int, n: int) -> int:
 
 def side_by_side(queue: Queue, *tensors: Tensor) -> list[Tensor]:
     """Swap `outer` and `inner` if `inner` is too short, since a block's teams take neighbours along it."""
-    (outer, inner, n), (_, across, along) = tensors[0].shape, tensors[0].strides
+    (outer, inner, n), (between, across, along) = tensors[0].shape, tensors[0].strides
     least = _least_columns(queue, outer, n) if abs(across) < abs(along) else _LEAST_COLUMNS
+    if not is_cpu(queue) and n <= WARP_SIZE and abs(across) < min(abs(along), abs(between)):
+        least = 2  # Each thread has a row, and a warp goes on into the next `outer`.
     turned = [tensor.permute(1, 0, 2) for tensor in tensors] if inner < min(outer, least) else tensors
     return [with_usual_strides(tensor) for tensor in turned]
 

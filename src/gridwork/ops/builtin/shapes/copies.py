@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import gridwork.ops as ops
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.errors import also_builtin
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.tables import ARRAY, OPTION
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.creation.ramps import ramp
@@ -26,10 +30,14 @@ def _several(name: str, arrays: Any) -> list[Tensor]:
     return tensors
 
 
-@sampled_op(lambda x: ((x, x), 1))
-def concat(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    """The arrays one after another along an axis; with `axis=None`, all of their elements."""
-    tensors = [ops.ravel(x) if axis is None else x for x in _several("concat", arrays)]
+@functools.lru_cache(maxsize=64)
+def _plans(function: Callable[..., Tensor], count: int) -> Plans:
+    """For `function(axis, dtype, *tensors)`. A plan's key cannot hold a list of arrays, so each is an argument."""
+    return Plans(function, [OPTION, OPTION, *[ARRAY] * count])
+
+
+def _concat(axis: int | None, dtype: Any, *given: Tensor) -> Tensor:
+    tensors = [ops.ravel(x) if axis is None else x for x in given]
     first, types = tensors[0], dict.fromkeys(x.dtype for x in tensors)
     axis = operands.one_axis("concat", axis or 0, first.ndim)
     for x in tensors:
@@ -40,17 +48,28 @@ def concat(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any 
     result = transfers.allocate(arithmetic.queue_for(tensors), dtype, replaced(first.shape, axis, ends[-1]))
     for x, (start, stop) in zip(tensors, itertools.pairwise(ends), strict=True):
         cut(result, axis, start, stop).fill(x)
-    return operands.delivered("concat", result, out)
+    return result
+
+
+def _stack(axis: int, dtype: Any, *tensors: Tensor) -> Tensor:
+    if (other := next((x.shape for x in tensors if x.shape != tensors[0].shape), None)) is not None:
+        raise also_builtin(ValueError, f"`stack` needs one shape, but got {tensors[0].shape} and {other}.")
+    axis = operands.one_axis("stack", axis, tensors[0].ndim + 1)
+    return concat([x[(*[slice(None)] * axis, None)] for x in tensors], axis, dtype=dtype)
+
+
+@sampled_op(lambda x: ((x, x), 1))
+def concat(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    """The arrays one after another along an axis; with `axis=None`, all of their elements."""
+    tensors = _several("concat", arrays)
+    return operands.delivered("concat", _plans(_concat, len(tensors)).call(axis, dtype, *tensors), out)
 
 
 @sampled_op(lambda x: ((x, x), 1))
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
     """The arrays, which have one shape, side by side along a new axis."""
     tensors = _several("stack", arrays)
-    if (other := next((x.shape for x in tensors if x.shape != tensors[0].shape), None)) is not None:
-        raise also_builtin(ValueError, f"`stack` needs one shape, but got {tensors[0].shape} and {other}.")
-    axis = operands.one_axis("stack", axis, tensors[0].ndim + 1)
-    return concat([x[(*[slice(None)] * axis, None)] for x in tensors], axis, out, dtype=dtype)
+    return operands.delivered("stack", _plans(_stack, len(tensors)).call(axis, dtype, *tensors), out)
 
 
 def _dense(x: Tensor, spread: Any, shape: Any) -> Tensor:
