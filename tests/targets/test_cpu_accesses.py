@@ -167,3 +167,18 @@ def test_a_search_is_finished_one_lane_at_a_time():
     children[64, 1] = 200
     with pytest.raises(IndexError, match="`children`"):
         searches[1, 3](children, out)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_a_store_by_some_lanes_leaves_the_others_elements_alone(dtype):
+    @gw.kernel
+    def store_some(masks, out):
+        row, lane = gw.block_idx.x, gw.thread_idx.x
+        if masks[row] >> lane & 1:
+            out[row, lane] = out.dtype(lane + 1)
+
+    runs = [(1 << end) - (1 << first) for end in range(33) for first in range(end + 1)]
+    masks = np.array([*runs, *random.integers(0, 1 << 32, 200)])
+    out = np.full((len(masks), 32), 99, dtype)
+    store_some[len(masks), 32](masks, out)
+    np.testing.assert_array_equal(out, np.where(masks[:, None] >> np.arange(32) & 1, np.arange(1, 33), 99))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from gridwork.core.target import WARP_SIZE
@@ -189,7 +190,25 @@ def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, b
         at = f"ptr align {size_of(element)} {address.name}"
         code.do(f"call void @llvm.masked.store({vector}, {at}, {code.convert('bitcast', bits, FLAGS)})")
 
-    warp.code.call_shared(write, address, vector, bits) if warp.is_brief else write(warp.code, address, vector, bits)
+    if not has_masked_stores(warp, element):
+        warp.code.call_shared(partial(_store_lanes, element), address, vector, bits)
+    elif warp.is_brief:
+        warp.code.call_shared(write, address, vector, bits)
+    else:
+        write(warp.code, address, vector, bits)
+
+
+def _store_lanes(element: str, code: Code, address: Operand, vector: Operand, bits: Operand) -> None:
+    """A masked store without the instruction. Each whole four of lanes is one move, and the other lanes go singly."""
+    code.store(vector, values := code.scratch(vector.type), 64)
+    pairs = code.binary("and", bits, code.binary("lshr", bits, Operand("i32", "1")))
+    fours = code.binary("and", pairs, code.binary("lshr", pairs, Operand("i32", "2")))
+    fours = code.binary("and", fours, Operand("i32", str(0x11111111)))
+    others = code.binary("xor", bits, code.binary("mul", fours, Operand("i32", "15")))
+    for starts, type in (fours, vector_of(element, 4)), (others, element):
+        with code.each_bit(starts) as lane:
+            moved = code.load(type, code.element(values, element, lane), size_of(element))
+            code.store(moved, code.element(address, element, lane), size_of(element))
 
 
 def _load(warp: Warp, op: Op) -> None:
@@ -319,7 +338,7 @@ def _store(warp: Warp, op: Op) -> None:
         scalar_access(warp, op, element, lambda address: code.store(stored, address))
         return
     vector, found = warp.vector(value), runs_of(warp, op, element, steps=(1, -1))
-    if found is None and has_masked_moves(warp, element) and (spaced := runs_of(warp, op, element, SHORT_STEPS)):
+    if found is None and has_masked_stores(warp, element) and (spaced := runs_of(warp, op, element, SHORT_STEPS)):
         _store_spaced(warp, op, element, vector, *spaced)
         return
     if found is None:
@@ -346,10 +365,10 @@ def _store(warp: Warp, op: Op) -> None:
             whole(
                 warp.blend(bits, vector, code.emit(vector.type, f"freeze {code.load(vector.type, addresses[0], size)}"))
             )
-        elif not has_masked_moves(warp, element):
-            _scatter(warp, op, element, vector, bits)
         elif len(addresses) == step == 1:
             _masked_store(warp, element, addresses[0], vector, bits)
+        elif not has_masked_stores(warp, element):
+            _scatter(warp, op, element, vector, bits)
         else:
             runs = (split_runs(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
             for address, run, flags in zip(addresses, *runs, strict=True):
@@ -375,6 +394,11 @@ def _store_spaced(warp: Warp, op: Op, element: str, vector: Operand, addresses: 
 def has_masked_moves(warp: Warp, element: str) -> bool:
     """Whether the processor has masked moves. LLVM's branch for each lane is slow to compile, and no faster."""
     return "+avx512f" in warp.features or ("+avx2" in warp.features and size_of(element) >= 4)
+
+
+def has_masked_stores(warp: Warp, element: str) -> bool:
+    """AMD's, the only ones with SSE4a, take longer over AVX2's than over a store for each lane."""
+    return has_masked_moves(warp, element) and ("+avx512f" in warp.features or "+sse4a" not in warp.features)
 
 
 RULES: dict[str, Callable[[Warp, Op], Any]] = {

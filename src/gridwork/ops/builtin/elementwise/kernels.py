@@ -24,7 +24,7 @@ from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.threads.indices import block_dim, block_idx, global_idx, thread_idx
 
 ELEMENTS_PER_CPU_BLOCK = 1 << 14
-_SHORT_ROW, _TINY_ROW = 64, 8
+_SHORT_ROW, _TINY_ROW = 32, 16
 _SCALE_BITS = 24  # Enough for a multiplication to divide a place in a block by a short row's length exactly.
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, np.add, np.subtract, np.multiply, np.power)
 WRAPPING = (*_ARITHMETIC, operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
