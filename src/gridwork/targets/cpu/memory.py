@@ -49,11 +49,15 @@ def _table(warp: Warp, op: Op) -> None:
     warp.define(op.result, Operand("ptr", warp.code.table(op.attrs["data"])))
 
 
+def _shared_if_brief(warp: Warp, write: Callable[..., Operand | None], *inputs: Operand) -> Any:
+    """What `write(code, *inputs)` does: as a call in quick code, and otherwise in line."""
+    return warp.code.call_shared(write, *inputs) if warp.is_brief else write(warp.code, *inputs)
+
+
 def _note_fault(warp: Warp, op: Op, failed: Operand) -> None:
     """Keep the warp's first fault. The slot is volatile, or LLVM would spend quadratic time following its value."""
-    code, culprits = warp.code, warp.single_thread.bit if warp.single_thread else failed
-    inputs = warp.fault, failed, culprits, word(op.attrs["site"] << 32)
-    code.call_shared(_keep_first, *inputs) if warp.is_brief else _keep_first(code, *inputs)
+    culprits = warp.single_thread.bit if warp.single_thread else failed
+    _shared_if_brief(warp, _keep_first, warp.fault, failed, culprits, word(op.attrs["site"] << 32))
 
 
 def _keep_first(code: Code, slot: Operand, failed: Operand, culprits: Operand, site: Operand) -> None:
@@ -182,7 +186,7 @@ def _masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> O
         type, at = vector_of(element), f"ptr align {size_of(element)} {address.name}"
         return code.call(type, "llvm.masked.load", at, code.convert("bitcast", bits, FLAGS), f"{type} zeroinitializer")
 
-    return warp.code.call_shared(write, address, bits) if warp.is_brief else write(warp.code, address, bits)
+    return _shared_if_brief(warp, write, address, bits)
 
 
 def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
@@ -190,12 +194,10 @@ def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, b
         at = f"ptr align {size_of(element)} {address.name}"
         code.do(f"call void @llvm.masked.store({vector}, {at}, {code.convert('bitcast', bits, FLAGS)})")
 
-    if not has_masked_stores(warp, element):
-        warp.code.call_shared(partial(_store_lanes, element), address, vector, bits)
-    elif warp.is_brief:
-        warp.code.call_shared(write, address, vector, bits)
+    if has_masked_stores(warp, element):
+        _shared_if_brief(warp, write, address, vector, bits)
     else:
-        write(warp.code, address, vector, bits)
+        warp.code.call_shared(partial(_store_lanes, element), address, vector, bits)
 
 
 def _store_lanes(element: str, code: Code, address: Operand, vector: Operand, bits: Operand) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -72,12 +72,14 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
     ]
     tensors = [view for view in views if isinstance(view, Tensor)]
     width = run_length(queue.device, tensors)
-    is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
-    kernel, each = _in_runs, cast(Any, kernels.Runs(width, is_aligned))
-    if any(x.strides != dense for x in outs):
-        kernel, each = _one_by_one, (width := min(width, _MOST_ITEMS))
-    arrays, inner_axes = (tuple(views[: len(outs)]), *views[len(outs) :]), tuple(map(divisor, outs[0].shape[1:]))
-    kernel._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, each, size, inner_axes, *arrays)
+    rest = size, tuple(map(divisor, outs[0].shape[1:])), tuple(views[: len(outs)]), *views[len(outs) :]
+    if all(x.strides == dense for x in outs):
+        is_aligned = all(address_of(item) % (width * item.dtype.itemsize) == 0 for item in tensors if item.ndim == 1)
+        runs = kernels.Runs(width, is_aligned)
+        _in_runs._launch_on(queue, ceildiv(size, width * _BLOCK), _BLOCK, function, runs, *rest)
+    else:
+        items = min(width, _MOST_ITEMS)
+        _one_by_one._launch_on(queue, ceildiv(size, items * _BLOCK), _BLOCK, function, items, *rest)
 
 
 def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
