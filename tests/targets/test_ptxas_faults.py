@@ -63,7 +63,42 @@ def test_lop3_is_kept_only_for_what_comes_from_memory(ctx):
     fields[1, 128, ctx](x, out)
     np.testing.assert_array_equal(out, np.arange(128) // 8 + x // 16 % 16)
     code = fields.compile(x, out, target="cuda:sm_90").code
-    assert (code.count("lop3.b32"), code.count("; xor.b32")) == (1, 1)
+    assert (code.count("lop3.b32"), code.count(".reg .b32 %lop_sum")) == (1, 1)
+
+
+TABLES = (0x00, 0x1E, 0x6A, 0x96, 0xCA, 0xE8, 0xFF)
+FORMS = (
+    *(f"lop3.b32 $0, $1, $2, 0x5A5, {table};" for table in TABLES),
+    "// lop3.b32 is below\nlop3.b32\t$0,$1,$2, /* a mask, */ 0x5A5,\n(0xF0 & 0xCC) | 0xAA ;",
+    "{ .reg .pred p; .reg .b32 t; setp.eq.u32 p, $1, $1; mov.b32 t, $1; @p lop3.b32 t, t, $2, 0x5A5, 0xCA;"
+    " @!p lop3.b32 t, t, t, t, 0; mov.b32 $0, t; }",
+    "{ .reg .pred p, q; setp.ne.u32 q, $1, $1; lop3.or.b32 _|p, $1, $2, 0x5A5, 0x80, q; selp.b32 $0, 1, 0, p; }",
+)
+
+
+@gw.kernel
+def by_tables(out):
+    i = gw.u32(gw.thread_idx.x)
+    for row, text in enumerate(FORMS):
+        out[row, i] = gw.cuda.asm(text, i, i * 37, returns=gw.u32)
+
+
+def test_users_own_lop3_of_an_index_is_spelt_out():
+    code = by_tables.compile(np.zeros((len(FORMS), 256), "u4"), target="cuda:sm_90").code
+    assert code.count("lop3") == 1 and "// lop3.b32 is below\n" in code
+
+
+def test_and_has_the_same_value(ctx):
+    if ctx.device.kind != "cuda":
+        pytest.skip("needs CUDA")
+
+    def lop3(table):
+        a = np.arange(256, dtype="u4")
+        rows = ((a >> bit & 1) * 4 + (a * 37 >> bit & 1) * 2 + (0x5A5 >> bit & 1) for bit in range(32))
+        return sum((table >> row & 1) << bit for bit, row in enumerate(rows))
+
+    by_tables[1, 256](out := np.zeros((len(FORMS), 256), "u4"))
+    np.testing.assert_array_equal(out, [*map(lop3, (*TABLES, 0xEA, 0xCA)), lop3(0x80) != 0])
 
 
 @pytest.mark.parametrize("length", [88848, 70001])
