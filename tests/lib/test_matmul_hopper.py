@@ -1,5 +1,7 @@
 """`matmul` with `wgmma` and TMA: modelled on `check:sm_90`, on such a GPU if there is one, and through `ptxas`."""
 
+import itertools
+
 import assembling
 import ml_dtypes
 import numpy as np
@@ -71,11 +73,16 @@ def test_large_tiles_and_a_ring_that_goes_round(ctx):
 
 
 @pytest.mark.parametrize(
-    ("blocks", "shape"),
-    [(5, (130, 520, 600)), (2, (100, 584, 600)), (4, (70, 1032, 1100))],
-    ids=["the idle block", "every block", "a split of K"],
+    ("blocks", "shape", "widths"),
+    [
+        (4, (128, 776, 72), [256, 256, 256, 8]),
+        (2, (128, 384, 72), [192, 192]),
+        (2, (64, 256, 72), [128, 128]),
+        (2, (64, 1288, 72), [128] * 10 + [8]),
+    ],
+    ids=["the idle block", "narrower tiles", "small tiles", "many of them"],
 )
-def test_small_tiles_take_the_columns_that_would_cost_large_ones_a_round(ctx, blocks, shape):
+def test_columns_go_to_the_tiles_that_fill_the_rounds_best(ctx, blocks, shape, widths):
     @gw.kernel
     def noting(a, b, out, owners):
         def note(value, row, col):
@@ -87,9 +94,48 @@ def test_small_tiles_take_the_columns_that_would_cost_large_ones_a_round(ctx, bl
     (a, b), (whole, out), owners = operands(*shape, BF16), poisoned(*shape[:2]), np.full(shape[:2], -1, np.int32)
     noting[blocks, 256](in_order(a, "C"), b, out, owners)
     expect_product(whole, out, a, b)
-    seam = shape[1] // 256 * 256
-    assert (owners[0, :seam].reshape(-1, 256) == owners[0, :seam:256, None]).all()
-    assert set(owners[:, seam:].flat) == {5: {4}, 2: {0, 1}, 4: {0, 1, 2, 3}}[blocks]
+    assert [len(list(run)) for _, run in itertools.groupby(owners[0])] == widths
+    assert set(owners.flat) == set(range(blocks))
+
+
+@pytest.mark.parametrize("depth", [8, 72, 200], ids=["fewer steps than late bands", "as many", "more"])
+@pytest.mark.parametrize("has_function", [False, True])
+def test_a_tiles_last_bands_leave_during_the_next_product(ctx, depth, has_function):
+    @gw.kernel
+    def layer(a, b, bias, out):
+        gw.block.matmul(
+            a, b, out, epilogue=(lambda value, row, col: value + bias[col] - row % 4) if has_function else None
+        )
+
+    (a, b), bias, out = operands(200, 264, depth, np.float16), integers(264), np.zeros((200, 264), np.float16)
+    layer[1, 256](a, b, bias, out)
+    np.testing.assert_array_equal(out, exact(a, b) + (bias - np.arange(200)[:, None] % 4) * has_function)
+    _, while_it_runs, _ = layer.specializations[-1].ir.split(" wgmma_wait")
+    assert "tma_store" in while_it_runs
+
+
+@pytest.mark.parametrize("scope", [gw.grid, gw.block, gw.warp], ids=str)
+def test_an_epilogue_may_use_its_threads_own_variables(ctx, scope):
+    @gw.kernel
+    def loss(a, b, out, totals):
+        total, counts = 0.0, gw.local(gw.i32, 2)
+        counts[:] = 0
+
+        def note(value, row, col):
+            nonlocal total
+            total += value
+            counts[col % 2] += 1
+            return value
+
+        if scope is not gw.warp or gw.warp.index == 0:
+            scope.matmul(a, b, out, epilogue=note)
+        for at, number in enumerate((total, counts[0], counts[1])):
+            gw.atomic.add(totals, at, number)
+
+    (a, b), (whole, out), totals = operands(70, 72, 72, np.float16), poisoned(70, 72), np.zeros(3, np.float32)
+    loss[1, 128](a, b, out, totals)
+    expect_product(whole, out, a, b)
+    assert totals.tolist() == [exact(a, b).sum(), 70 * 36, 70 * 36]
 
 
 @pytest.mark.parametrize("threads", [128, 160, 384, 512])
@@ -103,17 +149,19 @@ def test_any_block_of_a_warpgroup_or_more(ctx, threads):
 
 def test_new_sizes_compile_nothing_and_may_be_empty(ctx):
     kernel = gw.kernel(multiply)
-    for m, n, k in [(5, 8, 3), (1, 16, 70), (3, 8, 0), (0, 8, 3), (130, 8, 1)]:
+    counts = []
+    for m, n, k in [(5, 8, 3), (1, 16, 70), (130, 8, 1), (3, 8, 0), (0, 8, 3)]:
         a, b = (in_order(x, "C") for x in operands(m + 2, n, k + 2, np.float16))
         whole, out = poisoned(m, n)
         kernel[2, 256](gw.grid, a[:m, :k], b[:k], out)
         expect_product(whole, out, a[:m, :k], b[:k])
-    assert len(kernel.specializations) == 1
+        counts.append(len(kernel.specializations))
+    assert counts[:3] == [1, 1, 1]
 
 
-def test_operands_that_tma_cannot_take_fall_back(ctx):
+def test_an_operand_that_tma_cannot_take_goes_another_way(ctx):
     (a, b), kernel = operands(70, 72, 72, np.float16), gw.kernel(multiply)
-    for left, right, by_tma in [(a, b, True), (a[:, 1:], b[1:], False)]:
+    for left, right, by_tma in [(a, b, True), (a[:, 1:], np.hstack([b[1:], b[1:]])[:, 1:73], False)]:
         whole, out = poisoned(70, 72)
         kernel[1, 128](gw.block, left, right, out)
         expect_product(whole, out, left, right)
@@ -130,7 +178,7 @@ def test_a_grid_copies_them_first(ctx, dtype, orders):
 
 
 @pytest.mark.parametrize("orders", ["CC", "FF"])
-def test_views_chosen_at_run_time_go_by_cp_async(ctx, orders):
+def test_views_chosen_at_run_time(ctx, orders):
     @gw.kernel
     def tiled(a, b, out):
         row, depth = gw.block_idx.x, len(b)
@@ -139,7 +187,24 @@ def test_views_chosen_at_run_time_go_by_cp_async(ctx, orders):
     (a, b), (whole, out) = operands(140, 260, 330, BF16), poisoned(140, 260)
     tiled[2, 256](in_order(a, orders[0]), in_order(b, orders[1]), out)
     expect_product(whole, out, a, b)
-    assert uses(tiled, "wgmma", "cp_async", "tma_load") == [True, True, False]
+    assert uses(tiled, "wgmma", "tma_load") == [True, True]
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float32, np.float64])
+def test_views_whose_alignment_only_the_kernel_knows(ctx, dtype):
+    @gw.kernel
+    def from_a_column(a, b, out, starts):
+        start = starts[gw.block_idx.x]
+        gw.block.matmul(a[:, start : start + 70], b[:, start:], out[gw.block_idx.x, :, start:])
+
+    a, b, starts = integers((66, 96), dtype), integers((70, 88), dtype, 1), np.int32([0, 8, 3])
+    out = np.zeros((3, 66, 88), dtype)
+    from_a_column[3, 128](a, b, out, starts)
+    for found, start in zip(out, starts, strict=True):
+        np.testing.assert_array_equal(
+            found, exact(a[:, start : start + 70], b * (np.arange(88) >= start)).astype(dtype)
+        )
+    assert uses(from_a_column, "cp_async", "tma_load") == [True, False]
 
 
 def test_scaling_an_epilogue_and_a_split_of_k(ctx):
@@ -214,28 +279,28 @@ def test_a_thread_that_fails_leaves_none_waiting(ctx):
         gw.block.matmul(a, b, out, epilogue=finish)
 
     (a, b), out = operands(64, 64, 64, np.float16), np.zeros((64, 64), np.float32)
-    for kernel, message, has_wgmma in [(before, "too early", True), (during, "too late", False)]:
+    for (kernel, message), threads in itertools.product([(before, "too early"), (during, "too late")], (128, 256)):
         with pytest.raises(AssertionError, match=message):
-            kernel[1, 128](a, b, out)
-        assert uses(kernel, "wgmma") == [has_wgmma]
+            kernel[1, threads](a, b, out)
+        assert uses(kernel, "wgmma") == [True]
 
 
 @pytest.mark.parametrize("choice", hopper._COSTS, ids=str)
 def test_each_plan_of_the_host(ctx, choice, monkeypatch):
     monkeypatch.setattr(hopper, "choose", lambda *_: hopper.Plan(0, choice, 0))
-    count, m, n, k = (1, 20, 72, 1030) if choice.splits_k else (3, 13 if choice.few_rows else 130, 200, 136)
+    count, m, n, k = (1, 20, 72, 1030) if choice.splits_k else (3, 13 if choice.tile[0] < 64 else 130, 200, 136)
     a, b = integers((count, m, k + -k % 8), BF16)[..., :k], integers((count, k, n), BF16, 1)
     out = np.full((count, m, n), np.nan, np.float32)
     gw.ops.matmul(a, b, out)
     np.testing.assert_array_equal(out, exact(a, b))
-    assert uses(hopper._kernels[choice.cluster], "wgmma") == [True]
+    assert uses(hopper._kernels[choice.cluster], "wgmma", "tma_load") == [choice.tile[0] >= 64, True]
 
 
 @pytest.mark.parametrize(
     ("dtype", "view"), [(BF16, np.s_[..., 1:76]), (BF16, np.s_[:, ::-1, ::2]), (np.int8, np.s_[..., :75])]
 )
 def test_the_host_copies_operands_that_tma_cannot_take(ctx, dtype, view, monkeypatch):
-    monkeypatch.setattr(hopper, "choose", lambda *_: hopper.Plan(0, hopper.Choice((64, 64)), 2))
+    monkeypatch.setattr(hopper, "choose", lambda *_: hopper.Plan(0, hopper.Choice((64, 64), 4), 2))
     a, b = ctx.tensor(integers((2, 70, 150), dtype))[view], ctx.tensor(integers((2, 75, 37), dtype, 1))
     out = gw.ops.matmul(a, b, dtype=np.int32 if dtype is np.int8 else np.float32)
     np.testing.assert_array_equal(out.numpy(), exact(a.numpy(), b.numpy()))
@@ -270,5 +335,5 @@ def test_nor_do_the_plans_of_the_host(choice):
 
 def expect_lean(ptx):
     report = assembling.assemble(ptx, "sm_90")
-    assert "wgmma.mma_async" in ptx and " 0 bytes spill stores" in report
+    assert "cp.async.bulk.tensor" in ptx and " 0 bytes spill stores" in report
     assert "serialized" not in report and "injected" not in report

@@ -129,6 +129,16 @@ def used_by(ops: Sequence[Op], also: Sequence[Value] = ()) -> list[Value]:
     return list(dict.fromkeys(value for value in used if value.constant is None and value not in inside))
 
 
+def makers_of(values: Sequence[Value], ops: list[Op]) -> list[Op]:
+    """Those of `ops` that the values come from."""
+    found, wanted = [], set(values)
+    for op in reversed(ops):
+        if not wanted.isdisjoint(op.results):
+            found.append(op)
+            wanted.update(used_by([op]))
+    return found[::-1]
+
+
 class TensorNote(NamedTuple):
     """An argument or an allocation, as the user sees it."""
 

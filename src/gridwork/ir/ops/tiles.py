@@ -35,17 +35,25 @@ declare(
     Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.NONE, predicated=False),
     {"tile_fetched": "What comes before this in its loop is a pipeline's `fetch`. Has `stages`."},
 )
+declare(
+    Traits(Effect.WRITES, Uniform.NO_RESULT, Memory.CLOBBERS, predicated=False),
+    {"tile_flush": "Wait for the stores that this thread has handed to TMA."},
+)
 
 # Only planning makes these. Each `ring_` has a `pipeline`, or a `ring` of one.
 declare(
     Traits(Effect.WRITES, Uniform.GRID, Memory.CLOBBERS, predicated=False),
     {
         "tile_wait": "(*products, *operands) -> the products, once at most `pending` later ones are unfinished.",
+        "tile_prime": "Make room for the operands that the `product`, by `mma`, keeps from each step for the next.",
         "ring_open": "Set the pipeline up.",
         "ring_lookahead": "How many steps ahead its loads are, as an i64; those of TMA if `by_tma`.",
         "ring_is_producer": "Whether this warp is the one that starts that ring's loads by TMA.",
         "ring_lags": "Whether TMA refills the stage before the one that is released.",
-        "ring_request": "(step, *window). Start that step's load.",
+        "ring_copy": "(step, *window). Start that step's `cp.async` copies.",
+        "ring_load": "(position, *corner). Start a load by TMA. A position is a step, plus any that it resumed from.",
+        "ring_resume": "(position). The loop that follows has its first step there.",
+        "ring_wrap": "(position) -> a small one that has the same stage and phase.",
         "ring_commit": "End a step's group of `cp.async` copies.",
         "ring_advance": "Wait for this step's `cp.async` copies, and for all threads.",
         "ring_await": "(step). Wait for TMA to load that step's stage.",

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from gridwork.core.aliases import Int
+from gridwork.core.layout.symbolic import known
 from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import SessionVar, active
+from gridwork.frontend.values import Scalar, scalar
+from gridwork.ir.builder import clone
 from gridwork.ir.nodes import Region
 from gridwork.lang.differentiable import differentiating
-from gridwork.lang.threads.indices import pinned_rank
+from gridwork.lang.threads.indices import pinned, pinned_rank
+from gridwork.passes.analyses.launch_slice import dependencies
 
 T = TypeVar("T")
 
@@ -30,6 +35,18 @@ def at_start(function: Callable[[], T]) -> T:
             results[function] = call(function)
         prologue.get().ops += own.ops
     return results[function]
+
+
+@in_cpython
+def once_at_start(number: Int) -> Int:
+    """`number`, worked out before the kernel's own code if it depends only on the launch."""
+    steps = dependencies(number.value) if isinstance(known(number), Scalar) else None
+    if not steps:
+        return known(number)
+    renamed: dict[Any, Any] = {}
+    prologue.get().ops += [clone(step.op, renamed) for step in steps if step.op]
+    with active().builder.inside(prologue.get()):  # Or an optimiser would take it back to where it is used.
+        return pinned(scalar(renamed.get(number.value, number.value)))
 
 
 @in_cpython

@@ -6,6 +6,8 @@ import math
 
 from gridwork.core.aliases import Bool
 from gridwork.core.dtypes import u8
+from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
@@ -14,7 +16,9 @@ from gridwork.lang.tensors.allocation import shared
 from gridwork.lang.threads.budget import budget
 from gridwork.lang.threads.indices import block_dim
 
-_BANK_ROW = 128
+REGISTER_FILE = 64 * 1024
+_BANK_ROW, _MOST_REGISTERS = 128, 255
+_QUARTERS = 4 * WARP_SIZE  # Threads. Each of four schedulers has its own registers, and its own warps.
 
 
 @in_cpython
@@ -23,6 +27,16 @@ def fixed_block_size() -> int:
     function = active().function
     function.block = static((block_dim.x, block_dim.y, block_dim.z))
     return math.prod(function.block)
+
+
+@in_cpython
+def registers_for_a_thread() -> int:
+    """The most that each can have, in this launch's block."""
+    options, seats = (
+        active().options,
+        ceildiv(fixed_block_size(), WARP_SIZE) * WARP_SIZE * (active().options.min_blocks or 1),
+    )
+    return min(REGISTER_FILE // (ceildiv(seats, _QUARTERS) * _QUARTERS), options.max_registers or _MOST_REGISTERS)
 
 
 @in_cpython

@@ -47,13 +47,11 @@ def _multiply_through_temporaries(scope: Scope, problem: Problem) -> None:
 def _main_loop() -> Any:
     """The target's `multiply`. It is imported only now, so that `import gridwork` stays quick."""
     if is_differentiating():
-        from gridwork.lib.matmul.by_tiles import multiply
-    elif target.kind == "cuda":
-        from gridwork.lib.matmul.gpu import multiply
+        from gridwork.lib.matmul.gpu import differentiably as multiply
     elif target.kind == "cpu":
         from gridwork.lib.matmul.cpu import multiply
     elif target.kind == "check":
         from gridwork.lib.matmul.plain import multiply
     else:
-        from gridwork.lib.matmul.tiled import multiply
+        from gridwork.lib.matmul.gpu import multiply
     return multiply

@@ -1,118 +1,102 @@
-"""Shares a GPU's matmul out: warp tiles among warps, tiles among blocks, and K too if there are too few tiles."""
+"""Shares a GPU's matmul out: tiles among blocks or warps, and K too if there are too few tiles."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gridwork.core.aliases import Int
-from gridwork.core.dtypes import f32
-from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.integer_facts import upper_bound
-from gridwork.lang.python.ranges import unroll
-from gridwork.lang.threads.indices import pinned, without_hoisting
-from gridwork.lang.threads.launch_bounds import fixed_block_size, scratch_memory
-from gridwork.lib.matmul import hopper, plain, warp_tiles
-from gridwork.lib.matmul.engines import Engine, engine_for
-from gridwork.lib.matmul.plans import TilePlan, duration, staged_plans, unstaged_plan
+from gridwork.lang.python.compile_time import target
+from gridwork.lang.threads.indices import without_hoisting
+from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lib.matmul import plain, plans, repacking
+from gridwork.lib.matmul.engines import Engine, engine_of_blocks, engine_of_warps
+from gridwork.lib.matmul.epilogue import Finish, finish_of
+from gridwork.lib.matmul.jobs import Columns, Jobs, jobs_for
+from gridwork.lib.matmul.loop import Worker
+from gridwork.lib.matmul.plans import Tiling
 from gridwork.lib.matmul.problem import Problem
+from gridwork.lib.matmul.seams import seam_for
 from gridwork.lib.matmul.sources import is_column_major
 from gridwork.lib.matmul.splitting import Shares
-from gridwork.lib.matmul.tiles import Tile
+from gridwork.lib.tiles.build.promises import finish_stores, in_a_crew, promising
 
 if TYPE_CHECKING:
     from gridwork.lib.scopes.base import Scope
 
-_ROWS_TOGETHER = 8  # Blocks that run at the same time go down this many tiles before across, to share the L2 cache.
-_LEAST_SPLIT_DEPTH = 256  # A shorter share of K saves less time than the extra barrier costs.
-_SMALL_TILE_COST = 1.6  # For each element, compared with a large tile's.
-_MIDDLE_TILE_COST = 1.15
-
 
 def multiply(scope: Scope, problem: Problem) -> None:
     threads = fixed_block_size() if scope._name != "thread" else 1
-    if threads < WARP_SIZE or not scope._has_whole_warps or (threads % WARP_SIZE and not scope._has_whole_blocks):
+    if threads < WARP_SIZE or not scope._has_whole_warps:
         plain.multiply(scope, problem)
         return
     problem = problem.transposed() if is_column_major(problem.out) else problem
-    engine, is_grid = engine_for(problem), scope._name == "grid"
-    if hopper.try_to_multiply(scope, problem, threads):
-        return
-    plans = staged_plans(problem, engine, threads, is_grid) if scope._has_whole_blocks else ()
-    if plans:
-        _share_tiles(scope, problem, engine, plans)
-    elif threads % WARP_SIZE:
+    finish, is_grid = finish_of(problem), scope._name == "grid"
+    if scope._has_whole_blocks:
+        repacked = repacking.with_copies(problem) if is_grid and not scope._is_part else problem
+        engine = engine_of_blocks(repacked, not finish.ends_threads)
+        if tilings := plans.tilings_of_blocks(repacked, engine, finish, is_grid):
+            without_hoisting(lambda: repacking.fill_copies(scope, problem, repacked))
+            _by_blocks(scope, repacked, engine, finish, tilings)
+            return
+    most = 1 if scope._name == "warp" else min(upper_bound(scope.size), threads) // WARP_SIZE
+    tiling = plans.tiling_of_warps(problem, engine_of_warps(problem), finish, max(most, 1))
+    if threads % WARP_SIZE or not target._capability or not tiling:
         plain.multiply(scope, problem)
-    else:
-        most_warps = 1 if scope._name == "warp" else min(upper_bound(scope.size), threads) // WARP_SIZE
-        warps = scope.size // WARP_SIZE if is_grid or not scope._has_whole_blocks else most_warps
-        plan = unstaged_plan(problem, engine, threads, most_warps)
-        warps = 1 if scope._name == "warp" else warps
-        without_hoisting(lambda: warp_tiles.multiply(problem, engine, plan, scope.rank // WARP_SIZE, warps))
+        return
+    warps = scope.size // WARP_SIZE if scope._name != "warp" and (is_grid or scope._is_part) else most
+    jobs = jobs_for(problem, tiling, scope.rank // WARP_SIZE if scope._name != "warp" else 0, warps)
+    promising(lambda: Worker(scope._warp, finish, (True, True)).multiply(problem, jobs), is_ordered=True)
 
 
-def _counts(problem: Problem, plan: TilePlan) -> tuple[Any, Any]:
-    return ceildiv(problem.shape[0], plan.tile[0]), ceildiv(problem.shape[1], plan.tile[1])
-
-
-def _share_tiles(scope: Scope, problem: Problem, engine: Engine, plans: Any) -> None:
-    scratch = scratch_memory(max([plan.shared_bytes for plan in plans]))
+def _by_blocks(scope: Scope, problem: Problem, engine: Engine, finish: Finish, tilings: tuple[Tiling, ...]) -> None:
     block, blocks = scope._blocks if scope._name == "grid" else (0, 1)
-    large, middle, small = plans[0], plans[len(plans) // 2], plans[-1]
-    by_large, by_small = f32(duration(problem, large, blocks)), _SMALL_TILE_COST * f32(duration(problem, small, blocks))
-    if len(plans) > 2 and _MIDDLE_TILE_COST * f32(duration(problem, middle, blocks)) < min(by_large, by_small):
-        _multiply_tiles(problem, engine, middle, scratch, block, blocks)
-    elif len(plans) > 1 and by_large < by_small:
-        _multiply_tiles(problem, engine, large, scratch, block, blocks)
-    elif scope._name == "grid" and upper_bound(problem.shape[2]) >= 2 * _LEAST_SPLIT_DEPTH:
-        _multiply_with_split(scope, problem, engine, small, scratch)
+    if len(tilings) == 1:
+        do_jobs(scope, problem, engine, finish, jobs_for(problem, tilings[0], block, blocks), block)
     else:
-        _multiply_tiles(problem, engine, small, scratch, block, blocks)
+        columns, other, busy = seam_for(problem, tilings, blocks)
+        n, seam = problem.shape[1], int(columns) * tilings[0].width
+        if columns > 0:
+            jobs = jobs_for(problem, tilings[0], block, blocks, Columns(0, 1, min(seam, n)))
+            do_jobs(scope, problem, engine, finish, jobs, block)
+        for number, tiling in enumerate(tilings[1:], 1):
+            if other == number and seam < n:
+                jobs = jobs_for(
+                    problem, tiling, block - int(busy), blocks - int(busy), Columns(columns, tilings[0].width, n)
+                )
+                do_jobs(scope, problem, engine, finish, jobs, block - int(busy))
+    finish_stores(scope._holder)
 
 
-def _corner(problem: Problem, plan: TilePlan, tile: Any) -> tuple[Any, Any]:
-    down, across = _counts(problem, plan)
-    if upper_bound(across) <= _ROWS_TOGETHER:
-        row, col = divmod(tile, max(across, 1))
+def do_jobs(scope: Scope, problem: Problem, engine: Engine, finish: Finish, jobs: Jobs, block: Int) -> None:
+    """Multiply a block's tiles. It is number `block` of those in the scope that share the jobs."""
+    shares = Shares(problem, jobs.tiling[:2], block) if jobs.tiling.splits_k else None
+    is_whole = jobs.tiling.threads == fixed_block_size()
+    holder = scope._holder if is_whole else scope._crew(jobs.tiling.threads // WARP_SIZE)
+
+    def work() -> None:
+        promising(
+            lambda: Worker(holder, finish, engine.in_place, jobs.cluster > 1).multiply(problem, jobs, shares),
+            is_ordered=True,
+            clears_cache=scope._name == "grid",
+            by_warpgroups=engine.kind == "wgmma",
+        )
+
+    if is_whole:
+        work()
     else:
-        down, across = pinned(down), pinned(across)  # Or their reciprocals would hold registers for the whole tile.
-        group, within = divmod(tile, max(across, 1) * _ROWS_TOGETHER)
-        col, row = divmod(within, max(min(down - group * _ROWS_TOGETHER, _ROWS_TOGETHER), 1))
-        row += group * _ROWS_TOGETHER
-    return row * plan.tile[0], col * plan.tile[1]
+        in_a_crew(holder, work)
+    if shares is not None and jobs.splits > 1:
+        finish_stores(scope._holder)
+        without_hoisting(lambda: shares.add_up(scope, jobs))
 
 
-def _multiply_tiles(
-    problem: Problem,
-    engine: Engine,
-    plan: TilePlan,
-    scratch: Tensor,
-    block: Int,
-    blocks: Int,
-    splits: Int = 1,
-    parts: Any = None,
-) -> None:
-    """Multiply this block's tiles. With several `splits` it has at most one share of one, and leaves it in `parts`."""
-    (down, across), steps = _counts(problem, plan), ceildiv(problem.shape[2], plan.depth)
-    for job in unroll(range(block, down * across * splits, blocks), by=1):
-        number, share = divmod(job, splits)
-        top, left = _corner(problem, plan, number)
-        tile = Tile(problem, engine, plan, scratch, (top, left))
-
-        def take(totals: Any, row: Int, col: Int, top: Int = top, left: Int = left) -> None:
-            if splits > 1:
-                parts.put(totals, row, col)
-            else:
-                warp_tiles.store_in_bounds(problem, totals, top + row, left + col)
-
-        tile.multiply(steps * share // splits, steps * (share + 1) // splits, take)
-
-
-def _multiply_with_split(scope: Scope, problem: Problem, engine: Engine, plan: TilePlan, scratch: Tensor) -> None:
-    (block, blocks), (down, across) = scope._blocks, _counts(problem, plan)
-    shares = Shares(problem, plan.tile, block)
-    splits = max(min(blocks // max(down * across, 1), problem.shape[2] // _LEAST_SPLIT_DEPTH), 1)
-    _multiply_tiles(problem, engine, plan, scratch, block, blocks, splits, shares)
-    if splits > 1:
-        shares.add_up(scope, down * across, splits, lambda number: _corner(problem, plan, number))
+def differentiably(scope: Scope, problem: Problem) -> None:
+    """On any target. It makes no promises, so that the gradients' own loads and stores are put in order."""
+    if not scope._has_whole_warps:
+        plain.multiply(scope, problem)
+        return
+    tiling = plans.tiling_for_gradients(problem, scope._holder._lanes or fixed_block_size())
+    jobs = jobs_for(problem, tiling, *(scope._blocks if scope._name == "grid" else (0, 1)))
+    Worker(scope._holder, Finish()).multiply(problem, jobs)

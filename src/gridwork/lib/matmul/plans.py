@@ -3,161 +3,244 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-from gridwork.core.aliases import Int
-from gridwork.core.layout.symbolic import ceildiv, product
+from gridwork.core.dtypes import f64
+from gridwork.core.layout.symbolic import ceildiv, is_static
 from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import active
 from gridwork.lang.numbers.integer_facts import known_factor, upper_bound
-from gridwork.lang.tensors.access import WIDEST
+from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE
+from gridwork.lang.nvidia.hopper.wgmma import ROWS
 from gridwork.lang.threads.budget import budget
-from gridwork.lib.matmul import sources
-from gridwork.lib.matmul.engines import Engine, F64TensorCores, FmaUnits
+from gridwork.lang.threads.launch_bounds import REGISTER_FILE, fixed_block_size
+from gridwork.lib.matmul.engines import LINE, Engine
+from gridwork.lib.matmul.epilogue import Finish, kept_type, staging_bytes
 from gridwork.lib.matmul.problem import Problem
+from gridwork.lib.matmul.sources import is_shared
+from gridwork.lib.tiles.atoms import fma_layout, tensor_core_layout
+from gridwork.lib.tiles.indices import replaced
+from gridwork.lib.tiles.plan.alignment import known_to_hold
+from gridwork.lib.tiles.plan.planner import RESERVED_BYTES
+from gridwork.lib.tiles.plan.stores import PANEL_BYTES, slots_beside_rings
+from gridwork.lib.tiles.teams import digits_of
 
-_REGISTER_FILE = 64 * 1024
-_ACCUMULATORS_FOR_REGISTERS = ((250, 128), (160, 64), (96, 32), (0, 16))  # What fits beside the operands and addresses.
-_UNKNOWN_EXTENT = 4096
-_LEAST_LARGE_OUTPUT = 1024 * 1024
-_LEAST_LARGE_DEPTH = 512
-_PIPELINES = ((128, 4), (128, 3), (64, 4), (64, 3), (64, 2), (32, 2))  # (Bytes along K, stages), best first.
-# Without tensor cores a stage lasts long enough to hide a copy, so depth matters more than stages.
-_DEEP_PIPELINES = tuple(sorted([*_PIPELINES, (128, 2)], reverse=True))
-_F64_PIPELINES = ((256, 3), *_PIPELINES)  # 128 bytes are too few multiplications for each barrier.
-BAND_PADDING = 8
+LEAST_SPLIT_DEPTH = 512  # A shorter share of K saves less time than the extra barrier costs.
+_UNKNOWN_EXTENT, _LEAST_LARGE_OUTPUT, _SMALL = 4096, 1024 * 1024, 64
+# The words of sums that fit in a thread's registers, beside the operands and the addresses.
+_SUMS_FOR_REGISTERS = {"wgmma": ((168, 128), (112, 64), (0, 32)), "others": ((250, 128), (160, 64), (96, 32), (0, 16))}
+_OTHER_REGISTERS, _MOST_LATE = 56, 32  # What the main loop and a band's epilogue need; and the most for late bands.
+# Bytes along K, and stages, best first. Without tensor cores a stage lasts long enough to hide a copy.
+_PIPELINES = {
+    "wgmma": tuple((LINE, stages) for stages in range(8, 2, -1)),
+    "mma": ((128, 4), (128, 3), (64, 4), (64, 3), (64, 2), (32, 2)),
+    "fma": ((128, 3), (128, 2), (64, 3), (64, 2), (32, 2)),
+}
+_MOST_STAGES_OF_COPIES = 4
+_FETCHED_BY_A_THREAD = 16  # Elements of a step, where they pass through its registers.
+_COST_OF_FETCHING = 96  # A row of either operand, where multiplying a pair of rows costs 1.
+_DEEPEST_IN_PLACE = 128
+_SPARE, _BAND = True, 16
 
 
-class TilePlan(NamedTuple):
-    """A block's warps stand in a grid, and each works out a warp tile of the block's tile."""
-
-    warps: tuple[int, int]
-    units: tuple[int, int]  # In a warp tile.
-    warp_tile: tuple[int, int]
-    depth: int = 0  # How much of K is staged at a time.
-    stages: int = 0
-    is_staged: tuple[bool, bool] = (False, False)
-    starts: tuple[int, int] = (0, 0)  # Where each operand's stages are, in elements.
-    shared_bytes: int = 0
-    is_staggered: bool = False  # Whether half of the warps start their copies half a step after the others.
+class Tiling(NamedTuple):
+    height: int
+    width: int
+    depth: int  # Of a step along K.
+    stages: int  # 0 for a plain loop.
+    band: tuple[int, int]  # The part of a tile that is finished at once.
+    late: int = 0  # How many bands, at the tile's end, are finished while the next tile is multiplied.
+    splits_k: bool = False
+    threads: int = WARP_SIZE  # That hold a tile.
+    cost: int = 1  # Of one tile, for each element along K.
 
     @property
-    def tile(self) -> tuple[int, int]:
-        return self.warps[0] * self.warp_tile[0], self.warps[1] * self.warp_tile[1]
-
-
-def _powers_of_two(most: int) -> list[int]:
-    return [1 << power for power in range(max(most, 1).bit_length())]
+    def bands(self) -> int:
+        return self.height * self.width // (self.band[0] * self.band[1])
 
 
 def _bounds(problem: Problem) -> list[int]:
     return [min(max(upper_bound(extent), 1), _UNKNOWN_EXTENT) for extent in problem.shape]
 
 
-def _most_accumulators(engine: Engine, threads: int, wanted: int) -> int:
-    """How many accumulators each thread has registers for, up to `wanted`."""
-    options = active().options
-    registers = min(_REGISTER_FILE // (threads * (options.min_blocks or 1)), options.max_registers or 255)
-    return min(wanted, next(accumulators for least, accumulators in _ACCUMULATORS_FOR_REGISTERS if registers >= least))
+def _most_sums(problem: Problem, engine: Engine) -> int:
+    """How many sums a thread has registers for."""
+    table = _SUMS_FOR_REGISTERS["wgmma" if engine.kind == "wgmma" else "others"]
+    words = next(words for least, words in table if engine.registers >= least)
+    is_f8 = engine.dtype.is_float and engine.dtype.bits == 8  # Each step's product is added apart.
+    return (min(words, 64) if is_f8 or engine.copier == "threads" else words) * 4 // problem.total.itemsize
 
 
-def _tiling(problem: Problem, engine: Engine, warps: int, accumulators: int) -> TilePlan:
-    """The warps and warp tiles that should take the least time."""
-    m, n, _ = _bounds(problem)
-    most_units = max(accumulators * WARP_SIZE * 4 // (engine.unit[0] * engine.unit[1] * engine.total.itemsize), 1)
+def _cost(engine: Engine, height: int, width: int) -> int:
+    if engine.kind == "wgmma":  # It multiplies as fast as the L2 cache can feed it.
+        return height + width
+    fetching = _COST_OF_FETCHING // (4 if engine.kind == "fma" else 1)
+    return max(height * width, engine.threads * 8) + fetching * (height + width)
 
-    def cost(plan: TilePlan) -> tuple[float, ...]:
-        (down, across), (height, width) = plan.units, plan.tile
-        rounds = ceildiv(m, height) * ceildiv(n, width) * max(plan.warps[0] * plan.warps[1] / 4, 1)
-        # A multiprocessor runs four warps at a time, but more of them hide each other's waits.
-        waits = 1 + 1 / max(plan.warps[0] * plan.warps[1], 4) * 2
-        return rounds * waits * (down * across + engine.read_cost * (down + across)), height + width, height, down
 
-    plans = [
-        TilePlan((rows, cols), (down, across), (down * engine.unit[0], across * engine.unit[1]))
-        for rows, cols in itertools.product(_powers_of_two(warps), repeat=2)
-        for down, across in itertools.product(_powers_of_two(most_units), repeat=2)
-        if rows * cols <= warps and down * across <= most_units
+def _shape(bounds: tuple[int, int], engine: Engine, sums: int) -> tuple[int, int]:
+    """The tile that should take the least time, with at most that many sums in a thread."""
+    (m, n), warps = bounds, ceildiv(engine.threads, WARP_SIZE)
+    odd, least = warps // (warps & -warps), ROWS if engine.kind == "wgmma" else 16
+    sides = [least << power for power in range(5) if least << power <= 256]
+    most = max(sums * warps * WARP_SIZE, least * least * odd)
+    shapes = [
+        (height * odd, width) for height, width in itertools.product(sides, sides) if height * odd * width <= most
     ]
-    return min(plans, key=cost)
-
-
-@in_cpython
-def unstaged_plan(problem: Problem, engine: Engine, threads: int, warps: int) -> TilePlan:
-    """The plan for `warps` warps that read the operands where they are, in a block of `threads`."""
-    return _tiling(problem, engine, warps, _most_accumulators(engine, threads, 64 if warps > 1 else 32))
-
-
-def _reads_well_in_place(operand: Tensor, engine: Engine) -> bool:
-    if not sources.has_chunks(operand, engine.dtype) or known_factor(operand.shape[1]) % engine.depth:
-        return False
-    return not engine.swizzle(sources.is_k_major(operand))[0] or sources.bank_conflicts(operand) <= 2
-
-
-def _staggers(plan: TilePlan, engine: Engine, depth: int, stages: int) -> bool:
-    """Two warps share a tensor core, and one can keep it busy with f64 while the other works out addresses."""
-    is_long = depth >= 4 * engine.depth and stages > 2
-    return isinstance(engine, F64TensorCores) and plan.warps[0] * plan.warps[1] >= 8 and is_long
-
-
-def _pipeline(plan: TilePlan, problem: Problem, engine: Engine, depth: int, stages: int) -> TilePlan:
-    k, operands = _bounds(problem)[2], (problem.a, problem.b.T)
-    first, second = (not _reads_well_in_place(operand, engine) for operand in operands)
-    depth = min(depth, 1 << (k - 1).bit_length(), depth if first and second else known_factor(problem.shape[2]))
-    depth = max(depth, engine.depth)
-    slots = min(stages, ceildiv(k, depth))
-    sizes = [slots * depth * rows * is_staged for rows, is_staged in zip(plan.tile, (first, second), strict=True)]
-    bands = plan.warps[0] * plan.warps[1] * engine.unit[0] * (plan.warp_tile[1] + BAND_PADDING) * engine.total.itemsize
-    needed = max(sum(sizes) * engine.dtype.itemsize, bands)
-    return plan._replace(
-        depth=depth,
-        stages=stages,
-        is_staged=(first, second),
-        starts=(0, sizes[0]),
-        shared_bytes=needed + -needed % WIDEST,
-        is_staggered=_staggers(plan, engine, depth, stages),
+    if engine.kind == "wgmma":  # Each warpgroup needs 64 by 64.
+        shapes = [shape for shape in shapes if math.prod(shape) >= 32 * engine.threads]
+    return min(
+        shapes,
+        key=lambda x: (
+            ceildiv(m, x[0]) * ceildiv(n, x[1]) * _cost(engine, *x),
+            math.prod(x),
+            abs(2 * x[0] - engine.threads),
+        ),
     )
 
 
-def _staged_plan(problem: Problem, engine: Engine, threads: int, accumulators: int, preferred: int) -> TilePlan | None:
-    spare, is_async = budget.get().shared_bytes, active().target.capability >= 80
-    copies = is_async and any(sources.is_global(x) and x.dtype is engine.dtype for x in (problem.a, problem.b))
-    pipelines = _DEEP_PIPELINES if copies and isinstance(engine, FmaUnits) else _PIPELINES
-    pipelines = _F64_PIPELINES if isinstance(engine, F64TensorCores) else pipelines
-    for fewer in reversed(_powers_of_two(accumulators // 16)):
-        tiling = _tiling(problem, engine, threads // WARP_SIZE, fewer * 16)
-        plans = [
-            _pipeline(tiling, problem, engine, size // engine.dtype.itemsize, stages)
-            for size, stages in pipelines
-            if copies or stages == 2
-        ]
-        for limit in (min(preferred, spare), spare):
-            if fitting := next((plan for plan in plans if plan.shared_bytes <= limit), None):
-                return fitting
-    return None
+def _band(engine: Engine, shape: tuple[int, int], sums: int) -> tuple[int, int]:
+    """The least part of a tile in which each thread has that many sums, and keeps its own."""
+    digits, axis = digits_of(engine.threads), int(engine.kind == "wgmma")
+    if engine.kind == "fma":
+        layout = fma_layout(shape, digits)
+    else:
+        layout = tensor_core_layout(engine.kind, engine.dtype, shape, digits, ROWS if axis else 8, False)
+    if not layout or not active().target.capability:
+        return shape
+    span = max((stride * digit.extent for stride, digit in layout.along(axis)), default=1)
+    lengths = (x for x in range(span, shape[axis], span) if shape[axis] % x == 0 and x & x - 1 == 0)
+    return replaced(shape, axis, next((x for x in lengths if layout.count * x >= sums * shape[axis]), shape[axis]))
 
 
 @in_cpython
-def staged_plans(problem: Problem, engine: Engine, threads: int, is_grid: bool) -> tuple[TilePlan, ...]:
-    """A plan; for a grid, maybe also some with larger tiles before it. None if staging does not fit, or pay."""
-    if all(_reads_well_in_place(operand, engine) for operand in (problem.a, problem.b.T)):
+def tiling_of(
+    problem: Problem, engine: Engine, finish: Finish, shape: tuple[int, int], depth: int, stages: int, splits_k: bool
+) -> Tiling:
+    """Decide how a tile of this shape is finished."""
+    band = _band(engine, shape, _BAND if problem.epilogue is not None else 32)
+    tiling = Tiling(*shape, depth, stages, band, 0, splits_k, engine.threads, _cost(engine, *shape))
+    has_one_job = all(upper_bound(extent) <= side for extent, side in zip(problem.shape, shape, strict=False))
+    if engine.kind == "wgmma" and engine.copier == "tma" and finish.can_be_late and not splits_k:
+        sums = math.prod(shape) // engine.threads * (2 if engine.dtype.is_float and engine.dtype.bits == 8 else 1)
+        words = math.prod(band) * kept_type(problem).itemsize // (4 * engine.threads)
+        late = min(min(max(engine.registers - sums - _OTHER_REGISTERS, 0), _MOST_LATE) // words, tiling.bands)
+        tiling = tiling._replace(late=0 if has_one_job and problem.batch is None else late)
+    is_plain = problem.epilogue is None and problem.is_unread and not tiling.late
+    return tiling._replace(band=shape) if is_plain else tiling
+
+
+def _staged(
+    problem: Problem, engine: Engine, finish: Finish, shape: tuple[int, int], splits_k: bool, is_grid: bool
+) -> Tiling | None:
+    """The deepest pipeline that fits, and if it can, that leaves room for as many blocks as the registers do."""
+    k, size, warps = _bounds(problem)[2], engine.dtype.itemsize, engine.threads // WARP_SIZE
+    rows = sum(side for side, is_in_place in zip(shape, engine.in_place, strict=True) if not is_in_place)
+    panels = warps * PANEL_BYTES * (slots_beside_rings(warps) if engine.kind == "wgmma" else 1)
+    options = []
+    for line, stages in ((256, 3), *_PIPELINES["mma"]) if engine.dtype is f64 else _PIPELINES[engine.kind]:
+        depth = min(line // size, 1 << (k - 1).bit_length())
+        if any(engine.in_place):
+            depth = min(depth, known_factor(problem.shape[2]))
+        if engine.copier == "threads":
+            depth, stages = (
+                min(depth, 1 << max(_FETCHED_BY_A_THREAD * engine.threads // max(shape), 1).bit_length() - 1),
+                2,
+            )
+        depth = max(depth, engine.depth)
+        is_one_step = engine.copier != "tma" and k <= depth
+        tiling = tiling_of(problem, engine, finish, shape, depth, 1 if is_one_step else stages, splits_k)
+        rings = rows * depth * size * (1 if engine.copier == "threads" else tiling.stages)
+        has_one_job = not is_grid and all(upper_bound(n) <= side for n, side in zip(problem.shape, shape, strict=False))
+        needed = (
+            rings + panels
+            if engine.copier == "tma" and not has_one_job
+            else max(rings, panels * bool(active().target.capability))
+        )
+        if engine.copier == "tma" or stages <= _MOST_STAGES_OF_COPIES:
+            options.append((needed + staging_bytes(problem, finish, tiling.band), tiling))
+    registers = 256 if math.prod(shape) * problem.total.itemsize > 256 * engine.threads else 128
+    resident = max(REGISTER_FILE // (fixed_block_size() * registers), 1)
+    resident = max(1 if engine.kind == "wgmma" and is_grid else resident, active().options.min_blocks or 1)
+    rooms = active().target.max_shared_bytes // resident - 1024 * (resident > 1), math.inf
+    fitting = (
+        x for room in rooms for needed, x in options if needed <= min(room, budget.get().shared_bytes - RESERVED_BYTES)
+    )
+    return next(fitting, None)
+
+
+@in_cpython
+def tilings_of_blocks(problem: Problem, engine: Engine, finish: Finish, is_grid: bool) -> tuple[Tiling, ...]:
+    """One; for a grid, maybe also some larger ones before it. None if staging does not fit, or pay."""
+    (m, n, k), most = _bounds(problem), _most_sums(problem, engine)
+    if all(engine.in_place):
         return ()
-    m, n, k = _bounds(problem)
-    is_large = m * n >= _LEAST_LARGE_OUTPUT and min(m, n) > 64 and k >= _LEAST_LARGE_DEPTH
-    # An f64 takes two registers, so its smallest tile is too slow to be the only other choice.
-    sizes = [128, 64, 32] if isinstance(engine, F64TensorCores) else [128, 32]
-    wanted = (sizes if is_large else [32]) if is_grid else [128 if max(m, n) < _UNKNOWN_EXTENT else 64]
-    accumulators = list(dict.fromkeys(_most_accumulators(engine, threads, count) for count in wanted))
-    # Memory should not be what limits how many blocks a multiprocessor holds.
-    resident = max(_REGISTER_FILE // (threads * (256 if accumulators[0] > 64 else 128)), 1)
-    preferred = active().target.max_shared_bytes // resident - 1024 * (resident > 1)
-    plans = [_staged_plan(problem, engine, threads, count, preferred) for count in accumulators]
-    return tuple(dict.fromkeys(plan for plan in plans if plan))
+
+    def largest(sums: int, splits_k: bool = False, engine: Engine = engine) -> Tiling | None:
+        shapes = (_shape((m, n), engine, sums >> halvings) for halvings in range(max(sums.bit_length() - 2, 1)))
+        return next(
+            filter(None, (_staged(problem, engine, finish, shape, splits_k, is_grid) for shape in shapes)), None
+        )
+
+    if not is_grid:
+        # Many small products would waste most of a large tile, and its registers would keep other blocks out.
+        if max(m, n) > _SMALL and known_to_hold(lambda: (problem.shape[0] <= _SMALL) & (problem.shape[1] <= _SMALL)):
+            m, n = min(m, _SMALL), min(n, _SMALL)
+        is_vague = max(m, n) >= _UNKNOWN_EXTENT and engine.kind != "wgmma"
+        return tuple(filter(None, [largest(min(most, 256 // problem.total.itemsize) if is_vague else most)]))
+    small, splits_k = None, k >= 2 * LEAST_SPLIT_DEPTH
+    if (
+        engine.kind == "wgmma"
+        and engine.copier == "tma"
+        and finish.can_be_late
+        and engine.threads == fixed_block_size() > WARPGROUP_SIZE
+        and _SPARE
+    ):
+        # A small tile's steps are too short for the warps that multiply to start its loads as well.
+        small = largest(min(most, 64), splits_k, engine._replace(threads=WARPGROUP_SIZE))
+    small = small or largest(min(most, 128 // problem.total.itemsize), splits_k)
+    large = largest(most) if m * n >= _LEAST_LARGE_OUTPUT and min(m, n) > 64 else None
+    if not small or not large or large[:2] == small[:2]:
+        return (small,) if small else ()
+    # Between the two, one that costs little more than the large one for each element, and so fills more rounds well.
+    narrower = large.width * 3 // 4 if engine.kind == "wgmma" else large.width // 2 * (engine.dtype is f64)
+    has_middle = (
+        narrower % ROWS == 0
+        and 2 * large.height >= engine.threads
+        and narrower * large.height > small.height * small.width
+    )
+    middle = _staged(problem, engine, finish, (large.height, narrower), False, True) if has_middle else None
+    return tuple(filter(None, (large, middle, small)))
 
 
-def duration(problem: Problem, plan: Any, blocks: Int) -> Int:
-    """The elements of output that the busiest block works out."""
-    tiles = ceildiv(problem.shape[0], plan.tile[0]) * ceildiv(problem.shape[1], plan.tile[1])
-    return ceildiv(tiles, blocks) * product(plan.tile)
+@in_cpython
+def tiling_of_warps(problem: Problem, engine: Engine, finish: Finish, warps: int) -> Tiling | None:
+    """For that many warps that take tiles in turn, and read the operands where they are."""
+    (m, n, _), k = _bounds(problem), problem.shape[2]
+    most = min(
+        _most_sums(problem, engine), (64 if warps > 1 and not finish.by_threads else 32) * 4 // problem.total.itemsize
+    )
+
+    def cost(shape: tuple[int, int]) -> tuple[float, int]:
+        # A multiprocessor runs four warps at a time, but more of them hide each other's waits.
+        tiles = ceildiv(m, shape[0]) * ceildiv(n, shape[1])
+        busy = max(ceildiv(tiles, warps) * min(warps, tiles) / 4, ceildiv(tiles, warps))
+        return busy * (1 + 2 / max(min(warps, tiles), 4)) * (math.prod(shape) + 8 * sum(shape)), shape[0]
+
+    shapes = [x for x in itertools.product((16, 32, 64), (16, 32, 64)) if math.prod(x) <= max(most * WARP_SIZE, 256)]
+    shape, depth = min(shapes, key=cost), engine.depth if engine.kind == "mma" else 16
+    if known_factor(k) % depth == 0 and engine.kind == "mma" and all(map(is_shared, problem[:2])):
+        depth = k if is_static(k) and 0 < k <= _DEEPEST_IN_PLACE else min(known_factor(k), 4 * depth)
+    fits = staging_bytes(problem, finish, shape) * (fixed_block_size() // WARP_SIZE) <= budget.get().shared_bytes
+    return Tiling(*shape, depth, 0, shape) if fits else None
+
+
+@in_cpython
+def tiling_for_gradients(problem: Problem, threads: int) -> Tiling:
+    """The backward pass holds several tiles at once, so a thread gets at most 32 elements of each."""
+    longest = 32 if threads < 128 else 64
+    pairs = zip(problem.shape, (longest, longest, 32), strict=True)
+    height, width, depth = (min(max(extent, 1), most) if is_static(extent) else most for extent, most in pairs)
+    return Tiling(height, width, depth, 0, (height, width))

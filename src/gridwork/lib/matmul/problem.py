@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gridwork.core.aliases import Int, Number
-from gridwork.core.dtypes import DType, bool_, f32, i32
+from gridwork.core.dtypes import DType, bool_
 from gridwork.core.layout.layout import Layout
-from gridwork.core.layout.symbolic import equal, every, select
-from gridwork.core.promotion import promote
+from gridwork.core.layout.symbolic import equal, every, select, surely
 from gridwork.core.structs import StructType
 from gridwork.core.tensor.storage import Complaint
 from gridwork.core.tensor.tensor import Tensor
@@ -20,6 +19,7 @@ from gridwork.lang.tensors.storage import report_if_invalid
 from gridwork.lang.tensors.values import Expression, expect_fresh
 from gridwork.lang.threads.synchronisation import without_collectives
 from gridwork.lib.operands import readable
+from gridwork.lib.tiles.precisions import sum_type
 
 
 class Problem(NamedTuple):
@@ -46,6 +46,12 @@ class Problem(NamedTuple):
     def is_unscaled(self) -> bool:
         return type(self.alpha) is int and self.alpha == 1
 
+    @property
+    @in_cpython
+    def is_unread(self) -> bool:
+        """Whether `out` surely is."""
+        return surely(self.beta == 0)
+
     def transposed(self) -> Problem:
         """The same work, with rows and columns exchanged."""
         scaling = self.alpha, self.beta, self.epilogue
@@ -64,8 +70,9 @@ class Problem(NamedTuple):
         value = total if self.is_unscaled else self.alpha * total
         if self.beta != 0:
             value = value + self.beta * widened(self.out[row, col])
-        if self.epilogue is None:
-            return value
+        return value if self.epilogue is None else self.call_epilogue(value, row, col)
+
+    def call_epilogue(self, value: Number, row: Int, col: Int) -> Number:
         position = (col, row) if self.is_transposed else (row, col)
         return without_collectives("An epilogue", self.epilogue, value, *position)
 
@@ -75,12 +82,6 @@ class Problem(NamedTuple):
 
 def widened(number: Any) -> Number:
     return sum_type(number.dtype, number.dtype)(number)
-
-
-@in_cpython
-def sum_type(a: DType, b: DType) -> DType:
-    dtype = promote(a, b)
-    return dtype if dtype.bits >= 32 else f32 if dtype.is_float else i32
 
 
 @in_cpython

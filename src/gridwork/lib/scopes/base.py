@@ -41,7 +41,7 @@ class Scope(ThreadGroup):
     _scope: str  # Whose threads are at one call together: the scope itself, or a part's warp or block.
     _lanes = 0  # How many threads it has at most, if they are all in one warp.
     _has_whole_warps = _has_whole_blocks = True
-    _is_part = False
+    _is_part = _is_crew = False
     _is_member: Bool = True
     _blocks: Any  # If it is made of blocks: this one's index among them, and how many there are.
     rank: Int
@@ -80,6 +80,15 @@ class Scope(ThreadGroup):
     @property
     def _holder(self) -> Scope:
         """The scope whose tiles do this one's work."""
+        return self
+
+    def _crew(self, warps: int) -> Scope:
+        """For a scope of whole blocks: this block's first warps."""
+        return self._holder._crew(warps)
+
+    @property
+    def _warp(self) -> Scope:
+        """For a scope of whole warps: this thread's."""
         return self
 
     def _holds(self, unit: Scope) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gridwork.core.aliases import Int, Operator
+from gridwork.core.aliases import Bool, Int, Operator
 from gridwork.core.target import WARP_SIZE
 from gridwork.lang.differentiable import is_a_barrier
 from gridwork.lang.threads.indices import thread_rank
@@ -12,6 +12,7 @@ from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.scopes import geometry, parts
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.combining import across_block, across_warps
+from gridwork.lib.scopes.warps import warp
 
 
 class _InBlock(Scope):
@@ -25,6 +26,10 @@ class _InBlock(Scope):
     def count(self) -> Int:
         return geometry.block_count()
 
+    @property
+    def _warp(self) -> Scope:
+        return warp
+
 
 class Block(_InBlock):
     """The threads of this block."""
@@ -34,6 +39,9 @@ class Block(_InBlock):
     def warps(self, start: Int, stop: Int) -> Warps:
         """The block's warps in `range(start, stop)`."""
         return Warps(start, stop)
+
+    def _crew(self, warps: int) -> Crew:
+        return Crew(0, warps)
 
     @property
     def rank(self) -> Int:
@@ -75,6 +83,16 @@ class Warps(Part, _InBlock):
     def _combine(self, value: Any, op: Operator, commutes: bool) -> tuple[Any, Any, Any]:
         self._expect_member()
         return across_warps(value, op, commutes, self._start, self._stop, self._wait)
+
+
+class Crew(Warps):
+    """A block's first warps, in code that the others go round. It holds tiles as if it were the whole block."""
+
+    _is_crew = True
+
+    @property
+    def _is_member(self) -> Bool:
+        return True
 
 
 block = Block()

@@ -37,6 +37,10 @@ class _OfBlocks(Scope):
     def _holder(self) -> Scope:
         return block
 
+    @property
+    def _warp(self) -> Scope:
+        return warp
+
     def _holds(self, unit: Scope) -> bool:
         return unit is block or Scope._holds(self, unit)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +25,22 @@ class Atom:
     dtype: DType  # Of the operands. On tensor cores, `f32` stands for tf32.
     is_swapped: bool = False
     layout: Any = None
+    # Whether `a`, and `b`, is bytes that lie across K. `ldmatrix` then parts its even rows from its odd ones.
+    interleaves: tuple[bool, bool] = (False, False)
+
+    def interleaving(self, sides: tuple[bool, bool]) -> Atom:
+        lanes = [(axis, stride * (1 + sides[axis])) for axis, stride in self.layout.steps[: len(LANES)]]
+        layout = dataclasses.replace(self.layout, steps=(*lanes, *self.layout.steps[len(LANES) :]))
+        return dataclasses.replace(self, layout=layout, interleaves=sides)
 
     @property
     def element(self) -> Any:
         return "tf32" if self.dtype is f32 else self.dtype
+
+    @property
+    def takes_registers(self) -> bool:
+        """Whether the first operand may be in registers, in `layout_of_a`."""
+        return self.kind in ("wgmma", "mma") and not self.interleaves[0]
 
     @property
     def per_register(self) -> int:

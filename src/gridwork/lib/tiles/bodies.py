@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,19 @@ from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import PathEnded, active
 from gridwork.frontend.values import Scalar, scalar, type_of
 from gridwork.ir.builder import clone
-from gridwork.ir.nodes import CONSTANT, GLOBAL, SHARED, Op, PointerType, Region, Value, made_in, used_by, walk
+from gridwork.ir.nodes import (
+    CONSTANT,
+    GLOBAL,
+    SHARED,
+    Op,
+    PointerType,
+    Region,
+    Value,
+    made_in,
+    makers_of,
+    used_by,
+    walk,
+)
 from gridwork.ir.ops import can_fail, effect_of, is_predicated, is_pure
 from gridwork.ir.ops.declaration import Effect
 from gridwork.lang.numbers.conversion import cast, expect_number, settled, value_of
@@ -69,23 +82,51 @@ class Body:
         prints = any(op.name == "print" for op in walk(self.ops))
         return prints or any(op.operands[1].type in (GLOBAL, SHARED) for op in writes)
 
+    @functools.cached_property
+    def _lookups(self) -> list[Op]:
+        """Its first loads that nothing comes in the way of, and what they need."""
+        plain = list(itertools.takewhile(lambda op: is_pure(op) or op.name == "load", self.ops))
+        loads = [op for op in plain if op.name == "load"]
+        needed = set(makers_of([value for op in loads for value in op.operands], plain)) | set(loads)
+        return [op for op in plain if op in needed]
+
     def __call__(self, owner: Op, numbers: Sequence[Number]) -> list[Number]:
         """Emit it for these numbers. `owner` is the operation whose last operands it captured."""
-        builder = active().builder
+        return self._finish(owner, self.ops, self._mapping(owner, numbers))
+
+    def for_each(self, owner: Op, elements: list[list[Number]]) -> list[Number]:
+        """Its first result for each element. All of their loads go first, so that they are under way together."""
+        mappings, session = [self._mapping(owner, numbers) for numbers in elements], active()
+        for mapping in mappings:
+            self._emit(owner, self._lookups, mapping)
+        # LLVM would move a narrow number's conversion to its load, which then holds up the next.
+        narrow = [op.result for op in self._lookups if op.name == "load" and op.result.type.bits == 16]
+        for mapping, value in itertools.product(mappings, narrow if session.target.capability else ()):
+            mapping[value] = session.emit("pin", [mapping[value]], [value.type]).result
+        rest = [op for op in self.ops if op not in self._lookups]
+        return [self._finish(owner, rest, mapping)[0] for mapping in mappings]
+
+    def _mapping(self, owner: Op, numbers: Sequence[Number]) -> dict[Any, Any]:
         pairs = zip(numbers, self.parameter_types, strict=True)
         given = [*(part for pair in pairs for part in parts_of(*pair)), *captured_by(owner)]
-        mapping: dict[Any, Any] = dict(zip(self.parameters + self.captured, given, strict=True))
+        return dict(zip(self.parameters + self.captured, given, strict=True))
+
+    def _emit(self, owner: Op, ops: list[Op], mapping: dict[Any, Any]) -> None:
+        builder = active().builder
         start = len(builder.region.ops)
-        for op in self.ops:
+        for op in ops:
             if is_pure(op) and len(op.results) == 1 and not op.result.type.is_float and op.name != "deferred":
                 operands = (mapping.get(value, value) for value in op.operands)
                 mapping[op.result] = builder.pure(op.name, *operands, type=op.result.type, **op.attrs)
             else:
                 builder.append(clone(op, mapping))
-        notes = active().function.tensors  # The checker names each allocation.
-        notes.update({mapping[pointer]: note for pointer, note in notes.items() if pointer in self._allocations})
         if "is_silent" in owner.attrs:
             silence(builder.region.ops[start:])
+
+    def _finish(self, owner: Op, ops: list[Op], mapping: dict[Any, Any]) -> list[Number]:
+        self._emit(owner, ops, mapping)
+        notes = active().function.tensors  # The checker names each allocation.
+        notes.update({mapping[pointer]: note for pointer, note in notes.items() if pointer in self._allocations})
         results = (mapping.get(value, value) for value in self.results)
         return [number_from(results, dtype) for dtype in self.result_types]
 

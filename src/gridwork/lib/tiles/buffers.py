@@ -34,6 +34,7 @@ class Buffer:
     pipeline: Any = None  # If it is a ring, with a slot for each of that one's stages.
     start: int = 0  # In bytes.
     is_shared: bool = True  # If not, it is in a workspace.
+    slots: int = 1  # If it is not a ring.
 
     def __post_init__(self) -> None:
         shape, size = self.type.shape, self.type.dtype.itemsize
@@ -52,7 +53,7 @@ class Buffer:
 
     @property
     def size(self) -> int:
-        return self.slot_bytes * (self.pipeline.stages if self.pipeline else 1)
+        return self.slot_bytes * (self.pipeline.stages if self.pipeline else self.slots)
 
     def overlaps(self, other: Buffer) -> bool:
         is_near = self.start < other.start + other.size and other.start < self.start + self.size

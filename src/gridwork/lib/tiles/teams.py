@@ -69,9 +69,11 @@ class Team:
         self.size = math.gcd(block, WARP_SIZE) if self.is_warp else min(threads, WARP_SIZE if self.is_cpu else threads)
         has_registers = bool(target.capability) or (target.is_gpu and not target.loops_over_threads)
         self.has_warps = self.size % WARP_SIZE == 0 and (has_registers or self.is_cpu)  # Whole, and quick to shuffle.
-        self.digits = (*LANES, *_digits_of_warps(self.size // WARP_SIZE)) if self.has_warps and has_registers else ()
+        self.digits = digits_of(self.size) if self.has_warps and has_registers else ()
         self.capability = target.capability if self.digits else 0
         self.is_block = scope._name == "block" and not scope._is_part
+        self.is_undivided = self.is_block or scope._is_crew  # Whether the block's other threads keep out of its way.
+        self.pool = "block" if self.is_undivided else scope  # Teams that take turns have the same memory.
 
     # Where a thread is.
 
@@ -173,13 +175,14 @@ class Team:
         self.each_place(runs, axis, lambda place: visit(replaced(place, axis, place[axis] * width)))
 
 
-def _digits_of_warps(warps: int) -> list[Digit]:
-    digits, unit = [], WARP_SIZE
+def digits_of(threads: int) -> tuple[Digit, ...]:
+    """Those of a rank in whole warps."""
+    digits, warps, unit = list(LANES), threads // WARP_SIZE, WARP_SIZE
     while warps > 1:
         factor = next(factor for factor in range(2, warps + 1) if warps % factor == 0)
         digits.append(Digit(unit, factor))
         warps, unit = warps // factor, unit * factor
-    return digits
+    return tuple(digits)
 
 
 def _quotient(number: Int, divisor: int) -> Int:

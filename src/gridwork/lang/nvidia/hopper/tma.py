@@ -136,14 +136,14 @@ def _box_operands(name: str, map: Any, corner: Any, tile: Any) -> tuple[Any, lis
     *address, unit = address_operands(first)
     attrs = {"map": map._description, "unit": unit, "needs_alignment": alignment}
     freshness.note_store()
-    return memory, [*address, memory.address.value], [_coordinate(index) for index in given], attrs
+    return memory, [*address, memory.address.value], [value_of(coordinate(index), i32) for index in given], attrs
 
 
-def _coordinate(index: Int) -> Value:
-    """One that does not fit stays outside the tensor."""
-    if not (isinstance(index, Scalar) and index.dtype is i32):
-        index = maximum(minimum(as_index(index), i32.max - _LONGEST_SIDE + 1), i32.min)
-    return value_of(index, i32)
+def coordinate(index: Int) -> Int:
+    """An index that fits in 32 bits. One that did not stays outside the tensor."""
+    if isinstance(index, Scalar) and index.dtype is i32:
+        return index
+    return maximum(minimum(as_index(index), i32.max - _LONGEST_SIDE + 1), i32.min)
 
 
 @in_cpython

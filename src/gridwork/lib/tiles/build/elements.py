@@ -22,6 +22,7 @@ from gridwork.lang.numbers.conversion import cast, select
 from gridwork.lang.python.compile_time import why_not_static
 from gridwork.lang.threads.hooks import lowerings
 from gridwork.lib.tiles.bodies import Body, number_from, trace
+from gridwork.lib.tiles.build.promises import promises
 from gridwork.lib.tiles.indices import Shape
 from gridwork.lib.tiles.lowering import lower
 from gridwork.lib.tiles.views import Broadcast, Permute, Reshape, Slice, View
@@ -32,12 +33,13 @@ MOST_ELEMENTS, MOST_AXES = 1 << 20, 8
 def emit(name: str, scope: Any, /, operands: Sequence[Value], types: Sequence[Any] = (), **attrs: Any) -> Op:
     """Append an operation that all of the scope's threads must reach, with the same operands."""
     session, numbers = active(), [value for value in operands if not isinstance(value.type, TileType)]
+    attrs |= promises.get() if name in ("tile_load", "tile_store", "tile_each", "tile_dot") else {}
     if any(value.type is LOCAL for value in numbers):
         raise TypeError("A tile belongs to all of a scope's threads, so it cannot use one thread's `gw.local` memory.")
     for value in operands:
         if isinstance(value.type, TileType) and value.type.scope != scope:
             raise TypeError(f"A tile of {value.type.scope} cannot be used in {scope}. Pass it through `gw.shared`.")
-    if name not in ("tile_view", "tile_concatenate", "tile_arange"):
+    if name not in ("tile_view", "tile_concatenate", "tile_arange") and "is_ordered" not in promises.get():
         alike = [Address(value) if isinstance(value.type, PointerType) else scalar(value) for value in numbers]
         call(scope._note, waits=True, shares_among="thread", alike=alike)
     lowerings.get()[lower] = None

@@ -12,9 +12,9 @@ from gridwork.core.dtypes import bool_
 from gridwork.frontend.session import active
 from gridwork.frontend.values import describe
 from gridwork.ir.nodes import TileType, Value
-from gridwork.lib.matmul.problem import sum_type
 from gridwork.lib.tiles.build import elements
 from gridwork.lib.tiles.build.elements import reshape, sliced
+from gridwork.lib.tiles.precisions import sum_type
 
 _LONGEST_F8_SUM = 128  # Tensor cores keep too few bits of a longer one.
 _MOST_MATRICES = 64

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 from gridwork.core.aliases import Bool, Int, Number
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.layout.layout import Layout
-from gridwork.core.layout.symbolic import every, known, select
+from gridwork.core.layout.symbolic import every, known, minimum, select
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.flow import control
 from gridwork.frontend.session import active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import GLOBAL, Op
 from gridwork.lang.numbers.conversion import value_of
-from gridwork.lang.nvidia.hopper.tma import tma_commit, tma_store, tma_wait
 from gridwork.lang.tensors.access import kept_apart
 from gridwork.lang.tensors.storage import in_range, new_memory
 from gridwork.lang.threads import atomics
-from gridwork.lang.threads.indices import rank_pinned, thread_rank
+from gridwork.lang.threads.indices import rank_pinned
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.emit.elements import Elements, Registers
 from gridwork.lib.tiles.emit.runs import Run, Words
 from gridwork.lib.tiles.indices import Place, replaced
 from gridwork.lib.tiles.layouts import ThreadLayout
+from gridwork.lib.tiles.plan.alignment import address_of, starts_of
 from gridwork.lib.tiles.teams import only_if
 from gridwork.lib.tiles.windows import moved_type, window_of
 
@@ -42,10 +45,18 @@ class Mover:
             moved_type(op),
             elements.plan.team(op),
         )
-        self.axis, width, self.is_even = op.attrs["access"]
+        self.axis, width, self.is_even, self._is_tested = op.attrs["access"]
         self.layout = elements.layouts.get(op) or (elements.layouts.get(op.result) if op.results else None)
         self.run = Run(self.type.dtype, math.gcd(width, self.layout.run(self.axis)) if self.layout else width)
         self._firsts: dict[Any, Int] = {}
+
+    def is_aligned(self) -> Bool:
+        """Whether the runs are, which the launch may have left for the kernel to find out."""
+        if not self._is_tested:
+            return True
+        starts = functools.reduce(operator.or_, map(scalar, starts_of(self.window, self.axis)))
+        size = self.run.width * self.type.dtype.itemsize
+        return known((starts & self.run.width - 1 == 0) & (address_of(self.window.pointer) & size - 1 == 0))
 
     def _starts(self, layout: ThreadLayout) -> list[Place]:
         return [place for offset, place in layout.places.items() if offset[self.axis] % self.run.width == 0]
@@ -70,7 +81,9 @@ class Mover:
             return {start: move(start, False) for start in starts}
         sides = zip(map(scalar, window.corner), self.type.shape, map(scalar, window.extents), strict=True)
         is_whole = every([scalar(window.valid), *((start >= 0) & (start <= n - side) for start, side, n in sides)])
-        found = control.branch(is_whole, lambda: tuple(move(start, True) for start in starts), at_an_edge)
+        found = control.branch(
+            is_whole & self.is_aligned(), lambda: tuple(move(start, True) for start in starts), at_an_edge
+        )
         return dict(zip(starts, found, strict=True))
 
     def places_in(self, start: Place) -> list[Place]:
@@ -110,11 +123,12 @@ class Mover:
         self, start: Place, is_sure: bool, whole: Callable[[Bool], Any], apart: Callable[..., Any]
     ) -> Any:
         """`whole(is_inside)` if the run is all inside or all outside; else `apart(places, flags)`."""
-        if is_sure or self.is_even:
+        if is_sure or self.is_even or self.run.width == 1:
             return whole(is_sure or self.is_inside(start))
         places = self.places_in(start)
         flags = list(map(self.is_inside, places))
-        return control.branch(every(flags), lambda: whole(True), lambda: kept_apart(lambda: apart(places, flags)))
+        is_whole = every([*flags, self.is_aligned()])
+        return control.branch(is_whole, lambda: whole(True), lambda: kept_apart(lambda: apart(places, flags)))
 
     def load(self, start: Place, is_sure: bool = False) -> Words:
         def read(run: Run, place: Place, is_inside: Bool) -> Words:
@@ -153,16 +167,26 @@ class Mover:
                 atomics.add(run, at, number)
 
     def copy_async(self, buffer: Buffer, slot: Int) -> None:
-        arena, size = self.elements.arenas[self.team], self.run.width * self.type.dtype.itemsize
+        def singly() -> None:
+            (mover := copy.copy(self)).run, mover.layout = Run(self.run.dtype), None
+            mover.each_run(functools.partial(mover._copy_run, buffer, slot))
 
-        def copy(start: Place) -> None:
-            target, unit = sum(arena.locate(buffer, start, slot, 1)), min(self.type.dtype.itemsize, 4)
-            source, count = sum(self.address(start, unit)), select(self.is_inside(start), size, 0)
-            operands = [value_of(True, bool_), arena.pointer(buffer), value_of(target, i64), self.window.pointer]
-            operands += [value_of(source, i64), value_of(count, i64)]
-            active().emit("cp_async", operands, site=0, size=size, unit=1, source_unit=unit)
+        control.branch(
+            self.is_aligned(), lambda: self.each_run(functools.partial(self._copy_run, buffer, slot)), singly
+        )
 
-        self.each_run(copy)
+    def _copy_run(self, buffer: Buffer, slot: Int, start: Place) -> None:
+        arena, itemsize, count = self.elements.arenas[self.team], self.type.dtype.itemsize, self.run.width
+        if (size := count * itemsize) < 4:
+            arena.store(buffer, start, self.run.numbers_in(self.load(start)), slot)
+            return
+        if not self.is_even and count > 1:  # The rest of a run that is cut short becomes zeros.
+            count = minimum(scalar(self.window.extents[self.axis]) - sum(self._index(start, self.axis)), count)
+        target, unit = sum(arena.locate(buffer, start, slot, 1)), min(itemsize, 4)
+        source, count = sum(self.address(start, unit)), select(self.is_inside(start), count * itemsize, 0)
+        operands = [value_of(True, bool_), arena.pointer(buffer), value_of(target, i64), self.window.pointer]
+        operands += [value_of(source, i64), value_of(count, i64)]
+        active().emit("cp_async", operands, site=0, size=size, unit=1, source_unit=unit)
 
 
 def load(op: Op, elements: Elements) -> list[Registers]:
@@ -176,7 +200,7 @@ def load(op: Op, elements: Elements) -> list[Registers]:
     buffer, arena = elements.buffers[op.result], elements.arena(op.result)
     is_async = team.capability >= 80 and mover.window.pointer.type is GLOBAL and buffer.is_shared
     is_async = is_async and not team.scope._is_part and run.dtype is not bool_
-    if is_async and mover.is_even and run.width * run.dtype.itemsize >= 4:
+    if is_async and (mover.is_even or not mover.window.mask) and run.width * run.dtype.itemsize >= 4:
         mover.copy_async(buffer, 0)
         arena.note_write(buffer, is_async=True)
     elif mover.layout:
@@ -191,24 +215,7 @@ def load(op: Op, elements: Elements) -> list[Registers]:
     return []
 
 
-def _store_by_tma(op: Op, elements: Elements) -> None:
-    tile, boxes = op.operands[0], op.attrs["boxes"]
-    parts = elements.arena(tile).each_box(elements.buffers[tile], boxes, window_of(op), 0)
-
-    def start() -> None:
-        if op.attrs["waits_before"]:  # It may write where it wrote before.
-            tma_wait()
-        for source, corner in parts:
-            tma_store(boxes.map, corner, source, op.attrs["adds"])
-        tma_commit()
-
-    only_if((thread_rank() == 0) & (parts[0][1][0] >= 0), start)
-
-
 def store(op: Op, elements: Elements) -> list[Registers]:
-    if "boxes" in op.attrs:
-        _store_by_tma(op, elements)
-        return []
     mover, tile = Mover(op, elements), op.operands[0]
 
     def write(start: Place, is_sure: bool = False) -> Words:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gridwork.core.aliases import Int, Number
-from gridwork.core.dtypes import u8
+from gridwork.core.dtypes import i64, u8, u32
 from gridwork.core.layout.symbolic import known
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.evaluate.calls import call
 from gridwork.ir.nodes import Value
+from gridwork.lang.numbers.conversion import cast
 from gridwork.lang.numbers.narrow_floats import side_by_side
 from gridwork.lang.nvidia.hopper.tma import fence_async, tma_wait
 from gridwork.lang.nvidia.tensor_cores import cp_async_commit, cp_async_wait, ldmatrix, stmatrix
-from gridwork.lang.tensors.allocation import workspace
+from gridwork.lang.tensors.allocation import local, workspace
 from gridwork.lang.threads.launch_bounds import scratch_memory
 from gridwork.lib.scopes import geometry
 from gridwork.lib.tiles.buffers import Buffer
@@ -26,7 +27,6 @@ from gridwork.lib.tiles.layouts import Offset, ThreadLayout
 from gridwork.lib.tiles.plan.planner import Plan
 from gridwork.lib.tiles.plan.tensor_maps import Boxes
 from gridwork.lib.tiles.teams import LANES, Team, only_if
-from gridwork.lib.tiles.windows import Window
 
 
 def for_whole_kernel(memory: Tensor) -> Tensor:
@@ -36,17 +36,22 @@ def for_whole_kernel(memory: Tensor) -> Tensor:
 
 
 class Arena:
-    def __init__(self, team: Team, plan: Plan) -> None:
+    def __init__(self, team: Team, plan: Plan, sharer: Arena | None) -> None:
         self.team, self._has_tma_stores = team, plan.has_tma_stores
         self._needs_fences = plan.has_wgmma or plan.has_tma_stores
         self._memory: dict[bool, Tensor] = {}  # By whether it is shared.
         self._copy: dict[bool, tuple[Int, int]] = {}  # Which of its equal parts is this team's, and their size.
         number = team.warp_in_block() if team.count > 1 else 0
-        if size := plan.memory.pack(team, True):
+        if sharer:
+            self._memory, self._copy = sharer._memory, sharer._copy
+        if not sharer and (size := plan.memory.pack(team, True)):
             self._memory[True], self._copy[True] = for_whole_kernel(scratch_memory(size * team.count)), (number, size)
-        if size := plan.memory.pack(team, False):
+        if not sharer and (size := plan.memory.pack(team, False)):
             self._memory[False] = workspace(u8, (call(geometry.block_count), size * team.count), False).unchecked()
             self._copy[False] = call(geometry.block_index) * team.count + number, size
+        self._turns = {x: local(u32, 1).unchecked() for x in plan.memory.all_buffers if x.team is team and x.slots > 1}
+        for turn in self._turns.values():
+            turn[0] = 0
         self._read: set[Buffer] | None = set()  # Since the last barrier. None stands for any.
         self._written: set[Buffer] = set()
         self._arriving: set[Buffer] = set()
@@ -61,6 +66,14 @@ class Arena:
         number, size = self._copy[buffer.is_shared]
         return known(number * (size // unit) + slot * (buffer.slot_bytes // unit))
 
+    def next_slot(self, buffer: Buffer) -> Int:
+        """The slots of a store's panels are used in turn."""
+        if buffer.slots == 1:
+            return 0
+        slot = cast(i64, self._turns[buffer][0] % buffer.slots)
+        self._turns[buffer][0] = slot + 1
+        return slot
+
     def locate(self, buffer: Buffer, place: Place, slot: Int, unit: int) -> tuple[Int, int]:
         varying, constant = buffer.offset(place, unit)
         return varying + self.start(buffer, slot, unit), constant + buffer.start // unit
@@ -70,9 +83,9 @@ class Arena:
         varying, constant = buffer.offset(place, 1) if is_swizzled else (self.team.number(flat.varying), flat.constant)
         return self._memory[True].ptr + (varying + self.start(buffer, slot, 1) + (constant + buffer.start))
 
-    def each_box(self, buffer: Buffer, boxes: Boxes, window: Window, slot: Int) -> list[tuple[Pointer, list[Int]]]:
+    def each_box(self, buffer: Buffer, boxes: Boxes, start: list[Int], slot: Int) -> list[tuple[Pointer, list[Int]]]:
         """Where each of TMA's boxes is in a buffer, and in the map."""
-        (outer, *corner), sides, found = boxes.corner(window), zip(boxes.sides, boxes.map.box[1:], strict=True), []
+        (outer, *corner), sides, found = start, zip(boxes.sides, boxes.map.box[1:], strict=True), []
         for box in points(*(range(0, side.length, length) for side, length in sides)):
             offsets = {side.axis: offset for side, offset in zip(boxes.sides, box, strict=True)}
             place = tuple(ZERO + offsets.get(axis, 0) for axis in range(len(buffer.type.shape)))
@@ -84,18 +97,18 @@ class Arena:
     def load(self, buffer: Buffer, place: Place, run: Run, slot: Int = 0) -> list[Number]:
         return run.numbers_in(run.load(self.pointer(buffer), *self.locate(buffer, place, slot, run.unit)))
 
-    def store(self, buffer: Buffer, place: Place, numbers: list[Number]) -> None:
+    def store(self, buffer: Buffer, place: Place, numbers: list[Number], slot: Int = 0) -> None:
         run = Run(buffer.type.dtype, len(numbers))
-        run.store(self.pointer(buffer), *self.locate(buffer, place, 0, run.unit), run.words_of(numbers))
+        run.store(self.pointer(buffer), *self.locate(buffer, place, slot, run.unit), run.words_of(numbers))
 
     def get(self, buffer: Buffer, place: Place) -> Number:
         return self.load(buffer, place, Run(buffer.type.dtype))[0]
 
     def load_matrices(self, buffer: Buffer, places: list[Place], slot: Int, transpose: bool) -> tuple[Any, ...]:
         """A register of each matrix of 8 lines by 16 bytes. The steps between their corners must add up."""
-        return ldmatrix(self.bytes_at(buffer, _lines_of_lanes(buffer, places), slot), len(places), transpose)
+        return ldmatrix(self.bytes_at(buffer, lines_of_lanes(buffer.axis, places), slot), len(places), transpose)
 
-    def spill(self, buffer: Buffer, layout: ThreadLayout, numbers: dict[Offset, Number]) -> None:
+    def spill(self, buffer: Buffer, layout: ThreadLayout, numbers: dict[Offset, Number], slot: Int = 0) -> None:
         """Write a tile from registers."""
         axis, dtype = buffer.axis, buffer.type.dtype
         run = widest_run(dtype, layout.run(axis))
@@ -103,9 +116,8 @@ class Arena:
         def by_runs() -> None:
             for offset, place in layout.places.items():
                 if offset[axis] % run.width == 0:
-                    self.store(
-                        buffer, place, [numbers[replaced(offset, axis, offset[axis] + i)] for i in range(run.width)]
-                    )
+                    own = [numbers[replaced(offset, axis, offset[axis] + i)] for i in range(run.width)]
+                    self.store(buffer, place, own, slot)
 
         def by_matrices() -> None:
             across = layout.steps[0][0]  # type: ignore[index]
@@ -115,7 +127,7 @@ class Arena:
             for group in (rows[at : at + 4] for at in range(0, len(rows), 4)):
                 words = [side_by_side([numbers[x], numbers[replaced(x, across, x[across] + 1)]]) for x in group]
                 places = [tuple(map(Index.__add__, first, offset)) for offset in group]
-                stmatrix(self.bytes_at(buffer, _lines_of_lanes(buffer, places), 0), words, across != axis)
+                stmatrix(self.bytes_at(buffer, lines_of_lanes(axis, places), slot), words, across != axis)
 
         is_quick = self.team.capability >= 90 and buffer.is_shared and dtype.itemsize == 2 and _is_of_matrices(layout)
         only_if(self.team.are_zero(layout.copies), by_matrices if is_quick else by_runs)
@@ -147,12 +159,12 @@ class Arena:
             cp_async_commit()
             self.later_groups = 0
 
-    def sync(self, whole_scope: bool = False) -> None:
+    def sync(self, whole_scope: bool = False, wait: Callable[[], None] | None = None) -> None:
         if self._has_tma_stores:  # After this, any buffer may be written.
             tma_wait(reads_only=True)
         if self._written and self._needs_fences:
             fence_async(shared_only=True)
-        (self.team.wait_for_scope if whole_scope else self.team.sync)()
+        (wait or (self.team.wait_for_scope if whole_scope else self.team.sync))()
         self._read, self._written = set(), set()
 
     def flush(self, whole_scope: bool = False) -> None:
@@ -186,11 +198,9 @@ def _is_of_matrices(layout: ThreadLayout) -> bool:
     )
 
 
-def _lines_of_lanes(buffer: Buffer, places: list[Place]) -> Place:
+def lines_of_lanes(axis: int, places: list[Place]) -> Place:
     """The line that each lane names to `ldmatrix` or `stmatrix`."""
-    place = replaced(
-        places[0], 1 - buffer.axis, places[0][1 - buffer.axis] + total(Index.of(x) * x.unit for x in LANES[:3])
-    )
+    place = replaced(places[0], 1 - axis, places[0][1 - axis] + total(Index.of(x) * x.unit for x in LANES[:3]))
     for digit, other in zip(LANES[3:], places[1:3], strict=False):
         place = tuple(
             x + Index.of(digit) * (b.constant - a.constant) for x, a, b in zip(place, places[0], other, strict=True)

@@ -22,17 +22,24 @@ from gridwork.lib.tiles.indices import Place, replaced
 from gridwork.lib.tiles.layouts import Offset, ThreadLayout
 from gridwork.lib.tiles.plan.graph import definition, tiles_in
 from gridwork.lib.tiles.plan.planner import Plan
+from gridwork.lib.tiles.teams import Team
 from gridwork.lib.tiles.views import parts_at
 
 Registers = dict[Offset, Number]
+_LOOKUPS_TOGETHER = 32  # Elements of a function that reads memory.
 
 
 class Elements:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.layouts, self.buffers = plan, plan.placement.layouts, plan.memory.buffers
-        self.arenas = {team: Arena(team, plan) for team in plan.teams}
+        self.arenas: dict[Team, Arena] = {}
+        for team in plan.teams:
+            sharer = next((arena for other, arena in self.arenas.items() if other.pool == team.pool), None)
+            self.arenas[team] = Arena(team, plan, sharer)
         self.registers: dict[Value, Registers] = {}
         self.slots: dict[Value, Int] = {}  # Of stages.
+        self.in_place: dict[Value, Any] = {}  # What reads each load that makes no copy.
+        self.carried: dict[Op, list[Any]] = {}  # The operands that each product keeps for its loop's next step.
         self._known: dict[Any, Any] = {}
 
     def arena(self, tile: Value) -> Arena:
@@ -49,6 +56,8 @@ class Elements:
         return self._known[key]
 
     def at(self, tile: Value, place: Place) -> Number:
+        if tile in self.in_place:
+            return self.in_place[tile].at(place)
         if tile in self.plan.placement.lazy:
             return self._remembered((tile, place), lambda: self.compute(definition(tile), place))
         if tile in self.registers and (offset := self.layouts[tile].offset_of(place)) is not None:
@@ -103,15 +112,26 @@ class Elements:
         layout = self.layouts[op.result]
 
         def every_element() -> tuple[Number, ...]:
-            return tuple(self.compute(op, place) for place in layout.places.values())
+            places, inputs = list(layout.places.values()), tiles_in(op.operands)
+            if op.name != "tile_each" or op.attrs["body"].must_run_once:
+                return tuple(self.compute(op, place) for place in places)
+            batches = (places[at : at + _LOOKUPS_TOGETHER] for at in range(0, len(places), _LOOKUPS_TOGETHER))
+            elements = ([[self.at(tile, place) for tile in inputs] for place in batch] for batch in batches)
+            return tuple(number for batch in elements for number in op.attrs["body"].for_each(op, batch))
 
         def unmasked() -> tuple[Number, ...]:
             return tuple(cast(op.result.type.dtype, x) for x in self.all_in(op.operands[1], layout).values())
+
+        def once() -> tuple[Number, ...]:
+            zeros = (cast(op.result.type.dtype, 0),) * layout.count
+            return control.branch(self.plan.team(op).are_zero(layout.copies), every_element, lambda: zeros)
 
         def masked_in_place() -> tuple[Number, ...]:
             with rank_pinned():
                 return every_element()
 
+        if op.name == "tile_each" and op.attrs["body"].must_run_once:
+            return [dict(zip(layout.places, once(), strict=True))]
         can_skip = known(is_all_true(op.operands[0])) if "is_choice" in op.attrs else False
         masked = every_element if can_skip is False else masked_in_place
         return [dict(zip(layout.places, control.branch(can_skip, unmasked, masked), strict=True))]

@@ -14,22 +14,27 @@ from gridwork.ir.nodes import Op, Region, Value, walk
 from gridwork.ir.ops import carried_values
 from gridwork.lang.numbers.conversion import cast, value_of
 from gridwork.lang.nvidia.hopper.groups import barrier_count
-from gridwork.lang.threads.synchronisation import vote
+from gridwork.lang.nvidia.hopper.tma import fence_async, tma_wait
+from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lang.threads.synchronisation import synchronise, vote
 from gridwork.lib.tiles.buffers import Buffer
-from gridwork.lib.tiles.emit import accesses, products, reductions, scans, sorting
+from gridwork.lib.tiles.emit import accesses, panels, products, reductions, scans, sorting
 from gridwork.lib.tiles.emit.elements import Elements, Registers
-from gridwork.lib.tiles.emit.rings import Rings
+from gridwork.lib.tiles.emit.in_place import InPlace
+from gridwork.lib.tiles.emit.rings import rings_for
 from gridwork.lib.tiles.emit.runs import Run
 from gridwork.lib.tiles.plan.graph import (
     LOOPS,
     definition,
     has_tiles,
+    is_in_place,
     is_tile,
     is_tile_op,
     jumps_out_of,
     regions_in,
     take_over,
     tiles_in,
+    under_views,
 )
 from gridwork.lib.tiles.plan.overlap import is_async
 from gridwork.lib.tiles.plan.planner import Plan, strays_in
@@ -38,14 +43,19 @@ from gridwork.lib.tiles.teams import Team
 _RULES: dict[str, Callable[[Op, Elements], list[Any]]] = {
     **dict.fromkeys(["tile_map", "tile_each", "tile_copy"], lambda op, elements: elements.elementwise(op)),
     "tile_load": accesses.load,
-    "tile_store": accesses.store,
+    "tile_store": lambda op, elements: (panels if "panels" in op.attrs else accesses).store(op, elements),
     "tile_reduce": reductions.reduce,
     "tile_item": reductions.item,
     "tile_scan": scans.scan,
     "tile_sort": sorting.sort,
     "tile_dot": products.dot,
     "tile_wait": products.wait,
+    "tile_prime": products.prime,
 }
+
+
+def _is_part_of_a_product(copy: Op) -> bool:
+    return definition(under_views(copy.operands[0])).name == "tile_wait" and copy.result.type == copy.operands[0].type
 
 
 class Emitter:
@@ -59,7 +69,7 @@ class Emitter:
     def kernel(self, body: Region) -> None:
         with self.session.builder.inside(start := Region()):
             self.elements = Elements(self.plan)
-            self.rings = {pipeline: Rings(pipeline, self.elements) for pipeline in self.plan.pipelines}
+            self.rings = rings_for(self.elements)
         self._region(body)
         body.ops[:0] = start.ops
         if self.plan.has_tma_stores:
@@ -94,11 +104,18 @@ class Emitter:
     # Operations on tiles.
 
     def _tile_op(self, op: Op) -> None:
-        if op.name == "tile_fetched" or any(result in self.plan.placement.lazy for result in op.results):
+        if op.name == "tile_load" and is_in_place(op.result):
+            self.elements.in_place[op.result] = InPlace(op, self.elements)
+        elif op.name == "tile_flush" and self.plan.has_tma_stores:
+            tma_wait()
+            fence_async()
+        if op.name in ("tile_fetched", "tile_flush") or any(
+            result in self.plan.placement.lazy for result in op.results
+        ):
             return
         team, memory = self.plan.team(op), self.plan.memory
         arena = self.elements.arenas[team]
-        self._end_if_short(team)
+        self._end_if_short(team, op.name in ("ring_open", "ring_close") and op.attrs["pipeline"].has_spare_warps)
         if op.name.startswith("ring_"):
             arena.prepare(memory.reads[op], [])
             pipeline = op.attrs.get("pipeline") or op.attrs["ring"].pipeline
@@ -107,6 +124,8 @@ class Emitter:
             return
         scratch, outputs = memory.scratch.get(op, []), tiles_in(op.results)
         if op.attrs.get("waits_before"):
+            if "panels" in op.attrs and op.attrs["panels"].boxes:  # It may write where it wrote before.
+                tma_wait()
             arena.flush(whole_scope=True)
         arena.prepare(memory.reads[op], [*scratch, *self._buffers(outputs)])
         held = [tile for tile in outputs if tile in self.elements.layouts]
@@ -130,6 +149,8 @@ class Emitter:
                 self._hold(result, {offset: next(numbers) for offset in self.elements.layouts[result].places})
             else:
                 arena.note_write(self.elements.buffers[result])
+        if op.name == "tile_copy" and held and _is_part_of_a_product(op):
+            self._pin_now(held)  # Or the assembler would make the copy while the product is still running.
         if op.name == "tile_wait":  # Nor may what is made of them rise above it, where it could spoil an operand.
             self._pin_now(waiting)
         arena.note_reads(scratch)
@@ -166,10 +187,10 @@ class Emitter:
             arena.team.as_member(lambda: arena.spill(buffer, self.elements.layouts[tile], registers))
             arena.note_write(buffer)
 
-    def _end_if_short(self, team: Team) -> None:
+    def _end_if_short(self, team: Team, is_whole_block: bool) -> None:
         """A thread that has failed has reported why. The rest end too, since the hardware would wait for it."""
-        if team.capability and team.is_block and self.strays:
-            control.branch(barrier_count() != team.size, control.end_thread, lambda: None)
+        if team.capability and (team.is_block or is_whole_block) and self.strays:
+            control.branch(barrier_count() != fixed_block_size(), control.end_thread, lambda: None)
             self.strays = set()
         elif team.has_warps and not team.is_cpu and "warp" in self.strays:
             control.branch(
@@ -195,6 +216,9 @@ class Emitter:
             arena.forget_reads()
 
     def _nested(self, op: Op) -> None:
+        if "is_for_a_crew" in op.attrs and "has_spare_warps" not in op.attrs:  # With those, its rings do this.
+            self._end_if_short(crew := self.plan.team_of(op.attrs["is_for_a_crew"]), True)
+            self.elements.arenas[crew].sync(wait=functools.partial(synchronise, "block"))
         uses_buffers, strays = self._uses_buffers(op), set(self.strays)
         inner_strays, results = strays_in(op), op.results
         variables = list(carried_values(op)) if op.name in LOOPS else []

@@ -154,5 +154,10 @@ def matrix_of(value: Value) -> Matrix:
     return Matrix(value, False, (0, 0))
 
 
+def is_in_place(value: Value) -> bool:
+    """Whether it is a load that makes no copy."""
+    return definition(value).name == "tile_load" and "is_in_place" in definition(value).attrs
+
+
 def is_loaded(value: Value) -> bool:
     return definition(value).name in ("tile_load", "ring_stage")

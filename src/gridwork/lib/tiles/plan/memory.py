@@ -71,8 +71,8 @@ class Memory:
         span[1] = max(span[1], self._end(entered[0]) if entered else self.positions[op])
 
     def _note_reads(self, op: Op) -> None:
-        for ring in op.attrs["pipeline"].rings if op.name in ("ring_open", "ring_close") else ():
-            self._use(ring.buffer, op)
+        for buffer in op.attrs["pipeline"].buffers if op.name in ("ring_open", "ring_close") else ():
+            self._use(buffer, op)
         for tile, places in self._wants(op):
             for leaf in self._not_held(tile, places):
                 self.reads[op].append(buffer := self._buffer(leaf))
@@ -91,7 +91,7 @@ class Memory:
             yield inputs[0], [(ZERO,) * len(inputs[0].type.shape)]
         elif op.name == "tile_dot":
             atom, a = op.attrs["atom"], inputs[0]
-            first = places(atom.layout_of_a(a.type.shape[1])) if atom.kind in ("wgmma", "mma") else None
+            first = places(atom.layout_of_a(a.type.shape[1])) if atom.takes_registers else None
             self.from_registers.update([op] if first and not self._not_held(a, first) else ())
             yield from [(a, first), (inputs[1], None), *((x, places(layouts.get(op.result))) for x in inputs[2:])]
         elif op.name == "tile_wait":  # The products go on reading their operands until here.
@@ -128,7 +128,7 @@ class Memory:
         return [leaf for number, inner in by_part.items() for leaf in self._not_held(op.operands[number], inner)]
 
     def _note_scratch(self, op: Op) -> None:
-        """Room for warps to exchange their shares of a reduction or a scan. The warps are its last axis."""
+        """Room for a store's panels; or for warps to exchange their shares of a reduction or a scan, on a last axis."""
         layouts, shapes = self.placement.layouts, []
         if op.name == "tile_reduce" and (layout := layouts.get(op)):
             warps = math.prod(
@@ -142,6 +142,8 @@ class Memory:
                 shapes.append((*shape[:axis], shape[axis] // (level[0][0] * warps), *shape[axis + 1 :], warps))
         types = [dataclasses.replace(result.type, shape=shape) for shape in shapes for result in op.results]
         self.scratch[op] = [Buffer(type, len(type.shape) - 1, self._team_of(type.scope)) for type in types]
+        if "panels" in op.attrs and op.attrs["panels"].buffer not in self._spans:  # If it is, it lasts as rings do.
+            self.scratch[op].append(op.attrs["panels"].buffer)
         for buffer in self.scratch[op]:
             self._use(buffer, op)
 
@@ -154,7 +156,7 @@ class Memory:
     def pack(self, team: Team, is_shared: bool) -> int:
         """Give each of a team's buffers the lowest start that is free for as long as it is in use; and the total."""
         placed: list[Buffer] = []
-        own = [buffer for buffer in self._spans if buffer.team is team and buffer.is_shared == is_shared]
+        own = [buffer for buffer in self._spans if buffer.team.pool == team.pool and buffer.is_shared == is_shared]
         for buffer in sorted(own, key=lambda buffer: -buffer.size):
             first, last = self._spans[buffer]
             rivals = [other for other in placed if self._spans[other][0] <= last and first <= self._spans[other][1]]

@@ -40,7 +40,7 @@ def notes_on(plan: Plan) -> list[str]:
     shown.sort(key=lambda row: (row.place.file, row.place.line, *_span(row.place)))
     table = [("Line", "Tile", "Type", "Where it lives"), *dict.fromkeys(row.cells() for row in shown)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    spilled = sum(plan.memory.pack(team, False) * team.count for team in plan.teams)
+    spilled = plan.shared_bytes(False)
     return [
         *("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table),
         "",
@@ -56,9 +56,10 @@ def _span(place: Location) -> tuple[int, int]:
 
 def _row_for(tile: Value, plan: Plan) -> _Row | None:
     op, has_buffer = definition(tile), tile in plan.memory.buffers
-    if tile in plan.placement.lazy or not op.location or (op.name in _HANDS_ON and not has_buffer):
+    if tile in plan.placement.lazy or not op.location:
         return None
-    costs = _costs(tile, op, plan)
+    if not (costs := _costs(tile, op, plan)) and op.name in _HANDS_ON and not has_buffer:
+        return None
     return _Row(op.location, f"{tile.type}", "; ".join([_home(tile, op, plan), *costs]), not (costs or has_buffer))
 
 
@@ -76,13 +77,14 @@ def _costs(tile: Value, op: Op, plan: Plan) -> list[str]:
     words = []
     if op.name == "ring_stage":
         words.append(f"loaded by {'TMA' if op.attrs['ring'].map else 'cp.async'}")
+        words += ["runs on into the next job"] * bool(op.attrs["ring"].pipeline.cursor)
     elif op.name == "tile_load" and not plan.team(op).is_cpu:  # A CPU merges its lanes' accesses later.
         words.append(f"loaded up to {op.attrs['access'].width * tile.type.dtype.itemsize} bytes at a time")
     elif op.name == "tile_dot":
         atom = op.attrs["atom"]
         words.append(f"multiplied by {_INSTRUCTIONS[atom.kind]}{', transposed' * atom.is_swapped}")
-    if any("boxes" in user.attrs for user in plan.placement.graph.users[tile]):
-        words.append("stored by TMA")
+    for panels in (user.attrs["panels"] for user in plan.placement.graph.users[tile] if "panels" in user.attrs):
+        words.append("stored by TMA" if panels.boxes else "stored through each warp's panel")
     if plan.memory.scratch.get(op):
         words.append("warps meet in shared memory")
     if tile in plan.placement.layouts and (buffer := plan.memory.buffers.get(tile)):

@@ -57,13 +57,14 @@ class Ordering:
         return self._overlaps[pair]
 
     def mark(self, op: Op, graph: Graph) -> None:
-        """Give a load, a store or a `tile_each` the attributes `waits_before` and `waits_after`."""
+        """Give a load, a store or a `tile_each` the attributes `waits_before`, `waits_after` and `is_watched`."""
         ours = self.uses_in([op])
         clashes = self.clashes(ours, [use for use in self.uses if use.op is not op])
         writes = any(use.kind != "reads" for use in ours)
         overwrites_itself = bool(graph.loops_around(op)) and any(use.kind == "writes" for use in ours)
-        op.attrs["waits_before"] = clashes or overwrites_itself
-        op.attrs["waits_after"] = clashes or (writes and self.signals)
+        op.attrs["is_watched"] = clashes or (writes and self.signals)
+        op.attrs["waits_before"] = (clashes or overwrites_itself) and "is_ordered" not in op.attrs
+        op.attrs["waits_after"] = op.attrs["is_watched"] and "is_ordered" not in op.attrs
 
 
 def has_signals(ops: Iterable[Op]) -> bool:

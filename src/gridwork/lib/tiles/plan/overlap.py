@@ -23,6 +23,7 @@ from gridwork.lib.tiles.plan.graph import (
 from gridwork.lib.tiles.plan.pipelines import Pipeline, stage_before
 
 _SPARE_REGISTERS = 40  # For addresses, counters and values in passing.
+_FEWEST_TO_CARRY = 64
 
 
 def is_async(op: Op) -> bool:
@@ -33,6 +34,8 @@ def overlap_steps(pipeline: Pipeline, body: Region, registers: int) -> None:
     graph = Graph(body)
     loop = graph.owner[graph.region[pipeline.marker]]
     dots, inside = list(filter(is_async, loop.body.walk())), made_in([loop])
+    if not dots and not pipeline.has_breaks:
+        _carry_last_slice(pipeline, loop, graph, registers)
     if pipeline.has_breaks or not dots or not set(dots) <= set(loop.body.ops):
         return
 
@@ -53,9 +56,36 @@ def overlap_steps(pipeline: Pipeline, body: Region, registers: int) -> None:
     if all(map(only_accumulates, dots)):
         _leave_running(pipeline, loop, dots, graph)
     elif (place := place_of(dots[-1])) is not None and is_steady(dots[-1].operands[1]):
-        has_own_rings = any(op.name == "ring_open" for op in loop.body.walk())  # Their fetches cannot be copied.
+        has_own_rings = any(
+            op.name in ("ring_open", "ring_resume") for op in loop.body.walk()
+        )  # Their fetches cannot be copied.
         if not has_own_rings and _registers_to_defer(loop, dots, pipeline) + _SPARE_REGISTERS <= registers:
             _defer(loop, dots, place, is_steady, graph)
+
+
+def _carry_last_slice(pipeline: Pipeline, loop: Op, graph: Graph, registers: int) -> None:
+    """Multiply the end of a step's `mma` in the next, while that waits for its barrier and its first operands.
+
+    It takes registers, and so is for sums that are too many for a second block to fill that gap.
+    """
+    dots, repeat = [op for op in loop.body.walk() if op.name == "tile_dot"], loop.body.ops[-1]
+    if len(dots) != 1 or (dot := dots[0]).attrs["atom"].kind != "mma" or graph.users[dot.result] != [repeat]:
+        return
+    place, words = (
+        repeat.operands.index(dot.result),
+        dot.attrs["atom"].layout.count * dot.result.type.dtype.itemsize // 4,
+    )
+    total = carried_values(loop)[place]
+    if (
+        dot.operands[2:] != [total]
+        or graph.users[total] != [dot]
+        or not _FEWEST_TO_CARRY <= words <= registers - 3 * _SPARE_REGISTERS
+    ):
+        return
+    result, loop.results[place] = loop.results[place], Value(total.type, loop)
+    graph.insert([new_op("tile_prime", dot, scope=total.type.scope, product=dot)], before=loop)
+    wait = new_op("tile_wait", dot, [loop.results[place]], pending=0, scope=total.type.scope, product=dot)
+    graph.insert([take_over(wait, [result])], after=loop)
 
 
 def _leave_running(pipeline: Pipeline, loop: Op, dots: list[Op], graph: Graph) -> None:

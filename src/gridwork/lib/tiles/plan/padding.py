@@ -11,16 +11,16 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from gridwork.core.dtypes import bool_, i64
+from gridwork.core.dtypes import bool_, f64, i64
 from gridwork.ir.builder import Builder
 from gridwork.ir.nodes import Op, Region, TileType, Value, constant
 from gridwork.lang.numbers.conversion import cast, select
-from gridwork.lib.matmul.engines import tensor_core_type
 from gridwork.lib.tiles.atoms import is_worth_holding
 from gridwork.lib.tiles.bodies import trace
 from gridwork.lib.tiles.indices import Shape
 from gridwork.lib.tiles.layouts import blocked
 from gridwork.lib.tiles.plan.graph import Graph, definition, new_op, tiles_in, under_views
+from gridwork.lib.tiles.precisions import tensor_core_type
 from gridwork.lib.tiles.teams import Team
 from gridwork.lib.tiles.views import Broadcast, Reshape, Slice
 from gridwork.lib.tiles.windows import moved_type, window_of
@@ -80,7 +80,7 @@ def _fixed_extents(op: Op) -> Iterator[int]:
 
 def _for_tensor_cores(dot: Op, team: Team) -> Growth:
     a, b = (tile.type for tile in dot.operands[:2])
-    if not (dtype := tensor_core_type(a.dtype, b.dtype, dot.attrs["precision"], team.capability)):
+    if not (dtype := tensor_core_type(a.dtype, b.dtype, dot.attrs["precision"], team.capability)) or dtype is f64:
         return {}
     small, large = sorted(dot.result.type.shape, key=lambda extent: (extent % _MMA_ROWS == 0, extent))
     growth: Growth = {}

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridwork.core.dtypes import bool_, i64
+from gridwork.core.aliases import Int
+from gridwork.core.dtypes import bool_, i32, i64
+from gridwork.core.target import WARP_SIZE
+from gridwork.frontend.session import active
+from gridwork.frontend.values import scalar
 from gridwork.ir.builder import Builder, clone
-from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, used_by, walk
-from gridwork.ir.ops import carried_values, is_collective
-from gridwork.lib.tiles.bodies import silence
+from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, walk
+from gridwork.ir.ops import effect_of, is_collective, is_pure
+from gridwork.ir.ops.declaration import TRAITS, Effect, Memory
+from gridwork.lang.numbers.conversion import value_of
+from gridwork.lang.nvidia.hopper.groups import cluster_size
+from gridwork.lang.nvidia.hopper.tma import coordinate
+from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lib.tiles import teams
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan import tensor_maps
+from gridwork.lib.tiles.plan.fetches import Fetch, can_run_early, has_unchecked_reads
 from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_tile_op, jumps_out_of, new_op, take_over
-from gridwork.lib.tiles.plan.ordering import Ordering, has_signals
-from gridwork.lib.tiles.teams import Team
+from gridwork.lib.tiles.plan.ordering import Ordering
+from gridwork.lib.tiles.plan.persistence import Cursor, Request, cursor_for
+from gridwork.lib.tiles.plan.tidying import hoist_from_fetch
+from gridwork.lib.tiles.teams import Team, only_if
 from gridwork.lib.tiles.windows import window_of
 
 _LEAST_STAGE_BYTES = 2048
@@ -29,8 +42,12 @@ class Pipeline:
     marker: Op
     count: Value  # Of its steps.
     has_breaks: bool
-    is_repeated: bool
     rings: list[Ring] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    has_spare_warps: bool = False  # Whether warps outside the team ask for all of its loads.
+    cursor: Cursor | None = None  # If the rings run on through the loop around it.
+    panels: dict[Any, Buffer] = field(default_factory=dict)  # Of the stores in that loop, which last as the rings do.
+    is_repeated: bool = False  # Whether it is opened more than once.
     holds: bool = False  # Whether a stage is still in use during the next step.
     is_written: bool = False  # Whether the kernel may write what it loads, outside the loop.
     overlaps: bool = False  # Whether products run on from one step into the next.
@@ -39,6 +56,14 @@ class Pipeline:
     @property
     def fewest_stages(self) -> int:
         return 2 + (self.holds and not all(ring.map for ring in self.rings))
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [*(ring.buffer for ring in self.rings), *self.panels.values()]
+
+    def producer_of(self, ring: Ring) -> int:
+        """The warp that asks TMA. The rings go to warpgroups and schedulers in turn, so that none falls behind."""
+        return 5 * [other for other in self.rings if other.map].index(ring) % (self.team.size // WARP_SIZE)
 
     def lookahead(self, by_tma: bool) -> int:
         """From the step that asks for a load to the step that it is for. TMA is asked as a stage is released."""
@@ -51,100 +76,95 @@ class Pipeline:
 class Ring:
     pipeline: Pipeline
     type: TileType
-    fetch: Callable[[Value], list[Op]]  # A copy of the operations that end with the load, for some step.
+    fetch: Fetch
     map: Any  # A tensor map, if TMA loads it.
     buffer: Buffer
+    sharers: int = 1  # How many blocks of the cluster each load a part of it for all of them.
+
+    @property
+    def group(self) -> Group:
+        return next(group for group in self.pipeline.groups if self in group.rings)
 
 
-def prefetch(marker: Op, team: Team, graph: Graph, ordering: Ordering, may_use_rings: bool) -> Pipeline | None:
+@dataclass(eq=False)
+class Group:
+    """Rings that TMA loads, whose stages the same operations read. They have their barriers in common."""
+
+    readers: set[Op]
+    rings: list[Ring] = field(default_factory=list)
+
+    @property
+    def sharers(self) -> int:
+        return max(ring.sharers for ring in self.rings)
+
+
+def prefetch(
+    marker: Op, team: Team, graph: Graph, ordering: Ordering, may_use_rings: bool, may_persist: bool
+) -> Pipeline | None:
     """Whatever is not safe to load early stays where it is, which is all that a pipeline promises."""
     loop = graph.owner[graph.region[marker]]
     ops, has_breaks = loop.body.ops[: loop.body.ops.index(marker)], bool(jumps_out_of(loop))
     if not team.digits or marker.attrs["stages"] == 1 or loop.body.ops[-1].name != "repeat":
         return None
-    slices = {op: _needed_by(op, ops) for op in ops if op.name == "tile_load"}
-    addressing = {op for needed in slices.values() for op in needed[:-1]}
-    pipeline = Pipeline(team, marker, loop.operands[1], has_breaks, bool(graph.loops_around(loop)))
-    for load in sorted(slices, key=lambda op: -math.prod(op.result.type.shape) * op.result.type.dtype.itemsize):
-        needed, fetch = slices[load], _copier(slices[load], loop)
-        if load in addressing or not _can_run_early(needed, loop, ordering, has_breaks):
+    fetches = {op: Fetch(op, loop) for op in ops if op.name == "tile_load" and "is_in_place" not in op.attrs}
+    addressing = {op for fetch in fetches.values() for op in fetch.ops[:-1]}
+    pipeline = Pipeline(team, marker, loop.operands[1], has_breaks)
+    for load in sorted(fetches, key=lambda op: -math.prod(op.result.type.shape) * op.result.type.dtype.itemsize):
+        fetch = fetches[load]
+        if load in addressing or not can_run_early(fetch.ops, loop, ordering, has_breaks):
             continue
-        if may_use_rings and (ring := _ring_for(pipeline, needed, fetch)):
+        if may_use_rings and (ring := _ring_for(pipeline, fetch, graph)):
             pipeline.rings.append(ring)
-            pipeline.is_written |= any(op.attrs.get("waits_before") for op in needed)
+            pipeline.is_written |= any(op.attrs.get("is_watched") for op in fetch.ops)
             stage = new_op("ring_stage", load, loop.body.params[:1], ring=ring, access=load.attrs["access"])
             graph.insert([take_over(stage, load.results)], before=load)
             graph.remove(load)
         elif math.prod(load.result.type.shape) <= _MOST_IN_REGISTERS * team.size:
-            if not _has_unchecked_reads(needed[:-1]) and not any(op.attrs.get("waits_before") for op in needed):
+            if not has_unchecked_reads(fetch.ops[:-1]) and not any(op.attrs.get("waits_before") for op in fetch.ops):
                 _carry_in_registers(load, fetch, loop, graph)
-    if pipeline.rings:
-        marker.attrs["pipeline"], marker.operands = pipeline, loop.body.params[:1]
-        _open_and_close(pipeline, loop, graph)
-    return pipeline if pipeline.rings else None
-
-
-def _ring_for(pipeline: Pipeline, needed: list[Op], fetch: Callable[[Value], list[Op]]) -> Ring | None:
-    *addressing, load = needed
-    team, (axis, width, is_even), type = pipeline.team, load.attrs["access"], load.result.type
-    if team.capability < 80 or window_of(load).pointer.type is not GLOBAL or type.dtype is bool_:
+    if not pipeline.rings:
         return None
-    buffer = Buffer(type, axis, team, pipeline)
+    marker.attrs["pipeline"], marker.operands = pipeline, loop.body.params[:1]
+    has_own_producers = len({pipeline.producer_of(ring) for ring in pipeline.rings if ring.map}) == len(pipeline.rings)
+    if may_persist and has_own_producers and not has_breaks:
+        pipeline.cursor = cursor_for(loop, [ring.fetch for ring in pipeline.rings], graph, ordering)
+    if pipeline.cursor:
+        _resume_and_pause(pipeline, loop, outer := pipeline.cursor.outer, graph)
+        loop = _hand_to_spare_warps(pipeline, outer, graph) or outer
+    _open_and_close(pipeline, loop, graph)
+    return pipeline
+
+
+def _ring_for(pipeline: Pipeline, fetch: Fetch, graph: Graph) -> Ring | None:
+    *addressing, load = fetch.ops
+    team, access, type, window = pipeline.team, load.attrs["access"], load.result.type, window_of(load)
+    if team.capability < 80 or window.pointer.type is not GLOBAL or type.dtype is bool_:
+        return None
+    buffer = Buffer(type, access.axis, team, pipeline)
     is_scalar = not any(is_tile_op(op) or is_collective(op) for op in walk(addressing))
     map = tensor_maps.map_for(load, buffer) if is_scalar else None
     # `cp.async` costs a barrier in each step, which a small tile is not worth by itself.
     is_worth_it = buffer.slot_bytes >= _LEAST_STAGE_BYTES or any(not ring.map for ring in pipeline.rings)
-    can_copy = is_worth_it and is_even and width * type.dtype.itemsize >= 4
-    return Ring(pipeline, type, fetch, map, buffer) if map or can_copy else None
+    can_copy = is_worth_it and (access.is_even or not window.mask) and access.width * type.dtype.itemsize >= 4
+    if not map:
+        return Ring(pipeline, type, fetch, None, buffer) if can_copy else None
+    # Much of a corner is the same in each step, and a producer's every instruction holds its warp up.
+    with active().builder.inside(region := Region()):
+        corner = [value_of(coordinate(number), i32) for number in map.corner(window)]
+    graph.insert(region.ops, before=load)
+    hoist_from_fetch(pipeline.marker, graph)
+    fetch = Fetch(load, graph.owner[graph.region[load]], new_op("ring_load", load, corner))
+    ring = Ring(pipeline, type, fetch, map, buffer, cluster_size() if "is_common" in load.attrs else 1)
+    readers = set(graph.readers(load.result))
+    group = next((x for x in pipeline.groups if x.readers == readers), None) or Group(readers)
+    pipeline.groups += [group] * (not group.rings)
+    group.rings.append(ring)
+    return ring
 
 
-def _needed_by(load: Op, ops: list[Op]) -> list[Op]:
-    """Those of `ops` that the load's operands come from, and then the load."""
-    needed, wanted = [load], set(load.operands)
-    for op in reversed(ops[: ops.index(load)]):
-        if not wanted.isdisjoint(op.results):
-            needed.append(op)
-            wanted.update(used_by([op]))
-    return needed[::-1]
-
-
-def _with_bodies(ops: list[Op]) -> list[Op]:
-    return [inner for op in walk(ops) for inner in (op, *walk(op.attrs["body"].ops if "body" in op.attrs else ()))]
-
-
-def _has_unchecked_reads(ops: list[Op]) -> bool:
-    loads = (op for op in _with_bodies(ops) if op.name == "load")
-    return any(op.operands[0].constant for op in loads) or any(op.attrs.get("is_checked") is False for op in ops)
-
-
-def _can_run_early(needed: list[Op], loop: Op, ordering: Ordering, has_breaks: bool) -> bool:
-    everything = _with_bodies(needed)
-    if not set(used_by(needed)).isdisjoint(carried_values(loop)):
-        return False
-    owns_memory = any(op.name in ("local", "store", "atomic", "print", "asm", "faulted") for op in everything)
-    reads_own = any(op.name == "load" and op.operands[1].type.space == "local" for op in everything)
-    if owns_memory or reads_own or any(map(jumps_out_of, needed)) or (has_breaks and _has_unchecked_reads(needed)):
-        return False
-    # If the loop hears from other threads, they may have written it from anywhere in the kernel.
-    writers = ordering.uses if has_signals([loop]) or any(op.name == "barrier" for op in loop.body.walk()) else None
-    return not ordering.clashes(ordering.uses_in(needed), writers or ordering.uses_in([loop]))
-
-
-def _copier(needed: list[Op], loop: Op) -> Callable[[Value], list[Op]]:
-    mapping: dict[Any, Any] = {}
-    template, counter = [clone(op, mapping) for op in needed], loop.body.params[0]
-    silence(template)  # A fault counts only in a step that is reached, where the originals report it.
-
-    def copy_for(step: Value) -> list[Op]:
-        renamed: dict[Any, Any] = {counter: step}
-        return [clone(op, renamed) for op in template]
-
-    return copy_for
-
-
-def _carry_in_registers(load: Op, fetch: Callable[[Value], list[Op]], loop: Op, graph: Graph) -> None:
+def _carry_in_registers(load: Op, fetch: Fetch, loop: Op, graph: Graph) -> None:
     def load_for(step: Value, builder: Builder) -> Value:
-        ops, exists = fetch(step), builder.pure("lt", step, loop.operands[1])
+        ops, exists = fetch.copy_for(step), builder.pure("lt", step, loop.operands[1])
         builder.region.ops += ops[:-1]
         ops[-1].operands[1] = builder.pure("and", ops[-1].operands[1], exists)
         ops[-1].attrs["is_carried"] = True
@@ -161,27 +181,76 @@ def _carry_in_registers(load: Op, fetch: Callable[[Value], list[Op]], loop: Op, 
     load.result.op = loop
 
 
-def _pipeline_op(name: str, pipeline: Pipeline, *types: Any, **attrs: Any) -> Op:
-    return new_op(name, pipeline.marker, (), types, pipeline=pipeline, scope=pipeline.team.scope, **attrs)
+def _pipeline_op(name: str, pipeline: Pipeline, *types: Any, operands: Sequence[Value] = (), **attrs: Any) -> Op:
+    return new_op(name, pipeline.marker, operands, types, pipeline=pipeline, scope=pipeline.team.scope, **attrs)
+
+
+def _resume_and_pause(pipeline: Pipeline, loop: Op, outer: Op, graph: Graph) -> None:
+    """Have each job's steps follow the last job's round the rings."""
+    outer.body.params.append(position := Value(i64, outer))
+    end = Op("add", [position, pipeline.count], [i64])
+    wrapped = _pipeline_op("ring_wrap", pipeline, i64, operands=[end.result], ends_job=True)
+    graph.insert([_pipeline_op("ring_resume", pipeline, operands=[position])], before=loop)
+    graph.insert([end, wrapped], after=loop)
+    outer.operands.append(constant(0, i64))
+    outer.body.ops[-1].operands.append(wrapped.result)
+    outer.results.append(Value(i64, outer))
+
+
+def _hand_to_spare_warps(pipeline: Pipeline, outer: Op, graph: Graph) -> Op | None:
+    """If a crew's loop is all that it does, have the warps outside it run the cursor. Give the branch between them."""
+    branch, team, cursor = graph.owner.get(region := graph.region[outer]), pipeline.team, pipeline.cursor
+    spare = (fixed_block_size() - team.size) // WARP_SIZE
+    earlier = [op for op in region.ops[: region.ops.index(outer)] if op.name != "tile_map"]
+    can_hoist = all(is_pure(op) or op.name == "require" for op in earlier)
+    if not (cursor and spare and branch and "is_for_a_crew" in branch.attrs and can_hoist):
+        return None
+    for op in earlier:
+        graph.remove(op)
+        graph.insert([op], before=branch)
+    pipeline.has_spare_warps = branch.attrs["has_spare_warps"] = True
+
+    def produce(rings: list[Ring]) -> None:
+        cursor.start()
+        cursor.finish([ring.fetch for ring in rings], *_cursor_actions(pipeline))
+
+    with active().builder.inside(branch.regions[1]):
+        for number in range(min(spare, len(pipeline.rings))):
+            is_mine = team.warp_in_block() == team.size // WARP_SIZE + number
+            only_if(is_mine, functools.partial(produce, pipeline.rings[number::spare]))
+    return branch
 
 
 def _open_and_close(pipeline: Pipeline, loop: Op, graph: Graph) -> None:
     """Ask for the first steps before the loop, and close the rings on every way out."""
-    builder = Builder(Region())
-    builder.append(_pipeline_op("ring_open", pipeline))
-    for by_tma in sorted({bool(ring.map) for ring in pipeline.rings}, reverse=True):
-        ahead = builder.append(_pipeline_op("ring_lookahead", pipeline, i64, by_tma=by_tma)).result
-        first = builder.append(Op("for", [constant(0, i64), ahead, constant(1, i64)], regions=1, unroll=1))
-        first.body.params.append(step := Value(i64, first))
-        with builder.inside(first.body):
-            _request([ring for ring in pipeline.rings if bool(ring.map) == by_tma], step, builder)
-            builder.jump("repeat", first, [])
-    graph.insert(builder.region.ops, before=loop)
+    builder, pipeline.is_repeated = active().builder, bool(graph.loops_around(loop))
+    with builder.inside(region := Region()):
+        builder.append(_pipeline_op("ring_open", pipeline))
+        if earlier := _last_wait_for_a_launch(loop, graph):  # The rings are set up while that launch finishes.
+            graph.remove(earlier)
+            builder.append(earlier)
+        if pipeline.cursor and not pipeline.has_spare_warps:
+            pipeline.cursor.start()
+        for by_tma in sorted({bool(ring.map) for ring in pipeline.rings}, reverse=True):
+            rings = [ring for ring in pipeline.rings if bool(ring.map) == by_tma]
+            teams.loop(_lookahead(rings[0]), functools.partial(_request, rings))
+    graph.insert(region.ops, before=loop)
     if all(ring.map for ring in pipeline.rings):
-        _sink_operands(builder.region.ops[0], loop, graph)
+        _sink_operands(region.ops[0], loop, graph)
     for jump in jumps_out_of(loop):
         graph.insert([_pipeline_op("ring_close", pipeline)], before=jump)
     graph.insert([_pipeline_op("ring_close", pipeline)], after=loop)
+
+
+def _last_wait_for_a_launch(loop: Op, graph: Graph) -> Op | None:
+    """The `grid_dependency_sync` before the loop, if no memory is used between the two."""
+    ops = graph.region[loop].ops
+    for op in reversed(ops[: ops.index(loop)]):
+        if op.name == "grid_dependency_sync":
+            return op
+        if any(TRAITS[x.name].memory is not Memory.NONE and effect_of(x) is not Effect.CONTROL for x in walk([op])):
+            break
+    return None
 
 
 def _sink_operands(opening: Op, loop: Op, graph: Graph) -> None:
@@ -200,26 +269,60 @@ def _sink_operands(opening: Op, loop: Op, graph: Graph) -> None:
     graph.insert(sunk, before=loop)
 
 
-def _request(rings: list[Ring], step: Value, builder: Builder) -> None:
-    """Start the loads of some rings, which are all TMA's or all `cp.async`'s, if there is such a step."""
-    pipeline = rings[0].pipeline
-    for group in [[ring] for ring in rings] if rings[0].map else [rings]:
-        is_due = builder.pure("lt", step, pipeline.count)
-        if group[0].map:
-            is_producer = builder.append(new_op("ring_is_producer", pipeline.marker, [], [bool_], ring=group[0]))
-            is_due = builder.pure("and", is_due, is_producer.result)
-        guard = builder.append(Op("if", [is_due], regions=2))
-        for ring in group:
-            *ops, load = ring.fetch(step)
-            attrs = {key: load.attrs[key] for key in ("access", "is_masked", "gathers")}
-            guard.body.ops += [*ops, new_op("ring_request", load, [step, *load.operands], ring=ring, **attrs)]
+def _lookahead(ring: Ring) -> Int:
+    return scalar(
+        active().builder.append(_pipeline_op("ring_lookahead", ring.pipeline, i64, by_tma=bool(ring.map))).result
+    )
+
+
+def _start_load(ring: Ring, ops: list[Op], position: Int) -> None:
+    """Append a copy of the ring's fetch."""
+    (*ops, last), operands = ops, [value_of(position, i64)]
+    attrs = {} if ring.map else {key: last.attrs[key] for key in ("access", "is_masked", "gathers")}
+    name = "ring_load" if ring.map else "ring_copy"
+    active().builder.region.ops += [*ops, new_op(name, last, operands + last.operands, ring=ring, **attrs)]
+
+
+def _cursor_actions(pipeline: Pipeline) -> tuple[Request, Callable[[Int], Int]]:
+    """How to start a load, and how to bring a position back round the rings."""
+    rings = {ring.fetch: ring for ring in pipeline.rings}
+
+    def wrap(position: Int) -> Int:
+        op = _pipeline_op("ring_wrap", pipeline, i64, operands=[value_of(position, i64)])
+        return scalar(active().builder.append(op).result)
+
+    return lambda fetch, *rest: _start_load(rings[fetch], *rest), wrap
+
+
+def _request(rings: list[Ring], step: Int) -> None:
+    """Start the loads of some rings, which are all TMA's or all `cp.async`'s, if there is such a step.
+
+    A cursor knows for itself which step is next.
+    """
+    pipeline, builder = rings[0].pipeline, active().builder
+
+    def start(own: list[Ring]) -> None:
+        if pipeline.cursor:
+            pipeline.cursor.advance([ring.fetch for ring in own], *_cursor_actions(pipeline))
+            return
+        for ring in own:
+            _start_load(ring, ring.fetch.copy_for(value_of(step, i64)), step)
+
+    if pipeline.has_spare_warps:
+        return
+    for own in [[ring] for ring in rings] if rings[0].map else [rings]:
+        is_due = bool(pipeline.cursor) or step < scalar(pipeline.count)
+        if own[0].map:
+            is_due &= scalar(builder.append(_pipeline_op("ring_is_producer", pipeline, bool_, ring=own[0])).result)
+        only_if(is_due, functools.partial(start, own))
     if not rings[0].map:
         builder.append(_pipeline_op("ring_commit", pipeline))
 
 
-def _request_ahead(rings: list[Ring], step: Value, builder: Builder) -> None:
-    ahead = builder.append(_pipeline_op("ring_lookahead", rings[0].pipeline, i64, by_tma=bool(rings[0].map))).result
-    _request(rings, builder.pure("add", step, ahead), builder)
+def _code(emit: Callable[..., Any], *args: Any) -> list[Op]:
+    with active().builder.inside(region := Region()):
+        emit(*args)
+    return region.ops
 
 
 def synchronise(body: Region) -> None:
@@ -227,12 +330,9 @@ def synchronise(body: Region) -> None:
     graph, stages = Graph(body), [op for op in body.walk() if op.name == "ring_stage"]
     held = {op.attrs["ring"] for op in stages if "is_held" in op.attrs}
     for marker in [op for op in body.walk() if op.name == "tile_fetched" and "pipeline" in op.attrs]:
-        pipeline, builder = marker.attrs["pipeline"], Builder(Region())
-        if rings := [ring for ring in pipeline.rings if not ring.map]:
-            builder.append(_pipeline_op("ring_advance", pipeline))
-            _request_ahead(rings, marker.operands[0], builder)
-            graph.insert(builder.region.ops, before=graph.region[marker].ops[0])
-    for stage in (op for op in stages if op.attrs["ring"].map):
+        if rings := [ring for ring in marker.attrs["pipeline"].rings if not ring.map]:
+            graph.insert(_code(_advance, rings, scalar(marker.operands[0])), before=graph.region[marker].ops[0])
+    for stage in (op for op in stages if op.attrs["ring"].map and op.attrs["ring"] is op.attrs["ring"].group.rings[0]):
         ring, step, region = stage.attrs["ring"], stage.operands[0], graph.region[stage]
         readers = set(graph.readers(stage.result))
         using = [op for op in region.ops if not readers.isdisjoint(walk([op]))] or [stage]
@@ -240,31 +340,44 @@ def synchronise(body: Region) -> None:
             graph.insert([new_op("ring_await", stage, [step], ring=ring)], before=using[0])
         if (ring in held) == ("is_held" in stage.attrs) and "is_last" not in stage.attrs:
             _release_and_refill(stage, region.ops[region.ops.index(using[0]) : region.ops.index(using[-1]) + 1], graph)
+    for end in [op for op in body.walk() if "ends_job" in op.attrs]:
+        for ring in filter(held.__contains__, (group.rings[0] for group in end.attrs["pipeline"].groups)):
+            graph.insert(_code(_release_last, ring), before=end)
+
+
+def _advance(rings: list[Ring], step: Int) -> None:
+    active().builder.append(_pipeline_op("ring_advance", rings[0].pipeline))
+    _request(rings, step + _lookahead(rings[0]))
+
+
+def _release(ring: Ring, step: Int) -> None:
+    active().builder.append(_pipeline_op("ring_release", ring.pipeline, operands=[value_of(step, i64)], ring=ring))
+
+
+def _release_last(ring: Ring) -> None:
+    """A job's last stage was held until its loop had ended."""
+
+    def release() -> None:
+        _release(ring, last)
+        _request(ring.group.rings, last)
+
+    only_if((last := scalar(ring.pipeline.count) - 1) >= 0, release)
 
 
 def _release_and_refill(stage: Op, using: list[Op], graph: Graph) -> None:
     """A refill that lags need not follow the release, and costs least while the warp would only wait for `wgmma`."""
-    ring, step = stage.attrs["ring"], stage.operands[0]
+    ring, step = stage.attrs["ring"], scalar(stage.operands[0])
     idle = next((op for op in using if op.name == "tile_wait"), None)
 
-    def code(is_early: bool) -> list[Op]:
-        builder = Builder(Region())
-        guard = builder.append(Op("if", [builder.pure("le", constant(0, i64), step)], regions=2))
-        with builder.inside(guard.body):
-            if not is_early:
-                builder.append(new_op("ring_release", stage, [step], ring=ring))
-            lags = (
-                builder.append(_pipeline_op("ring_lags", ring.pipeline, bool_)).result
-                if idle
-                else constant(False, bool_)
-            )
-            with builder.inside(builder.append(Op("if", [lags], regions=2)).regions[not is_early]):
-                _request_ahead([ring], step, builder)
-        return builder.region.ops
+    def refill(is_early: bool) -> None:
+        if not is_early:
+            _release(ring, step)
+        lags = bool(idle) and scalar(active().builder.append(_pipeline_op("ring_lags", ring.pipeline, bool_)).result)
+        only_if(lags == is_early, lambda: _request(ring.group.rings, step + _lookahead(ring)))
 
     if idle:
-        graph.insert(code(True), before=idle)
-    graph.insert(code(False), after=using[-1])
+        graph.insert(_code(lambda: only_if(step >= 0, lambda: refill(True))), before=idle)
+    graph.insert(_code(lambda: only_if(step >= 0, lambda: refill(False))), after=using[-1])
 
 
 def stage_before(tile: Value, step: Value, builder: Builder, **attrs: Any) -> Value:

@@ -13,7 +13,7 @@ from gridwork.lib.tiles.atoms import MOST_IN_A_THREAD, is_worth_holding
 from gridwork.lib.tiles.buffers import last_long_axis
 from gridwork.lib.tiles.indices import Shape
 from gridwork.lib.tiles.layouts import ThreadLayout, blocked
-from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_loaded, is_tile, matrix_of, tiles_in
+from gridwork.lib.tiles.plan.graph import VIEWS, Graph, definition, is_in_place, is_loaded, is_tile, matrix_of, tiles_in
 from gridwork.lib.tiles.plan.lines import is_formula
 from gridwork.lib.tiles.teams import Team
 from gridwork.lib.tiles.views import Permute, parts_at
@@ -45,6 +45,7 @@ class Placement:
         self._spread_from_memory()
         self._mend_narrow_accesses()
         self.lazy = {tile for tile in self.tiles if definition(tile).name in VIEWS or is_formula(tile)}
+        self.lazy |= set(filter(is_in_place, self.tiles))
         self.in_memory |= {tile for tile in self.tiles if tile not in self.lazy and tile not in self.layouts}
         self._fuse_maps()
 
@@ -59,10 +60,13 @@ class Placement:
 
     def _pin_to_memory(self) -> None:
         for op in self.ops:
-            if op.name in ("ring_stage", "tile_sort") or (op.name == "tile_each" and op.attrs["body"].must_run_once):
+            # What `matmul` computes is only stored, so threads that hold copies can sit it out.
+            runs_once = op.name == "tile_each" and op.attrs["body"].must_run_once and "is_ordered" not in op.attrs
+            if op.name in ("ring_stage", "tile_sort") or runs_once:
                 self.in_memory.update(op.results)
             elif op.name == "tile_dot":
-                self.in_memory.update(root for x in op.operands[:2] if is_loaded(root := matrix_of(x).root))
+                roots = (matrix_of(x).root for x in op.operands[:2])
+                self.in_memory.update(root for root in roots if is_loaded(root) and not is_in_place(root))
                 self.in_memory.update(op.results if op.attrs["atom"].kind == "loop" else ())
 
     # Links say which layout one node would like another to have.
@@ -79,7 +83,7 @@ class Placement:
 
     def _link(self, op: Op) -> None:
         inputs, outputs = tiles_in(op.operands), tiles_in(op.results)
-        is_own_node = op.name in ("tile_store", "ring_request", "tile_reduce")
+        is_own_node = op.name in ("tile_store", "ring_copy", "tile_reduce")
         is_own_node = is_own_node or (op.name == "tile_load" and op.result in self.in_memory)
         self._nodes += [op] * is_own_node + [
             x for x in (*outputs, *(p for r in op.regions for p in r.params)) if is_tile(x)
@@ -127,7 +131,7 @@ class Placement:
     def _spread_from_products(self) -> None:
         dots = [op for op in self.ops if op.name == "tile_dot" and op.attrs["atom"].layout]
         self._spread([(dot.result, dot.attrs["atom"].result_layout) for dot in dots])
-        firsts = [(dot.operands[0], dot.attrs["atom"]) for dot in dots if dot.attrs["atom"].kind != "fma"]
+        firsts = [(dot.operands[0], dot.attrs["atom"]) for dot in dots if dot.attrs["atom"].takes_registers]
         computed = [(tile, atom) for tile, atom in firsts if matrix_of(tile).root not in self.in_memory]
         self._spread([(tile, atom.layout_of_a(tile.type.shape[1])) for tile, atom in computed])
 
@@ -175,14 +179,14 @@ class Placement:
 
     def _mend_narrow_accesses(self) -> None:
         """A tile whose layout does not suit its memory goes through shared memory."""
-        for op in (op for op in self.ops if op.name in ("tile_load", "tile_store", "ring_request")):
+        for op in (op for op in self.ops if op.name in ("tile_load", "tile_store", "ring_copy")):
             is_own_node = op.name != "tile_load" or op.result in self.in_memory
-            layout, (axis, width, _), type = (
+            layout, (axis, width, *_), type = (
                 self.layouts.get(op if is_own_node else op.result),
                 op.attrs["access"],
                 moved_type(op),
             )
-            if layout is None:
+            if layout is None or "is_in_place" in op.attrs:
                 continue
             better, size = blocked(type.shape, layout.digits, axis, width), type.dtype.itemsize
             least = _SECTOR if op.name == "tile_store" else _SECTOR // 2
@@ -195,7 +199,7 @@ class Placement:
                 if not is_own_node:
                     del self.layouts[op.result]
                     self.in_memory.add(op.result)
-                elif op.name == "ring_request" and better.run(axis) * size < 4:  # Too few bytes for `cp.async`.
+                elif op.name == "ring_copy" and better.run(axis) * size < 4:  # Too few bytes for `cp.async`.
                     del self.layouts[op]
 
     def _fuse_maps(self) -> None:
@@ -231,7 +235,7 @@ def _is_turned(tile: Value, source: Node) -> bool:
 
 def _wish_of(op: Op, type: TileType) -> tuple[int, int]:
     """The axis of a tile of this type that a load or a store would like runs along, and their length."""
-    (axis, width, _), shape = op.attrs["access"], moved_type(op).shape
+    (axis, width, *_), shape = op.attrs["access"], moved_type(op).shape
     if shape == type.shape:
         return axis, width
     return last_long_axis(type.shape), width if axis == last_long_axis(shape) else 1

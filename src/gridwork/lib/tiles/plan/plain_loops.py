@@ -40,7 +40,7 @@ def product_in(loop: Op) -> Op | None:
             or (op.target is loop and op is not ops[-1])
         ):
             return None
-    loads = {op for op in ops if op.name == "tile_load"}
+    loads = {op for op in ops if op.name == "tile_load" and "is_in_place" not in op.attrs}
     dots = [op for op in ops if op.name == "tile_dot"]
     if len({op.result.type.scope for op in (*loads, *dots)}) > 1:
         return None

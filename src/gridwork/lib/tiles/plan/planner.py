@@ -10,7 +10,7 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.frontend.session import active
 from gridwork.ir.nodes import Function, Op, walk
 from gridwork.lang.threads.budget import budget, disable, is_disabled
-from gridwork.lang.threads.launch_bounds import fixed_block_size
+from gridwork.lang.threads.launch_bounds import REGISTER_FILE, fixed_block_size, registers_for_a_thread
 from gridwork.lib.tiles.plan import overlap, padding, pipelines, plain_loops, tidying
 from gridwork.lib.tiles.plan.alignment import access_of
 from gridwork.lib.tiles.plan.graph import Graph, tiles_in
@@ -18,16 +18,16 @@ from gridwork.lib.tiles.plan.memory import Memory
 from gridwork.lib.tiles.plan.ordering import Ordering
 from gridwork.lib.tiles.plan.pipelines import Pipeline
 from gridwork.lib.tiles.plan.placement import Placement
-from gridwork.lib.tiles.plan.products import choose_atom
-from gridwork.lib.tiles.plan.stores import send_by_tma
+from gridwork.lib.tiles.plan.products import TF32_BY_WGMMA, choose_atom
+from gridwork.lib.tiles.plan.stores import send_through_panels
 from gridwork.lib.tiles.teams import Team
 from gridwork.passes.analyses.uniformity import BLOCK, WARP
 from gridwork.passes.optimise.dead_code import remove_dead_code
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 
 _TMA_STORES, _RINGS, _TENSOR_CORES = "tiles stored by TMA", "rings of tiles", "tiles on tensor cores"
-_REGISTER_FILE, _MOST_REGISTERS = 64 * 1024, 255
-_RESERVED_BYTES = 1024  # For barriers in memory, and for alignment.
+_PERSISTENCE = "rings that run on into the next job"
+RESERVED_BYTES = 1024  # For barriers in memory, and for alignment.
 _USUAL_STAGES, _STAGES_FOR_WGMMA = 3, 6
 
 
@@ -36,10 +36,7 @@ class Plan:
 
     def __init__(self, function: Function) -> None:
         self.team_of: Callable[[Any], Team] = functools.cache(Team)
-        body, threads, options = function.body, fixed_block_size(), active().options
-        self.registers = min(
-            _REGISTER_FILE // (threads * (options.min_blocks or 1)), options.max_registers or _MOST_REGISTERS
-        )
+        body, self.registers = function.body, registers_for_a_thread()
         remove_dead_code(function)
         _mark_stray_exits(function)
         tidying.tidy(body)
@@ -50,7 +47,7 @@ class Plan:
         for loop in list(body.walk()):
             if (dot := plain_loops.product_in(loop)) and self.team(dot).capability:
                 plain_loops.mark_as_pipeline(loop, Graph(body), self.team(dot))
-        for op in (op for op in body.walk() if op.name in ("tile_load", "tile_store")):
+        for op in (moves := [op for op in body.walk() if op.name in ("tile_load", "tile_store")]):
             op.attrs["access"] = access_of(op, self.team(op))
         graph, ordering = Graph(body), Ordering(function)
         for op in list(body.walk()):
@@ -62,9 +59,14 @@ class Plan:
         for marker in [op for op in body.walk() if op.name == "tile_fetched"]:
             graph = Graph(body)
             may_use_rings = not is_disabled(_RINGS) and not strays_in(graph.owner[graph.region[marker]])
-            self.pipelines += filter(
-                None, [pipelines.prefetch(marker, self.team(marker), graph, ordering, may_use_rings)]
-            )
+            leave = may_use_rings, not is_disabled(_PERSISTENCE)
+            self.pipelines += filter(None, [pipelines.prefetch(marker, self.team(marker), graph, ordering, *leave)])
+        rings = [ring for pipeline in self.pipelines for ring in pipeline.rings]
+        rounded = {ring.fetch.ops[-1] for ring in rings if ring.map}
+        if any("rounds_to_tf32" in op.attrs and op not in rounded for op in moves):
+            disable(TF32_BY_WGMMA)
+            self.fits = False
+            return
         for pipeline in reversed(self.pipelines):
             overlap.overlap_steps(pipeline, body, self.registers)
         remove_dead_code(function)
@@ -74,14 +76,14 @@ class Plan:
         self.placement = Placement(body, self.team_of)
         stores = [op for op in self.placement.ops if op.name == "tile_store"]
         # The hardware's wait for such a store also waits for every `cp.async`.
-        has_copies = any(not ring.map for pipeline in self.pipelines for ring in pipeline.rings)
-        for store in stores if not has_copies and not is_disabled(_TMA_STORES) else ():
-            send_by_tma(store, self.placement, self.team(store))
-        self.has_tma_stores = any("boxes" in store.attrs for store in stores)
+        may_use_tma = all(ring.map for ring in rings) and not is_disabled(_TMA_STORES)
+        for store in stores:
+            send_through_panels(store, self.placement, self.team(store), self.pipelines, may_use_tma)
+        self.has_tma_stores = any(store.attrs["panels"].boxes for store in stores if "panels" in store.attrs)
         self.memory = Memory(self.placement, self.team_of)
         self.teams = list(dict.fromkeys(self.team_of(tile.type.scope) for tile in self.placement.tiles))
         self.has_wgmma = any(map(overlap.is_async, body.walk()))
-        self.fits = self._fit(min(budget.get().shared_bytes, active().target.max_shared_bytes) - _RESERVED_BYTES)
+        self.fits = self._fit(min(budget.get().shared_bytes, active().target.max_shared_bytes) - RESERVED_BYTES)
 
     def team(self, op: Op) -> Team:
         if "ring" in op.attrs:
@@ -89,17 +91,23 @@ class Plan:
         scopes = (value.type.scope for value in (*op.results, *op.operands) if hasattr(value.type, "scope"))
         return self.team_of(op.attrs.get("scope") or next(scopes))
 
-    def shared_bytes(self) -> int:
-        return sum(self.memory.pack(team, True) * team.count for team in self.teams)
+    def shared_bytes(self, is_shared: bool = True) -> int:
+        """What the buffers take there, or else in the workspace."""
+        return sum({team.pool: self.memory.pack(team, is_shared) * team.count for team in self.teams}.values())
 
     def _fit(self, room: int) -> bool:
-        """Give up stages, stores by TMA, rings and tensor cores in turn; then put the largest tiles in a workspace."""
+        """Give up stages, running on, stores by TMA, rings and tensor cores in turn; then spill the largest tiles."""
         share = room // self._blocks_at_once()
         for pipeline in self.pipelines:
             usual = _STAGES_FOR_WGMMA if self.has_wgmma else _USUAL_STAGES
             pipeline.stages = max(pipeline.marker.attrs["stages"] or usual, pipeline.fewest_stages)
         self._drop_stages(share, lambda item: item.stages if item.marker.attrs["stages"] else 3 + item.overlaps)
         self._drop_stages(room, lambda item: max(_USUAL_STAGES, item.fewest_stages))
+        for panels in (panels for pipeline in self.pipelines for panels in pipeline.panels.values()):
+            panels.slots = 1 if self.shared_bytes() > room else panels.slots
+        if any(pipeline.cursor for pipeline in self.pipelines) and self.shared_bytes() > room:
+            disable(_PERSISTENCE)
+            return False
         if self.has_tma_stores and self.shared_bytes() > room:
             disable(_TMA_STORES)
             return False
@@ -125,7 +133,7 @@ class Plan:
             layout.count * tile.type.dtype.itemsize // 4 for layout, tile in layouts if tile not in self.placement.lazy
         )
         registers = min(max(held, default=0) * 3 // 2 + 2 * WARP_SIZE, self.registers)
-        return max(min(_REGISTER_FILE // (registers * fixed_block_size()), 4), active().options.min_blocks or 1)
+        return max(min(REGISTER_FILE // (registers * fixed_block_size()), 4), active().options.min_blocks or 1)
 
 
 def _mark_stray_exits(function: Function) -> None:

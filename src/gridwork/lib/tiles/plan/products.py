@@ -7,15 +7,28 @@ from collections.abc import Iterator
 
 from gridwork.core.dtypes import DType, f32, f64
 from gridwork.core.target import WARP_SIZE
+from gridwork.ir.builder import clone
 from gridwork.ir.nodes import Op, Value
 from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE
-from gridwork.lib.matmul.engines import tensor_core_type
+from gridwork.lang.threads.budget import is_disabled
 from gridwork.lib.tiles.atoms import Atom, fma_layout, tensor_core_layout
-from gridwork.lib.tiles.buffers import swizzle_for
-from gridwork.lib.tiles.plan.graph import VIEWS, Graph, copy_op, definition, is_loaded, matrix_of, transpose_op
+from gridwork.lib.tiles.buffers import Buffer, swizzle_for
+from gridwork.lib.tiles.plan.graph import (
+    VIEWS,
+    Graph,
+    copy_op,
+    definition,
+    is_in_place,
+    is_loaded,
+    matrix_of,
+    transpose_op,
+)
 from gridwork.lib.tiles.plan.lines import is_formula, line_axis
+from gridwork.lib.tiles.plan.tensor_maps import map_for
+from gridwork.lib.tiles.precisions import tensor_core_type
 from gridwork.lib.tiles.teams import Team
 
+TF32_BY_WGMMA = "tf32 by wgmma"
 _COST_OF_TRANSPOSING = 32  # An element, in a CPU's multiplications.
 
 
@@ -23,14 +36,36 @@ def choose_atom(dot: Op, team: Team, graph: Graph, may_use_tensor_cores: bool) -
     a, b = dot.operands[:2]
     total = dot.result.type.dtype
     dtype = tensor_core_type(a.type.dtype, b.type.dtype, dot.attrs["precision"], team.capability)
-    dtype = f64 if total is f64 and team.capability >= 80 else dtype
     found = next(_tensor_core_atoms(dot, dtype, team, graph), None) if dtype and may_use_tensor_cores else None
     layout = fma_layout(dot.result.type.shape, team.digits) if team.digits and not found else None
     atom = found or (Atom("fma", total, False, layout) if layout else Atom("loop", total, _turns(dot, team, graph)))
     dot.attrs["atom"] = atom
     operands = [graph.define_early(transpose_op(tile, dot)) for tile in (b, a)] if atom.is_swapped else [a, b]
     for side, tile in enumerate(operands):
+        if atom.kind == "wgmma" and atom.dtype is f32 and is_loaded(root := matrix_of(tile).root):
+            definition(root).attrs["rounds_to_tf32"] = True
         graph.set_operand(dot, side, _readable(tile, side, dot, team, graph))
+
+
+def has_warpgroups(team: Team) -> bool:
+    return team.capability == 90 and team.is_undivided and team.size % WARPGROUP_SIZE == 0
+
+
+def _tma_can_round(dot: Op, team: Team, graph: Graph) -> bool:
+    """Whether `wgmma` can have both operands as tf32. It drops the low bits, and only TMA rounds for free."""
+
+    def can_round(tile: Value, side: int) -> bool:
+        load = definition(root := matrix_of(tile).root)
+        if not is_loaded(root):  # The first can be rounded in registers.
+            return side == 0 and graph.region[load] is graph.region[dot] and root in load.results
+        is_fetched = any(op.name == "tile_fetched" for op in graph.region[load].ops)
+        is_own = all(op is dot for op in graph.readers(root)) and root.type.dtype is f32
+        if not (is_fetched and is_own and line_axis(tile) == 1 - side):
+            return False
+        (trial := clone(load, {})).attrs["rounds_to_tf32"] = True
+        return map_for(trial, Buffer(root.type, line_axis(root), team)) is not None
+
+    return not is_disabled(TF32_BY_WGMMA) and all(can_round(x, side) for side, x in enumerate(dot.operands[:2]))
 
 
 def _tensor_core_atoms(dot: Op, dtype: DType, team: Team, graph: Graph) -> Iterator[Atom]:
@@ -39,14 +74,31 @@ def _tensor_core_atoms(dot: Op, dtype: DType, team: Team, graph: Graph) -> Itera
         return
     # Only the first operand can be in registers, so a computed one had better be that.
     is_plain = [is_loaded(matrix_of(tile).root) and tile.type.dtype is dtype for tile in (a, b)]
-    turns = is_plain == [True, False]
-    has_wgmma = team.capability == 90 and team.is_block and team.size % WARPGROUP_SIZE == 0 and dtype not in (f32, f64)
+    turns = is_plain == [True, False] and "is_ordered" not in dot.attrs
+    has_wgmma = (
+        has_warpgroups(team) and dtype is not f64 and ("by_warpgroups" in dot.attrs or "is_ordered" not in dot.attrs)
+    )
+    if has_wgmma and dtype is f32:
+        has_wgmma, turns = _tma_can_round(dot, team, graph), False
     options = [("wgmma", True)] * (has_wgmma and turns) + [("wgmma", False)] * has_wgmma
+    keeps_rows = "by_warpgroups" in dot.attrs or _is_chained(dot, graph)
     for kind, is_swapped in [*options, ("mma", turns), ("mma", not turns)]:
         width = _least_width(a if is_swapped else b, is_swapped, dtype) if kind == "wgmma" else 8
         order = -1 if is_swapped else 1
-        if layout := tensor_core_layout(kind, dtype, shape[::order], team.digits, width, _is_chained(dot, graph)):
-            yield Atom(kind, dtype, is_swapped, layout)
+        if layout := tensor_core_layout(kind, dtype, shape[::order], team.digits, width, keeps_rows):
+            atom = Atom(kind, dtype, is_swapped, layout)
+            can_interleave = kind == "mma" and dtype.itemsize == 1 and not is_swapped
+            yield atom.interleaving(_interleaved(dot, atom)) if can_interleave else atom
+
+
+def _interleaved(dot: Op, atom: Atom) -> tuple[bool, bool]:
+    def is_across(tile: Value, side: int) -> bool:
+        matrix = matrix_of(tile)
+        is_staged = is_loaded(matrix.root) and not is_in_place(matrix.root) and tile.type.dtype is atom.dtype
+        is_aligned = not any(n % 16 for n in (*matrix.corner, *matrix.root.type.shape))
+        return is_staged and is_aligned and line_axis(tile) == side
+
+    return is_across(dot.operands[0], 0), is_across(dot.operands[1], 1) and len(atom.layout.offsets_along(1)) % 4 == 0
 
 
 def _least_width(second: Value, is_swapped: bool, dtype: DType) -> int:

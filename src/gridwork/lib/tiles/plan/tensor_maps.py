@@ -18,15 +18,17 @@ from gridwork.frontend.session import SessionVar, active
 from gridwork.frontend.values import Address, scalar
 from gridwork.ir.nodes import Op, Region, Value, constant, identity
 from gridwork.lang.numbers.conversion import cast, value_of
+from gridwork.lang.nvidia.hopper.groups import cluster_size
 from gridwork.lang.nvidia.hopper.tma import GRAIN, TensorMap, can_map, tensor_map
 from gridwork.lang.tensors.storage import new_memory, wholes
 from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.plan.alignment import holds_at_launch, is_known_at_launch, is_multiple, is_natural
-from gridwork.lib.tiles.windows import Window, window_of
+from gridwork.lib.tiles.windows import Window, moved_type, window_of
 
 _LONGEST_SIDE = 256
 _MOST_BOXES_IN_A_LINE = 4  # More are quicker by `cp.async`.
-_count = SessionVar(int)
+_MAPS_FOR_USERS = 8
+_made = SessionVar[set[Any]](set)
 
 
 class Side(NamedTuple):
@@ -61,13 +63,13 @@ class Boxes(NamedTuple):
 
 
 def map_for(load: Op, buffer: Buffer) -> Boxes | None:
-    window, type, team = window_of(load), buffer.type, buffer.team
+    """For a load or a store whose tile, or each piece of it, lies in `buffer`."""
+    window, type, team, access = window_of(load), moved_type(load), buffer.team, load.attrs["access"]
     size, whole = type.dtype.itemsize, wholes.get().get(window.pointer)
     axes = [*(axis for axis, n in enumerate(type.shape) if n > 1 and axis != buffer.axis), buffer.axis]
-    room = (MAX_PARAMETER_BYTES - 8 * len(active().function.body.params)) // TENSOR_MAP_BYTES // 2
-    if team.capability < 90 or not team.is_block or whole is None or whole._parts or _count.get() >= room:
+    if team.capability < 90 or not team.is_undivided or whole is None or whole._parts or access.is_tested:
         return None
-    if len(axes) > 2 or window.mask or window.rows or size > 8 or load.attrs["access"].width * size != GRAIN:
+    if len(axes) > 2 or window.mask or window.rows or size > 8 or access.width * size != GRAIN:
         return None
     sides = []
     for axis in axes:
@@ -75,9 +77,10 @@ def map_for(load: Op, buffer: Buffer) -> Boxes | None:
             is_a_tail = _is_a_tail(window, axis, GRAIN // size if axis == buffer.axis else 1)
             window = _unsliced(window, axis) if is_a_tail else window
         sides.append(Side(axis, type.shape[axis], not is_known_at_launch(window.extents[axis]), is_a_tail))
-    if not all(is_known_at_launch(window.strides[axis]) for axis in axes) or not (box := _box_for(buffer, sides)):
+    box = _box_for(buffer, axes, cluster_size() if "is_common" in load.attrs else 1)
+    if not box or not all(is_known_at_launch(window.strides[axis]) for axis in axes):
         return None
-    if sides[-1].slides and not load.attrs["access"].is_even:
+    if sides[-1].slides and not access.is_even:
         return None
     if not all(is_natural(window.corner[side.axis]) for side in sides if side.slides):
         return None
@@ -89,11 +92,20 @@ def map_for(load: Op, buffer: Buffer) -> Boxes | None:
         tensor = Tensor._make(new_memory(Address(window.pointer), (), "a tile's source"), type.dtype, layout, start)
         if not holds_at_launch(lambda: _is_within_reach(tensor, whole)):
             return None
-        described = tensor_map(tensor.unchecked(), (1, *box), buffer.swizzle)
+        described = tensor_map(tensor.unchecked(), (1, *box), buffer.swizzle, "rounds_to_tf32" in load.attrs)
+    if not _has_room_for((window.pointer, described._description)):
+        return None
     described.is_usable = True
-    _count.set(_count.get() + 1)
     buffer.align(128)
     return Boxes(described, sides)
+
+
+def _has_room_for(key: Any) -> bool:
+    """Whether a map fits among the kernel's parameters. Equal ones are passed once."""
+    room = (MAX_PARAMETER_BYTES - 8 * len(active().function.body.params)) // TENSOR_MAP_BYTES - _MAPS_FOR_USERS
+    if len(_made.get()) < room:
+        _made.get().add(key)
+    return key in _made.get()
 
 
 def _is_a_tail(window: Window, axis: int, grain: int) -> bool:
@@ -133,18 +145,18 @@ def _unsliced(window: Window, axis: int) -> Window:
     return window._replace(offset=value_of(sum(map(scalar, terms)), i64), extents=extents, corner=corner)
 
 
-def _box_for(buffer: Buffer, sides: list[Side]) -> tuple[int, ...] | None:
-    """The largest box of which the tile is a whole number, each starting at a multiple of 128 bytes."""
+def _box_for(buffer: Buffer, axes: list[int], sharers: int) -> tuple[int, ...] | None:
+    """The largest box that divides the buffer evenly among its `sharers`, each starting at a multiple of 128 bytes."""
 
     def longest(length: int, step: int) -> int | None:
         parts = (part for part in range(_LONGEST_SIDE, 0, -1) if length % part == 0)
         return next((part for part in parts if part == length or part % step == 0), None)
 
-    size, length = buffer.type.dtype.itemsize, sides[-1].length
+    size, length = buffer.type.dtype.itemsize, buffer.type.shape[axes[-1]]
     along = buffer.swizzle // size or longest(length, 128 // size)
-    if len(sides) == 1:
+    if len(axes) == 1:
         return (along,) if along and length <= _MOST_BOXES_IN_A_LINE * along else None
-    lines = longest(sides[0].length, 8)
+    lines = longest(buffer.type.shape[axes[0]] // (sharers if along and length // along % sharers else 1), 8)
     return (lines, along) if lines and along and (buffer.swizzle or along == length) else None
 
 

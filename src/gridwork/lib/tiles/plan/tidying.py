@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gridwork.core.dtypes import bool_
+from gridwork.ir.builder import clone
 from gridwork.ir.nodes import Op, Region, Value, made_in, walk
 from gridwork.ir.ops import is_pure, passed_on
 from gridwork.lang.numbers.conversion import cast
@@ -37,7 +38,7 @@ def tidy(body: Region) -> None:
             graph.remove(op)
             graph.define_early(op)
         elif op.name == "tile_fetched":
-            _hoist_from_fetch(op, graph)
+            hoist_from_fetch(op, graph)
 
 
 def _bypass(block: Op, graph: Graph) -> None:
@@ -80,7 +81,7 @@ def _gather_last_exits(block: Op) -> None:
     block.body.ops[-len(tail) :] = [inner, last]
 
 
-def _hoist_from_fetch(marker: Op, graph: Graph) -> None:
+def hoist_from_fetch(marker: Op, graph: Graph) -> None:
     """A `fetch` is copied under conditions, out of which no later pass would move a division."""
     region = graph.region[marker]
     varying = made_in([loop := graph.owner[region]])
@@ -114,7 +115,7 @@ def fuse_sums(body: Region) -> None:
             dot = definition(product)
             is_free = dot.name == "tile_dot" and len(dot.operands) == 2 and graph.users[product] == [op]
             if is_free and graph.region[dot] is graph.region[op] and not _is_f8(dot):
-                fused = new_op("tile_dot", dot, [*dot.operands, other], precision=dot.attrs["precision"])
+                (fused := clone(dot, {})).operands.append(other)
                 graph.insert([take_over(fused, op.results)], before=op)
                 graph.remove(op)
                 graph.remove(dot)

@@ -10,8 +10,8 @@ from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.python import run_length
 from gridwork.lang.python.ranges import unroll
-from gridwork.lib.matmul.problem import sum_type
 from gridwork.lib.scopes import block, thread, warp
+from gridwork.lib.tiles.precisions import sum_type
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.matmul import cpu_columns
 from gridwork.ops.builtin.matmul.pieces import add_pieces

@@ -9,15 +9,20 @@ import itertools
 from typing import Any
 
 from gridwork.core.layout.symbolic import ceildiv
+from gridwork.core.target import WARP_SIZE
 from gridwork.core.tensor.annotations import CompiledIn
-from gridwork.lang.nvidia.hopper.groups import cluster_size
+from gridwork.lang.nvidia.hopper.groups import cluster_size, grid_dependency_sync
 from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
 from gridwork.lang.threads.launch_bounds import fixed_block_size
-from gridwork.lib.matmul import hopper
-from gridwork.lib.matmul.hopper.repacking import repack
-from gridwork.lib.matmul.problem import checked, sum_type
+from gridwork.lib.matmul import gpu, plans
+from gridwork.lib.matmul.engines import engine_of_blocks
+from gridwork.lib.matmul.epilogue import finish_of
+from gridwork.lib.matmul.jobs import jobs_for
+from gridwork.lib.matmul.problem import checked
+from gridwork.lib.matmul.repacking import repack
 from gridwork.lib.scopes import block, grid
+from gridwork.lib.tiles.precisions import sum_type
 
 
 def epilogue_of(finish: Any) -> Any:
@@ -78,6 +83,11 @@ def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, 
     """What `grid.matmul` does on sm_90, but with one plan, and for operands that the host knows TMA can take."""
     _, problem = checked(a[0], b[0], out[0], 1, 0, epilogue_of(finish), precision)
     problem = problem._replace(batch=(len(out), a.strides[0], b.strides[0], out.strides[0]))
-    fields = {"splits_k": choice.splits_k, "cluster": cluster_size(), "few_rows": choice.few_rows}
-    plan: Any = hopper.plan_for(problem, fixed_block_size(), choice.tile, True, True, is_whole_kernel=True, **fields)
-    hopper.multiply(grid, problem, (plan,))
+    engine, style = engine_of_blocks(problem), finish_of(problem)
+    engine = engine._replace(threads=fixed_block_size() - choice.spare * WARP_SIZE)
+    tiling = plans.tiling_of(
+        problem, engine, style, choice.tile, choice.line // a.dtype.itemsize, choice.stages, choice.splits_k
+    )
+    jobs = jobs_for(problem, tiling, *grid._blocks, cluster=cluster_size())
+    grid_dependency_sync()
+    gpu.do_jobs(grid, problem, engine, style, jobs, block.index)

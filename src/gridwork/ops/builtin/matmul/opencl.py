@@ -6,7 +6,7 @@ from typing import Any
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.lib.matmul.problem import sum_type
+from gridwork.lib.tiles.precisions import sum_type
 from gridwork.ops.builtin import OPENCL
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.matmul import ops as products

@@ -1,0 +1,95 @@
+"""Stores a tile through its warps' panels. See `plan/stores.py`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import defaultdict
+
+from gridwork.core.aliases import Int, Number
+from gridwork.core.target import WARP_SIZE
+from gridwork.ir.nodes import Op
+from gridwork.lang.nvidia.hopper.groups import elect
+from gridwork.lang.nvidia.hopper.tma import fence_async, tma_commit, tma_store, tma_wait
+from gridwork.lang.threads.indices import rank_pinned
+from gridwork.lang.threads.synchronisation import synchronise
+from gridwork.lib.tiles.emit.accesses import Mover
+from gridwork.lib.tiles.emit.elements import Elements, Registers
+from gridwork.lib.tiles.emit.runs import Run
+from gridwork.lib.tiles.indices import ZERO, Index, Place, replaced, total
+from gridwork.lib.tiles.layouts import Offset, ThreadLayout
+from gridwork.lib.tiles.plan.stores import Panels, other_axis
+from gridwork.lib.tiles.teams import LANES, counting, only_if
+from gridwork.lib.tiles.windows import window_of
+
+_LANE = total(Index.of(digit) * digit.unit for digit in LANES)
+_MOST_UNROLLED = 4  # Runs of a panel that one lane stores.
+
+
+def store(op: Op, elements: Elements) -> list[Registers]:
+    tile, layout, writer = op.operands[0], elements.layouts[op], _Writer(op, elements)
+    by_panel: dict[Offset, dict[Offset, Place]] = defaultdict(dict)
+    for offset, place in layout.places.items():
+        within = tuple(map(operator.mod, offset, writer.panels.shape))
+        by_panel[tuple(map(operator.sub, offset, within))][within] = place
+    first = tuple(Index(frozenset(term for term in index.terms if term[0] not in LANES)) for index in layout.first)
+    for corner, places in by_panel.items():
+        with rank_pinned():
+            numbers = {offset: elements.at(tile, place) for offset, place in places.items()}
+            writer.write(tuple(map(Index.__add__, first, corner)), numbers)
+    return []
+
+
+class _Writer:
+    def __init__(self, op: Op, elements: Elements) -> None:
+        self.op, self.elements, self.arena = op, elements, elements.arena(op.operands[0])
+        self.panels: Panels = op.attrs["panels"]
+        shape, buffer, layout = self.panels.shape, self.panels.buffer, elements.layouts[op]
+        self.across = other_axis(shape, buffer.axis)
+        warps = [(self.across, digit.unit // WARP_SIZE * shape[self.across]) for digit in layout.digits[len(LANES) :]]
+        self.layout = ThreadLayout(buffer.type.shape, layout.digits, (*layout.steps[: len(LANES)], *warps))
+        lines = total(Index.of(digit) * step[1] for digit, step in zip(layout.digits[len(LANES) :], warps, strict=True))
+        self.start = replaced((ZERO,) * len(shape), self.across, lines)  # Of this warp's panel, in a slot.
+
+    def write(self, corner: Place, numbers: dict[Offset, Number]) -> None:
+        """Store the panel at `corner` in the tile, of which this thread has these elements."""
+        buffer, by_tma = self.panels.buffer, bool(self.panels.boxes)
+        slot = self.arena.next_slot(buffer)
+        if by_tma:
+            only_if(elect(), lambda: tma_wait(buffer.slots - 1, reads_only=True))
+        synchronise("warp")
+        self.arena.spill(buffer, self.layout, numbers, slot)
+        if by_tma:
+            fence_async(shared_only=True)
+        synchronise("warp")
+        if by_tma:
+            only_if(elect(), functools.partial(self._by_tma, corner, slot))
+        else:
+            self._by_lanes(corner)
+
+    def _by_tma(self, corner: Place, slot: Int) -> None:
+        boxes = self.panels.boxes
+        assert boxes is not None
+        outer, *start = boxes.corner(window_of(self.op))
+        start = [x + self.arena.team.number(corner[side.axis]) for x, side in zip(start, boxes.sides, strict=True)]
+        source = self.arena.bytes_at(self.panels.buffer, self.start, slot, is_swizzled=False)
+        only_if(outer >= 0, lambda: tma_store(boxes.map, [outer, *start], source, self.op.attrs["adds"]))
+        tma_commit()
+
+    def _by_lanes(self, corner: Place) -> None:
+        mover, (shape, buffer, _), axis = Mover(self.op, self.elements), self.panels, self.panels.buffer.axis
+        width = math.gcd(self.op.attrs["access"].width, math.prod(shape) // WARP_SIZE)
+        mover.run, turns = Run(buffer.type.dtype, width), math.prod(shape) // (WARP_SIZE * width)
+        together = math.gcd(turns, _MOST_UNROLLED)
+
+        def move(turn: Index) -> None:
+            lines = [
+                divmod(((turn * together + at) * WARP_SIZE + _LANE) * width, shape[axis]) for at in range(together)
+            ]
+            places = [replaced(replaced((ZERO,) * len(shape), axis, along), self.across, line) for line, along in lines]
+            runs = [self.arena.load(buffer, tuple(map(operator.add, self.start, at)), mover.run) for at in places]
+            for place, numbers in zip(places, runs, strict=True):
+                mover.store(tuple(map(operator.add, corner, place)), False, numbers, self.op.attrs["adds"])
+
+        counting(turns // together, move)
