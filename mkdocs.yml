@@ -4,6 +4,7 @@ strict: true
 hooks: [tools/manual/site_hook.py]
 watch: [README.md]
 theme: readthedocs
+extra_css: [site.css]
 plugins: [search]
 markdown_extensions:
   - toc: { permalink: true }

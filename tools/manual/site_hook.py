@@ -22,11 +22,11 @@ def on_config(config):
     rows = README.read_text(encoding="utf-8").partition("\n## Documentation\n")[2]
     parts: dict[str, list[dict[str, str]]] = {}
     for part, cell in re.findall(r"^\| (\w[^|]*) \| (\[.*) \|$", rows, re.MULTILINE):
-        pages = [{title: _address(ROOT / path)} for title, path in re.findall(r"\[(.*?)\]\((.*?)\)", cell)]
+        pages = _menu(cell, README)
         tab, _, group = part.partition(": ")
         parts.setdefault(tab, []).extend([{group.capitalize(): pages}] if group else pages)
-    generated = sorted(path for path in (DOCS / "reference").iterdir() if path.name != "index.md")
-    parts["Reference"] += map(_address, generated)
+    index = DOCS / "reference" / "index.md"
+    parts["Reference"] += _menu("".join(re.findall(r"^\| \[.*?\)", index.read_text("utf-8"), re.MULTILINE)), index)
     config.nav += [{tab: pages} for tab, pages in parts.items()]
 
 
@@ -55,6 +55,11 @@ def on_page_markdown(markdown, page, **_):
         return f"]({Path(address).as_posix()}"
 
     return CODE_OR_LINK.sub(relink, markdown)
+
+
+def _menu(links: str, source: Path) -> list[dict[str, str]]:
+    found = re.findall(r"\[(.*?)\]\((.*?)\)", links)
+    return [{title.replace("`", ""): _address(_resolve(link, source))} for title, link in found]
 
 
 def _resolve(link: str, source: Path) -> Path:
