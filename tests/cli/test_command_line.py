@@ -46,6 +46,10 @@ def apply(x, function, limits, count: gw.Static[int]):
 @gw.kernel
 def broken(x):
     x[0] = open("file")
+
+@gw.kernel
+def square(x, out):
+    out[0] = x[0, gw.static(x.shape[1]) - 1] ** 2
 """
 
 TILE_KERNELS = """\
@@ -140,6 +144,11 @@ def test_show_tells_of_reductions_and_spills(gridwork):
     assert "no tiles" in gridwork("show", "shown_kernels:reverse", "--target", "cpu", "--stage", "tiles")
 
 
+def test_show_names_a_backward_kernel_by_the_users_arguments(gridwork):
+    output = gridwork("show", "shown_kernels:square", "f32[:, 64]", "f32[:]", "--target", "cpu", "--backward")
+    assert re.search(r"^Kernel +(.*)", output, re.MULTILINE)[1] == "square_backward(x: f32[?, 64], out: f32[?])"
+
+
 def test_show_says_when_it_cannot_count_registers(gridwork, monkeypatch):
     monkeypatch.setattr(resources, "_find_ptxas", lambda: None)
     assert "unknown" in gridwork("show", "shown_kernels:reverse", "--target", "cuda:sm_87", "--stage", "resources")
@@ -159,6 +168,7 @@ def test_show_asks_the_gpu_for_registers(gridwork, gpu):
         (["shown_kernels:apply"], "After the kernel's name, give"),
         (["shown_kernels:broken", "double(1)"], "cannot be understood"),
         (["shown_kernels:broken", "f32[:]"], 'x[0] = open("file")'),
+        (["shown_kernels:square", "f32[:, :]", "f32[:]"], "Write it in the argument, as in 'f32[:, 64]'"),
         (["shown_kernels:reverse", "--block", "wide"], "whole numbers"),
         (["shown_kernels:reverse", "--target", "tpu"], "no target 'tpu'"),
     ],

@@ -13,13 +13,14 @@ import typer
 
 from gridwork.cli import modules, resources
 from gridwork.core.dtypes import BY_NAME
-from gridwork.core.errors import Error, LaunchError
+from gridwork.core.errors import CompileError, Error, LaunchError
 from gridwork.core.locking import compiler_lock_and_stack
 from gridwork.core.target import AUTO, Options
 from gridwork.core.tensor.annotations import DYNAMIC, TensorType
 from gridwork.gradients.backward import for_all_floats
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.kernel import Kernel
+from gridwork.lib.autodiff.kernels import KEYWORD
 from gridwork.runtime import discovery
 from gridwork.targets import cpu, cuda
 
@@ -63,6 +64,11 @@ def show(
             if "cannot take these arguments" not in error.message:
                 raise
             raise LaunchError(f"{error} After the kernel's name, give {_EXAMPLE}.") from None
+        except CompileError as error:
+            if "needs an example argument" not in error.message:
+                raise
+            advice = "`gw.static` needs this value. Write it in the argument, as in 'f32[:, 64]' or 64."
+            raise CompileError(advice, error.location) from None
         for chosen in stage or [item for item in Stage if item is not Stage.TILES or _tile_notes(compiled)]:
             text = _text_of(chosen, kernel, compiled, compile_for).strip("\n")
             print(text if stage and len(stage) == 1 else f"== {chosen} ==\n{text}\n")
@@ -163,7 +169,8 @@ def _llvm_ir(kind: str, compiled: Specialization) -> str:
 
 def _resources(kind: str, compiled: Specialization) -> str:
     shared = "depends on the arguments" if compiled.shared_bytes is None else f"{compiled.shared_bytes:,} bytes a block"
-    rows = {"Kernel": compiled.signature, "Target": compiled.target, "Shared memory": shared}
+    signature, has_gradients, _ = compiled.signature.partition(f", {KEYWORD}: ")  # The user gives no such argument.
+    rows = {"Kernel": signature + ")" * bool(has_gradients), "Target": compiled.target, "Shared memory": shared}
     if kind == "cuda" and (usage := resources.usage_of(compiled)):
         rows["Registers"] = f"{usage.registers} a thread, from {usage.source}"
         rows["Local memory"] = f"{usage.local_bytes:,} bytes a thread"
