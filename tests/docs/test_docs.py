@@ -1,6 +1,9 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
+import shlex
+import shutil
+import subprocess
 import sys
 import textwrap
 import types
@@ -30,6 +33,23 @@ def python_blocks(page):
     return ["\n" * text.count("\n", 0, match.start(3)) + textwrap.dedent(match[3]) for match in found]
 
 
+def blocks(name, language):
+    return [match[3] for match in FENCED.finditer(read(ROOT / "docs" / name)) if match[2] == language]
+
+
+def assert_shows(output, listing):
+    """In a listing, spacing is free, and `...` stands for anything."""
+    parts = [re.escape("".join(part.split())) for part in listing.split("...")]
+    assert re.search(".*".join(parts), "".join(output.split())), f"{output}\ndoes not have\n{listing}"
+
+
+def gridwork(command, folder):
+    words = [sys.executable, "-m", *shlex.split(command)]
+    done = subprocess.run(words, cwd=folder, capture_output=True, encoding="utf-8", check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def anchors(page):
     headings = re.findall(r"^#+ +(.*)", FENCED.sub("", read(page)), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).strip().lower().replace(" ", "-") for heading in headings}
@@ -41,7 +61,7 @@ def as_case(page):
 
 
 @pytest.mark.parametrize("page", [as_case(page) for page in PAGES if "```python" in read(page)])
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
     module = types.ModuleType(f"{page.stem}_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.delenv("GRIDWORK_DEVICE", raising=False)
@@ -55,6 +75,43 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             if error.name not in OPTIONAL_LIBRARIES:
                 raise
             pytest.skip(f"the rest of {page.name} needs {error.name}")
+    output = capsys.readouterr().out
+    for listing in re.findall(r"```python\n(?:(?!```).)*```\n\n```text\n(.*?)```", read(page), re.DOTALL):
+        assert_shows(output, re.sub(r'"example.py", line \d+|line \d+', "...", listing))
+
+
+def test_the_stages_of_one_kernel_are_real(tmp_path):
+    (tmp_path / "kernels.py").write_text(*blocks("internals/one-kernel.md", "python"), encoding="utf-8")
+    output = gridwork("gridwork show kernels.py:double f32[:] --target cuda:sm_90", tmp_path)
+    frontend, optimised, ptx = blocks("internals/one-kernel.md", "text")
+    for listing in (frontend, optimised, re.sub(r"%\w+|\$\w+|\n", "...", ptx)):  # LLVM chooses the registers.
+        assert_shows(output, listing)
+
+
+def test_the_table_of_tiles_is_real(tmp_path):
+    kernel = blocks("tutorials/tiles.md", "python")[0].partition("\nrandom = ")[0]
+    (tmp_path / "kernels.py").write_text(kernel, encoding="utf-8")
+    output = gridwork(*blocks("guide/fast-tiles.md", "sh"), tmp_path)
+    assert_shows(output, *blocks("guide/fast-tiles.md", "text"))
+
+
+@pytest.mark.skipif(sys.platform == "win32" or not shutil.which("cc"), reason="needs cc and POSIX threads")
+def test_the_c_program_runs(tmp_path):
+    (tmp_path / "blas.py").write_text(blocks("tutorials/package.md", "python")[0].split('"""')[1], encoding="utf-8")
+    (tmp_path / "main.c").write_text(*blocks("guide/packages.md", "c"), encoding="utf-8")
+    gridwork(*blocks("guide/packages.md", "sh"), tmp_path)
+    subprocess.run(re.search(r"`(cc .*?)`", read(ROOT / "docs/guide/packages.md"))[1].split(), cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"], capture_output=True, check=True).stdout == b""  # It prints any error.
+
+
+def test_the_quoted_instruction_is_in_the_source():
+    assert_shows(read(ROOT / "src/gridwork/lang/math/integers.py"), *blocks("internals/extending.md", "py"))
+
+
+def test_the_readmes_figures_are_those_of_untuned_programs():
+    untuned = read(ROOT / "docs/performance.md").partition("\n## Programs that were not tuned")[2].partition("\n## ")[0]
+    figures = re.findall(r"\d+\.\d+", read(ROOT / "README.md").partition("\n## Speed")[2].partition("\n## ")[0])
+    assert figures and set(figures) <= set(re.findall(r"\d+\.\d+", untuned))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
