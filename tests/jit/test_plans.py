@@ -53,11 +53,22 @@ def with_rows_stored(xp, a, b):
     return result
 
 
+def with_mask_stored(a, b):
+    result = a.copy()
+    result[b > 4] = -1
+    return result
+
+
 CALLS = {
     "concat": (lambda a, b: ops.concat([a, b, a], 1), lambda a, b: np.concatenate([a, b, a], 1)),
     "stack": (lambda a, b: ops.stack((a, b), -1), lambda a, b: np.stack((a, b), -1)),
     "rows": (lambda a, b: a[ops.argmax(b, 0)], lambda a, b: a[b.argmax(0)]),
     "stored rows": (lambda a, b: with_rows_stored(ops, a, b), lambda a, b: with_rows_stored(np, a, b)),
+    "pairs": (lambda a, b: a[ops.argmax(b, 0), ops.argmin(b, 0)], lambda a, b: a[b.argmax(0), b.argmin(0)]),
+    "stored by a mask": (with_mask_stored,) * 2,
+    "meshgrid": (lambda a, b: ops.meshgrid(a[0], b[:, 0])[1], lambda a, b: np.meshgrid(a[0], b[:, 0])[1]),
+    "repeat": (lambda a, b: a.repeat(2, 1),) * 2,
+    "eye": (lambda a, b: ops.eye(6, 8, 1, "f4", device=a.ctx) * a, lambda a, b: np.eye(6, 8, 1) * a),
     "add": (lambda a, b: a + b,) * 2,
     "ufunc": (np.maximum,) * 2,
     "sum": (lambda a, b: a.sum(1),) * 2,
@@ -69,13 +80,111 @@ CALLS = {
 
 
 @pytest.mark.parametrize("step", [3, -0.5])
-def test_one_plan_serves_ranges_of_one_length(ctx, prepared, step):
-    learn(lambda: ops.arange(5, 5 + 9 * step, step, device=ctx))
+def test_a_new_range_needs_no_python(ctx, prepared, step):
+    learn(lambda: ops.arange(60, 60 + 9 * step, step, device=ctx))
     prepared.clear()
-    for first in (-7, 0, 1000):
-        limits = first, first + 18 * step, 2 * step
+    for first, count in ((17, 18), (40, 6), (20, 33)):
+        limits = first, first + count * step, 2 * step
         assert ops.arange(*limits, device=ctx).numpy().tolist() == np.arange(*limits).tolist()
-    assert len(prepared) <= 1
+    assert not prepared
+
+
+def test_a_new_count_of_true_elements_needs_no_python(ctx, prepared):
+    def results(xp, x, limit):
+        return [x[x > limit], *xp.nonzero(x > limit), *xp.unique(xp.maximum(x, limit), True, True, True)]
+
+    x = numbers(ctx, 6, 8, dtype=np.int32)
+    learn(lambda: results(ops, x, 4))
+    prepared.clear()
+    for limit in (1, 3, 6):
+        found, expected = results(ops, x, limit), results(np, x.numpy(), limit)
+        assert [item.tolist() for item in found] == [item.tolist() for item in expected]
+    assert not prepared
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "?"])
+def test_a_fill_value_is_in_no_key(ctx, prepared, dtype):
+    x = numbers(ctx, 5, dtype=dtype)
+
+    def results(xp, x, value, **place):
+        return xp.full(5, value, dtype, **place), xp.full_like(x, value), xp.full((), value, **place)
+
+    learn(lambda: [results(ops, x, value, device=ctx) for value in (0, 1, -1, 0.5)])
+    prepared.clear()
+    for value in (0, 7, -100, 2.75, -0.0):
+        found, expected = results(ops, x, value, device=ctx), results(np, x.numpy(), value)
+        assert [item.tolist() for item in found] == [item.tolist() for item in expected]
+    assert not prepared
+    for value in (200, 200.5) if dtype == "i1" else ():
+        with pytest.raises(OverflowError):
+            ops.full_like(x, value)
+
+
+def test_a_new_array_is_on_the_context_that_is_named(ctx):
+    other, host = gw.DeviceContext(ctx.device), np.ones(3, np.float32)
+    for _ in range(launchers.FIRST_WAIT + 3):
+        for device, expected in ((other, other), (ctx, ctx), (None, ctx), (ctx.device, ctx)):
+            assert ops.zeros(3, device=device).ctx is expected
+        assert ops.asarray(host, device=other).ctx is other
+        with other:
+            assert ops.zeros(3).ctx is other
+            assert (ops.asarray(host, device=other)._storage.owner is host) == (ctx.device.kind == "cpu")
+
+
+VIEWS = {
+    "reshape": lambda xp, x: xp.reshape(x, (2, -1)),
+    "flip": lambda xp, x: xp.flip(x, (1,)),
+    "diagonal": lambda xp, x: xp.diagonal(x, 1),
+    "imag": lambda xp, x: xp.imag(x),
+    "unstack": lambda xp, x: xp.unstack(x)[2],
+    "broadcast": lambda xp, x: xp.broadcast_arrays(x, x[1])[1],
+}
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+@pytest.mark.parametrize("name", VIEWS)
+def test_a_planned_view_is_of_the_array_that_is_given(ctx, monkeypatch, name, is_own):
+    view, host = VIEWS[name], (np.arange(72) * (1 - 2j)).astype(np.complex64).reshape(3, 4, 6)
+    first, x = (ctx.tensor(host) if is_own else host.copy() for _ in range(2))
+    learn(lambda: view(ops, first[0]))
+    with monkeypatch.context() as patch:
+        patch.setattr(plans.Plans, "miss", None)
+        found = view(ops, x[2])
+    x[...] = host = host * 3
+    del x
+    assert found.tolist() == view(np, host[2]).tolist()
+
+
+def test_a_tensors_own_views_are_planned_and_still_checked(ctx, monkeypatch):
+    def views(x):
+        return [x.reshape(4, -1), x.swapaxes(0, 2), x.squeeze(), x.transpose((2, 0, 1))]
+
+    x = numbers(ctx, 2, 6, 1, 8)
+    for _ in range(plans.ViewPlans._WAIT + 2):
+        views(x[0])
+    for shape in ((4.0, -1), (5, -1)):
+        with pytest.raises((TypeError, ValueError)):
+            x[0].reshape(*shape)
+    expected = [item.tolist() for item in views(x.numpy()[1])]
+    monkeypatch.setattr(plans.Plans, "miss", None)
+    found = views(x[1])
+    monkeypatch.undo()
+    assert [item.tolist() for item in found] == expected and all(item._storage is x._storage for item in found)
+
+
+def test_a_list_is_keyed_by_its_items_and_keeps_none(ctx):
+    x, y, loop = numbers(ctx, 4), numbers(ctx, 3, dtype=np.int32), []
+    loop.append(loop)
+    references = sys.getrefcount(y)
+    for _ in range(launchers.FIRST_WAIT // 2):
+        for items in ([x, y], [y, x], (x, y, y), [y, [1, 2]], [y, [3, 4]]):
+            assert ops.concat(items).tolist() == np.concatenate(items).tolist()
+        with pytest.raises(gw.LaunchError):
+            ops.concat([x, loop])
+    assert ops.concat([y] * 600).tolist() == y.tolist() * 600
+    del items
+    gc.collect()
+    assert sys.getrefcount(y) == references
 
 
 @pytest.mark.parametrize("name", CALLS)

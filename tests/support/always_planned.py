@@ -4,13 +4,14 @@ import collections
 
 from gridwork.jit.launch import launchers
 from gridwork.jit.launch.plans import Plans, _tables
+from gridwork.jit.launch.tables import Plan
 
 _miss, _counts = Plans.miss, collections.Counter()
 
 
 def _plan_and_replay(plans, key, queue, *arguments):
     result, plan = _miss(plans, key, queue, *arguments), plans.plans.get(key)
-    if plan is None or plan.written or (plan.queue or queue).has_failed():
+    if type(plan) is not Plan or plan.written or any(item.has_failed() for item in (plan.queue, queue) if item):
         _counts["python"] += 1
         return result
     _counts["replayed"] += 1
@@ -18,7 +19,7 @@ def _plan_and_replay(plans, key, queue, *arguments):
 
 
 def _call_natively(plans, *arguments):
-    plans._calls = launchers.FIRST_WAIT
+    plans._calls = plans._WAIT
     plans._count()
     return plans.call(*arguments) if launchers.can_be_native() else plans.miss(None, None, *arguments)
 

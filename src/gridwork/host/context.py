@@ -18,14 +18,14 @@ from gridwork.core.tensor.zipped import Mapped
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch import placement
 from gridwork.jit.launch.plans import Plans
-from gridwork.jit.launch.tables import OPTION
+from gridwork.jit.launch.tables import OPTION, Context
 from gridwork.jit.specs import StaticSpec
 from gridwork.ops.builtin.copy import transfers
 from gridwork.runtime import arrays, discovery, recording
 from gridwork.runtime.device import Device, Event, Queue
 
 
-class DeviceContext:
+class DeviceContext(Context):
     """An ordered queue of work on one device: "cuda", "cuda:1", "opencl:0", "cpu" or "check".
 
     With no name it is the device in GRIDWORK_DEVICE, else the best GPU, else the CPU.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import numbers
 import operator
 import types
@@ -21,7 +22,7 @@ from gridwork.frontend import registry
 from gridwork.host.context import DeviceContext, context_of
 from gridwork.jit.arguments import Variable
 from gridwork.jit.launch import placement
-from gridwork.jit.launch.plans import Plans
+from gridwork.jit.launch.plans import Plans, ViewPlans
 from gridwork.jit.launch.tables import ARRAY, OPERAND, OPTION, OUT
 from gridwork.lang.tensors import assignment as tensor_assignment
 from gridwork.ops import builtin
@@ -71,6 +72,11 @@ def _copy(tensor: Tensor) -> Tensor:
 
 _stores, _copies = Plans(_store, [OUT, OPERAND]), Plans(_copy, [ARRAY])
 _casts = Plans(lambda tensor, dtype: host_arithmetic.apply(dtype, (tensor,)), [ARRAY, OPTION])
+
+
+@functools.cache
+def _views(method: Any) -> Plans:
+    return ViewPlans(lambda tensor, args: method(tensor, *args), [ARRAY, OPTION])
 
 
 def _assign(tensor: Tensor, value: Any) -> None:
@@ -226,6 +232,9 @@ class HostOperations(Operations):
     as_array, map_to_host = staticmethod(_as_array), staticmethod(_map_to_host)
     dlpack, dlpack_device = staticmethod(_export), staticmethod(_dlpack_device)
     numpy, context = staticmethod(transfers.to_numpy), staticmethod(DeviceContext.of)  # type: ignore[assignment]
+
+    def view(self, method: Any, tensor: Tensor, args: tuple[Any, ...]) -> Tensor:
+        return _views(method).call(tensor, args)
 
     def can_view_as(self, tensor: Tensor, dtype: DType) -> bool:
         return tensor._storage.address % dtype.real.itemsize == 0

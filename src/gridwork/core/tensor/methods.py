@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ IN_CPYTHON = True  # Kernels have CPython run this module's code, and do not com
 
 def is_array_index(part: Any) -> bool:
     """Whether this part of a subscript on the host asks for a copy. Another library's integer of rank 0 does not."""
-    return isinstance(part, ArrayMethods | list | tuple | range | bool | np.bool_) or bool(
+    return isinstance(part, (ArrayMethods, list, tuple, range, bool, np.bool_)) or bool(
         hasattr(part, "ndim") and (part.ndim or "bool" in str(part.dtype))
     )
 
@@ -29,6 +31,18 @@ def has_array_index(key: Any) -> bool:
 def expect_row_major(order: str) -> None:
     if order not in ("C", "K", "A"):
         raise also_builtin(ValueError, f"A new tensor is row-major, so `order` cannot be {order!r}. Transpose it.")
+
+
+def planned_view(method: Callable[..., Any]) -> Callable[..., Any]:
+    """On the host, the view is worked out once for each layout. That suits arguments that seldom change."""
+
+    @functools.wraps(method)
+    def view(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or tensor._parts or not tensor._storage.is_on_a_device:
+            return method(tensor, *args, **kwargs)
+        return tensor._storage.operations.view(method, tensor, args)
+
+    return view
 
 
 class ArrayMethods:
@@ -79,12 +93,14 @@ class ArrayMethods:
         """The view whose i-th axis is `axes[i]`. By default the axes are reversed."""
         return self.T if not axes or axes[0] is None else self.permute(*axes)
 
+    @planned_view
     def swapaxes(self: Any, axis1: int, axis2: int) -> Any:
         """The view with two axes swapped."""
         order, a, b = list(range(self.ndim)), views.as_axis(axis1, self.ndim), views.as_axis(axis2, self.ndim)
         order[a], order[b] = b, a
         return self.permute(order)
 
+    @planned_view
     def squeeze(self: Any, axis: Any = None) -> Any:
         """The view without these axes, which have one element each. By default, without all such axes."""
         ones = [item for item, extent in enumerate(self.shape) if surely(extent == 1)]

@@ -23,6 +23,10 @@ class Operations(ABC):
         """The tensor over a nested or swizzled layout whose offset 0 is the element `first`."""
         return Mapped.over(first, layout)
 
+    def view(self, method: Callable[..., Tensor], tensor: Tensor, args: tuple[Any, ...]) -> Tensor:
+        """`method(tensor, *args)`, which is a view that depends only on the layout and `args`."""
+        return method(tensor, *args)
+
     def function(self, name: str, *args: Any, **options: Any) -> Any:
         """What the method of this name does, as NumPy's function of that name."""
         raise TypeError(f"The method `{name}` works on the host, but not inside a kernel.")

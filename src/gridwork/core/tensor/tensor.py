@@ -15,7 +15,7 @@ from gridwork.core.layout.layout import POINT, Layout, leaves, spread
 from gridwork.core.layout.symbolic import as_index, every, known, select, surely
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.annotations import TensorType
-from gridwork.core.tensor.methods import ArrayMethods, expect_row_major, has_array_index
+from gridwork.core.tensor.methods import ArrayMethods, expect_row_major, has_array_index, planned_view
 from gridwork.core.tensor.operators import TensorOperators
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.storage import Complaint, Storage, Subscriptable
@@ -182,11 +182,13 @@ class Tensor(TensorOperators, ArrayMethods, Subscriptable):
         layout = Layout._trusted(self.layout.shape[::-1], self.layout.strides[::-1])
         return Tensor._make(self._storage, self.dtype, layout, self._offset)
 
+    @planned_view
     @_view_of_each_part
     def permute(self, *axes: Any) -> Tensor:
         """The view whose i-th axis is this tensor's `axes[i]`."""
         return self._view(views.permute(self.layout, spread(axes)))
 
+    @planned_view
     @_view_of_each_part
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         """The same elements in row-major order, or "F" for column-major, in a new shape. One extent may be -1."""

@@ -19,7 +19,7 @@ from gridwork.jit.arguments import Arguments, Variable
 from gridwork.jit.compiler import Specialization
 from gridwork.jit.launch import placement, tables
 from gridwork.jit.launch.native import kinds, launches
-from gridwork.jit.launch.tables import SLOT_WORDS, Command, Plan
+from gridwork.jit.launch.tables import SLOT_WORDS, Command, NewResult, Plan, ViewResult
 from gridwork.runtime import arrays, recording
 from gridwork.runtime.cuda.tensor_maps import MAP_WORDS
 from gridwork.runtime.device import Program, Queue, Triple
@@ -39,10 +39,11 @@ class Slot(NamedTuple):
 
 
 class Planner:
-    def __init__(self, queue: Queue | None, argument_count: int) -> None:
+    def __init__(self, queue: Queue | None, argument_count: int = 0) -> None:
         self.queue, self.can_repeat = queue, True
         self.has_users_code = False  # Then a kernel may take any time, however few its elements.
         self._mark, self._argument_count = object(), argument_count
+        self._arrays: dict[int, tuple[Any, int, Tensor]] = {}  # By slot: what was given, its role and its stand-in.
         self._sizes: list[int] = []  # Of the buffers.
         self._commands: list[tuple[Command, list[int]]] = []
         self._last_uses: dict[int, int] = {}  # By slot: the command.
@@ -58,9 +59,12 @@ class Planner:
         self.queue = self.queue or queue
         self.can_repeat &= queue is self.queue and queue.device.kind != "check"
 
-    def stand_in(self, number: int, value: Any, role: int) -> Any:
-        """What the function is given for an argument. Each array has a storage of its own, which names its slot."""
-        kind = kinds.by_type.get(type(value), kinds.TENSOR)
+    def stand_in(self, value: Any, role: int) -> Any:
+        """What the function is given for the next argument. Each array has a storage of its own, to name its slot."""
+        kind, number = kinds.by_type.get(type(value)) or kinds.classify(type(value)), self._argument_count
+        self._argument_count += 1
+        if kind == kinds.SEQUENCE:
+            return type(value)([self.stand_in(item, role) for item in value])
         if kind > kinds.CUPY:
             self._kept += [value] * (kind == kinds.IDENTITY)
             is_variable = role == tables.OPERAND and kind in (kinds.INT, kinds.FLOAT, kinds.NUMBER)
@@ -69,7 +73,8 @@ class Planner:
         storage = tensor._storage.clone()
         storage.slot = Slot(self._mark, number, address_of(tensor))
         self._kept.append(tensor.dtype)
-        return tensor._view(tensor.layout, storage)
+        self._arrays[number] = value, role, tensor._view(tensor.layout, storage)
+        return self._arrays[number][2]
 
     def allocated(self, storage: DeviceStorage, size: int) -> None:
         self._expect_queue(storage.queue)  # type: ignore[arg-type]
@@ -148,7 +153,7 @@ class Planner:
             given, offset = _type_of(variable.given), 8 * SLOT_WORDS * variable.slot
             if given is dtype or (type(variable.given) is int and dtype.is_integer):
                 offsets |= {at + part: offset + part * dtype.real.itemsize for part in range(1 + dtype.is_complex)}
-            elif type(variable.given) is float and dtype is f32:
+            elif type(variable.given) in (int, float) and dtype is f32:
                 offsets[at] = offset + 8
             else:
                 self.refuse()
@@ -157,7 +162,25 @@ class Planner:
         self.can_repeat &= all(offsets.keys().isdisjoint(item.leaves("parameter")) for item in fixed)
         return offsets
 
-    def describe_result(self, result: Any) -> Any:
+    def take_result(self, result: Any) -> tuple[Any, Any]:
+        """What the caller gets for a result, with no stand-in left in it; and how the plan makes that."""
+        slot = self._slot_of(result) if type(result) is Tensor else None
+        if slot is None or slot.number not in self._arrays:
+            return result, self.describe_result(result)
+        given, role, stand_in = self._arrays[slot.number]
+        if result is stand_in and (role == tables.OUT or type(given) is Tensor):
+            return given, slot.number
+        scale, remainder = divmod(stand_in.dtype.itemsize, result.dtype.itemsize)
+        if remainder or result._storage is not stand_in._storage:
+            self.refuse()
+            return result, None
+        view, template = (
+            Tensor._make(arrays.view_of(given)._storage, result.dtype, result.layout, result._offset) for _ in range(2)
+        )
+        del template._storage, template._offset
+        return view, ViewResult(slot.number, template, scale, result._offset - scale * stand_in._offset)
+
+    def describe_result(self, result: Any) -> NewResult | None:
         slot = self._slot_of(result) if type(result) is Tensor else None
         if slot is None or slot.number < self._argument_count or result._storage.address != slot.address:
             self.can_repeat &= result is None
@@ -166,7 +189,7 @@ class Planner:
         tensor = Tensor._make(result._storage, result.dtype, result.layout, result._offset)
         storage = dataclasses.replace(result._storage, slot=None)
         del tensor._storage, storage.address, storage.owner, storage.queue
-        return slot.number - self._argument_count, tensor, storage
+        return NewResult(slot.number - self._argument_count, tensor, storage)
 
     def finish(self, results: tuple[Any, ...], is_tuple: bool, default_queue: Queue | None) -> Plan:
         releases: dict[int, list[Any]] = {}
@@ -187,27 +210,18 @@ class Planner:
 
 def record(function: Callable[..., Any], given: Sequence[Any], roles: bytes, queue: Queue | None) -> tuple[Any, Any]:
     """Call the function. Gives its result; and its plan, or None if it can have none."""
-    planner = Planner(queue, len(given))
-    stand_ins = list(map(planner.stand_in, range(len(given)), given, roles))
-    if not any(isinstance(item, Tensor | Queue) for item in stand_ins):
-        return function(*given), None
+    planner = Planner(queue)
+    stand_ins = list(map(planner.stand_in, given, roles))
     with recording.planned_by(planner):
         result = function(*stand_ins)
-    is_tuple = type(result) is tuple
-    items, described = list(result) if is_tuple else [result], []
-    for index, item in enumerate(items):
-        number = next((at for at, other in enumerate(stand_ins) if other is item and type(item) is Tensor), None)
-        if number is not None and (roles[number] == tables.OUT or type(given[number]) is Tensor):
-            items[index] = given[number]
-            described.append(number)
-        else:
-            described.append(planner.describe_result(item))
-    result, used = tuple(items) if is_tuple else items[0], planner.queue
+    is_tuple, used = type(result) is tuple, planner.queue
+    taken = list(map(planner.take_result, result if is_tuple else [result]))
+    result = tuple(item for item, _ in taken) if is_tuple else taken[0][0]
     if used is not None and used.is_held_up():
         return result, NOT_NOW
-    if used is None or not planner.can_repeat:
+    if not planner.can_repeat:
         return result, None
-    return result, planner.finish(tuple(described), is_tuple, None if queue else used)
+    return result, planner.finish(tuple(described for _, described in taken), is_tuple, None if queue else used)
 
 
 def _type_of(number: Any) -> Any:

@@ -20,10 +20,11 @@ class Plans(PlanTable):
     """`call(*arguments)` does what `function` does.
 
     The function must depend only on its options, and on its arrays' types, layouts, alignments and overlaps. It gets
-    each number among the operands as a `Variable`, which it may pass to a launch. If it does anything but allocate and
-    launch on one queue, it is simply run each time.
+    each number among the operands as a `Variable`, which it may pass to a launch. If it does anything but take views,
+    and allocate and launch on one queue, it is simply run each time.
     """
 
+    _WAIT = launchers.FIRST_WAIT
     __slots__ = ("__weakref__", "_calls", "call", "function", "key")
 
     def __init__(
@@ -45,7 +46,7 @@ class Plans(PlanTable):
     def _count(self) -> None:
         """A program that makes few calls never pays for loading the native code."""
         self._calls += 1
-        if self._calls >= launchers.FIRST_WAIT:
+        if self._calls >= self._WAIT:
             self.go_native()
 
     def go_native(self) -> None:
@@ -67,8 +68,15 @@ class Plans(PlanTable):
 
         result, plan = planner.record(function, arguments, self.roles, queue)
         if plan is not planner.NOT_NOW:
-            plans.put(key, plan)
+            plans.put(key, plan or function)
         return result
+
+
+class ViewPlans(Plans):
+    """For a function that only takes a view, so that Python loses far less at each call."""
+
+    _WAIT = 32 * launchers.FIRST_WAIT
+    __slots__ = ()
 
 
 def forget_all() -> None:

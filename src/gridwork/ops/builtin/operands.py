@@ -16,14 +16,23 @@ from gridwork.core.layout import views
 from gridwork.core.layout.layout import Layout
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.arguments import Variable, current_value
+from gridwork.jit.launch import placement
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise import arithmetic as host_arithmetic
-from gridwork.runtime import arrays, discovery
+from gridwork.runtime import arrays, discovery, recording
 from gridwork.runtime.device import Queue
 
 
 class AxisError(ValueError, IndexError):
     """NumPy's is both."""
+
+
+def as_given(operand: Any) -> Any:
+    """An operand that the host computes with. If it is a number, no plan could take it afresh."""
+    if type(operand) is Variable:
+        recording.refuse_plan()
+    return current_value(operand)
 
 
 def numbers(name: str, value: Any) -> Tensor:
@@ -60,7 +69,9 @@ def indices(value: Any, allows_masks: bool = False) -> Tensor:
 
 def values_for(destination: Tensor, value: Any) -> Tensor:
     """What an assignment to `destination` would store, in the value's own shape."""
-    is_number = isinstance(value, int | float | complex | np.number | np.bool_)
+    is_number = not isinstance(value, Tensor) and isinstance(
+        value, int | float | complex | np.number | np.bool_ | Variable
+    )
     source = None if is_number else transfers.from_host_data(value, destination.dtype)
     if source is not None and source.dtype is destination.dtype:
         return source
@@ -78,9 +89,11 @@ def beside(tensor: Tensor, other: Tensor) -> Tensor:
 
 def queue_on(device: Any, like: Tensor | None = None) -> Queue:
     """For a new array. `device` is a context, a device, a name, or None for where work on `like` would go."""
-    usual = host_arithmetic.queue_for([] if like is None else [like])
-    if device is None or hasattr(device, "_queue"):
-        return usual if device is None else device._queue
+    if hasattr(device, "_queue"):
+        return device._queue
+    usual = placement.ambient_queue().for_work() if like is None else host_arithmetic.queue_for([like])
+    if device is None:
+        return usual
     named = discovery.default_queue(discovery.stand_in_for(getattr(device, "id", device)))
     return usual if usual.device is named.device else named
 

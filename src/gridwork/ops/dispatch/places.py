@@ -15,6 +15,7 @@ from gridwork.core.errors import also_builtin
 from gridwork.core.spelling import nearest
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.placement import current
+from gridwork.jit.launch.tables import Context
 from gridwork.runtime import discovery, dlpack
 from gridwork.runtime.device import Device
 
@@ -80,6 +81,8 @@ class _Finders(dict[type, Finder | None]):
         find: Finder | None = None
         if issubclass(kind, Tensor):
             find = _of_tensor
+        elif issubclass(kind, Context):
+            find = lambda context: context._queue.device.id  # noqa: E731
         elif issubclass(kind, tuple | list):
             find = _of_items
         elif issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):

@@ -16,14 +16,14 @@ from gridwork.core.dtypes import DType, find_dtype
 from gridwork.core.structs import find_struct
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.launch.native.words import offset_of
-from gridwork.jit.launch.tables import Token
+from gridwork.jit.launch.tables import Context, Token
 from gridwork.runtime import dlpack
 from gridwork.runtime.cuda import devices as cuda_devices
 from gridwork.runtime.cuda.queues import queue_for_stream
-from gridwork.runtime.device import Queue
+from gridwork.runtime.device import Device, Queue
 
 # Arrays come first. A `NUMBER` has its bits in the object, and one that is known by `IDENTITY` never changes.
-TENSOR, NUMPY, TORCH, CUPY, INT, FLOAT, NUMBER, TUPLE, QUEUE, IDENTITY, OTHER = range(11)
+TENSOR, NUMPY, TORCH, CUPY, INT, FLOAT, NUMBER, SEQUENCE, QUEUE, CONTEXT, IDENTITY, OTHER = range(12)
 _IMPLEMENTATION_BYTES, _STORAGE_BYTES, _VERSION_COUNTER_BYTES = 208, 64, 24
 
 
@@ -54,8 +54,9 @@ for _dtype, (_code, _) in dlpack.CODES.items():
     by_dlpack_code[32 * _code + _dtype.itemsize] = id(_dtype)
 # By a stream's handle and its GPU: the queue, and PyTorch's object unless it is the default.
 torch_streams = Cache(256)
-_FIXED = {Tensor: TENSOR, np.ndarray: NUMPY, np.memmap: NUMPY, int: INT, float: FLOAT, complex: NUMBER, tuple: TUPLE}
-_UNCHANGING = (types.NoneType, bool, np.bool_, str, type, DType, np.dtype, np.ufunc, Token)
+_FIXED = {Tensor: TENSOR, np.ndarray: NUMPY, np.memmap: NUMPY, int: INT, float: FLOAT, complex: NUMBER}
+_FIXED |= {tuple: SEQUENCE, list: SEQUENCE}
+_UNCHANGING = (types.NoneType, bool, np.bool_, str, type, DType, np.dtype, np.ufunc, Device, Token)
 
 
 def classify(kind: type) -> int:
@@ -68,6 +69,8 @@ def classify(kind: type) -> int:
         found = NUMBER if find_dtype(kind) and kind is np.dtype(kind).type else OTHER
     elif torch and kind in (torch.Tensor, torch.nn.Parameter):
         found = TORCH if _can_read(torch) else OTHER
+    elif issubclass(kind, Context):
+        found = CONTEXT
     else:
         found = QUEUE if issubclass(kind, Queue) else CUPY if cupy and kind is cupy.ndarray else OTHER
     return by_type.put(kind, found)

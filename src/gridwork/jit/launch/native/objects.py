@@ -30,6 +30,11 @@ def item(of_tuple: Word, index: Word) -> Word:
     return of_tuple[_TUPLE_ITEMS + index]
 
 
+def items_of(sequence: Word) -> Word:
+    """The address of a tuple's or a list's first."""
+    return sequence + 8 * _TUPLE_ITEMS if type_of(sequence) is tuple else sequence[_LIST_ITEMS]
+
+
 def basic_words(value: Word) -> Word:
     return type_of(value)[_BASIC_SIZE] // 8
 

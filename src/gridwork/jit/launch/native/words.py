@@ -69,6 +69,7 @@ increment32 = Instruction(_POINTER, "atomicrmw add ptr {}, i32 1 monotonic", "ze
 f32_of_f64 = Instruction(
     "bitcast {} to double", "fptrunc double {} to float", "bitcast float {} to i32", "zext i32 {} to i64"
 )
+f64_of_int = Instruction("sitofp {} to double", "bitcast double {} to i64")
 _bit_length = Instruction("call i64 @llvm.ctlz.i64({}, i1 false)", "sub i64 64, {}")
 
 

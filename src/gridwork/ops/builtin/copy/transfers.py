@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -30,14 +33,15 @@ from gridwork.runtime.torch_storage import TorchStorage
 copy_elements = Kernel(kernels.copy_elements, Options(checked=False))
 _copy_where = Kernel(kernels.copy_where, Options(checked=False))
 _BLOCK, _MOST_BLOCKS = 256, 1 << 16
+_row_major = functools.lru_cache(maxsize=256, typed=True)(Layout.row_major)
 _MOST_AXES = 64  # NumPy's limit.
 
 
 def allocate(queue: Queue, dtype: DType, shape: tuple[int, ...], on_host: bool = False) -> Tensor:
     if recorder := recording.recorder():
         return recorder.allocate(queue, dtype, shape)
-    layout = Layout.row_major(*shape)
-    size = layout.size * dtype.itemsize
+    layout = _row_major(*shape)
+    size = math.prod(shape) * dtype.itemsize
     allocation = (queue.allocate_host if on_host else queue.allocate)(size)
     storage = DeviceStorage(allocation.address, allocation, queue, on_host or queue.uses_host_memory)
     if planner := recording.planner():
@@ -105,25 +109,43 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
         with recording.sent_to(None):
             return to_numpy(tensor)
     result = np.empty(tensor.shape, tensor.dtype.dtype)
+    if not recording.count and type(tensor._storage) is DeviceStorage and tensor._storage.queue and is_dense(tensor):
+        _download(tensor, result)
+        return result
     if journal := recording.journal():
         journal.ignore(result)
     copy(arrays.view_of(result), detached(tensor))
     return result
 
 
-def as_element(dtype: DType, value: Any) -> np.generic:
+def _download(tensor: Tensor, result: np.ndarray) -> None:
+    """What `copy` would do, in a tenth of the host's time. A program often waits for just one number."""
+    queue = tensor._storage.queue
+    if tensor._storage.on_host:
+        queue.wait_for_results()
+        ctypes.memmove(result.ctypes.data, address_of(tensor), result.nbytes)
+    else:
+        (queue := queue.for_work()).finish()
+        queue.copy(result.ctypes.data, address_of(tensor), result.nbytes)
+        queue.wait_for_results()
+
+
+def as_element(dtype: DType, value: Any) -> Any:
+    """A number of this type, or a variable that passes one."""
+    if type(value) is Variable:
+        return Variable(value.given, value.slot, as_element(dtype, value.value))
     if isinstance(value, complex | np.complexfloating) and not dtype.is_complex:
         raise LaunchError(f"A tensor of {dtype} cannot be filled with the complex number {value}.")
     return dtype.holding(value)
 
 
 def fill(tensor: Tensor, value: Any) -> None:
-    """`value` is a number, or a variable that has the tensor's type."""
+    """`value` is a number or a variable."""
     dtype, queue = tensor.dtype, tensor._storage.queue
     if recorder := recording.recorder():
         return recorder.fill(tensor, value)
     if (home := _queue_for_plan(tensor)) and tensor._storage.writable and not tensor._parts and dtype.kind != "V":
-        return elementwise.launch(home, dtype, tensor, [value if type(value) is Variable else as_element(dtype, value)])
+        return elementwise.launch(home, dtype, tensor, [as_element(dtype, value)])
     recording.refuse_plan()
     element = np.array(as_element(dtype, current_value(value)))
     memory = tensor._storage
@@ -213,7 +235,8 @@ def _can_convert(source: DType, destination: DType) -> bool:
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether its elements fill one stretch of bytes. A field of a larger struct has its neighbours' in between."""
-    return not tensor._parts and tensor.layout._is_dense() and not getattr(tensor.dtype, "inner", None)
+    is_even = not tensor._parts and (not tensor.layout.shape or tensor.layout._is_dense())
+    return is_even and not getattr(tensor.dtype, "inner", None)
 
 
 def _copy_on_host(destination: Tensor, source: Tensor) -> None:

@@ -14,6 +14,7 @@ from gridwork.core.errors import also_builtin
 from gridwork.core.promotion import promote
 from gridwork.core.structs import as_dtype
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.jit.arguments import current_value
 from gridwork.jit.launch import placement
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
@@ -21,7 +22,8 @@ from gridwork.ops.builtin.creation.datatypes import default_float
 from gridwork.ops.builtin.creation.ramps import ramp
 from gridwork.ops.builtin.elementwise import arithmetic
 from gridwork.ops.builtin.samples import sampled_op
-from gridwork.ops.dispatch.choice import Option
+from gridwork.ops.dispatch.choice import Operand, Option
+from gridwork.runtime import recording
 from gridwork.runtime.device import Queue
 
 
@@ -46,7 +48,8 @@ def asarray(a: Any, dtype: Any = None, *, device: Any = None, copy: bool | None 
     queue = operands.queue_on(device, x)
     if dtype is None and not (is_array or x._storage.queue or isinstance(a, np.generic)) and x.dtype.real is f64:
         dtype = promote(default_float(queue.device), c64 if x.dtype.is_complex else bool_)
-    home = x._storage.queue
+    if not (home := x._storage.queue) and device is not None:
+        recording.refuse_plan()  # Its key would lack the current context.
     # Work on a host array goes to the current context, so it stays as it is only where that is the CPU.
     is_there = home.device is queue.device if home else queue.device.kind == "cpu"
     is_there = is_there and bool(home or copy is False or queue is placement.ambient_queue())
@@ -76,70 +79,72 @@ def astype(x: Any, dtype: Option, /, *, copy: bool = True, device: Any = None) -
     return moved if moved.dtype is dtype and (moved is not tensor or not copy) else arithmetic.apply(dtype, (moved,))
 
 
-def _new(queue: Queue, shape: Any, dtype: Any, value: Any = None) -> Tensor:
-    out = transfers.allocate(
-        queue, default_float(queue.device) if dtype is None else as_dtype(dtype), operands.shape(shape)
-    )
-    if value is not None:
-        out.fill(value)
+def _filled(out: Tensor, value: Any) -> Tensor:
+    out.fill(value)
     return out
 
 
-def _like(a: Any, dtype: Any, device: Any, value: Any = None) -> Tensor:
-    x = transfers.from_host_data(a)
-    return _new(operands.queue_on(device, x), x.shape, x.dtype if dtype is None else dtype, value)
-
-
 @sampled_op(lambda x: ((len(x), 0),))
-def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def empty(shape: Option, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A new tensor whose elements are not set."""
-    return _new(operands.queue_on(device), shape, dtype)
+    queue = operands.queue_on(device)
+    dtype = default_float(queue.device) if dtype is None else as_dtype(dtype)
+    return transfers.allocate(queue, dtype, operands.shape(shape))
 
 
 @sampled_op(lambda x: (x.shape,))
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def zeros(shape: Option, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A new tensor of zeros."""
-    return _new(operands.queue_on(device), shape, dtype, 0)
+    return _filled(empty(shape, dtype, device=device), 0)
 
 
 @sampled_op(lambda x: (x.shape,))
-def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def ones(shape: Option, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A new tensor of ones."""
-    return _new(operands.queue_on(device), shape, dtype, 1)
+    return _filled(empty(shape, dtype, device=device), 1)
 
 
 @sampled_op(lambda x: (x.shape, 7))
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def full(shape: Option, fill_value: Operand, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A new tensor with `fill_value` in every element."""
-    queue = operands.queue_on(device, fill_value if isinstance(fill_value, Tensor) else None)
-    return _new(queue, shape, _natural_type(queue, fill_value) if dtype is None else dtype, fill_value)
+    if isinstance(fill_value, Tensor):
+        dtype = fill_value.dtype if dtype is None else as_dtype(dtype)
+        return _filled(
+            transfers.allocate(operands.queue_on(device, fill_value), dtype, operands.shape(shape)), fill_value
+        )
+    if dtype is None:
+        dtype = _natural_type(operands.queue_on(device), current_value(fill_value))
+    return _filled(empty(shape, dtype, device=device), fill_value)
 
 
 @sampled_op(lambda x: (x[:0],))
 def empty_like(prototype: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A new tensor with an array's shape, type and device, whose elements are not set."""
-    return _like(prototype, dtype, device)
+    x = transfers.from_host_data(prototype)
+    return transfers.allocate(operands.queue_on(device, x), x.dtype if dtype is None else as_dtype(dtype), x.shape)
 
 
 @sampled_op(lambda x: (x,))
 def zeros_like(a: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Zeros, with an array's shape, type and device."""
-    return _like(a, dtype, device, 0)
+    return _filled(empty_like(a, dtype, device=device), 0)
 
 
 @sampled_op(lambda x: (x,))
 def ones_like(a: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Ones, with an array's shape, type and device."""
-    return _like(a, dtype, device, 1)
+    return _filled(empty_like(a, dtype, device=device), 1)
 
 
 @sampled_op(lambda x: (x, 7))
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def full_like(a: Any, fill_value: Operand, dtype: Any = None, *, device: Any = None) -> Tensor:
     """`fill_value` in every element, with an array's shape, type and device."""
-    return _like(a, dtype, device, fill_value)
+    return _filled(empty_like(a, dtype, device=device), fill_value)
 
 
 def _number(name: str, value: Any) -> Any:
+    if type(value) is int or type(value := operands.as_given(value)) is float:
+        return value
     number = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
     if not isinstance(number, int | float | complex):
         raise also_builtin(TypeError, f"`{name}` takes single numbers, not {type(value).__name__}.")
@@ -147,41 +152,43 @@ def _number(name: str, value: Any) -> Any:
 
 
 @sampled_op(lambda x: (x.size,))
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
+def arange(
+    start: Operand, /, stop: Operand = None, step: Operand = 1, dtype: Any = None, *, device: Any = None
+) -> Tensor:
     """The numbers from `start` in steps of `step`, short of `stop`. With one argument, those from 0 up to it."""
-    given = [_number("arange", item) for item in ((0, start, step) if stop is None else (start, stop, step))]
-    (start, stop, step), queue = given, operands.queue_on(device)
-    working = i64 if all(isinstance(item, int) for item in given) else default_float(queue.device)
+    start, stop = (0, _number("arange", start)) if stop is None else (_number("arange", start), _number("arange", stop))
+    step, queue = _number("arange", step), operands.queue_on(device)
+    working = i64 if isinstance(start + stop + step, int) else default_float(queue.device)
     if not step or not math.isfinite((stop - start) / step):
         raise also_builtin(ValueError, f"`arange` cannot go from {start} to {stop} in steps of {step}.")
     count = max(-((start - stop) // step) if working is i64 else math.ceil((stop - start) / step), 0)
     dtype = working if dtype is None else operands.number_type(dtype)
     for end in (start, start + (count - 1) * step) if count else ():
-        dtype.holding(end)
-        if abs(end) > i64.max and not dtype.is_integer:
-            working = default_float(queue.device)
+        if not dtype.is_integer:
+            working = working if abs(end) <= i64.max else default_float(queue.device)
+        elif not dtype.min <= end <= dtype.max:
+            dtype.holding(end)
     return ramp(queue, dtype, count, start, step, working)
 
 
 @sampled_op(lambda x: (0, 1, x.size))
 def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None, device: Any = None
+    start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, *, dtype: Any = None, device: Any = None
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, which is the last of them if `endpoint`."""
     start, stop, queue = _number("linspace", start), _number("linspace", stop), operands.queue_on(device)
     (count,), working = operands.shape(num), _natural_type(queue, start + stop + 0.0)
     dtype = working if dtype is None else operands.number_type(dtype)
     step = (stop - start) / max(count - bool(endpoint), 1)
-    out = ramp(queue, working if dtype.is_integer else dtype, count, start, step, working)
-    if endpoint and count > 1:
-        out[-1:] = stop
+    last = stop if endpoint and count > 1 else None
+    out = ramp(queue, working if dtype.is_integer else dtype, count, start, step, working, last)
     return ops.floor(out).astype(dtype) if dtype.is_integer else out
 
 
 @sampled_op(lambda x: x.shape)
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A matrix with ones on the diagonal that is `k` above the main one, and zeros elsewhere."""
-    out = _new(operands.queue_on(device), (N, N if M is None else M), dtype, 0)
+    out = zeros((N, N if M is None else M), dtype, device=device)
     ops.diagonal(out, k).fill(1)
     return out
 

@@ -35,8 +35,8 @@ COMPILED_EXPONENTS = (-1, 0.5, 2, 3)  # They need no `pow`.
 
 def apply(function: Any, operands: tuple[Any, ...], out: Any = None) -> Any:
     """`function` of each element, with broadcasting."""
-    if all(isinstance(value, numbers.Number) for value in operands):
-        operands = transfers.from_host_data(operands[0]), *operands[1:]
+    if all(isinstance(current_value(value), numbers.Number) for value in operands):
+        operands = transfers.from_host_data(current_value(operands[0])), *operands[1:]
     if recorder := recording.recorder():
         return recorder.apply(function, operands, out)
     if is_users(function) and (planner := recording.planner()):

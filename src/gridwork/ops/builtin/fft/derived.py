@@ -7,13 +7,16 @@ from typing import Any
 import gridwork.ops as ops
 from gridwork.core.errors import also_builtin
 from gridwork.core.tensor.tensor import Tensor
+from gridwork.lang.numbers.conversion import select
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.creation.datatypes import default_float
 from gridwork.ops.builtin.elementwise import arithmetic
+from gridwork.ops.builtin.elementwise.indexed import for_each_index
 from gridwork.ops.builtin.fft import ops as transforms
 from gridwork.ops.builtin.operands import cut
 from gridwork.ops.builtin.samples import sampled_op
+from gridwork.ops.dispatch.choice import Operand
 from gridwork.runtime import recording
 
 _of_reals, _of_complex = sampled_op(lambda x: (x,), rtol=1e-4), sampled_op(lambda x: (x * (1 + 2j),), rtol=1e-4)
@@ -108,23 +111,29 @@ def irfftn(a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> 
     return irfft(_along_each(ops.ifft, a, others, norm), *last, norm)
 
 
-def _frequencies(n: Any, d: float, dtype: Any, device: Any, has_negatives: bool) -> Tensor:
-    if (n := operands.integer("`n`", n)) < 1 or not d:
+@for_each_index
+def _frequency(index: int, out: Tensor, n: int, first_negative: int, spacing: Any) -> None:
+    out[index] = type(spacing)(select(index < first_negative, index, index - n)) * spacing
+
+
+def _frequencies(n: Any, d: Any, dtype: Any, device: Any, has_negatives: bool) -> Tensor:
+    n, d, queue = operands.integer("`n`", n), float(operands.as_given(d)), operands.queue_on(device)
+    if n < 1 or not d:
         raise also_builtin(ValueError, f"Frequencies need at least one point and a spacing, not {n} and {d}.")
-    counts = ops.arange(0.0, n if has_negatives else n // 2 + 1, device=device)
-    if has_negatives:
-        counts[(n + 1) // 2 :] -= n
-    return ops.astype(counts * (1 / (n * d)), dtype or counts.dtype, copy=False)
+    working, count = default_float(queue.device), n if has_negatives else n // 2 + 1
+    out = transfers.allocate(queue, operands.number_type(dtype) if dtype else working, (count,))
+    _frequency(queue, count, out, n, (n + 1) // 2 if has_negatives else count, working(1 / (n * d)))
+    return out
 
 
 @sampled_op(lambda x: (x.size,))
-def fftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
+def fftfreq(n: int, d: Operand = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
     """The frequency of each term of `fft`, for `n` points that are `d` apart."""
     return _frequencies(n, d, dtype, device, has_negatives=True)
 
 
 @sampled_op(lambda x: (x.size,))
-def rfftfreq(n: int, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
+def rfftfreq(n: int, d: Operand = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
     """The frequency of each term of `rfft`, for `n` points that are `d` apart."""
     return _frequencies(n, d, dtype, device, has_negatives=False)
 

@@ -2,40 +2,54 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import gridwork.ops as ops
 from gridwork.core.dtypes import i32, i64
-from gridwork.core.layout.layout import Layout
-from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.target import WARP_SIZE
-from gridwork.core.tensor.annotations import CompiledIn
+from gridwork.core.layout.layout import POINT
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.lang.python.ranges import unroll
-from gridwork.lang.threads.indices import block_dim, block_idx, thread_idx
 from gridwork.ops.builtin.copy import transfers
-from gridwork.ops.builtin.elementwise.kernels import ELEMENTS_PER_CPU_BLOCK
-from gridwork.ops.builtin.rows import partition
+from gridwork.ops.builtin.elementwise.indexed import for_each_index
+from gridwork.runtime import recording
 
 
-@partition.unchecked
-def _compact(mask: Tensor, counts: Tensor, values: Tensor | None, out: Tensor, turns: CompiledIn) -> None:
-    """`counts` is the mask's running sum."""
-    for turn in unroll(range(turns), by=min(turns, 4)):
-        index = (block_idx.x * turns + turn) * block_dim.x + thread_idx.x
-        if index < len(mask) and mask[index]:
-            out[counts[index] - 1] = index if values is None else values[index]
+def _store_place(outs: Any, place: int, index: int, inner_shape: Any) -> None:
+    for out, extent in zip(outs[:0:-1], inner_shape[::-1], strict=True):
+        index, out[place] = divmod(index, extent)
+    outs[0][place] = index
 
 
-def flat(x: Tensor) -> Tensor:
-    return x._view(Layout._trusted((x.size,), (1,))) if transfers.is_dense(x) else ops.ravel(x)
+@for_each_index
+def _compact(index: int, mask: Tensor, counts: Tensor, values: Tensor | None, inner_shape: Any, outs: Any) -> None:
+    if mask[index]:
+        if values is None:
+            _store_place(outs, counts[index] - 1, index, inner_shape)
+        else:
+            outs[0][counts[index] - 1] = values[index]
 
 
-def compacted(mask: Tensor, values: Tensor | None = None) -> Tensor:
-    """Both are vectors. It waits, to learn how many there are."""
-    counts = ops.cumsum(mask, dtype=i32 if mask.size <= i32.max else i64)
-    queue, total = counts._storage.queue, int(counts[-1]) if mask.size else 0
-    out = transfers.allocate(queue, i64 if values is None else values.dtype, (total,))
-    if total:  # No plan could serve, since the size is new each time. A plain launch is native for any size.
-        threads = WARP_SIZE if partition.is_cpu(queue) else partition.GPU_THREADS
-        turns = ELEMENTS_PER_CPU_BLOCK // threads if partition.is_cpu(queue) else 4
-        _compact[ceildiv(mask.size, turns * threads), threads](mask, counts, values, out, turns)
-    return out
+class Compaction:
+    """For a mask's elements in row-major order. Making one waits, to learn how many are true."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self._mask = mask = ops.ravel(mask)
+        self._size = size = mask.shape[0]
+        self._counts = ops.cumsum(mask, dtype=i32 if size <= i32.max else i64)
+        self.queue = self._counts._storage.queue
+        self.count = transfers.to_numpy(self._counts._view(POINT, None, size - 1)).item() if size else 0
+
+    def places(self, shape: tuple[int, ...] = (1,)) -> tuple[Tensor, ...]:
+        """The coordinates of each, in a shape whose first extent does not matter."""
+        return self._fill(None, shape[1:], [i64] * len(shape))
+
+    def pick(self, values: Tensor) -> Tensor:
+        """From a vector that is as long as the mask."""
+        if recording.recorder():  # A gradient needs the places.
+            return ops.take(values, self.places()[0])
+        return self._fill(values, (), [values.dtype])[0]
+
+    def _fill(self, values: Tensor | None, inner_shape: Any, dtypes: list[Any]) -> tuple[Tensor, ...]:
+        outs = tuple([transfers.allocate(self.queue, dtype, (self.count,)) for dtype in dtypes])
+        if self.count:
+            _compact(self.queue, self._size, self._mask, self._counts, values, inner_shape, outs)
+        return outs

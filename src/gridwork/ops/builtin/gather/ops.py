@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import gridwork.ops as ops
@@ -12,7 +11,8 @@ from gridwork.core.layout.layout import Layout
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.elementwise import arithmetic
-from gridwork.ops.builtin.gather import compaction, launch
+from gridwork.ops.builtin.gather import launch
+from gridwork.ops.builtin.gather.compaction import Compaction
 from gridwork.ops.builtin.gather.launch import Picks
 from gridwork.ops.builtin.samples import sampled_op
 from gridwork.runtime import arrays
@@ -58,7 +58,7 @@ def scatter_add(out: Any, indices: Any, values: Any) -> Any:
 def flatnonzero(a: Any) -> Tensor:
     """The row-major indices of the elements that are not zero. It waits, to learn how many there are."""
     x = operands.numbers("flatnonzero", a)
-    return compaction.compacted(compaction.flat(x if x.dtype is bool_ else x != 0))
+    return Compaction(x if x.dtype is bool_ else x != 0).places()[0]
 
 
 @sampled_op(lambda x: (x > 0,))
@@ -67,10 +67,7 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
     x = operands.numbers("nonzero", a)
     if not x.ndim:
         raise also_builtin(ValueError, "`nonzero` needs at least one axis, but the tensor has rank 0.")
-    found = [flatnonzero(x)]
-    for extent in x.shape[:0:-1]:
-        found[:1] = [arithmetic.apply(split, (found[0], max(extent, 1))) for split in (operator.floordiv, operator.mod)]
-    return tuple(found)
+    return Compaction(x if x.dtype is bool_ else x != 0).places(x.shape)
 
 
 @sampled_op(lambda x: (x[0] > 0, x, 1))

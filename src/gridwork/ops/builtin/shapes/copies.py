@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import gridwork.ops as ops
 from gridwork.core.dtypes import bool_, i64
 from gridwork.core.errors import also_builtin
 from gridwork.core.tensor.tensor import Tensor
-from gridwork.jit.launch.plans import Plans
-from gridwork.jit.launch.tables import ARRAY, OPTION
+from gridwork.jit.arguments import current_value
 from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.creation.ramps import ramp
 from gridwork.ops.builtin.elementwise import arithmetic
 from gridwork.ops.builtin.operands import cut, replaced
 from gridwork.ops.builtin.samples import sampled_op
-from gridwork.ops.dispatch.choice import Option
+from gridwork.ops.dispatch.choice import Operand, Option
 
 
 def _several(name: str, arrays: Any) -> list[Tensor]:
@@ -30,14 +27,10 @@ def _several(name: str, arrays: Any) -> list[Tensor]:
     return tensors
 
 
-@functools.lru_cache(maxsize=64)
-def _plans(function: Callable[..., Tensor], count: int) -> Plans:
-    """For `function(axis, dtype, *tensors)`. A plan's key cannot hold a list of arrays, so each is an argument."""
-    return Plans(function, [OPTION, OPTION, *[ARRAY] * count])
-
-
-def _concat(axis: int | None, dtype: Any, *given: Tensor) -> Tensor:
-    tensors = [ops.ravel(x) if axis is None else x for x in given]
+@sampled_op(lambda x: ((x, x), 1))
+def concat(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    """The arrays one after another along an axis; with `axis=None`, all of their elements."""
+    tensors = [ops.ravel(x) if axis is None else x for x in _several("concat", arrays)]
     first, types = tensors[0], dict.fromkeys(x.dtype for x in tensors)
     axis = operands.one_axis("concat", axis or 0, first.ndim)
     for x in tensors:
@@ -48,28 +41,18 @@ def _concat(axis: int | None, dtype: Any, *given: Tensor) -> Tensor:
     result = transfers.allocate(arithmetic.queue_for(tensors), dtype, replaced(first.shape, axis, ends[-1]))
     for x, (start, stop) in zip(tensors, itertools.pairwise(ends), strict=True):
         cut(result, axis, start, stop).fill(x)
-    return result
-
-
-def _stack(axis: int, dtype: Any, *tensors: Tensor) -> Tensor:
-    if (other := next((x.shape for x in tensors if x.shape != tensors[0].shape), None)) is not None:
-        raise also_builtin(ValueError, f"`stack` needs one shape, but got {tensors[0].shape} and {other}.")
-    axis = operands.one_axis("stack", axis, tensors[0].ndim + 1)
-    return concat([x[(*[slice(None)] * axis, None)] for x in tensors], axis, dtype=dtype)
-
-
-@sampled_op(lambda x: ((x, x), 1))
-def concat(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    """The arrays one after another along an axis; with `axis=None`, all of their elements."""
-    tensors = _several("concat", arrays)
-    return operands.delivered("concat", _plans(_concat, len(tensors)).call(axis, dtype, *tensors), out)
+    return operands.delivered("concat", result, out)
 
 
 @sampled_op(lambda x: ((x, x), 1))
 def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
     """The arrays, which have one shape, side by side along a new axis."""
     tensors = _several("stack", arrays)
-    return operands.delivered("stack", _plans(_stack, len(tensors)).call(axis, dtype, *tensors), out)
+    if (other := next((x.shape for x in tensors if x.shape != tensors[0].shape), None)) is not None:
+        raise also_builtin(ValueError, f"`stack` needs one shape, but got {tensors[0].shape} and {other}.")
+    axis = operands.one_axis("stack", axis, tensors[0].ndim + 1)
+    joined = concat([x[(*[slice(None)] * axis, None)] for x in tensors], axis, dtype=dtype)
+    return operands.delivered("stack", joined, out)
 
 
 def _dense(x: Tensor, spread: Any, shape: Any) -> Tensor:
@@ -87,7 +70,7 @@ def tile(A: Any, reps: Option) -> Tensor:
 
 
 @sampled_op(lambda x: (x, 3, 1))
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
+def repeat(a: Any, repeats: Option, axis: int | None = None) -> Tensor:
     """Each element along an axis, repeated. With an array of counts it waits, to learn the result's length."""
     x, axis = operands.along("repeat", transfers.from_host_data(a), axis)
     counts, n = repeats if type(repeats) is int else operands.indices(repeats), x.shape[axis]
@@ -128,14 +111,14 @@ def roll(a: Any, shift: Option, axis: Any = None) -> Tensor:
 
 def _as_edge(item: Any, x: Tensor, axis: int) -> Tensor:
     """An array to join to `x`. One number stands for a whole slice."""
-    if type(item) in (int, float):
-        item = ops.full((), item, ops.result_type(x, item), device=x.ctx if x._storage.queue else None)
-    edge = operands.numbers("diff", item)
+    if type(number := current_value(item)) in (int, float):
+        item = ops.full((), item, ops.result_type(x, number), device=x.ctx if x._storage.queue else None)
+    edge = operands.numbers("diff", operands.as_given(item))
     return edge if edge.ndim else edge._broadcast(replaced(x.shape, axis, 1), "")
 
 
 @sampled_op(lambda x: (x,))
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None) -> Tensor:
     """Each element less the one before it along an axis, `n` times over, after `prepend` and `append` are joined on."""
     x = operands.numbers("diff", a)
     axis, (n,) = operands.one_axis("diff", axis, x.ndim), operands.shape(n)

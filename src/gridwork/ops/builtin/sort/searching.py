@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 import gridwork.ops as ops
@@ -19,7 +18,8 @@ from gridwork.ops.builtin import operands
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.creation.ramps import ramp
 from gridwork.ops.builtin.elementwise import arithmetic
-from gridwork.ops.builtin.gather import launch as gathers
+from gridwork.ops.builtin.elementwise.indexed import for_each_index
+from gridwork.ops.builtin.gather.compaction import Compaction
 from gridwork.ops.builtin.rows import partition
 from gridwork.ops.builtin.samples import sampled_op
 
@@ -115,8 +115,20 @@ def _member(group: int, size: int, offset: int) -> int:
     return group * size + offset
 
 
-def _differ(a: Any, b: Any) -> Any:
-    return (a != b) & ((a == a) | (b == b))
+@for_each_index
+def _mark_firsts(index: int, ordered: Tensor, is_first: Tensor, equal_nan: CompiledIn) -> None:
+    a, b = ordered[index], ordered[max(index - 1, 0)]
+    is_first[index] = (index == 0) | ((a != b) & ((a == a) | (b == b)) if equal_nan else a != b)
+
+
+@for_each_index
+def _unsort_ranks(index: int, order: Tensor, counts: Tensor, inverse: Tensor) -> None:
+    inverse[order[index]] = counts[index] - 1
+
+
+@for_each_index
+def _measure_runs(index: int, starts: Tensor, end: int, lengths: Tensor) -> None:
+    lengths[index] = (starts[index + 1] if index + 1 < len(starts) else end) - starts[index]
 
 
 @sampled_op(lambda x: (x.astype("i4"), True, True, True))
@@ -141,18 +153,18 @@ def unique(
     elif return_index or return_inverse:
         order = ops.argsort(flat)
     ordered = ops.sort(flat) if order is None else flat[order]
-    is_first = transfers.allocate(queue, bool_, flat.shape)
-    is_first[:1] = True
-    arithmetic.apply(_differ if equal_nan else operator.ne, (ordered[1:], ordered[:-1]), is_first[1:])
-    starts = ops.flatnonzero(is_first)
-    results = [ordered[starts]]
+    is_first, size = transfers.allocate(queue, bool_, flat.shape), len(flat)
+    _mark_firsts(queue, size, ordered, is_first, bool(equal_nan))
+    firsts = Compaction(is_first)
+    results = [firsts.pick(ordered)]
     if return_index:
-        results.append(ops.take(order, starts))
+        results.append(firsts.pick(order))
     if return_inverse:
         results.append(inverse := transfers.allocate(queue, i64, x.shape))
-        gathers.scatter(inverse.reshape(-1), gathers.Picks([0], [order], 0, True), ops.cumsum(is_first) - 1)
+        _unsort_ranks(queue, size, order, ops.cumsum(is_first), inverse.reshape(-1))
     if return_counts:
-        results.append(ops.diff(starts, append=x.size))
+        results.append(lengths := transfers.allocate(queue, i64, (firsts.count,)))
+        _measure_runs(queue, firsts.count, firsts.places()[0], size, lengths)
     return tuple(results) if len(results) > 1 else results[0]
 
 
