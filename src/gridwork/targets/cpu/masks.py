@@ -43,7 +43,7 @@ def is_any(code: Code, bits: Operand) -> Operand:
 class Mask:
     weight = 1
     is_lazy = False  # Whether `surely` is much cheaper than `bits`.
-    is_scalar = False  # Whether `bits` needs no vectors.
+    is_scalar = False  # Whether `bits` seldom or never needs vectors.
 
     def bits(self) -> Operand:
         raise NotImplementedError
@@ -91,8 +91,9 @@ class Comparison(Mask):
         offsets = [None if spread.scaled else spread.offsets for spread in map(warp.lanes.of, op.operands)]
         self.rising = offsets.index(IOTA) if IOTA in offsets else 0
         bounds = op.operands[self.rising].bounds or (-(2**63), 2**63)
-        cannot_wrap = -(2**62) < bounds[0] and bounds[1] < 2**62
-        is_usual = self.rising == 0 if op.name == "inrange" else op.name in ("lt", "le") and cannot_wrap
+        self.may_wrap = op.name != "inrange" and not (-(2**62) < bounds[0] and bounds[1] < 2**62)
+        is_usual = self.rising == 0 if op.name == "inrange" else op.name in ("lt", "le")
+        is_usual &= not (self.may_wrap and warp.is_brief)
         self.is_scalar = is_usual and set(offsets) == {IOTA, FLAT}
 
     def _count_lanes(self) -> Operand:
@@ -117,8 +118,14 @@ class Comparison(Mask):
         return without(code, ALL, below(limit, name == "lt")) if self.rising else below(limit, name == "le")
 
     def bits(self) -> Operand:
-        if self.is_scalar:
+        if not self.is_scalar:
+            return self._compare_lanes()
+        if not self.may_wrap:
             return self._count_lanes()
+        is_plain = self._ends(self.op.operands[self.rising])[2]
+        return self.warp.code.either(is_plain, self._count_lanes, self._compare_lanes, LIKELY)
+
+    def _compare_lanes(self) -> Operand:
         flags = self.warp.vectors.apply(self.op, [self.warp.vector(value) for value in self.op.operands])
         return self.warp.code.convert("bitcast", flags, "i32")
 

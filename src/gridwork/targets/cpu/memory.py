@@ -12,13 +12,14 @@ from gridwork.ir.nodes import LOCAL, SHARED, Op, Value
 from gridwork.ir.ops import can_fail
 from gridwork.targets.cpu import gathers, masks, prefetching
 from gridwork.targets.cpu.frame import size_of
-from gridwork.targets.cpu.lanes import IOTA, SHORT_STEPS, likely_step
+from gridwork.targets.cpu.lanes import FLAT, IOTA, SHORT_STEPS, likely_step
 from gridwork.targets.cpu.masks import ALL, FLAGS
 from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
+_SMALLEST_PAGE = 4096
 
 
 def _shared(warp: Warp, op: Op) -> None:
@@ -181,18 +182,52 @@ def _whole_or_masked(warp: Warp, op: Op, whole: Callable[[], Any], masked: Calla
     return code.either(is_whole, whole, lambda: masked(allowed_lanes(warp, op, is_rare=True)), LIKELY)
 
 
+def _flags_for(warp: Warp, code: Code, element: str, bits: Operand) -> Operand:
+    """For a masked move. Without AVX-512, LLVM would turn a plain cast into two instructions for each lane."""
+    if "+avx512f" in warp.features:
+        return code.convert("bitcast", bits, FLAGS)
+    integer = "i64" if size_of(element) == 8 else "i32"
+    type = vector_of(integer)
+    one = code.emit(type, f"insertelement {type} poison, {code.convert('zext', bits, integer)}, i32 0")
+    spread = pick(code, one, FLAT)
+    places = constant_vector(integer, (8 * size_of(integer) - 1 - lane for lane in IOTA))
+    return code.compare("icmp slt", code.binary("shl", spread, places), Operand(spread.type, "zeroinitializer"))
+
+
 def _masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> Operand:
     def write(code: Code, address: Operand, bits: Operand) -> Operand:
         type, at = vector_of(element), f"ptr align {size_of(element)} {address.name}"
-        return code.call(type, "llvm.masked.load", at, code.convert("bitcast", bits, FLAGS), f"{type} zeroinitializer")
+        return code.call(type, "llvm.masked.load", at, _flags_for(warp, code, element, bits), f"{type} zeroinitializer")
 
-    return _shared_if_brief(warp, write, address, bits)
+    if has_masked_moves(warp, element):
+        return _shared_if_brief(warp, write, address, bits)
+    return warp.code.call_shared(partial(_load_lanes, element), address, bits)
+
+
+def _load_lanes(element: str, code: Code, address: Operand, bits: Operand) -> Operand:
+    """A masked load without the instruction. If one lane may read a page, then all that are on that page may."""
+    type, size = vector_of(element), size_of(element)
+    nothing = Operand(type, "zeroinitializer")
+
+    def whole() -> Operand:
+        read = code.emit(type, f"load volatile {type}, {address}, align {size}")  # Or LLVM may assume that it fits.
+        return code.select(code.convert("bitcast", bits, FLAGS), read, nothing)
+
+    def singly() -> Operand:
+        code.store(nothing, values := code.scratch(type), 64)
+        with code.each_bit(bits) as lane:
+            code.store(code.load(element, code.element(address, element, lane)), code.element(values, element, lane))
+        return code.load(type, values, 64)
+
+    within = code.binary("and", code.convert("ptrtoint", address, "i64"), word(_SMALLEST_PAGE - 1))
+    is_on_one_page = code.compare("icmp ule", within, word(_SMALLEST_PAGE - WARP_SIZE * size))
+    return code.either(code.binary("and", is_on_one_page, masks.is_any(code, bits)), whole, singly, LIKELY)
 
 
 def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
     def write(code: Code, address: Operand, vector: Operand, bits: Operand) -> None:
         at = f"ptr align {size_of(element)} {address.name}"
-        code.do(f"call void @llvm.masked.store({vector}, {at}, {code.convert('bitcast', bits, FLAGS)})")
+        code.do(f"call void @llvm.masked.store({vector}, {at}, {_flags_for(warp, code, element, bits)})")
 
     if has_masked_stores(warp, element):
         _shared_if_brief(warp, write, address, vector, bits)
@@ -238,11 +273,13 @@ def _load(warp: Warp, op: Op) -> None:
             return whole()
         if not step:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
-        if not has_masked_moves(warp, element):
-            return _gather(warp, op, element, bits)
         if len(addresses) == step == 1:
             return _masked_load(warp, element, addresses[0], bits)
-        pairs = zip(addresses, split_runs(warp, warp.flags(bits), len(addresses), step), strict=True)
+        if not has_masked_moves(warp, element):
+            return _gather(warp, op, element, bits)
+        pairs = zip(
+            addresses, split_runs(warp, _flags_for(warp, code, element, bits), len(addresses), step), strict=True
+        )
         zero = f"{type} zeroinitializer"
         return _join(
             warp,
@@ -372,7 +409,10 @@ def _store(warp: Warp, op: Op) -> None:
         elif not has_masked_stores(warp, element):
             _scatter(warp, op, element, vector, bits)
         else:
-            runs = (split_runs(warp, whole_vector, len(addresses), step) for whole_vector in (vector, warp.flags(bits)))
+            runs = (
+                split_runs(warp, whole_vector, len(addresses), step)
+                for whole_vector in (vector, _flags_for(warp, code, element, bits))
+            )
             for address, run, flags in zip(addresses, *runs, strict=True):
                 code.do(f"call void @llvm.masked.store({run}, ptr align {size} {address.name}, {flags})")
 

@@ -24,8 +24,6 @@ from gridwork.lang.tensors.access import read_all, write_all
 from gridwork.lang.threads.indices import block_dim, block_idx, global_idx, thread_idx
 
 ELEMENTS_PER_CPU_BLOCK = 1 << 14
-_SHORT_ROW, _TINY_ROW = 32, 16
-_SCALE_BITS = 24  # Enough for a multiplication to divide a place in a block by a short row's length exactly.
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.pow, np.add, np.subtract, np.multiply, np.power)
 WRAPPING = (*_ARITHMETIC, operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 
@@ -129,12 +127,6 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
     """For CPUs. Each block is one warp that goes along rows. A tensor that lacks the last axis is constant along it."""
     start, out = block_idx.x * ELEMENTS_PER_CPU_BLOCK, outs[0]
     end = min(start + ELEMENTS_PER_CPU_BLOCK, out.size)
-    if out.ndim == 2 and out.shape[1] < _SHORT_ROW and len(out) > 1:
-        _across_rows(function, start, end, outs, operands)
-        return
-    if out.ndim > 2 and out.shape[-1] < _TINY_ROW:
-        _across_matrices(function, start, end, inner_axes, outs, operands)
-        return
     while start < end:
         *outer, first = coordinates(start, inner_axes)
         count = min(out.shape[-1] - first, end - start)
@@ -147,40 +139,3 @@ def in_rows(function: Any, inner_axes: Any, outs: Any, *operands: Any) -> None:
                 for row, result in zip(rows, each(results), strict=True):
                     row[column] = result
         start += count
-
-
-def _across_matrices(function: Any, start: Any, end: Any, inner_axes: Any, outs: Any, operands: Any) -> None:
-    """`_across_rows` for each matrix of the last two axes."""
-    height, width = outs[0].shape[-2:]
-    while start < end:
-        *outer, row, column = coordinates(start, inner_axes)
-        first = row * width + column
-        count = min(height * width - first, end - start)
-        sources = tuple([item[tuple(outer)] if _rank(item) else item for item in operands])
-        _across_rows(function, first, first + count, tuple([target[tuple(outer)] for target in outs]), sources)
-        start += count
-
-
-def _across_rows(function: Any, start: Any, end: Any, outs: Any, operands: Any) -> None:
-    """A warp takes several short rows at once, which fills its lanes."""
-    length = max(outs[0].shape[1], 1)
-    first_row, reciprocal = start // length, ((1 << _SCALE_BITS) + length - 1) // length
-    for base in range(start, end, WARP_SIZE):
-        index = base + thread_idx.x
-        if index < end:
-            row = first_row + ((index - first_row * length) * reciprocal >> _SCALE_BITS)
-            place = row, index - row * length
-            results = evaluate(function, *[_element(item, index, place) if _rank(item) else item for item in operands])
-            for out, result in zip(outs, each(results), strict=True):
-                if _is_dense(out):
-                    out.ptr[index] = result
-                else:
-                    out[place] = result
-
-
-def _element(tensor: Any, index: Any, place: Any) -> Any:
-    return tensor.ptr[index] if _is_dense(tensor) else tensor[place[: tensor.ndim]]
-
-
-def _is_dense(matrix: Any) -> Any:
-    return matrix.ndim == 2 and matrix.strides == (matrix.shape[1], 1)

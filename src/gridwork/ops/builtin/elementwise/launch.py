@@ -1,4 +1,4 @@
-"""Launches `out = function(*operands)` over any strides. The code depends on how many axes are left, never on sizes."""
+"""Launches `out = function(*operands)` over any strides. Its kernels take extents and strides at run time."""
 
 from __future__ import annotations
 
@@ -13,16 +13,18 @@ from gridwork.core.target import WARP_SIZE, Options
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.jit.kernel import Kernel
 from gridwork.jit.launch.python import run_length
-from gridwork.ops.builtin.elementwise import kernels, transposed
+from gridwork.ops.builtin.elementwise import kernels, short_rows, transposed
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
 _in_runs = Kernel(kernels.in_runs, Options(checked=False))
 _one_by_one = Kernel(kernels.one_by_one, Options(checked=False))
 _in_rows = Kernel(kernels.in_rows, Options(checked=False))
+_in_short_rows = Kernel(short_rows.in_short_rows, Options(checked=False))
 _in_tiles = Kernel(transposed.in_tiles, Options(checked=False))
 _BLOCK, _MOST_ITEMS = 256, 4
 _MOST_TURNED_BYTES = 16  # Of one element of each operand. Their tiles then fit any GPU's shared memory.
+_LEAST_LONG_ROW, _LEAST_SHORT_ROWS = 64, 256  # Fewer rows are not worth compiling another kernel for.
 _LEAST_FOR_TILES = 1 << 14  # Elements. Fewer stay in the nearest cache, however they are read.
 
 
@@ -64,12 +66,14 @@ def _launch_in_tiles(queue: Queue, function: Any, outs: list[Tensor], operands: 
     _in_tiles._launch_on(queue, math.prod(tiles), warps * WARP_SIZE, *arguments)
 
 
+def _flat_if_dense(items: list[Any]) -> list[Any]:
+    dense, flat = Layout.row_major(*items[0].shape).strides, Layout._trusted((items[0].size,), (1,))
+    return [item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in items]
+
+
 def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
     size, dense = outs[0].size, Layout.row_major(*outs[0].shape).strides
-    flat = Layout._trusted((size,), (1,))
-    views = [
-        item._view(flat) if isinstance(item, Tensor) and item.strides == dense else item for item in (*outs, *operands)
-    ]
+    views = _flat_if_dense([*outs, *operands])
     tensors = [view for view in views if isinstance(view, Tensor)]
     width = run_length(queue.device, tensors)
     rest = size, tuple(map(divisor, outs[0].shape[1:])), tuple(views[: len(outs)]), *views[len(outs) :]
@@ -82,13 +86,22 @@ def _launch_in_runs(queue: Queue, function: Any, outs: list[Tensor], operands: l
         _one_by_one._launch_on(queue, ceildiv(size, items * _BLOCK), _BLOCK, function, items, *rest)
 
 
+def _launch_in_short_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
+    (_, *inner, width), size, views = outs[0].shape, outs[0].size, _flat_if_dense([*outs, *operands])
+    rows = short_rows.ELEMENTS_PER_BLOCK // width
+    arguments = function, size, width, rows, tuple(map(divisor, inner)), tuple(views[: len(outs)]), *views[len(outs) :]
+    _in_short_rows._launch_on(queue, ceildiv(size, rows * width), WARP_SIZE, *arguments)
+
+
 def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
+    if outs[0].shape[-1] < min(_LEAST_LONG_ROW, outs[0].size // _LEAST_SHORT_ROWS):
+        return _launch_in_short_rows(queue, function, outs, operands)
     views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
     blocks, inner_axes = (
         ceildiv(outs[0].size, kernels.ELEMENTS_PER_CPU_BLOCK),
         tuple(map(divisor, outs[0].shape[1:])),
     )
-    _in_rows._launch_on(queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
+    return _in_rows._launch_on(queue, blocks, WARP_SIZE, function, inner_axes, tuple(outs), *views)
 
 
 def collapsed(out: Tensor, operands: list[Any]) -> list[Any]:

@@ -123,6 +123,8 @@ def plan_for(queue: Queue, program: Program, rows: Tensor, *others: Tensor) -> P
         is_long = n >= max(_LEAST_LONG_ROW, 0 if is_cpu else outer * inner << 12)
     if is_long or program.passes == 1:
         return partition.in_pieces(queue, rows, team)
+    if is_cpu and team.scope is warp and n <= WARP_SIZE:
+        return whole._replace(team=team._replace(items=1), in_registers=True)
     if is_cpu or (team.is_across and (rows.strides[2] != 1 or type(team.scope) is Column)):
         return whole
     if n <= _FEW_ITEMS * WARP_SIZE:  # So that a thread does little for padding, and a warp's loads are of neighbours.

@@ -61,6 +61,19 @@ def scan_pieces(
         start = combine(start, carried)
 
 
+def scan_serially(combine: Any, zero: Any, x: Tensor, out: Tensor, rows: int, exclusive: CompiledIn) -> None:
+    """For a CPU's one thread, which takes so many whole `rows`. Lanes would spend longer passing sums along."""
+    outer, group = divmod(block_idx.x, max(ceildiv(x.shape[1], max(rows, 1)), 1))
+    for inner in unroll(range(group * rows, min((group + 1) * rows, x.shape[1])), by=1):
+        source, target, start = x[outer, inner], out[outer, inner], zero
+        for first in unroll(range(0, len(source), _STEPS_TOGETHER), by=1):
+            carried = zero
+            for index in unroll(range(first, min(first + _STEPS_TOGETHER, len(source))), by=4):
+                before, carried = carried, combine(carried, type(zero)(source[index]))
+                target[index] = combine(start, before if exclusive else carried)
+            start = combine(start, carried)
+
+
 def scan_tiles(tiling: Tiling, zero: Any, x: Tensor, out: Tensor, exclusive: CompiledIn) -> None:
     """Scan in one pass, by decoupled look-back: a block holds a tile, and gets its prefix from the blocks before it."""
     items, width, ahead = tiling

@@ -14,13 +14,16 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.lib.scopes import block, warp
 from gridwork.ops.builtin import operands, samples
 from gridwork.ops.builtin.rows import partition, planner, reductions
+from gridwork.ops.builtin.rows.teams import Team
 from gridwork.ops.builtin.scan import kernels
 from gridwork.ops.dispatch.declaring import op
 from gridwork.runtime.device import Queue
 
 _scan_pieces = partition.unchecked(kernels.scan_pieces)
+_scan_serially = partition.unchecked(kernels.scan_serially)
 _scan_tiles = partition.unchecked(kernels.scan_tiles, max_threads=kernels.THREADS, min_blocks=3)
 _MOST_FOR_A_WARP = 256  # Of a row, where there are few.
+_ELEMENTS_PER_CPU_BLOCK, _LEAST_FOR_LANES = 1 << 14, 96
 _LEAST_LARGE_TILES = 4  # In a row. With fewer, too much of the last would be empty.
 
 
@@ -54,10 +57,24 @@ def scan_by(
     return destination.result()
 
 
+def _is_better_serial(queue: Queue, x: Tensor, team: Team, zero: Any) -> bool:
+    """A CPU's lanes pay only where they go side by side, or along long rows of floats. Many cores can share a row."""
+    (outer, inner, n), (_, across, along) = x.shape, x.strides
+    if team.lanes == 1 and inner > 1 and abs(across) < abs(along):
+        return False
+    leaves_cores_idle = 2 * outer * inner < queue.device.compute_units and n > _ELEMENTS_PER_CPU_BLOCK
+    return not leaves_cores_idle and (n < _LEAST_FOR_LANES or zero.dtype.kind != "f" or along != 1)
+
+
 def scan_rows(queue: Queue, x: Tensor, out: Tensor, exclusive: bool, combine: Any = operator.add) -> Tensor:
     zero = operands.working_type(out.dtype)(int(combine is operator.mul))
     x, target = partition.side_by_side(queue, x, out)
     team = partition.team_for(queue, x, target, passes=2)
+    if partition.is_cpu(queue) and _is_better_serial(queue, x, team, zero):
+        rows = ceildiv(_ELEMENTS_PER_CPU_BLOCK, x.shape[2])
+        blocks = x.shape[0] * ceildiv(x.shape[1], rows)
+        partition.launch(_scan_serially, queue, blocks, 1, combine, zero, x, target, rows, exclusive)
+        return out
     is_long = team.scope is warp and x.shape[2] > _MOST_FOR_A_WARP and not partition.is_cpu(queue)
     if is_long and partition.leaves_idle(queue, partition.whole_rows(queue, x, team)):
         team = team._replace(scope=block, lanes=partition.GPU_THREADS)
