@@ -1,5 +1,9 @@
 """The CPU's quick ways with accesses that are not regular: rows, runs found as it goes, and buffered adds."""
 
+import ctypes
+import mmap
+import sys
+
 import numpy as np
 import pytest
 
@@ -182,3 +186,32 @@ def test_a_store_by_some_lanes_leaves_the_others_elements_alone(dtype):
     out = np.full((len(masks), 32), 99, dtype)
     store_some[len(masks), 32](masks, out)
     np.testing.assert_array_equal(out, np.where(masks[:, None] >> np.arange(32) & 1, np.arange(1, 33), 99))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_a_load_by_some_lanes_touches_no_other_page():
+    @gw.kernel
+    def copy(x, shift, out):
+        if 0 <= (i := gw.thread_idx.x - shift) < len(x):
+            out[i] = x[i]
+
+    size = mmap.PAGESIZE
+    pages, protect = np.frombuffer(mmap.mmap(-1, 3 * size), np.uint16).reshape(3, -1), ctypes.CDLL(None).mprotect
+    pages[1] = np.arange(size // 2)
+    for page in pages[::2]:
+        assert protect(ctypes.c_void_p(page.ctypes.data), ctypes.c_size_t(size), 0) == 0
+    for x, shift in ((pages[1, :5], 9), (pages[1, -5:], 0), (pages[1, -32:-20], 0), (pages[1, 100:120], 3)):
+        copy[1, 32](x, shift, out := np.zeros_like(x))
+        assert out.tolist() == x.tolist()
+
+
+def test_consecutive_numbers_may_wrap_round_before_they_are_compared():
+    @gw.kernel
+    def compare(start, limit, out):
+        i = gw.thread_idx.x
+        out[0, i], out[1, i], out[2, i] = start + i < limit, start + i <= limit, limit < start + i
+
+    for start, limit in ((5, 20), (-40, -20), (2**63 - 10, 0), (2**63 - 10, -(2**63) + 4), (2**63 - 32, 2**63 - 1)):
+        compare[1, 32](start, limit, out := np.zeros((3, 32), bool))
+        numbers = start + np.arange(32)
+        assert out.tolist() == np.array([numbers < limit, numbers <= limit, limit < numbers]).tolist()

@@ -13,7 +13,7 @@ from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op
 from gridwork.targets.cpu import page_locks, rows
 from gridwork.targets.cpu.frame import size_of
-from gridwork.targets.cpu.memory import allowed_lanes, run_or_scattered, runs_of, split_runs
+from gridwork.targets.cpu.memory import allowed_lanes, has_masked_stores, run_or_scattered, runs_of, split_runs
 from gridwork.targets.cpu.warp import BUFFER_BYTES, BUFFER_ENTRIES, BUFFER_LINE, Warp, vector_of
 from gridwork.targets.llvm.text import CPU_ATTRIBUTES, LIKELY, TRUE, UNLIKELY, Code, Operand, literal, scalar_type, word
 
@@ -130,7 +130,7 @@ def _finding_function(dtype: DType) -> str:
     return code.function(f"internal ptr @sum_for_{dtype}({_TABLE}, {_ADDRESS}) alwaysinline {CPU_ATTRIBUTES}")
 
 
-def _add_under_lock(code: Code, dtype: DType, address: Operand, sums: Operand) -> None:
+def _add_under_lock(warp: Warp, code: Code, dtype: DType, address: Operand, sums: Operand) -> None:
     """Neighbours in the line may be other memory, so idle elements are neither read nor written."""
     nothing, integers = _identity(dtype, count := BUFFER_LINE // dtype.itemsize), vector_of(f"i{dtype.bits}", count)
     part = code.load(nothing.type, sums, BUFFER_LINE)
@@ -139,7 +139,16 @@ def _add_under_lock(code: Code, dtype: DType, address: Operand, sums: Operand) -
     page_locks.acquire(code, lock)
     old = code.call(nothing.type, "llvm.masked.load", at, flags, nothing)
     total = code.binary("fadd" if dtype.is_float else "add", old, part)
-    code.do(f"call void @llvm.masked.store({total}, {at}, {flags})")
+
+    def masked() -> None:
+        code.do(f"call void @llvm.masked.store({total}, {at}, {flags})")
+
+    if has_masked_stores(warp, scalar_type(dtype)):
+        masked()
+    else:  # Most often the whole line has sums.
+        code.either(
+            code.call("i1", "llvm.vector.reduce.and", flags), lambda: code.store(total, address, BUFFER_LINE), masked
+        )
     page_locks.release(code, lock)
 
 
@@ -173,7 +182,7 @@ def _replacing_function(warp: Warp, dtype: DType) -> str:
     with code.only_if(code.compare("icmp ne", held := code.load("i64", tag), word(0))):
         address = code.convert("inttoptr", held, "ptr")
         if warp.are_sums_private:
-            _add_under_lock(code, dtype, address, sums)
+            _add_under_lock(warp, code, dtype, address, sums)
         else:
             _add_in_pieces(code, dtype, address, sums, 16 if "+cx16" in warp.features else 8)
     code.store(start, tag)

@@ -6,9 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from gridwork.ir.nodes import SHARED, Op
-from gridwork.targets.cpu import add_buffer, page_locks
+from gridwork.targets.cpu import add_buffer, masks, page_locks
 from gridwork.targets.cpu.lanes import IOTA, Spread
-from gridwork.targets.cpu.memory import allowed_lanes, has_masked_moves, is_one_address, scalar_access
+from gridwork.targets.cpu.memory import (
+    allowed_lanes,
+    has_masked_moves,
+    is_one_address,
+    masked_load,
+    masked_store,
+    scalar_access,
+)
 from gridwork.targets.cpu.warp import Warp, vector_of
 from gridwork.targets.llvm.text import Operand, scalar_type
 
@@ -83,14 +90,20 @@ def _fence(warp: Warp, op: Op) -> None:
 def _add_as_vector(warp: Warp, op: Op) -> bool:
     """Add to neighbours in shared memory, which no other core can reach."""
     code, (pointer, index), element = warp.code, op.operands[1:3], scalar_type(op.result.type)
+    size = op.result.type.itemsize
     is_run = warp.lanes.of(pointer).is_uniform and warp.lanes.of(index)[:2] == Spread(IOTA)[:2]
     if pointer.type is not SHARED or not is_run or not has_masked_moves(warp, element):
         return False
-    flags, type = warp.flags(allowed_lanes(warp, op)), vector_of(element)
-    at = f"ptr align {op.result.type.itemsize} {code.element(warp.scalar(pointer), element, warp.scalar(index)).name}"
-    old = code.call(type, "llvm.masked.load", at, flags, f"{type} zeroinitializer")
-    total = warp.vectors.apply(Op("add", [], [op.result.type]), [old, warp.vector(op.operands[3])])
-    code.do(f"call void @llvm.masked.store({total}, {at}, {flags})")
+    bits, address = allowed_lanes(warp, op), code.element(warp.scalar(pointer), element, warp.scalar(index))
+
+    def total(old: Operand) -> Operand:
+        return warp.vectors.apply(Op("add", [], [op.result.type]), [old, warp.vector(op.operands[3])])
+
+    code.either(
+        masks.is_full(code, bits),
+        lambda: code.store(total(code.load(vector_of(element), address, size)), address, size),
+        lambda: masked_store(warp, element, address, total(masked_load(warp, element, address, bits)), bits),
+    )
     return True
 
 

@@ -194,7 +194,7 @@ def _flags_for(warp: Warp, code: Code, element: str, bits: Operand) -> Operand:
     return code.compare("icmp slt", code.binary("shl", spread, places), Operand(spread.type, "zeroinitializer"))
 
 
-def _masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> Operand:
+def masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> Operand:
     def write(code: Code, address: Operand, bits: Operand) -> Operand:
         type, at = vector_of(element), f"ptr align {size_of(element)} {address.name}"
         return code.call(type, "llvm.masked.load", at, _flags_for(warp, code, element, bits), f"{type} zeroinitializer")
@@ -224,7 +224,7 @@ def _load_lanes(element: str, code: Code, address: Operand, bits: Operand) -> Op
     return code.either(code.binary("and", is_on_one_page, masks.is_any(code, bits)), whole, singly, LIKELY)
 
 
-def _masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
+def masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
     def write(code: Code, address: Operand, vector: Operand, bits: Operand) -> None:
         at = f"ptr align {size_of(element)} {address.name}"
         code.do(f"call void @llvm.masked.store({vector}, {at}, {_flags_for(warp, code, element, bits)})")
@@ -274,7 +274,7 @@ def _load(warp: Warp, op: Op) -> None:
         if not step:
             return _join(warp, [broadcast(index, bits) for index in range(len(addresses))], step)
         if len(addresses) == step == 1:
-            return _masked_load(warp, element, addresses[0], bits)
+            return masked_load(warp, element, addresses[0], bits)
         if not has_masked_moves(warp, element):
             return _gather(warp, op, element, bits)
         pairs = zip(
@@ -348,7 +348,7 @@ def _load_scattered(warp: Warp, op: Op, element: str) -> Operand:
         bits, step = allowed_lanes(warp, op), max(likely_step(warp.lanes, index), 1)
 
         def as_run(address: Operand) -> Operand:
-            return _spaced_run(warp, element, address, step) if step > 1 else _masked_load(warp, element, address, bits)
+            return _spaced_run(warp, element, address, step) if step > 1 else masked_load(warp, element, address, bits)
 
         return run_or_scattered(warp, op, element, bits, as_run, lambda: masked(bits), step)
 
@@ -387,7 +387,7 @@ def _store(warp: Warp, op: Op) -> None:
             op,
             element,
             allowed,
-            lambda address: _masked_store(warp, element, address, vector, allowed),
+            lambda address: masked_store(warp, element, address, vector, allowed),
             lambda: _scatter(warp, op, element, vector, allowed),
         )
         return
@@ -405,7 +405,7 @@ def _store(warp: Warp, op: Op) -> None:
                 warp.blend(bits, vector, code.emit(vector.type, f"freeze {code.load(vector.type, addresses[0], size)}"))
             )
         elif len(addresses) == step == 1:
-            _masked_store(warp, element, addresses[0], vector, bits)
+            masked_store(warp, element, addresses[0], vector, bits)
         elif not has_masked_stores(warp, element):
             _scatter(warp, op, element, vector, bits)
         else:

@@ -16,7 +16,7 @@ from gridwork.ir.ops import only_computes
 from gridwork.passes.analyses.lane_axis import LONGEST_STEP
 from gridwork.targets.cpu import masks, transposing
 from gridwork.targets.cpu.lanes import IOTA
-from gridwork.targets.cpu.memory import allowed_lanes, has_masked_moves, lane_addresses
+from gridwork.targets.cpu.memory import allowed_lanes, has_masked_stores, lane_addresses
 from gridwork.targets.cpu.transposing import SIZES
 from gridwork.targets.cpu.warp import Warp, pick, vector_of
 from gridwork.targets.llvm.text import LIKELY, Operand, scalar_type, word
@@ -74,7 +74,7 @@ def _is_candidate(op: Op, warp: Warp) -> bool:
         return False
     # Short rows that follow each other are loaded as well by one wide load and a shuffle.
     least_step = LONGEST_STEP if op.name == "load" else 1
-    if op.name == "store" and spread.scaled and has_masked_moves(warp, scalar_type(dtype)):
+    if op.name == "store" and spread.scaled and has_masked_stores(warp, scalar_type(dtype)):
         least_step = LONGEST_STEP  # Such rows do not follow each other across the whole warp.
     is_scattered = spread.offsets is None or abs(spread.offsets[1]) > least_step or any(x[1] for x in spread.scaled)
     return is_scattered

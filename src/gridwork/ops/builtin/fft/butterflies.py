@@ -119,6 +119,12 @@ def _rotated(value: Any, k: int, n: int) -> Any:
     return _times_minus_i(value) if 4 * k == n else value * comptime(cmath.exp(-2j * math.pi * k / n))
 
 
+def untangled(a: Any, b: Any, turns: Any) -> tuple[Any, Any]:
+    """Terms k and n/2 - k of a transform of n real numbers, from those of their pairs'. `turns` is k / n."""
+    even, odd = (a + b.conjugate()) * 0.5, (a - b.conjugate()) * twiddle(turns) * 0.5
+    return complex(even.real + odd.imag, even.imag - odd.real), complex(even.real - odd.imag, -(even.imag + odd.real))
+
+
 def twiddled(values: tuple[Any, ...], turns: Any) -> tuple[Any, ...]:
     """Value r times exp(-2πi r turns). Two factors are worked out afresh, to keep the chains of products short."""
     powers = [None, twiddle(turns)]

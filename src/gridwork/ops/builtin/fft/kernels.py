@@ -6,7 +6,7 @@ from gridwork.core.tensor.tensor import Tensor
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.threads.indices import block_dim, block_idx, global_idx, thread_idx
 from gridwork.ops.builtin.elementwise.kernels import coordinates
-from gridwork.ops.builtin.fft.butterflies import twiddle
+from gridwork.ops.builtin.fft.butterflies import twiddle, untangled
 
 
 def make_chirp(chirp: Tensor, mirrored: Tensor, sign: Any) -> None:
@@ -29,8 +29,7 @@ def untangle(paired: Tensor, out: Tensor, inner_axes: Any, turns: int, real: Any
     source, target, kind = paired[outer, inner], out[outer, inner], out.dtype.real
     for turn in range(turns):
         if (k := (piece * turns + turn) * block_dim.x + thread_idx.x) <= half // 2:
-            a, b = source[k], source[half - k if k else 0].conjugate()
-            even, odd = (a + b) * 0.5, (a - b) * twiddle(kind(k) / kind(2 * half)) * 0.5
-            target[k] = complex((even.real + odd.imag) * real, (even.imag - odd.real) * imag)
+            low, high = untangled(source[k], source[half - k if k else 0], kind(k) / kind(2 * half))
+            target[k] = complex(low.real * real, low.imag * imag)
             if 2 * k != half:
-                target[half - k] = complex((even.real - odd.imag) * real, -(even.imag + odd.real) * imag)
+                target[half - k] = complex(high.real * real, high.imag * imag)

@@ -9,7 +9,7 @@ from typing import Any
 from gridwork.core.dtypes import c64, u64
 from gridwork.core.layout.layout import Layout
 from gridwork.core.layout.symbolic import ceildiv
-from gridwork.core.target import WARP_SIZE
+from gridwork.core.target import CPU_LINE_BYTES, WARP_SIZE
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.ops.builtin.copy import transfers
 from gridwork.ops.builtin.elementwise.launch import divisor
@@ -21,13 +21,14 @@ from gridwork.ops.builtin.rows import partition
 from gridwork.runtime.device import Queue
 from gridwork.runtime.storage import address_of
 
-_on_a_cpu, _make_chirp, _untangle = map(
-    partition.unchecked, (mixed_radix.one_step, kernels.make_chirp, kernels.untangle)
+_on_a_cpu, _in_one_thread, _make_chirp, _untangle = map(
+    partition.unchecked, (mixed_radix.one_step, mixed_radix.in_one_thread, kernels.make_chirp, kernels.untangle)
 )
 _CPU_BYTES = 256 * 1024  # Of a block's points. It has two such buffers, which fit the second-level cache.
 _GPU_BYTES, _MOST_THREADS, _FEWEST_THREADS = 64 * 1024, 512, 128
 _BYTES_ACROSS = 64  # That a GPU's block moves together, where neighbours are in different butterflies.
 _SECTOR = 32  # Bytes. A store of less costs as much.
+_MANY_ROWS = 1024  # Fewer rows are not worth compiling a kernel for their length.
 _MOST_RADIX, _MOST_PRIME_IN_REGISTERS = 16, 31
 _on_a_gpu = partition.unchecked(in_registers.one_step, max_threads=_MOST_THREADS)
 
@@ -36,7 +37,12 @@ def transform(queue: Queue, x: Tensor, out: Tensor, n: int, sign: int, scale: fl
     """Both are (outer, inner, up to `n`), and `out` is dense. `sign` is -1 for the inverse."""
     if x.shape[1] == 1:  # So that a transposed matrix is seen to be columns.
         x, out = x.permute(1, 0, 2), out.permute(1, 0, 2)
-    if _can_pair(queue, x, out, n):
+    is_tiny = n * out.dtype.itemsize <= CPU_LINE_BYTES or n in (11, 13)  # A step has no pass of its own for those.
+    if partition.is_cpu(queue) and is_tiny and x.shape[2] == n and x.shape[1] >= _MANY_ROWS:
+        blocks = len(x) * ceildiv(x.shape[1], mixed_radix.ROWS_PER_BLOCK)
+        ends = _with_ends(x, out, (sign, scale, sign * scale))
+        partition.launch(_in_one_thread, queue, blocks, WARP_SIZE, *ends, n, out.shape[2])
+    elif _can_pair(queue, x, out, n):
         _in_pairs(queue, x, out, sign, scale)
     elif _small_factors(queue, n) is None:
         _by_convolution(queue, x, out, n, sign, scale)
@@ -65,21 +71,33 @@ def _can_pair(queue: Queue, x: Tensor, out: Tensor, n: int) -> bool:
     """Whether real numbers can be taken as half as many complex ones, and that saves more than a further pass costs."""
     if x.dtype is not out.dtype.real or x.shape[2] != n or out.shape[2] == n or x.strides[2] != 1:
         return False
-    x, size = partition.with_usual_strides(x), x.dtype.itemsize
-    if any(number % 2 for number in (n, *x.strides[:2], address_of(x) // size)):
-        return False
-    return n >= 4 * WARP_SIZE if partition.is_cpu(queue) else n > _room(queue, out) or not _small_factors(queue, n)
+    if partition.is_cpu(queue):  # There a copy, to align them, costs little.
+        return n % 2 == 0 and (n >= 4 * WARP_SIZE or _is_one_cpu_step(queue, out, n // 2))
+    return n % 2 == 0 and _are_aligned_as_pairs(x) and (n > _room(queue, out) or not _small_factors(queue, n))
+
+
+def _are_aligned_as_pairs(x: Tensor) -> bool:
+    strides = partition.with_usual_strides(x).strides
+    return not any(number % 2 for number in (*strides[:2], address_of(x) // x.dtype.itemsize))
+
+
+def _is_one_cpu_step(queue: Queue, out: Tensor, n: int) -> bool:
+    fits = n <= _room(queue, out) // WARP_SIZE and out.shape[0] * out.shape[1] >= WARP_SIZE // 2
+    return partition.is_cpu(queue) and fits and _small_factors(queue, n) is not None
 
 
 def _in_pairs(queue: Queue, x: Tensor, out: Tensor, sign: int, scale: float) -> None:
     half, real = x.shape[2] // 2, out.dtype.real
+    x = partition.with_usual_strides(x if _are_aligned_as_pairs(x) else transfers.copy_of(queue, x)).view(out.dtype)
+    if _is_one_cpu_step(queue, out, half):
+        return _launch_step(queue, _with_ends(x, out, (1, scale, sign * scale)), half, half, 1, are_pairs=True)
     paired = transfers.allocate(queue, out.dtype, (*x.shape[:2], half))
-    transform(queue, partition.with_usual_strides(x).view(out.dtype), paired, half, 1, 1)
+    transform(queue, x, paired, half, 1, 1)
     threads, turns = (WARP_SIZE, 128) if partition.is_cpu(queue) else (partition.GPU_THREADS, 1)
     pieces = ceildiv(half // 2 + 1, threads * turns)
     turns, axes = ceildiv(half // 2 + 1, threads * pieces), (divisor(x.shape[1]), divisor(pieces))
     arguments = *map(partition.with_usual_strides, (paired, out)), axes, turns, real(scale), real(sign * scale)
-    partition.launch(_untangle, queue, x.shape[0] * x.shape[1] * pieces, threads, *arguments)
+    return partition.launch(_untangle, queue, x.shape[0] * x.shape[1] * pieces, threads, *arguments)
 
 
 def _is_columns(x: Tensor) -> bool:
@@ -122,7 +140,9 @@ def _directly(queue: Queue, x: Tensor, out: Tensor, n: int, sign: int, scale: fl
     return out
 
 
-def _launch_step(queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length: int, done: int) -> None:
+def _launch_step(
+    queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length: int, done: int, are_pairs: bool = False
+) -> None:
     (x, out, _), spread, factors = ends, n // length, _small_factors(queue, length) or []
     (outer, inner, _), is_columns = x.shape, _is_columns(out)
     count, axes = outer * inner * spread, tuple(map(divisor, (spread, inner) if is_columns else (inner, spread)))
@@ -130,7 +150,9 @@ def _launch_step(queue: Queue, ends: tuple[Tensor, Tensor, Ends], n: int, length
     if partition.is_cpu(queue):
         x, out = (item._view(Layout._trusted((*item.shape, 1), (*item.strides, 1))) for item in (x, out))
         step = step._replace(radices=_packed_radices(queue, length))
-        return partition.launch(_on_a_cpu, queue, ceildiv(count, WARP_SIZE), WARP_SIZE, x, out, ends[2], step)
+        return partition.launch(
+            _on_a_cpu, queue, ceildiv(count, WARP_SIZE), WARP_SIZE, x, out, ends[2], step, are_pairs
+        )
     # An odd radix goes first, since its stores meet in no bank.
     radices = sorted(_lengths(factors, _MOST_RADIX), key=lambda radix: (-(radix % 2), -radix))
     threads = max(ceildiv(length, radix * (max(radices) // radix)) for radix in radices)

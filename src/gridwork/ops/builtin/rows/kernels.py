@@ -15,8 +15,10 @@ from gridwork.core.tensor.annotations import CompiledIn
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.frontend.registry import in_cpython
 from gridwork.lang.math.basic import fma
+from gridwork.lang.math.integers import ctz
 from gridwork.lang.numbers.conversion import select
 from gridwork.lang.python.compile_time import target
+from gridwork.lang.python.ranges import unroll
 from gridwork.lang.threads.indices import block_dim
 from gridwork.lib.scopes import Scope, block
 from gridwork.ops.builtin.rows.programs import Program, Step, apply
@@ -216,6 +218,26 @@ def _store_for_row(program: Program, scope: Scope, job: Job, outs: Sequence[Tens
             out[job] = values[number]
 
 
+def _search_twice(team: Team, beats: Any, worst: Any, piece: Tensor) -> tuple[Any, Any]:
+    """Find the best value, and then where it is, which a CPU does sooner. The index is -1 if there may be a NaN."""
+
+    def better(a: Any, b: Any) -> Any:
+        return select(b > a if beats(1, 0) else b < a, b, a)
+
+    def step(state: Any, start: int, width: int) -> Any:
+        value = type(worst)(piece[start])
+        return better(state[0], value), state[1] + value  # The sum keeps a NaN that the comparison drops.
+
+    best, total = fold(team, len(piece), (worst, type(worst)(0)), step)
+    best = team.scope.reduce(best, better)
+    if not team.scope.ballot(total != total):
+        for base in unroll(range(0, len(piece), team.lanes), by=1):
+            index = base + team.scope.rank
+            if found := team.scope.ballot(index < len(piece) and type(worst)(piece[index]) == best):
+                return best, i32(base) + i32(ctz(found))
+    return best, i32(-1)
+
+
 def search(team: Team, beats: Any, worst: Any, rows: Tensor, known: Any, out: Tensor, best: Any, length: int) -> None:
     """Write the index of each piece's first best element to `out`, and its value to `best` unless that is None.
 
@@ -233,9 +255,11 @@ def search(team: Team, beats: Any, worst: Any, rows: Tensor, known: Any, out: Te
     def first_best(a: Any, b: Any) -> Any:
         return select(beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1])), b, a)
 
-    # If nothing beats `worst`, then all are equal to it, and index 0 is right.
-    piece = piece_of(rows, job, length)
-    value, offset = team.scope.reduce(fold(team, len(piece), (worst, i32(0)), step), first_best)
+    piece, value, offset = piece_of(rows, job, length), worst, i32(-1)
+    if target.kind == "cpu" and team.lanes > 1:
+        value, offset = _search_twice(team, beats, worst, piece)
+    if offset < 0:  # If nothing beats `worst`, then all are equal to it, and index 0 is right.
+        value, offset = team.scope.reduce(fold(team, len(piece), (worst, i32(0)), step), first_best)
     if team.scope.rank == 0:
         index = job.piece * length + offset
         out[job] = index if known is None else known[job.outer, job.inner, index]

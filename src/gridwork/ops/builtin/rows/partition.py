@@ -20,6 +20,7 @@ from gridwork.runtime.storage import address_of
 
 _SMALL = 1 << 15  # So few elements are not worth a second launch.
 _LEAST_COLUMNS = 16
+_NEAREST_CACHE = 32 * 1024  # Of a CPU's core, in bytes.
 _RESIDENT_THREADS = 2048  # Of a multiprocessor.
 _LEAST_STEPS = 4  # For each thread that shares a column.
 _FOR_WHOLE_ROWS = 1 << 22  # Elements. With more, memory is quicker if a block reads a kilobyte of each row.
@@ -154,6 +155,8 @@ def in_pieces(queue: Queue, x: Tensor, team: Team) -> Partition:
     plan, n, step = whole_rows(queue, x, team), x.shape[2], team.lanes * team.width
     # A core that goes far down some columns has lost their neighbours' cache lines and pages when it comes back.
     least, most = (16, 256) if not is_cpu(queue) else (32, 32) if team.lanes == 1 else (256, 512)
+    if is_cpu(queue) and team.lanes == 1:  # Unless the rows are narrow.
+        most = min(max(_NEAREST_CACHE // max(abs(x.strides[2]) * x.dtype.itemsize, 1), most), 256)
     is_short = x.size <= _SMALL and n <= 512 * step if is_cpu(queue) else n <= 32 * step
     if is_short:  # One launch is quicker.
         return plan

@@ -37,6 +37,14 @@ class Order(NamedTuple):
         signed = select(bits == magnitude, self.sign + magnitude, self.sign - magnitude)  # Which makes -0.0 be 0.0.
         return select(magnitude > self.limit, ~type(bits)(0), signed)
 
+    def bits_of(self, rank: Any) -> Any:
+        """The inverse of `of` where all bits count, for any key but -0.0 and NaN."""
+        return (
+            select(rank >= self.sign, rank - self.sign, self.sign - rank | self.sign)
+            if self.is_float
+            else rank ^ self.sign
+        )
+
     def digit(self, bits: Any, shift: int) -> Any:
         return i32(self.of(bits) >> (shift & bits.dtype.itemsize * 8 - 1)) & DIGITS - 1
 

@@ -40,9 +40,7 @@ TOGETHER = Pass(
 )
 _sort_short, _merge, _gather = map(partition.unchecked, (merging.sort_short, merging.merge, kernels.gather))
 _MOST_FOR_MERGING = 1 << 18  # Keys in all. Their three launches for each digit would cost more than the work.
-_sort_side_by_side = partition.unchecked(cpu.sort_side_by_side)
-_SHORT_FOR_A_CPU = 2048
-_CPU_LENGTH_PER_ROW = 128  # Few rows leave lanes idle, so they must be shorter.
+_sort_side_by_side, _sort_in_cache = map(partition.unchecked, (cpu.sort_side_by_side, cpu.sort_in_cache))
 _KINDS = (None, "stable", "mergesort", "quicksort", "heapsort")
 
 
@@ -129,8 +127,11 @@ def _sorted(
     bits = keys.dtype.bits if bits is None else bits
     (outer, inner, n), order = source.keys.shape, _order(keys.dtype, bits)
     is_cpu, tile = partition.is_cpu(queue), merging.TILE
-    if is_cpu and n <= min(_SHORT_FOR_A_CPU, _CPU_LENGTH_PER_ROW * outer * inner):
+    most_per_lane = 6 if value_type else 16 if keys.dtype.bits == 64 else 64  # Beyond that, digits beat the network.
+    if is_cpu and n <= most_per_lane * min(outer * inner, WARP_SIZE):
         partition.launch(_sort_side_by_side, queue, ceildiv(outer * inner, WARP_SIZE), WARP_SIZE, order, source, target)
+    elif is_cpu and n <= cpu.TILE:
+        partition.launch(_sort_in_cache, queue, outer * inner, WARP_SIZE, order, source, target)
     elif not is_cpu and n <= tile:
         size_bits = (n - 1).bit_length()
         blocks = ceildiv(outer * inner << size_bits, tile)
