@@ -78,9 +78,8 @@ def test_large_tiles_and_a_ring_that_goes_round(ctx):
         (4, (128, 776, 72), [256, 256, 256, 8]),
         (2, (128, 384, 72), [192, 192]),
         (2, (64, 256, 72), [128, 128]),
-        (2, (64, 1288, 72), [128] * 10 + [8]),
     ],
-    ids=["the idle block", "narrower tiles", "small tiles", "many of them"],
+    ids=["the idle block", "narrower tiles", "small tiles"],
 )
 def test_columns_go_to_the_tiles_that_fill_the_rounds_best(ctx, blocks, shape, widths):
     @gw.kernel

@@ -59,7 +59,10 @@ class Ordering:
     def mark(self, op: Op, graph: Graph) -> None:
         """Give a load, a store or a `tile_each` the attributes `waits_before`, `waits_after` and `is_watched`."""
         ours = self.uses_in([op])
-        clashes = self.clashes(ours, [use for use in self.uses if use.op is not op])
+        others = [use for use in self.uses if use.op is not op]
+        if op.name == "tile_store" and "is_ordered" in op.attrs:  # Only a reader could tell how it was stored.
+            others = [use for use in others if not (use.op.name == "tile_store" and "is_ordered" in use.op.attrs)]
+        clashes = self.clashes(ours, others)
         writes = any(use.kind != "reads" for use in ours)
         overwrites_itself = bool(graph.loops_around(op)) and any(use.kind == "writes" for use in ours)
         op.attrs["is_watched"] = clashes or (writes and self.signals)
