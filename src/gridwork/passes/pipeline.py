@@ -18,6 +18,7 @@ from gridwork.passes.lower.contraction import contract
 from gridwork.passes.lower.local_memory import share_local_memory
 from gridwork.passes.lower.packing import pack
 from gridwork.passes.lower.precision import choose_precision
+from gridwork.passes.lower.proxy_fences import fence_before_arrivals
 from gridwork.passes.lower.shared_memory import plan_shared_memory, plan_workspace
 from gridwork.passes.lower.tensor_maps import plan_tensor_maps
 from gridwork.passes.optimise.assumptions import assume_limits, assume_one_axis, assume_small_factors
@@ -106,6 +107,8 @@ def run_passes(
 ) -> LaunchPlan:
     """Make `function` ready for a target, and say how to launch it. `launch` has this one's numbers, grid and block."""
     refuse_stale_allocations(function)
+    if target.kind == "cuda":
+        fence_before_arrivals(function)
     shared, shared_bytes = plan_shared_memory(function)
     workspace = plan_workspace(function)
     tensor_maps = plan_tensor_maps(function)

@@ -89,7 +89,7 @@ def engine_of_blocks(problem: Problem, may_leave_threads_out: bool = True) -> En
     copier = "threads"
     if capability >= 80 and all(is_global(x) and (x.dtype.itemsize >= 4 or has_chunks(x, True)) for x in staged):
         copier = "tma" if capability >= 90 and all(map(has_chunks, staged)) else "cp.async"
-    crew = min(threads // WARPGROUP_SIZE, _MOST_WARPGROUPS) * WARPGROUP_SIZE
+    crew = min(1 << threads.bit_length() - 1, _MOST_WARPGROUPS * WARPGROUP_SIZE) // WARPGROUP_SIZE * WARPGROUP_SIZE
     suits_wgmma = (
         kind == "mma"
         and dtype is not f64
@@ -97,8 +97,8 @@ def engine_of_blocks(problem: Problem, may_leave_threads_out: bool = True) -> En
         and min(map(upper_bound, problem.shape)) >= LEAST_FOR_WGMMA
     )
     suits_wgmma = suits_wgmma and all(x.dtype is dtype and not must_be_turned(x) for x in staged)
-    # Only TMA rounds to tf32 on the way, and a barrier for part of a block is too slow for each step of `cp.async`.
-    is_fed = copier == "tma" or (copier == "cp.async" and dtype is not f32 and crew == threads)
+    # Only TMA rounds to tf32 on the way, and a barrier for part of a block is too slow for each step of copying.
+    is_fed = copier == "tma" or (dtype is not f32 and crew == threads and all(map(is_global, staged)))
     has_crew = crew == threads or (crew > 0 and may_leave_threads_out)
     if capability == 90 and suits_wgmma and is_fed and has_crew and registers >= _LEAST_REGISTERS:
         return Engine("wgmma", dtype, crew, registers, (a, b), copier)

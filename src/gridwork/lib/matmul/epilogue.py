@@ -37,6 +37,7 @@ class Finish(NamedTuple):
 
     by_threads: bool = False  # Whether it uses its thread's own variables or memory, as a tile's function cannot.
     ends_threads: bool = False
+    is_harmless: bool = False  # Whether it can run again for an element with another value, and nothing can tell.
 
     @property
     def can_be_late(self) -> bool:
@@ -51,8 +52,14 @@ def finish_of(problem: Problem) -> Finish:
         return Finish(True, True)
     disable_on_error(_ON_TILES)
     with active().builder.inside(Region()):
-        body = trace("An epilogue", lambda *x: [call(problem.apply_epilogue, *x)], [problem.total, i64, i64])
-    return Finish(False, any(op.name == "exit" for op in walk(body.ops)))
+        body = trace("An epilogue", lambda *x: [call(problem.call_epilogue, *x)], [_type_given(problem), i64, i64])
+    return Finish(False, any(op.name == "exit" for op in walk(body.ops)), body.is_harmless)
+
+
+def _type_given(problem: Problem) -> DType:
+    """That of the values which the caller's function gets."""
+    plain = problem._replace(epilogue=None)
+    return trace("", lambda *x: [call(plain.apply_epilogue, *x)], [problem.total, i64, i64]).result_types[0]
 
 
 @in_cpython
@@ -105,7 +112,7 @@ def store(holder: Scope, problem: Problem, finish: Finish, band: Any, corner: tu
         earlier = holder.load(out, band.shape, at=at, mask=None if _is_nonzero(problem.beta) else problem.beta != 0)
         values = values + problem.beta * earlier.astype(sum_type(out.dtype, out.dtype))
     if problem.epilogue is not None:
-        values = _mapped(holder, problem, values, corner)
+        values = _mapped(holder, problem, finish, values, corner)
     promising(lambda: holder.store(out, values, at=at), is_in_place=is_shared(out) or holder._lanes > 0)
 
 
@@ -114,7 +121,7 @@ def _is_nonzero(number: Any) -> bool:
     return isinstance(number, int | float | complex) and number != 0
 
 
-def _mapped(holder: Scope, problem: Problem, values: Any, corner: tuple[Int, Int]) -> Any:
+def _mapped(holder: Scope, problem: Problem, finish: Finish, values: Any, corner: tuple[Int, Int]) -> Any:
     (m, n, _), (height, width), dtype = problem.shape, values.shape, problem.out.dtype
     rows, cols = corner[0] + holder.arange(height)[:, None], corner[1] + holder.arange(width)
 
@@ -127,6 +134,8 @@ def _mapped(holder: Scope, problem: Problem, values: Any, corner: tuple[Int, Int
     # With no test between them, elements share what they read, such as a bias.
     if _is_inside(problem, corner, values.shape):
         return values.map(inside, rows, cols)
+    if finish.is_harmless:
+        return values.map(inside, rows.map(min, m - 1), cols.map(min, n - 1))
     return values.map(at_an_edge, rows, cols)
 
 

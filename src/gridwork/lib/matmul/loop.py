@@ -70,10 +70,19 @@ class Worker(NamedTuple):
             if bands == 1 or (corner[0] < problem.shape[0]) & (corner[1] < problem.shape[1]):
                 epilogue.store(self.holder, problem.of_batch(int(tile[0])), self.finish, band, corner)
 
+        def store_first(parts: list[Any], count: Int, tile: Any) -> None:
+            for number in unroll(range(count), by=1):
+                store(_chosen(parts, number), number, tile)
+
         def store_late(step: Int) -> None:
             if (number := owed + u32(step)) < bands:
                 store(_chosen(late, number - (bands - tiling.late)), number, last)
 
+        if tiling.is_only_job:  # With no loop, the epilogue can have the stages' memory.
+            if jobs.count:
+                sums = self.product(problem, tiling, (0, 0), range(jobs.steps))
+                store_first(_bands_of(epilogue.kept(problem, sums), tiling), bands, last)
+            return
         for job in unroll(range(jobs.first, jobs.count, jobs.stride), by=1):
             tile, steps, meanwhile = jobs.tile_of(job), range(*jobs.span(job)), store_late if tiling.late else None
             sums = self.product(problem.of_batch(int(tile[0])), tiling, jobs.corner(tile), steps, meanwhile)
@@ -82,8 +91,7 @@ class Worker(NamedTuple):
             else:
                 parts = _bands_of(epilogue.kept(problem, sums), tiling)
                 now = bands - min(tiling.late, jobs.steps) if tiling.late and job + jobs.stride < jobs.count else bands
-                for number in unroll(range(now), by=1):
-                    store(_chosen(parts, number), number, tile)
+                store_first(parts, now, tile)
                 if tiling.late:
                     late, last, owed = parts[-tiling.late :], tile, u32(now)
 

@@ -99,6 +99,7 @@ def repack(copy: Tensor, source: Any, rank: Int, threads: Int) -> None:
     pieces_down, is_turned = ceildiv(rows, _PIECE_ROWS), not is_k_major(source)
     pieces_along = ceildiv(length, width * _CHUNKS)
     has_runs = _has_aligned_lines(source.T) if is_turned else _has_lines(source)
+    is_aligned = _has_aligned_lines(source)
     for number in unroll(range(rank, pieces_down * pieces_along * _CHUNKS, threads), by=1):
         # Those that follow each other should be neighbours in the source.
         outer, inner = divmod(number // _CHUNKS, max(pieces_down if is_turned else pieces_along, 1))
@@ -109,6 +110,8 @@ def repack(copy: Tensor, source: Any, rank: Int, threads: Int) -> None:
             if is_turned:
                 columns = [read_all(vector_at(source, start + j * along, _PIECE_ROWS), True) for j in steps]
                 chunks = [[column[i] for column in columns] for i in across]
+            elif is_aligned:  # With no test between the loads, they are under way together.
+                chunks = [read_all(vector_at(source, start + i * down, width), True) for i in across]
             else:
                 chunks = [read_all(vector_at(source, start + i * down, width)) for i in across]
             for i, chunk in enumerate(chunks):

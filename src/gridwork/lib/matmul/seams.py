@@ -33,7 +33,7 @@ def seam_for(problem: Problem, tilings: tuple[Tiling, ...], blocks: Int) -> Seam
     """It is worked out once if it can be, and kept in one number, since the tiles need all the registers."""
     packed = _best(problem, tilings, maximum(cast(u32, blocks), 1))
     packed = pinned(once_at_start(packed)) if active().target.capability else packed
-    return Seam(*(cast(u32, known(x)) for x in (packed >> 32, packed >> _BITS & 3, packed & (1 << _BITS) - 1)))
+    return Seam(*(cast(u32, known(x)) for x in (packed >> 32, packed >> _BITS & 7, packed & (1 << _BITS) - 1)))
 
 
 def _best(problem: Problem, tilings: tuple[Tiling, ...], count: Int) -> Int:

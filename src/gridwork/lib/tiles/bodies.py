@@ -52,6 +52,13 @@ def silence(ops: Iterable[Op]) -> None:
             op.attrs["is_silent"] = True
 
 
+def _is_plain(op: Op) -> bool:
+    is_lookup = op.name == "table" or (op.name == "load" and op.operands[1].type is CONSTANT)
+    is_control = effect_of(op) is Effect.CONTROL and op.name != "exit"
+    is_function = op.name == "call" and not any(isinstance(x.type, PointerType) for x in op.operands)
+    return (is_pure(op) or is_control or is_lookup or is_function) and not can_fail(op)
+
+
 @dataclass(eq=False)
 class Body:
     parameter_types: Sequence[DType]
@@ -67,13 +74,16 @@ class Body:
 
     @property
     def has_effects(self) -> bool:
-        def is_plain(op: Op) -> bool:
-            is_lookup = op.name == "table" or (op.name == "load" and op.operands[1].type is CONSTANT)
-            is_control = effect_of(op) is Effect.CONTROL and op.name != "exit"
-            is_function = op.name == "call" and not any(isinstance(x.type, PointerType) for x in op.operands)
-            return (is_pure(op) or is_control or is_lookup or is_function) and not can_fail(op)
+        return not all(map(_is_plain, walk(self.ops)))
 
-        return not all(map(is_plain, walk(self.ops)))
+    @property
+    def is_harmless(self) -> bool:
+        """Whether nothing could tell that it ran once more, on any first number, with the rest as in another run."""
+        first = self.parameters[: 1 + self.parameter_types[0].is_complex]
+        others = [op for op in walk(self.ops) if not _is_plain(op) or op.name == "loop"]
+        needed = makers_of([value for op in others for value in op.operands], self.ops)
+        are_lookups = all(op.name in ("load", "require") and op in self.ops for op in others)
+        return are_lookups and set(first).isdisjoint(used_by([*needed, *others]))
 
     @property
     def must_run_once(self) -> bool:

@@ -31,7 +31,7 @@ from gridwork.lib.tiles.teams import LANES, Team, only_if
 
 def for_whole_kernel(memory: Tensor) -> Tensor:
     """Keep shared memory from being given up when some helper returns."""
-    memory._storage.address.value.op.attrs["number"] = 0
+    memory._storage.address.value.op.attrs |= {"number": 0, "is_for_tiles": True}
     return memory.unchecked()
 
 
@@ -52,6 +52,7 @@ class Arena:
         self._turns = {x: local(u32, 1).unchecked() for x in plan.memory.all_buffers if x.team is team and x.slots > 1}
         for turn in self._turns.values():
             turn[0] = 0
+        self.used_by_threads: set[Buffer] = set()  # So far, and not only by TMA and `wgmma`.
         self._read: set[Buffer] | None = set()  # Since the last barrier. None stands for any.
         self._written: set[Buffer] = set()
         self._arriving: set[Buffer] = set()
@@ -75,10 +76,12 @@ class Arena:
         return slot
 
     def locate(self, buffer: Buffer, place: Place, slot: Int, unit: int) -> tuple[Int, int]:
+        self.used_by_threads.add(buffer)
         varying, constant = buffer.offset(place, unit)
         return varying + self.start(buffer, slot, unit), constant + buffer.start // unit
 
     def bytes_at(self, buffer: Buffer, place: Place, slot: Int, is_swizzled: bool = True) -> Pointer:
+        self.used_by_threads.update([buffer] * is_swizzled)
         flat = buffer.unswizzled(place, 1)
         varying, constant = buffer.offset(place, 1) if is_swizzled else (self.team.number(flat.varying), flat.constant)
         return self._memory[True].ptr + (varying + self.start(buffer, slot, 1) + (constant + buffer.start))

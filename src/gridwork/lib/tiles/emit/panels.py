@@ -7,7 +7,7 @@ import math
 import operator
 from collections import defaultdict
 
-from gridwork.core.aliases import Int, Number
+from gridwork.core.aliases import Int
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op
 from gridwork.lang.nvidia.hopper.groups import elect
@@ -28,16 +28,17 @@ _MOST_UNROLLED = 4  # Runs of a panel that one lane stores.
 
 
 def store(op: Op, elements: Elements) -> list[Registers]:
-    tile, layout, writer = op.operands[0], elements.layouts[op], _Writer(op, elements)
+    layout, writer = elements.layouts[op], _Writer(op, elements)
     by_panel: dict[Offset, dict[Offset, Place]] = defaultdict(dict)
     for offset, place in layout.places.items():
         within = tuple(map(operator.mod, offset, writer.panels.shape))
         by_panel[tuple(map(operator.sub, offset, within))][within] = place
     first = tuple(Index(frozenset(term for term in index.terms if term[0] not in LANES)) for index in layout.first)
-    for corner, places in by_panel.items():
+    pieces = [(tuple(map(Index.__add__, first, corner)), places) for corner, places in by_panel.items()]
+    together = len(pieces) if len(pieces) <= writer.panels.buffer.slots else 1  # One fence then serves them all.
+    for at in range(0, len(pieces), together):
         with rank_pinned():
-            numbers = {offset: elements.at(tile, place) for offset, place in places.items()}
-            writer.write(tuple(map(Index.__add__, first, corner)), numbers)
+            writer.write(pieces[at : at + together])
     return []
 
 
@@ -52,33 +53,37 @@ class _Writer:
         lines = total(Index.of(digit) * step[1] for digit, step in zip(layout.digits[len(LANES) :], warps, strict=True))
         self.start = replaced((ZERO,) * len(shape), self.across, lines)  # Of this warp's panel, in a slot.
 
-    def write(self, corner: Place, numbers: dict[Offset, Number]) -> None:
-        """Store the panel at `corner` in the tile, of which this thread has these elements."""
-        buffer, by_tma = self.panels.buffer, bool(self.panels.boxes)
-        slot = self.arena.next_slot(buffer)
-        if by_tma:
-            only_if(elect(), lambda: tma_wait(buffer.slots - 1, reads_only=True))
+    def write(self, batch: list[tuple[Place, dict[Offset, Place]]]) -> None:
+        """Store panels, each given by its corner in the tile and the places of this thread's elements."""
+        buffer, by_tma, slots = self.panels.buffer, bool(self.panels.boxes), list[Int](range(len(batch)))
+        if by_tma and self.panels.is_shared:
+            slots = [self.arena.next_slot(buffer) for _ in batch]
+            only_if(elect(), lambda: tma_wait(buffer.slots - len(batch), reads_only=True))
         synchronise("warp")
-        self.arena.spill(buffer, self.layout, numbers, slot)
+        for (_, places), slot in zip(batch, slots, strict=True):
+            numbers = {offset: self.elements.at(self.op.operands[0], place) for offset, place in places.items()}
+            self.arena.spill(buffer, self.layout, numbers, slot)
         if by_tma:
             fence_async(shared_only=True)
         synchronise("warp")
         if by_tma:
-            only_if(elect(), functools.partial(self._by_tma, corner, slot))
+            only_if(elect(), lambda: self._by_tma([corner for corner, _ in batch], slots))
         else:
-            self._by_lanes(corner)
+            self._by_lanes(batch[0][0])
 
-    def _by_tma(self, corner: Place, slot: Int) -> None:
-        boxes = self.panels.boxes
+    def _by_tma(self, corners: list[Place], slots: list[Int]) -> None:
+        boxes, number = self.panels.boxes, self.arena.team.number
         assert boxes is not None
-        outer, *start = boxes.corner(window_of(self.op))
-        start = [x + self.arena.team.number(corner[side.axis]) for x, side in zip(start, boxes.sides, strict=True)]
-        source = self.arena.bytes_at(self.panels.buffer, self.start, slot, is_swizzled=False)
-        only_if(outer >= 0, lambda: tma_store(boxes.map, [outer, *start], source, self.op.attrs["adds"]))
-        tma_commit()
+        outer, *first = boxes.corner(window_of(self.op))
+
+        for corner, slot in zip(corners, slots, strict=True):
+            place = [outer, *(at + number(corner[side.axis]) for at, side in zip(first, boxes.sides, strict=True))]
+            source = self.arena.bytes_at(self.panels.buffer, self.start, slot, is_swizzled=False)
+            only_if(outer >= 0, functools.partial(tma_store, boxes.map, place, source, self.op.attrs["adds"]))
+            tma_commit()
 
     def _by_lanes(self, corner: Place) -> None:
-        mover, (shape, buffer, _), axis = Mover(self.op, self.elements), self.panels, self.panels.buffer.axis
+        mover, (shape, buffer, *_), axis = Mover(self.op, self.elements), self.panels, self.panels.buffer.axis
         width = math.gcd(self.op.attrs["access"].width, math.prod(shape) // WARP_SIZE)
         mover.run, turns = Run(buffer.type.dtype, width), math.prod(shape) // (WARP_SIZE * width)
         together = math.gcd(turns, _MOST_UNROLLED)

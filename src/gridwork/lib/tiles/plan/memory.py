@@ -142,7 +142,7 @@ class Memory:
                 shapes.append((*shape[:axis], shape[axis] // (level[0][0] * warps), *shape[axis + 1 :], warps))
         types = [dataclasses.replace(result.type, shape=shape) for shape in shapes for result in op.results]
         self.scratch[op] = [Buffer(type, len(type.shape) - 1, self._team_of(type.scope)) for type in types]
-        if "panels" in op.attrs and op.attrs["panels"].buffer not in self._spans:  # If it is, it lasts as rings do.
+        if "panels" in op.attrs and not op.attrs["panels"].is_shared:
             self.scratch[op].append(op.attrs["panels"].buffer)
         for buffer in self.scratch[op]:
             self._use(buffer, op)

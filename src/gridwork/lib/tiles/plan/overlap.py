@@ -21,6 +21,7 @@ from gridwork.lib.tiles.plan.graph import (
     under_views,
 )
 from gridwork.lib.tiles.plan.pipelines import Pipeline, stage_before
+from gridwork.lib.tiles.teams import Team
 
 _SPARE_REGISTERS = 40  # For addresses, counters and values in passing.
 _FEWEST_TO_CARRY = 64
@@ -82,7 +83,7 @@ def _carry_last_slice(pipeline: Pipeline, loop: Op, graph: Graph, registers: int
         or not _FEWEST_TO_CARRY <= words <= registers - 3 * _SPARE_REGISTERS
     ):
         return
-    result, loop.results[place] = loop.results[place], Value(total.type, loop)
+    result, loop.results[place], pipeline.carries = loop.results[place], Value(total.type, loop), True
     graph.insert([new_op("tile_prime", dot, scope=total.type.scope, product=dot)], before=loop)
     wait = new_op("tile_wait", dot, [loop.results[place]], pending=0, scope=total.type.scope, product=dot)
     graph.insert([take_over(wait, [result])], after=loop)
@@ -107,13 +108,22 @@ def _wait(like: Op, products: list[Value], operands: list[Value], pending: int) 
     return new_op("tile_wait", like, [*products, *operands], pending=pending, scope=like.result.type.scope)
 
 
-def _registers_to_defer(loop: Op, dots: list[Op], pipeline: Pipeline) -> int:
-    def words(tile: Value) -> int:
-        shape, dtype = tile.type.shape, tile.type.dtype
-        return shape[0] * (shape[1] if len(shape) > 1 else 1) * dtype.itemsize // (4 * pipeline.team.size)
+def _words(tile: Value, team: Team) -> int:
+    shape, dtype = tile.type.shape, tile.type.dtype
+    return shape[0] * (shape[1] if len(shape) > 1 else 1) * dtype.itemsize // (4 * team.size)
 
-    operands = words(dots[-1].operands[0]) * (1 if len(dots) > 1 else 2)
-    return sum(map(words, [*tiles_in(carried_values(loop)), *(dot.result for dot in dots[:-1])])) + operands
+
+def _registers_to_defer(loop: Op, dots: list[Op], pipeline: Pipeline) -> int:
+    operands = _words(dots[-1].operands[0], pipeline.team) * (1 if len(dots) > 1 else 2)
+    held = [*tiles_in(carried_values(loop)), *(dot.result for dot in dots[:-1])]
+    return sum(_words(tile, pipeline.team) for tile in held) + operands
+
+
+def has_room_for_a_cursor(loop: Op, team: Team, registers: int) -> bool:
+    """A chain of products may need all the registers that there are."""
+    fresh = [op.result for op in loop.body.walk() if op.name == "tile_dot" and len(op.operands) == 2]
+    held = sum(_words(tile, team) for tile in (*tiles_in(carried_values(loop)), *fresh))
+    return len(fresh) < 2 or held + 2 * _SPARE_REGISTERS <= registers
 
 
 def _defer(loop: Op, dots: list[Op], place: int, is_steady: Any, graph: Graph) -> None:

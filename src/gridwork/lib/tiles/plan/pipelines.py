@@ -33,6 +33,7 @@ from gridwork.lib.tiles.teams import Team, only_if
 from gridwork.lib.tiles.windows import window_of
 
 _LEAST_STAGE_BYTES = 2048
+_LATE = True
 _MOST_IN_REGISTERS = 32  # Of a tile that a thread loads one step early.
 
 
@@ -51,6 +52,7 @@ class Pipeline:
     holds: bool = False  # Whether a stage is still in use during the next step.
     is_written: bool = False  # Whether the kernel may write what it loads, outside the loop.
     overlaps: bool = False  # Whether products run on from one step into the next.
+    carries: bool = False  # Whether the end of a step's `mma` waits in registers for the next.
     stages: int = 0
 
     @property
@@ -331,7 +333,10 @@ def synchronise(body: Region) -> None:
     held = {op.attrs["ring"] for op in stages if "is_held" in op.attrs}
     for marker in [op for op in body.walk() if op.name == "tile_fetched" and "pipeline" in op.attrs]:
         if rings := [ring for ring in marker.attrs["pipeline"].rings if not ring.map]:
-            graph.insert(_code(_advance, rings, scalar(marker.operands[0])), before=graph.region[marker].ops[0])
+            pipeline, ops, step = marker.attrs["pipeline"], graph.region[marker].ops, scalar(marker.operands[0])
+            # Straight after the barrier, tensor cores would wait while the copies' addresses are worked out.
+            graph.insert(_code(_request_ahead, rings, step), before=ops[-1 if pipeline.carries and _LATE else 0])
+            graph.insert([_pipeline_op("ring_advance", pipeline)], before=ops[0])
     for stage in (op for op in stages if op.attrs["ring"].map and op.attrs["ring"] is op.attrs["ring"].group.rings[0]):
         ring, step, region = stage.attrs["ring"], stage.operands[0], graph.region[stage]
         readers = set(graph.readers(stage.result))
@@ -345,8 +350,7 @@ def synchronise(body: Region) -> None:
             graph.insert(_code(_release_last, ring), before=end)
 
 
-def _advance(rings: list[Ring], step: Int) -> None:
-    active().builder.append(_pipeline_op("ring_advance", rings[0].pipeline))
+def _request_ahead(rings: list[Ring], step: Int) -> None:
     _request(rings, step + _lookahead(rings[0]))
 
 
@@ -373,7 +377,7 @@ def _release_and_refill(stage: Op, using: list[Op], graph: Graph) -> None:
         if not is_early:
             _release(ring, step)
         lags = bool(idle) and scalar(active().builder.append(_pipeline_op("ring_lags", ring.pipeline, bool_)).result)
-        only_if(lags == is_early, lambda: _request(ring.group.rings, step + _lookahead(ring)))
+        only_if(lags == is_early, lambda: _request_ahead(ring.group.rings, step))
 
     if idle:
         graph.insert(_code(lambda: only_if(step >= 0, lambda: refill(True))), before=idle)

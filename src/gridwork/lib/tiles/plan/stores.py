@@ -32,6 +32,7 @@ class Panels(NamedTuple):
     shape: Shape  # Of one.
     buffer: Buffer  # A slot has one for each warp, in a stack.
     boxes: Boxes | None
+    is_shared: bool  # Whether all the stores in a persistent loop take its slots in turn, with no barrier between.
 
 
 def slots_beside_rings(warps: int) -> int:
@@ -62,7 +63,7 @@ def send_through_panels(
         buffer = running.panels.setdefault((buffer.type, axis, buffer.slots), buffer)
     elif boxes:
         buffer.slots = layout.count * WARP_SIZE // math.prod(shape)
-    store.attrs["panels"], placement.layouts[store] = Panels(shape, buffer, boxes), layout
+    store.attrs["panels"], placement.layouts[store] = Panels(shape, buffer, boxes, bool(running)), layout
 
 
 def other_axis(shape: Shape, axis: int) -> int:

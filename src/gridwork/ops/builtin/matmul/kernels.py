@@ -85,7 +85,7 @@ def by_warpgroups(out: Any, a: Any, b: Any, precision: Any, choice: CompiledIn, 
     problem = problem._replace(batch=(len(out), a.strides[0], b.strides[0], out.strides[0]))
     engine, style = engine_of_blocks(problem), finish_of(problem)
     engine = engine._replace(threads=fixed_block_size() - choice.spare * WARP_SIZE)
-    tiling = plans.tiling_of(
+    tiling = plans.given_tiling(
         problem, engine, style, choice.tile, choice.line // a.dtype.itemsize, choice.stages, choice.splits_k
     )
     jobs = jobs_for(problem, tiling, *grid._blocks, cluster=cluster_size())

@@ -31,6 +31,7 @@ _THREADS, _MOST_BLOCKS = 256, 1 << 20
 _NARROW, _LONG = 32, 256
 _SHORT = 16  # A GPU's thread waits for each few steps along K, which only many other threads can hide.
 _MOST_FOR_THREADS = 16**3  # Multiplications in one product.
+_MOST_IN_ONE_WAVE = 1 << 18  # Multiplications in all, that a GPU's threads do before tiles would have started.
 _LEAST_FOR_THE_GRID = 1 << 34
 _MOST_FOR_ONE_CORE = 1 << 22  # They are done before another has woken.
 
@@ -144,7 +145,7 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
     if m * n * k <= _MOST_FOR_THREADS and is_cpu and n > 1:
         each = ceildiv(_MOST_FOR_THREADS, m * max(k, 1))
         _by_rows._launch_on(queue, ceildiv(count, each), WARP_SIZE, out, a, b, each, finish, work=work)
-    elif (m * n * k <= _MOST_FOR_THREADS and (is_cpu or k <= max(_SHORT, out.size // _THREADS))) or out.dtype is bool_:
+    elif _suits_threads(is_cpu, out, k):
         _by_threads._launch_on(
             queue, min(ceildiv(out.size, _THREADS), _MOST_BLOCKS), _THREADS, out, a, b, finish, work=work
         )
@@ -159,6 +160,12 @@ def launch(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, fini
     else:
         side = 256 if is_cpu else 128 if min(m, n) > 64 else 64
         _in_tiles(queue, (side, side), WARP_SIZE if is_cpu else 2 * side, out, a, b, precision, finish)
+
+
+def _suits_threads(is_cpu: bool, out: Tensor, k: int) -> bool:
+    (_, m, n), is_brief = out.shape, not is_cpu and k <= 2 * _SHORT and out.size * k <= _MOST_IN_ONE_WAVE
+    is_small = m * n * k <= _MOST_FOR_THREADS and (is_cpu or k <= max(_SHORT, out.size // _THREADS))
+    return is_small or is_brief or out.dtype is bool_
 
 
 def _launch_by_estimate(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any, finish: Any) -> bool:
