@@ -80,3 +80,9 @@ def test_transforms_of_tiny_rows_and_of_pairs(name, shape):
     x = x + 1j * x[::-1] if name == "ifft" else x
     expected = getattr(np.fft, name)(x)
     np.testing.assert_allclose(getattr(ops, name)(x).numpy(), expected, atol=1e-5 * abs(expected).max())
+
+
+def test_the_longest_transform_of_one_step():
+    x = random.standard_normal((17, 4088), np.float32)
+    expected = np.fft.rfft(x)
+    np.testing.assert_allclose(ops.rfft(x).numpy(), expected, atol=1e-5 * abs(expected).max())

@@ -25,6 +25,7 @@ _in_tiles = Kernel(transposed.in_tiles, Options(checked=False))
 _BLOCK, _MOST_ITEMS = 256, 4
 _MOST_TURNED_BYTES = 16  # Of one element of each operand. Their tiles then fit any GPU's shared memory.
 _LEAST_LONG_ROW, _LEAST_SHORT_ROWS = 64, 256  # Fewer rows are not worth compiling another kernel for.
+_MOST_PACKED_BYTES = 256  # Of one element of each tensor. Their short rows then fit a CPU's shared memory.
 _LEAST_FOR_TILES = 1 << 14  # Elements. Fewer stay in the nearest cache, however they are read.
 
 
@@ -94,7 +95,9 @@ def _launch_in_short_rows(queue: Queue, function: Any, outs: list[Tensor], opera
 
 
 def _launch_in_rows(queue: Queue, function: Any, outs: list[Tensor], operands: list[Any]) -> None:
-    if outs[0].shape[-1] < min(_LEAST_LONG_ROW, outs[0].size // _LEAST_SHORT_ROWS):
+    packed_bytes = sum(item.dtype.itemsize for item in (*outs, *operands) if isinstance(item, Tensor))
+    is_short = outs[0].shape[-1] < min(_LEAST_LONG_ROW, outs[0].size // _LEAST_SHORT_ROWS)
+    if is_short and packed_bytes <= _MOST_PACKED_BYTES:
         return _launch_in_short_rows(queue, function, outs, operands)
     views = [item[..., 0] if isinstance(item, Tensor) and item.strides[-1] == 0 else item for item in operands]
     blocks, inner_axes = (

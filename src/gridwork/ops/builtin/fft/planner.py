@@ -24,7 +24,7 @@ from gridwork.runtime.storage import address_of
 _on_a_cpu, _in_one_thread, _make_chirp, _untangle = map(
     partition.unchecked, (mixed_radix.one_step, mixed_radix.in_one_thread, kernels.make_chirp, kernels.untangle)
 )
-_CPU_BYTES = 256 * 1024  # Of a block's points. It has two such buffers, which fit the second-level cache.
+_CPU_BYTES = 511 * 1024  # Of a block's points. Two such buffers, each with a spare point, fit its shared memory.
 _GPU_BYTES, _MOST_THREADS, _FEWEST_THREADS = 64 * 1024, 512, 128
 _BYTES_ACROSS = 64  # That a GPU's block moves together, where neighbours are in different butterflies.
 _SECTOR = 32  # Bytes. A store of less costs as much.

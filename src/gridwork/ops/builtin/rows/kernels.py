@@ -256,7 +256,7 @@ def search(team: Team, beats: Any, worst: Any, rows: Tensor, known: Any, out: Te
         return select(beats(b[0], a[0]) | (~beats(a[0], b[0]) & (b[1] < a[1])), b, a)
 
     piece, value, offset = piece_of(rows, job, length), worst, i32(-1)
-    if target.kind == "cpu" and team.lanes > 1:
+    if target.kind == "cpu" and team.lanes > 1 and piece.strides[0] == 1:
         value, offset = _search_twice(team, beats, worst, piece)
     if offset < 0:  # If nothing beats `worst`, then all are equal to it, and index 0 is right.
         value, offset = team.scope.reduce(fold(team, len(piece), (worst, i32(0)), step), first_best)

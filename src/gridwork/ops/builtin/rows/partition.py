@@ -92,7 +92,7 @@ def team_for(queue: Queue, x: Tensor, *others: Tensor, passes: int = 1) -> Team:
     is_across = inner >= _least_columns(queue, outer, n) and abs(across) < abs(along)
     is_across |= not is_cpu(queue) and abs(along) > 1 and n <= WARP_SIZE  # Lanes along it would gain nothing.
     # A CPU's lanes would gather from rows of their own, again for each pass.
-    most_for_a_thread = (16 if passes == 1 else 8) if not is_cpu(queue) else WARP_SIZE - 1 if passes == 1 else 12
+    most_for_a_thread = (16 if passes == 1 else 8) if not is_cpu(queue) else 47 if passes == 1 else 12
     if is_across or n <= most_for_a_thread:
         return Team(thread, 1, 1)
     if is_cpu(queue):
