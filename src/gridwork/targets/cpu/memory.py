@@ -15,7 +15,7 @@ from gridwork.targets.cpu.frame import size_of
 from gridwork.targets.cpu.lanes import FLAT, IOTA, SHORT_STEPS, likely_step
 from gridwork.targets.cpu.masks import ALL, FLAGS
 from gridwork.targets.cpu.warp import Warp, constant_vector, pick, vector_of
-from gridwork.targets.llvm.text import LIKELY, UNLIKELY, Code, Operand, scalar_type, word
+from gridwork.targets.llvm.text import CPU_ATTRIBUTES, LIKELY, UNLIKELY, Code, Operand, scalar_type, word
 
 _LARGEST_ON_STACK = 512  # Bytes of a thread's local array. Only there can LLVM turn it into registers.
 _WIDEST_SHUFFLED = 128  # Elements.
@@ -201,27 +201,36 @@ def masked_load(warp: Warp, element: str, address: Operand, bits: Operand) -> Op
 
     if has_masked_moves(warp, element):
         return _shared_if_brief(warp, write, address, bits)
-    return warp.code.call_shared(partial(_load_lanes, element), address, bits)
+    code, name = warp.code, f"load_lanes_{element}"
+    if name not in code.globals:
+        code.globals[name] = _lane_loading_function(name, element)
+    code.do(f"call void @{name}({address}, {(results := code.scratch(vector_of(element)))}, {bits})")
+    return code.load(vector_of(element), results, 64)
 
 
-def _load_lanes(element: str, code: Code, address: Operand, bits: Operand) -> Operand:
-    """A masked load without the instruction. If one lane may read a page, then all that are on that page may."""
-    type, size = vector_of(element), size_of(element)
+def _lane_loading_function(name: str, element: str) -> str:
+    """A masked load without the instruction. If one lane may read a page, then all that are on that page may.
+
+    In line, it would slow the loops that seldom need it.
+    """
+    code, type, size = Code(), vector_of(element), size_of(element)
+    address, results, bits = Operand("ptr", "%address"), Operand("ptr", "%results"), Operand("i32", "%bits")
     nothing = Operand(type, "zeroinitializer")
 
-    def whole() -> Operand:
+    def whole() -> None:
         read = code.emit(type, f"load volatile {type}, {address}, align {size}")  # Or LLVM may assume that it fits.
-        return code.select(code.convert("bitcast", bits, FLAGS), read, nothing)
+        code.store(code.select(code.convert("bitcast", bits, FLAGS), read, nothing), results, 64)
 
-    def singly() -> Operand:
-        code.store(nothing, values := code.scratch(type), 64)
-        with code.each_bit(bits) as lane:
-            code.store(code.load(element, code.element(address, element, lane)), code.element(values, element, lane))
-        return code.load(type, values, 64)
+    def singly() -> None:
+        code.store(nothing, results, 64)
+        with code.each_bit(bits, may_unroll=True) as lane:
+            code.store(code.load(element, code.element(address, element, lane)), code.element(results, element, lane))
 
     within = code.binary("and", code.convert("ptrtoint", address, "i64"), word(_SMALLEST_PAGE - 1))
     is_on_one_page = code.compare("icmp ule", within, word(_SMALLEST_PAGE - WARP_SIZE * size))
-    return code.either(code.binary("and", is_on_one_page, masks.is_any(code, bits)), whole, singly, LIKELY)
+    code.either(code.binary("and", is_on_one_page, masks.is_any(code, bits)), whole, singly, LIKELY)
+    code.do("ret void")
+    return code.function(f"internal void @{name}({address}, {results}, {bits}) noinline {CPU_ATTRIBUTES}")
 
 
 def masked_store(warp: Warp, element: str, address: Operand, vector: Operand, bits: Operand) -> None:
