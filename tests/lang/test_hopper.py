@@ -334,3 +334,22 @@ def test_an_invalidated_barrier_starts_again(ctx):
 def test_an_invalidated_barrier_cannot_be_used(checker):
     with pytest.raises(gw.BarrierError, match="after it has been invalidated"):
         twice[1, 32](np.zeros(32, np.int32), ())
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_an_arrival_is_fenced_if_threads_read_what_tma_writes(reads):
+    @gw.kernel
+    def streaming(x, out):
+        stage, (full, free), total = gw.shared(gw.f32, 32), (gw.cuda.mbarrier(n) for n in (1, 32)), gw.f32(0)
+        for step in range(len(x) // 32):
+            if gw.thread_idx.x == 0:
+                free.wait(step ^ 1)
+                full.arrive(expect_bytes=128)
+                gw.cuda.tma_load(stage, gw.cuda.tensor_map(x, 32), step * 32, full)
+            full.wait(step)
+            total += stage[gw.thread_idx.x] if reads else 1
+            free.arrive()
+        out[gw.thread_idx.x] = total
+
+    ir = streaming.compile(np.zeros(256, "f4"), np.zeros(32, "f4"), target="cuda:sm_90").ir
+    assert ("fence_async" in ir.rpartition("mbarrier_wait")[2].partition("mbarrier_arrive")[0]) == reads

@@ -336,3 +336,30 @@ def expect_lean(ptx):
     report = assembling.assemble(ptx, "sm_90")
     assert "cp.async.bulk.tensor" in ptx and " 0 bytes spill stores" in report
     assert "serialized" not in report and "injected" not in report
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [(BF16, (157757, 24, 315)), (np.float64, (7612, 576, 1536))])
+def test_tma_waits_for_loads_that_are_queued_on_a_busy_multiprocessor(ctx, dtype, shape):
+    if ctx.device.kind != "cuda":
+        pytest.skip("only hardware has the queue")
+    a, b = operands(*shape, dtype)
+    left, right, expected = ctx.tensor(a), ctx.tensor(b), (a.astype("f4") @ b.astype("f4")).astype(dtype)
+    for _ in range(8):
+        assert ((left @ right).numpy() == expected).all()
+
+
+def test_a_large_b_whose_lines_straddle_sectors_is_copied():
+    def workspaces(n):
+        a, b, out = (np.empty(shape, BF16) for shape in [(2048, 64), (64, n), (2048, n)])
+        return gw.kernel(multiply).compile(gw.grid, a, b, out, target="cuda:sm_90").ir.count("workspace_at")
+
+    assert workspaces(2056) == workspaces(2064) + 1
+
+
+@pytest.mark.parametrize("arch", ["sm_100", "sm_120"])
+def test_later_gpus_pair_tma_with_mma(arch):
+    (a, b), kernel = operands(150, 136, 200, BF16), gw.kernel(multiply)
+    whole, out = poisoned(150, 136)
+    kernel[2, 256, gw.DeviceContext(f"check:{arch}")](gw.grid, a, b, out)
+    expect_product(whole, out, a, b)
+    assert uses(kernel, "tma_load", "mma", "cp_async") == [True, True, False]

@@ -189,6 +189,27 @@ def test_the_quick_variant_is_the_code_that_a_launch_would_compile(path):
     assert source.saxpy.compile(1, x, x, target=packaged.target)._binary == packaged._binary
 
 
+def test_packaged_tiles_move_16_bytes_at_a_time_if_a_launch_allows(tmp_path):
+    text = """
+T = gw.Tensor[gw.f16, gw.DYNAMIC, gw.DYNAMIC]
+@gw.kernel
+def product(a: T, b: T, out: T):
+    total = gw.block.zeros((64, 64))
+    for k in range(0, a.shape[1], 32):
+        total += gw.block.load(a[:, k:], (64, 32)) @ gw.block.load(b[:, k:], (64, 32)).T
+    gw.block.store(out, total)
+"""
+    build_text(tmp_path, text, "--block", "128", "--target", "cuda:sm_80", "--target", "cpu")
+    product = gw.load(tmp_path / "kernels.gwk").product
+    assert any(b"cp.async.cg" in item._binary.image for item in product.specializations if "cuda" in item.target)
+    x = np.random.default_rng(0).integers(-2, 3, (60, 112)).astype(np.float16)
+    for device in (device for device in gw.devices() if device.kind in ("cpu", "cuda")):
+        on_device = (ctx := gw.DeviceContext(device)).tensor(x)
+        for view in (np.s_[:, :], np.s_[:, :99], np.s_[:, 3:]):
+            product[1, 128, ctx](on_device[view], on_device[view], out := ctx.zeros((60, 60), gw.f16))
+            np.testing.assert_array_equal(out.numpy(), x[view] @ x[view].T)
+
+
 def test_a_matmul_is_built_for_the_blocks_asked_for(tmp_path):
     text = "T = gw.Tensor[gw.f32, 16, 16]\n@gw.kernel\ndef product(a: T, out: T):\n    gw.block.matmul(a, a, out)"
     build_text(tmp_path, text, "--block", "64", "--target", "cuda:sm_80", "--target", "cpu")

@@ -242,3 +242,63 @@ def test_an_automatic_grid_compiles_once():
         double[gw.AUTO, 128](x, out := np.zeros_like(x))
         np.testing.assert_array_equal(out, x * 2)
     assert len(double.specializations) == 1
+
+
+def jobs(s, x, counts, out):
+    """Jobs of any length, whose steps and pages come from memory."""
+    for job in range(len(counts)):
+        total, first = s.zeros(SHAPE), counts[job] % 3
+        for _, (a, b) in s.pipeline(
+            range(counts[job]), lambda i: (s.load(x[first + i], SHAPE), s.load(x[i], (16, 16))), 4
+        ):
+            total += a @ b
+        s.store(out[job], total)
+
+
+@on("check:sm_90", "check:sm_120", "check:sm_89")
+@pytest.mark.parametrize("counts", [[7, 1, 5], [0, 0, 2, 0, 1, 1, 1, 6, 0]], ids=["long", "short and empty"])
+def test_rings_run_on_into_the_next_job(counts):
+    assert_like_numpy(jobs, *(arguments := (pages(9), np.int32(counts), zeros(len(counts)))))
+    assert notes_for("cuda:sm_90", jobs, *arguments).count("runs on into the next job") == 2
+
+
+@on("check:sm_90")
+def test_they_do_not_if_a_job_writes_what_the_next_loads():
+    def chained(s, x):
+        for job in range(2, len(x)):
+            total = s.zeros(SHAPE)
+            for _, a in s.pipeline(range(job - 2, job), lambda i: s.load(x[i], SHAPE)):
+                total += a @ np.sign(a[:16])
+            s.store(x[job], total % 3)
+
+    assert_like_numpy(chained, x := pages())
+    notes = notes_for("cuda:sm_90", chained, x)
+    assert "loaded by TMA" in notes and "runs on" not in notes
+
+
+@on("check:sm_90")
+def test_a_bad_index_in_a_later_job_is_reported_only_there():
+    def listed(s, x, order, out, n):
+        for job in range(n):
+            total, page = s.zeros(SHAPE), order[job]
+            for _, a in s.pipeline(range(2), lambda i: s.load(x[page + i], SHAPE)):
+                total += a @ a[:16]
+            s.store(out[job], total)
+
+    assert_like_numpy(listed, pages(), np.int32([3, 0]), zeros(3), 2)
+    with pytest.raises(IndexError, match="order"):
+        launch(listed, pages(), np.int32([3, 0]), zeros(3), 3)
+
+
+@on("check:sm_90")
+def test_a_stage_that_threads_read_is_fenced_before_it_is_released():
+    def summed(s, x, out):
+        total = s.zeros(SHAPE)
+        for _, a in s.pipeline(range(len(x)), lambda i: s.load(x[i], SHAPE)):
+            total += a
+        s.store(out, total)
+
+    kernel = gw.kernel(lambda x, out: summed(gw.block, x, out))
+    code = kernel.compile(pages(), zeros(), target="cuda:sm_90", block=128).code
+    after_the_reads = code[code.rindex("ld.shared") :]
+    assert 0 < after_the_reads.index("fence.proxy.async") < after_the_reads.index("mbarrier.arrive")

@@ -168,3 +168,42 @@ def test_odd_shapes_are_padded():
     arguments = whole_numbers((70, 40), np.float16, 1), np.zeros((70, 20), np.float32), np.zeros(70, np.int64)
     assert_like_numpy(layers, *arguments)
     assert notes_for("cuda:sm_89", layers, *arguments).count("multiplied by mma.sync") == 2
+
+
+@on("check:sm_90")
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_tf32_is_rounded_to_nearest_on_its_way_to_wgmma(is_computed):
+    @gw.kernel
+    def product(x, w, out):
+        total = gw.block.zeros((64, 64))
+        for k in range(0, x.shape[1], 32):
+            rows, columns = gw.block.load(x[:, k:], (64, 32)), gw.block.load(w[:, k:], (64, 32))
+            total = gw.block.dot(rows * 1.0 + 0.0 if is_computed else rows, columns.T, total, "tf32")
+        gw.block.store(out, total)
+
+    x, out = np.full((64, 128), 1 + 3 * 2**-12, np.float32), np.zeros((64, 64), np.float32)
+    product[1, 128](x, np.eye(64, 128, 40, np.float32) * x, out)
+    assert (out == np.float32((1 + 2**-10) ** 2)).all() and " wgmma " in product.specializations[-1].ir
+
+
+@on("check:sm_89")
+@pytest.mark.parametrize("dtype", ["i1", "float8_e4m3fn"])
+@pytest.mark.parametrize("orders", ["CC", "FC", "FF"])
+def test_bytes_that_lie_across_k(dtype, orders):
+    def product(s, x, w, out):
+        s.store(out, np.maximum(s.load(x, (64, 32)) @ s.load(w, (32, 64)), 0).sum(axis=1))
+
+    x, w = (whole_numbers(shape, dtype).copy(order) for shape, order in zip([(64, 32), (32, 64)], orders, strict=True))
+    assert_like_numpy(product, x, w, np.zeros(64, np.float32))
+
+
+@on("check:sm_89", "check:sm_90")
+@pytest.mark.parametrize("columns", [72, 67])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_warp_stores_its_part_of_a_product_in_whole_lines(columns, order):
+    def product(s, x, out):
+        s.store(out[1:], s.load(x, (64, 16)) @ s.load(x, (128, 16)).T)
+
+    x, out = whole_numbers((128, 16), np.float16), np.zeros((61, columns), np.float16, order)
+    assert_like_numpy(product, x, out)
+    assert "stored through each warp's panel" in notes_for("cuda:sm_89", product, x, out)

@@ -16,6 +16,7 @@ from gridwork.lib.matmul.plans import LEAST_SPLIT_DEPTH, Tiling
 from gridwork.lib.matmul.problem import Problem
 
 _GROUP_HEIGHT = 2048  # Blocks that run at the same time go down this many rows before across, to share the L2 cache.
+_MOST_STEPS = 2**30 - 1  # As a mask, it lets a step's place in the rings be worked out in 32 bits.
 
 
 class Columns(NamedTuple):
@@ -96,10 +97,11 @@ def jobs_for(
     columns = columns or Columns(0, 1, n)
     extents = m, columns.stop - cast(i64, columns.first) * columns.unit, k
     down, across, steps = (cast(u32, ceildiv(*pair)) for pair in zip(extents, sizes, strict=True))
-    if tiling.stages and active().target.capability == 90:  # Or what follows would be hoisted, and hold registers.
+    if tiling.stages and active().target.capability:  # Or what follows would be hoisted, and hold registers.
         down, across, steps, block, blocks = (
             x if is_static(x) else pinned(cast(u32, x)) for x in (down, across, steps, block, blocks)
         )
+        steps = steps & _MOST_STEPS
     tiles = down * across * cast(u32, problem.batch[0] if problem.batch else 1)
     block, stride = cast(u32, block), _positive(cast(u32, blocks) // cluster)
     splits, share = 1, steps

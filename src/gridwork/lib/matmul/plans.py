@@ -35,7 +35,7 @@ _SUMS_FOR_REGISTERS = {"wgmma": ((168, 128), (112, 64), (0, 32)), "others": ((25
 _OTHER_REGISTERS, _MOST_LATE = 56, 32  # What the main loop and a band's epilogue need; and the most for late bands.
 # Bytes along K, and stages, best first. Without tensor cores a stage lasts long enough to hide a copy.
 _PIPELINES = {
-    "wgmma": tuple((LINE, stages) for stages in (8, 6, 4, 3)),
+    "wgmma": tuple((LINE, stages) for stages in range(8, 2, -1)),
     "mma": ((128, 4), (128, 3), (64, 4), (64, 3), (64, 2), (32, 2)),
     "fma": ((128, 3), (128, 2), (64, 3), (64, 2), (32, 2)),
 }
@@ -150,8 +150,7 @@ class Planner(NamedTuple):
         registers = 256 if words > (64 if engine.kind == "wgmma" else 32) else 128
         resident = 1 if engine.kind == "wgmma" and self.is_grid else REGISTER_FILE // (fixed_block_size() * registers)
         resident = max(resident, options.min_blocks or 1)
-        pipelines = ((256, 3), *_PIPELINES["mma"]) if engine.dtype is f64 else _PIPELINES[engine.kind]
-        tilings = [self._pipelined(shape, *pair, splits_k) for pair in pipelines]
+        tilings = [self._pipelined(shape, *pair, splits_k) for pair in _PIPELINES[engine.kind]]
         for room in (active().target.max_shared_bytes // resident - 1024 * (resident > 1), math.inf):
             for tiling in tilings:
                 if self._shared_bytes(tiling) <= min(room, budget.get().shared_bytes - RESERVED_BYTES):

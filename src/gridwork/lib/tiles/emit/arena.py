@@ -52,7 +52,7 @@ class Arena:
         self._turns = {x: local(u32, 1).unchecked() for x in plan.memory.all_buffers if x.team is team and x.slots > 1}
         for turn in self._turns.values():
             turn[0] = 0
-        self.used_by_threads: set[Buffer] = set()  # So far, and not only by TMA and `wgmma`.
+        self.unfenced: set[Buffer] = set()  # Those that threads have used since the last `fence`.
         self._read: set[Buffer] | None = set()  # Since the last barrier. None stands for any.
         self._written: set[Buffer] = set()
         self._arriving: set[Buffer] = set()
@@ -76,12 +76,12 @@ class Arena:
         return slot
 
     def locate(self, buffer: Buffer, place: Place, slot: Int, unit: int) -> tuple[Int, int]:
-        self.used_by_threads.add(buffer)
+        self.unfenced.add(buffer)
         varying, constant = buffer.offset(place, unit)
         return varying + self.start(buffer, slot, unit), constant + buffer.start // unit
 
     def bytes_at(self, buffer: Buffer, place: Place, slot: Int, is_swizzled: bool = True) -> Pointer:
-        self.used_by_threads.update([buffer] * is_swizzled)
+        self.unfenced.update([buffer] * is_swizzled)
         flat = buffer.unswizzled(place, 1)
         varying, constant = buffer.offset(place, 1) if is_swizzled else (self.team.number(flat.varying), flat.constant)
         return self._memory[True].ptr + (varying + self.start(buffer, slot, 1) + (constant + buffer.start))
@@ -162,11 +162,16 @@ class Arena:
             cp_async_commit()
             self.later_groups = 0
 
+    def fence(self) -> None:
+        """Put what threads have done to shared memory before whatever TMA and `wgmma` do next."""
+        fence_async(shared_only=True)
+        self.unfenced = set()
+
     def sync(self, whole_scope: bool = False, wait: Callable[[], None] | None = None) -> None:
         if self._has_tma_stores:  # After this, any buffer may be written.
             tma_wait(reads_only=True)
         if self._written and self._needs_fences:
-            fence_async(shared_only=True)
+            self.fence()
         (wait or (self.team.wait_for_scope if whole_scope else self.team.sync))()
         self._read, self._written = set(), set()
 
@@ -179,11 +184,13 @@ class Arena:
             self.sync(whole_scope)
 
     def state(self) -> Any:
-        return None if self._read is None else set(self._read), set(self._written), set(self._arriving)
+        parts = self._read, self._written, self._arriving, self.unfenced
+        return [None if part is None else set(part) for part in parts]
 
     def restore(self, state: Any) -> None:
         """Take back the barriers since `state()`, which were on a path that may not have been taken."""
-        self._read, self._written, self._arriving = (None if part is None else set(part) for part in state)  # type: ignore[assignment]
+        self._read, self._written, self._arriving = (None if part is None else set(part) for part in state[:3])  # type: ignore[assignment]
+        self.unfenced |= state[3]
 
     def forget_reads(self) -> None:
         """For where paths meet."""

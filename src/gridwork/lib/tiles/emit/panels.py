@@ -11,7 +11,7 @@ from gridwork.core.aliases import Int
 from gridwork.core.target import WARP_SIZE
 from gridwork.ir.nodes import Op
 from gridwork.lang.nvidia.hopper.groups import elect
-from gridwork.lang.nvidia.hopper.tma import fence_async, tma_commit, tma_store, tma_wait
+from gridwork.lang.nvidia.hopper.tma import tma_commit, tma_store, tma_wait
 from gridwork.lang.threads.indices import rank_pinned
 from gridwork.lang.threads.synchronisation import synchronise
 from gridwork.lib.tiles.emit.accesses import Mover
@@ -64,7 +64,7 @@ class _Writer:
             numbers = {offset: self.elements.at(self.op.operands[0], place) for offset, place in places.items()}
             self.arena.spill(buffer, self.layout, numbers, slot)
         if by_tma:
-            fence_async(shared_only=True)
+            self.arena.fence()
         synchronise("warp")
         if by_tma:
             only_if(elect(), lambda: self._by_tma([corner for corner, _ in batch], slots))

@@ -161,18 +161,10 @@ class Rings:
 
     def ring_release(self, op: Op) -> None:
         ring, lane = op.attrs["ring"], thread_rank() % WARP_SIZE
-        import os; how = os.environ.get("HOW", "fence") if any(other.buffer in self.arena.used_by_threads for other in ring.group.rings) else ""
-        if how == "fence":
-            fence_async(shared_only=True)  # Or the arrival could overtake loads that are queued.
+        if any(other.buffer in self.arena.unfenced for other in ring.group.rings):
+            self.arena.fence()  # Or the arrival could overtake loads that are queued.
         synchronise("warp")
         free = self._barrier(ring, self._position(op), True)
-        if how == "load":
-            from gridwork.lang.threads import atomics
-            from gridwork.core.dtypes import u32
-            from gridwork.lang.numbers.conversion import value_of
-            word = atomics.load(self.words.view(u32), 0)
-            index = value_of(free._words._offset, u32)
-            free = Mbarrier(self.words)[scalar(active().builder.pure("after", word.value, index))]
         only_if(lane < ring.group.sharers, lambda: free.arrive(block=lane if ring.group.sharers > 1 else None))
 
     def ring_close(self, op: Op) -> None:

@@ -18,7 +18,7 @@ from gridwork.ir.nodes import GLOBAL, Op, Region, TileType, Value, constant, wal
 from gridwork.ir.ops import effect_of, is_collective, is_pure
 from gridwork.ir.ops.declaration import TRAITS, Effect, Memory
 from gridwork.lang.numbers.conversion import value_of
-from gridwork.lang.nvidia.hopper.groups import cluster_size
+from gridwork.lang.nvidia.hopper.groups import WARPGROUP_SIZE, cluster_size
 from gridwork.lang.nvidia.hopper.tma import coordinate
 from gridwork.lang.threads.launch_bounds import fixed_block_size
 from gridwork.lib.tiles import teams
@@ -33,7 +33,6 @@ from gridwork.lib.tiles.teams import Team, only_if
 from gridwork.lib.tiles.windows import window_of
 
 _LEAST_STAGE_BYTES = 2048
-_LATE = True
 _MOST_IN_REGISTERS = 32  # Of a tile that a thread loads one step early.
 
 
@@ -70,7 +69,8 @@ class Pipeline:
     def lookahead(self, by_tma: bool) -> int:
         """From the step that asks for a load to the step that it is for. TMA is asked as a stage is released."""
         if by_tma:  # Refilling the stage before the one just released spares a wait for the slowest warp.
-            return self.stages - (self.stages >= 3 + self.overlaps)
+            is_in_step = self.overlaps and self.team.size == WARPGROUP_SIZE
+            return self.stages - (self.stages >= 3 + self.overlaps and not is_in_step)
         return self.stages - 1 - self.holds
 
 
@@ -335,7 +335,7 @@ def synchronise(body: Region) -> None:
         if rings := [ring for ring in marker.attrs["pipeline"].rings if not ring.map]:
             pipeline, ops, step = marker.attrs["pipeline"], graph.region[marker].ops, scalar(marker.operands[0])
             # Straight after the barrier, tensor cores would wait while the copies' addresses are worked out.
-            graph.insert(_code(_request_ahead, rings, step), before=ops[-1 if pipeline.carries and _LATE else 0])
+            graph.insert(_code(_request_ahead, rings, step), before=ops[-1 if pipeline.carries else 0])
             graph.insert([_pipeline_op("ring_advance", pipeline)], before=ops[0])
     for stage in (op for op in stages if op.attrs["ring"].map and op.attrs["ring"] is op.attrs["ring"].group.rings[0]):
         ring, step, region = stage.attrs["ring"], stage.operands[0], graph.region[stage]
@@ -344,7 +344,14 @@ def synchronise(body: Region) -> None:
         if "was_awaited" not in stage.attrs:
             graph.insert([new_op("ring_await", stage, [step], ring=ring)], before=using[0])
         if (ring in held) == ("is_held" in stage.attrs) and "is_last" not in stage.attrs:
-            _release_and_refill(stage, region.ops[region.ops.index(using[0]) : region.ops.index(using[-1]) + 1], graph)
+            # A small stage can wait until the step ends. By then another fence may have covered its reads.
+            is_small = all(other.buffer.slot_bytes < _LEAST_STAGE_BYTES for other in ring.group.rings)
+            stop = (
+                -1
+                if is_small and ring not in held and not ring.pipeline.has_breaks
+                else region.ops.index(using[-1]) + 1
+            )
+            _release_and_refill(stage, region.ops[region.ops.index(using[0]) : stop], graph)
     for end in [op for op in body.walk() if "ends_job" in op.attrs]:
         for ring in filter(held.__contains__, (group.rings[0] for group in end.attrs["pipeline"].groups)):
             graph.insert(_code(_release_last, ring), before=end)
@@ -379,9 +386,12 @@ def _release_and_refill(stage: Op, using: list[Op], graph: Graph) -> None:
         lags = bool(idle) and scalar(active().builder.append(_pipeline_op("ring_lags", ring.pipeline, bool_)).result)
         only_if(lags == is_early, lambda: _request_ahead(ring.group.rings, step))
 
+    def code(is_early: bool) -> list[Op]:
+        return _code(lambda: only_if("is_held" not in stage.attrs or step >= 0, lambda: refill(is_early)))
+
     if idle:
-        graph.insert(_code(lambda: only_if(step >= 0, lambda: refill(True))), before=idle)
-    graph.insert(_code(lambda: only_if(step >= 0, lambda: refill(False))), after=using[-1])
+        graph.insert(code(True), before=idle)
+    graph.insert(code(False), after=using[-1])
 
 
 def stage_before(tile: Value, step: Value, builder: Builder, **attrs: Any) -> Value:

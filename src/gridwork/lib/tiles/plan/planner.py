@@ -61,7 +61,9 @@ class Plan:
             loop, team = graph.owner[graph.region[marker]], self.team(marker)
             may_use_rings = not is_disabled(_RINGS) and not strays_in(loop)
             may_persist = not is_disabled(_PERSISTENCE) and overlap.has_room_for_a_cursor(loop, team, self.registers)
-            self.pipelines += filter(None, [pipelines.prefetch(marker, team, graph, ordering, may_use_rings, may_persist)])
+            self.pipelines += filter(
+                None, [pipelines.prefetch(marker, team, graph, ordering, may_use_rings, may_persist)]
+            )
         rings = [ring for pipeline in self.pipelines for ring in pipeline.rings]
         rounded = {ring.fetch.ops[-1] for ring in rings if ring.map}
         if any("rounds_to_tf32" in op.attrs and op not in rounded for op in moves):

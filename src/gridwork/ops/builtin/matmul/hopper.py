@@ -74,7 +74,7 @@ def choose(queue: Queue, out: Tensor, a: Tensor, b: Tensor, precision: Any) -> P
         return None
     sides = a, b.permute(0, 2, 1)
     copied = [side for side in sides if not _suits_tma(side)]
-    copying = sum(2 * costs.LAUNCH + costs.of_moving(3 * costs.bytes_in(side), units) for side in copied)
+    copying = sum(2 * costs.LAUNCH + costs.of_moving(3 * _bytes_to_copy(side), units) for side in copied)
     storing = 0 if costs.has_aligned_lines(out) else _UNALIGNED_STORE
     lines = [
         _STRADDLING_LINE if _suits_tma(x) and max(x.strides[1:]) * x.dtype.itemsize % _SECTOR else _LINE for x in sides
@@ -112,6 +112,12 @@ def _suits_tma(operand: Tensor) -> bool:
     if along != 1 and operand.dtype.itemsize != 2:
         return False
     return costs.has_aligned_lines(operand) and min(down, along) > 0 and between >= 0 and operand.shape[2] > 1
+
+
+def _bytes_to_copy(operand: Tensor) -> int:
+    """As it costs: a short line leaves lanes idle, and its end goes an element at a time."""
+    length = operand.shape[1 if abs(operand.strides[1]) < abs(operand.strides[2]) else 2] * operand.dtype.itemsize
+    return costs.bytes_in(operand) * (ceildiv(length, LINE) * LINE + LINE // 2) // max(length, 1)
 
 
 def _repacked(queue: Queue, operand: Tensor) -> Tensor:

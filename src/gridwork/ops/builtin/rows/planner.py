@@ -51,7 +51,8 @@ def run(
         return _in_stages(_Slabs(queue, tuple(shape), *_longest_run(leader, in_memory)), program, outs, operands)
     if not any(program.steps[number].is_per_element for number in program.results):
         axes = in_memory  # Any order will do.
-    outer, inner = _split_kept_axes([*inputs, *outs], axes)
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    outer, inner = _split([*inputs, *outs], kept, sorted(kept, key=lambda axis: -abs(leader.strides[axis])))
     order = [*outer, *inner, *axes]
     # An output that cannot be viewed as rows is written elsewhere, and then copied.
     targets = [out.permute(*order) for out in outs]
@@ -88,11 +89,13 @@ def _leader(tensors: Sequence[Tensor]) -> Tensor:
     return max(tensors, key=lambda x: math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride))
 
 
-def _split_kept_axes(tensors: list[Tensor], axes: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The other axes as two groups, such that as few tensors as possible must be copied to give each one stride."""
-    kept = [axis for axis in range(tensors[0].ndim) if axis not in axes]
-    splits = [(kept[:cut], kept[cut:]) for cut in range(len(kept) + 1)]
-    outer, inner = min(splits, key=lambda two: sum(common_stride(x, group) is None for x in tensors for group in two))
+def _split(tensors: list[Tensor], *orders: list[int]) -> tuple[list[int], list[int]]:
+    """The kept axes, in one of these orders, as two groups; such that least is copied to give each group one stride."""
+
+    def copied(groups: tuple[list[int], list[int]]) -> int:
+        return sum(x.size for x in tensors if any(common_stride(x, group) is None for group in groups))
+
+    outer, inner = min(((kept[:cut], kept[cut:]) for kept in orders for cut in range(len(kept) + 1)), key=copied)
     leader = _leader(tensors)  # Threads go side by side along `inner`, so its neighbours should be there.
     has_neighbours = any(leader.strides[axis] == 1 and leader.shape[axis] > 1 for axis in outer)
     return (inner, outer) if has_neighbours else (outer, inner)
@@ -253,7 +256,7 @@ def totals_of_pieces(queue: Queue, combine: Callable[..., Any], identity: Any, r
 
 def search(queue: Queue, beats: Callable[..., Any], worst: Any, x: Tensor, axes: Sequence[int], out: Tensor) -> None:
     """Write the index of the first element of each row that no other `beats`. `out` is as for `run`, and dense."""
-    groups = *_split_kept_axes([x := _strided(queue, x), out], axes), axes
+    groups = *_split([x := _strided(queue, x), out], [axis for axis in range(x.ndim) if axis not in axes]), axes
     (rows, out), known = partition.side_by_side(queue, merged(queue, x, *groups), merged(queue, out, *groups)), None
     while (plan := partition.in_pieces(queue, rows, partition.reducing_team(queue, rows))).pieces > 1:
         best, indices = (partition.for_pieces(queue, dtype, rows, plan) for dtype in (as_dtype(worst.dtype), i64))
