@@ -72,6 +72,12 @@ def _reads_well_in_place(operand: Tensor, dtype: DType, is_by_fma: bool) -> bool
     return is_whole and not has_conflicts
 
 
+def _suits_wgmma(problem: Problem) -> bool:
+    dtype, is_large = core_type(problem), min(map(upper_bound, problem.shape)) >= LEAST_FOR_WGMMA
+    are_readable = all(x.dtype is dtype and not must_be_turned(x) for x in (problem.a, problem.b.T))
+    return active().target.capability == 90 and dtype is not f64 and is_large and are_readable
+
+
 @in_cpython
 def engine_of_warps(problem: Problem) -> Engine:
     dtype = core_type(problem)
@@ -90,17 +96,10 @@ def engine_of_blocks(problem: Problem, may_leave_threads_out: bool = True) -> En
     if capability >= 80 and all(is_global(x) and (x.dtype.itemsize >= 4 or has_chunks(x, True)) for x in staged):
         copier = "tma" if capability >= 90 and all(map(has_chunks, staged)) else "cp.async"
     crew = min(1 << threads.bit_length() - 1, _MOST_WARPGROUPS * WARPGROUP_SIZE) // WARPGROUP_SIZE * WARPGROUP_SIZE
-    suits_wgmma = (
-        kind == "mma"
-        and dtype is not f64
-        and len(staged) == 2
-        and min(map(upper_bound, problem.shape)) >= LEAST_FOR_WGMMA
-    )
-    suits_wgmma = suits_wgmma and all(x.dtype is dtype and not must_be_turned(x) for x in staged)
     # Only TMA rounds to tf32 on the way, and a barrier for part of a block is too slow for each step of copying.
     is_fed = copier == "tma" or (dtype is not f32 and crew == threads and all(map(is_global, staged)))
     has_crew = crew == threads or (crew > 0 and may_leave_threads_out)
-    if capability == 90 and suits_wgmma and is_fed and has_crew and registers >= _LEAST_REGISTERS:
+    if len(staged) == 2 and _suits_wgmma(problem) and is_fed and has_crew and registers >= _LEAST_REGISTERS:
         return Engine("wgmma", dtype, crew, registers, (a, b), copier)
     is_ragged = threads % WARP_SIZE and may_leave_threads_out and capability
     return Engine(kind, dtype, threads - threads % WARP_SIZE if is_ragged else threads, registers, (a, b), copier)

@@ -25,7 +25,7 @@ from gridwork.lib.tiles.emit.accesses import Mover
 from gridwork.lib.tiles.emit.arena import for_whole_kernel
 from gridwork.lib.tiles.emit.elements import Elements
 from gridwork.lib.tiles.plan.persistence import LAST_POSITION
-from gridwork.lib.tiles.plan.pipelines import Pipeline, Ring
+from gridwork.lib.tiles.plan.rings import Pipeline, Ring
 from gridwork.lib.tiles.teams import loop, only_if
 
 

@@ -20,7 +20,8 @@ from gridwork.lib.tiles.plan.graph import (
     tiles_in,
     under_views,
 )
-from gridwork.lib.tiles.plan.pipelines import Pipeline, stage_before
+from gridwork.lib.tiles.plan.rings import Pipeline
+from gridwork.lib.tiles.plan.stages import stage_before
 from gridwork.lib.tiles.teams import Team
 
 _SPARE_REGISTERS = 40  # For addresses, counters and values in passing.

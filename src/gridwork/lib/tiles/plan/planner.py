@@ -16,9 +16,10 @@ from gridwork.lib.tiles.plan.alignment import access_of
 from gridwork.lib.tiles.plan.graph import Graph, tiles_in
 from gridwork.lib.tiles.plan.memory import Memory
 from gridwork.lib.tiles.plan.ordering import Ordering
-from gridwork.lib.tiles.plan.pipelines import Pipeline
 from gridwork.lib.tiles.plan.placement import Placement
 from gridwork.lib.tiles.plan.products import TF32_BY_WGMMA, choose_atom
+from gridwork.lib.tiles.plan.rings import Pipeline
+from gridwork.lib.tiles.plan.stages import synchronise
 from gridwork.lib.tiles.plan.stores import send_through_panels
 from gridwork.lib.tiles.teams import Team
 from gridwork.passes.analyses.uniformity import BLOCK, WARP
@@ -75,7 +76,7 @@ class Plan:
         remove_dead_code(function)
         tidying.copy_what_jumps_pass(body)
         overlap.insert_waits(body)
-        pipelines.synchronise(body)
+        synchronise(body)
         self.placement = Placement(body, self.team_of)
         stores = [op for op in self.placement.ops if op.name == "tile_store"]
         # The hardware's wait for such a store also waits for every `cp.async`.

@@ -17,8 +17,8 @@ from gridwork.lib.tiles.buffers import Buffer
 from gridwork.lib.tiles.indices import Shape, replaced
 from gridwork.lib.tiles.layouts import ThreadLayout
 from gridwork.lib.tiles.plan.alignment import is_natural
-from gridwork.lib.tiles.plan.pipelines import Pipeline
 from gridwork.lib.tiles.plan.placement import Placement
+from gridwork.lib.tiles.plan.rings import Pipeline
 from gridwork.lib.tiles.plan.tensor_maps import Boxes, map_for
 from gridwork.lib.tiles.teams import LANES, Team
 from gridwork.lib.tiles.windows import window_of
