@@ -35,6 +35,20 @@ def test_any_range():
 
 
 @WITH_RINGS
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_small_stage_beside_a_deferred_product_goes_round_its_ring(jobs):
+    def attend(s, x, signs, out, n):
+        queries = s.load(x[0], SHAPE)
+        for job in range(len(out)):
+            total = s.zeros(SHAPE)
+            for _, (keys, sign) in s.pipeline(range(n), lambda i: (s.load(x[i], SHAPE), s.load(signs[i], 64))):
+                total += np.sign((queries @ keys.T) * sign).astype(np.float16) @ keys
+            s.store(out[job], total)
+
+    assert_like_numpy(attend, pages(14), whole_numbers((14, 64), np.float32), zeros(jobs), 14)
+
+
+@WITH_RINGS
 def test_a_product_that_is_deferred():
     def attend(s, x, out, n):
         queries, total, mass = s.load(x[0], SHAPE), s.zeros(SHAPE), s.zeros((64, 1))

@@ -12,7 +12,7 @@ from gridwork.frontend.values import scalar
 from gridwork.ir.builder import Builder, clone
 from gridwork.ir.nodes import Op, Region, Value, constant, walk
 from gridwork.lang.numbers.conversion import value_of
-from gridwork.lib.tiles.plan.graph import Graph, definition, new_op
+from gridwork.lib.tiles.plan.graph import Graph, definition, jumps_out_of, new_op
 from gridwork.lib.tiles.plan.requests import lookahead, request
 from gridwork.lib.tiles.plan.rings import LEAST_STAGE_BYTES, Ring, pipeline_op
 from gridwork.lib.tiles.teams import only_if
@@ -41,17 +41,19 @@ def synchronise(body: Region) -> None:
         if "was_awaited" not in stage.attrs:
             graph.insert([new_op("ring_await", stage, [step], ring=ring)], before=using[0])
         if (ring in held) == ("is_held" in stage.attrs) and "is_last" not in stage.attrs:
-            # A small stage can wait until the step ends. By then another fence may have covered its reads.
+            first, stop = region.ops.index(using[0]), region.ops.index(using[-1]) + 1
             is_small = all(other.buffer.slot_bytes < LEAST_STAGE_BYTES for other in ring.group.rings)
-            stop = (
-                -1
-                if is_small and ring not in held and not ring.pipeline.has_breaks
-                else region.ops.index(using[-1]) + 1
-            )
-            _release_and_refill(stage, region.ops[region.ops.index(using[0]) : stop], graph)
+            if is_small and ring not in held:  # By the step's end, another fence may have covered its reads.
+                stop = next((at for at, op in enumerate(region.ops[stop:], stop) if _ends_step(op, ring)), stop)
+            _release_and_refill(stage, region.ops[first:stop], graph)
     for end in [op for op in body.walk() if "ends_job" in op.attrs]:
         for ring in filter(held.__contains__, (group.rings[0] for group in end.attrs["pipeline"].groups)):
             graph.insert(_code(_release_last, ring), before=end)
+
+
+def _ends_step(op: Op, ring: Ring) -> bool:
+    """A first step that was peeled off is followed by the loop over the others."""
+    return bool(jumps_out_of(op)) or any(x.name == "ring_stage" and x.attrs["ring"] is ring for x in walk([op]))
 
 
 def _request_ahead(rings: list[Ring], step: Int) -> None:
