@@ -162,6 +162,10 @@ class Writer:
             if kind == "chained" and len(fetched) < 3:
                 k = choices.pick(16, 32)
                 product = Tile(f"({operand((shape[0], k))} @ {operand((k, shape[1]))})", shape, "f32", EXACT["f32"])
+                if choices.one_in(2):  # A small stage, which the threads read.
+                    view, signs = make.array("x", "f32", (6, shape[1])), choices.fresh("got")
+                    fetched[signs] = None, f"s.load({view}[{counter}], {shape[1]})"
+                    product = product._replace(text=f"({product.text} * np.sign({signs}))")
                 lines.append(f"{(name := choices.fresh('t'))} = {converted(product, make.narrow, SMALL).text}")
                 return name
             name, again = choices.fresh("got"), [x for x, (own, _) in fetched.items() if own == shape[::order]]
@@ -183,7 +187,7 @@ class Writer:
             lines.append(f"{total.text} = {start} + {operand((m, k))} @ {operand((k, n))}")
         fetched = fetched or {"_": (None, "s.arange(1)")}
         fetch = f"lambda {counter}: ({', '.join(text for _, text in fetched.values())},)"
-        head = f"for {counter}, ({', '.join(fetched)},) in s.pipeline({steps}, {fetch}, {choices.pick(None, 2, 3)}):"
+        head = f"for {counter}, ({', '.join(fetched)},) in s.pipeline({steps}, {fetch}, {choices.pick(None, 2, 3, 4)}):"
         tiles = [Tile(name, shape, make.narrow) for name, (shape, _) in fetched.items() if shape]
         parts = [_indented(lines), self._in_loop(counter, tiles) if choices.one_in(2) else []]
         first, second = parts[:: choices.pick(1, 1, -1) if "continue" not in "".join(parts[1]) else 1]
