@@ -116,7 +116,7 @@ def test_show_takes_a_file_and_arguments(gridwork):
 
 @pytest.mark.parametrize(
     ("arch", "loader", "instruction", "storer"),
-    [("sm_90", "TMA", "wgmma", "stored by TMA; "), ("sm_89", "cp.async", "mma.sync", "")],
+    [("sm_90", "TMA", "wgmma", "by TMA"), ("sm_89", "cp.async", "mma.sync", "through each warp's panel")],
 )
 def test_show_says_what_became_of_each_tile(gridwork, arch, loader, instruction, storer):
     words = ["shown_tiles:product", *["f16[:, :]"] * 3, "--target", f"cuda:{arch}", "--block", "128"]
@@ -126,7 +126,7 @@ def test_show_says_what_became_of_each_tile(gridwork, arch, loader, instruction,
         ["shown_tiles.py:7", f"shared memory, 3 stages of 8,192 bytes; loaded by {loader}"],
         ["shown_tiles.py:8", f"registers, 32 a thread; multiplied by {instruction}"],
         ["shown_tiles.py:8", "shared memory, 8,192 bytes; loaded up to 16 bytes at a time"],
-        ["shown_tiles.py:9", f"registers, 32 a thread; {storer}a trip through shared memory, 8,192 bytes"],
+        ["shown_tiles.py:9", f"registers, 32 a thread; stored {storer}"],
     ]
     assert re.split(r"  +", table[2])[1:3] == ["left @ block.load(b, (64, 64))", "f32[64, 64]"]
     assert total == "Tiles take 32,768 bytes of a block's shared memory."

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from gridwork.ops.dispatch import config, tuning
+
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -93,6 +95,25 @@ def test_the_table_of_tiles_is_real(tmp_path):
     (tmp_path / "kernels.py").write_text(kernel, encoding="utf-8")
     output = gridwork(*blocks("guide/fast-tiles.md", "sh"), tmp_path)
     assert_shows(output, *blocks("guide/fast-tiles.md", "text"))
+
+
+def test_the_commands_that_show_and_check_run(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("*.png"))
+    (tmp_path / "my_package").mkdir()
+    for name in ("train.py", "my_package/kernels.py"):
+        (tmp_path / name).write_text(*python_blocks(ROOT / "README.md"), encoding="utf-8")
+    for command in blocks("guide/tools.md", "sh")[0].splitlines():
+        assert gridwork(command, tmp_path).strip()
+    for command in blocks("guide/debugging.md", "sh")[0].splitlines()[:2]:
+        gridwork(command.partition("#")[0], tmp_path)
+
+
+def test_the_settings_and_the_tuning_file_open(tmp_path):
+    paths = tmp_path / "gridwork.toml", tmp_path / "gridwork-tuning.toml"
+    for path, text in zip(paths, blocks("guide/overriding.md", "toml")[1:], strict=True):
+        path.write_text(text, encoding="utf-8")
+    assert config._read(config.TomlFile(paths[0]), False).pins == {"acme.fft": "vendor.radix8"}
+    assert [len(winners) for winners in tuning.read(paths[1]).values()] == [4]
 
 
 @pytest.mark.skipif(sys.platform == "win32" or not shutil.which("cc"), reason="needs cc and POSIX threads")

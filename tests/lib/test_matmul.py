@@ -25,7 +25,7 @@ def multiply(scope, a, b, out):
 
 
 @pytest.mark.parametrize("name", SCOPES)
-def test_any_shape_with_one_compilation(ctx, name):
+def test_a_new_shape_does_not_compile_again(ctx, name):
     scope, grid, block = SCOPES[name]
     kernel = gw.kernel(multiply)
     for m, n, k in [(5, 7, 3), (33, 18, 41), (70, 130, 9), (2, 2, 100), (3, 4, 0), (0, 4, 3)]:
@@ -33,7 +33,8 @@ def test_any_shape_with_one_compilation(ctx, name):
         kernel[grid, block](scope, a[:m, :k], b[:k, :n], out[:m, :n])
         np.testing.assert_array_equal(out[:m, :n], exact(a[:m, :k], b[:k, :n]))
         assert np.isnan(out[m:]).all() and np.isnan(out[:, n:]).all()
-    assert len(kernel.specializations) == 1
+    has_a_small_variant = name == "block" and ctx.device.kind in ("cuda", "opencl")  # For up to 64 by 64.
+    assert len(kernel.specializations) == 1 + has_a_small_variant
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Makes `docs/performance.md` and its charts from `benchmarks/results/`."""
 
+import collections
 import re
 import textwrap
 from pathlib import Path
@@ -53,14 +54,16 @@ def files(folder: Path = stored.FOLDER) -> dict[str, str]:
         benchmark = path.name.partition(".")[0]
         return next((index for index, (_, name) in enumerate(places) if name == benchmark), len(places))
 
-    for path in sorted(sorted(folder.glob("*.toml")), key=place):
-        result = stored.load(path)
+    results = {path: stored.load(path) for path in sorted(sorted(folder.glob("*.toml")), key=place)}
+    titles = collections.Counter(result.title for result in results.values())
+    for path, result in results.items():
+        title = result.title + f": {result.machine}" * (titles[result.title] > 1)
         pictures = {
             f"charts/{path.stem}.{number}.svg": _chart(result, column) for number, column in enumerate(result.chart)
         }
         made |= pictures
         section = [*places, (OTHERS, "")][place(path)][0]
-        sections.setdefault(section, []).append(_describe(result, list(pictures)))
+        sections.setdefault(section, []).append(_describe(title, result, list(pictures)))
     contents = " · ".join(f"[{name}](#{re.sub(r'[^a-z -]', '', name.lower()).replace(' ', '-')})" for name in sections)
     parts = [OPENING, contents + "\n", *(f"## {name}\n\n" + "\n".join(texts) for name, texts in sections.items())]
     return made | {"performance.md": "\n".join(parts)}
@@ -72,12 +75,12 @@ def _chart(result: stored.Result, column: str) -> str:
     return charts.draw(f"{column}: {result.machine}".replace("`", ""), bars, result.better)
 
 
-def _describe(result: stored.Result, pictures: list[str]) -> str:
+def _describe(title: str, result: stored.Result, pictures: list[str]) -> str:
     command = f"`{result.command}`." if result.command else "The programs are not in the repository."
     headings, *rows = [[cell.replace("|", "\\|") for cell in row] for row in result.table]
     table = [headings, ["---"] + ["---:"] * (len(headings) - 1), *rows]
     parts = [
-        f"### {result.title}\n",
+        f"### {title}\n",
         _wrapped(f"**{result.machine}.** {command} {result.method}"),
         *(f"![{column}]({path})\n".replace("`", "") for column, path in zip(result.chart, pictures, strict=True)),
         "".join(f"| {' | '.join(row)} |\n" for row in table),

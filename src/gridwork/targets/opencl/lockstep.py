@@ -10,7 +10,7 @@ import itertools
 
 from gridwork.core.target import LANE_SCOPES, WARP_SIZE
 from gridwork.ir.nodes import Function, Op, walk
-from gridwork.ir.ops import WARP_EXCHANGES, is_collective
+from gridwork.ir.ops import TERMINATORS, WARP_EXCHANGES, is_collective
 from gridwork.passes.analyses.uniformity import BLOCK
 from gridwork.passes.optimise.whole_warps import WarpUniformity
 from gridwork.targets.opencl import helpers
@@ -59,7 +59,7 @@ class Lockstep(Emitter):
                 if not op.regions:
                     getattr(self, f"_{op.name}")(op)
                 elif self._keeps_all_together(op):
-                    self.nested(op, self._iteration if op.name in ("for", "loop") else self.together)
+                    self.nested(op, {"if": self._arm, "block": self.together}.get(op.name, self._iteration))
                 else:
                     self._masked(op)
 
@@ -67,6 +67,14 @@ class Lockstep(Emitter):
         self.together(ops)
         if self.on_cpu:  # PoCL 3 may never leave a loop whose threads part after its last barrier.
             self.code.add("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def _arm(self, ops: list[Op]) -> None:
+        """PoCL 3 can run a loop wrongly if it comes between an arm's last barrier and its end."""
+        stop = len(ops) - bool(ops and ops[-1].name in TERMINATORS)
+        self.together(ops[:stop])
+        if self.on_cpu and stop and ops[stop - 1].name != "barrier":
+            self.code.add("barrier(CLK_LOCAL_MEM_FENCE);")
+        self.together(ops[stop:])
 
     def _is_uniform(self, op: Op) -> bool:
         return self.uniformity.of_control(op) <= BLOCK
