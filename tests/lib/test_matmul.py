@@ -29,11 +29,12 @@ def test_a_new_shape_does_not_compile_again(ctx, name):
     scope, grid, block = SCOPES[name]
     kernel = gw.kernel(multiply)
     for m, n, k in [(5, 7, 3), (33, 18, 41), (70, 130, 9), (2, 2, 100), (3, 4, 0), (0, 4, 3)]:
-        (a, b), out = operands(m + 2, n + 2, k + 2), np.full((m + 2, n + 2), np.nan, np.float32)
+        columns, depth = n + 2 | 1, k + 2 | 1  # A GPU's kernel is compiled again if rows become aligned.
+        (a, b), out = operands(m + 2, columns, depth), np.full((m + 2, columns), np.nan, np.float32)
         kernel[grid, block](scope, a[:m, :k], b[:k, :n], out[:m, :n])
         np.testing.assert_array_equal(out[:m, :n], exact(a[:m, :k], b[:k, :n]))
         assert np.isnan(out[m:]).all() and np.isnan(out[:, n:]).all()
-    has_a_small_variant = name == "block" and ctx.device.kind in ("cuda", "opencl")  # For up to 64 by 64.
+    has_a_small_variant = name == "block" and ctx.device.id not in ("cpu", "check")  # For up to 64 by 64.
     assert len(kernel.specializations) == 1 + has_a_small_variant
 
 

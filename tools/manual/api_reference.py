@@ -167,7 +167,7 @@ def _type(annotation: Any) -> Any:
         return annotation
     text = getattr(annotation, "__forward_arg__", annotation)
     text = re.sub(r"\b(?:\w+\.)+(?=[A-Z])", "", text if isinstance(text, str) else inspect.formatannotation(text))
-    return inspect.Parameter.empty if text in ("Any", "None", "NoReturn") else _Code(text)
+    return inspect.Parameter.empty if text in ("Any", "Operand", "Option", "None", "NoReturn") else _Code(text)
 
 
 def _default(value: Any) -> Any:

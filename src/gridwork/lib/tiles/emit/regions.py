@@ -55,7 +55,9 @@ _RULES: dict[str, Callable[[Op, Elements], list[Any]]] = {
 
 
 def _is_part_of_a_product(copy: Op) -> bool:
-    return definition(under_views(copy.operands[0])).name == "tile_wait" and copy.result.type == copy.operands[0].type
+    """Of one that `wgmma` could have made, whose sums have 32 bits."""
+    is_plain = copy.result.type == copy.operands[0].type and copy.result.type.dtype.bits == 32
+    return is_plain and definition(under_views(copy.operands[0])).name == "tile_wait"
 
 
 class Emitter:

@@ -144,7 +144,7 @@ def access_of(op: Op, team: Team) -> Access:
         starts = starts_of(window, axis)
         # A package knows nothing of its launches, and `matmul` is as likely as not to be given a part of a matrix.
         may_test = window.pointer.type is GLOBAL and (active().target.hides_source or "is_ordered" in op.attrs)
-        for most in (WIDEST, 8, 4):
+        for most in (WIDEST, 4) if "is_ordered" in op.attrs else (WIDEST, 8, 4):  # Each is another slow compile.
             width = math.gcd(type.shape[axis], max(most // size, 1))
             if width > 1 and are_aligned(window.pointer, starts, width, size):
                 return Access(axis, width, is_multiple(window.extents[axis], width) and _masks_runs(window, axis))
