@@ -35,7 +35,8 @@ class Lockstep(Emitter):
         if not self.collective:
             return super().body()
         self.uniformity = WarpUniformity(self.function)
-        self.top.add("int skip = 0;")
+        # If LLVM joined up the tests of `skip`, barriers would land in branches, and PoCL 3 might compile for ever.
+        self.top.add("volatile " * self.on_cpu + "int skip = 0;")
         self.top.add("uint turn = 0, poll = 0;")
         *ops, last = self.function.body.ops
         self.together(ops if last.name == "exit" else [*ops, last])
@@ -88,9 +89,14 @@ class Lockstep(Emitter):
         deciders = op.operands[: {"if": 1, "for": 3}.get(op.name, 0)]
         return (
             self.all_here
+            and not (self.on_cpu and op.name == "if" and self._has_only_lone_barriers(op))
             and all(self.uniformity.of_value(value) <= BLOCK for value in deciders)
             and all(self._is_uniform(jump) and not self._skips(jump) for jump in self._ways_out([op]))
         )
+
+    def _has_only_lone_barriers(self, branch: Op) -> bool:
+        """PoCL 3 can run threads past the end of a loop beside a barrier in an `if`. These cost little to pass."""
+        return all(op.name in ("if", "block", "barrier") for op in walk([branch]) if op in self.collective)
 
     def _note_exits(self, ops: list[Op]) -> None:
         self.some_ended |= any(op.name == "exit" and not self._is_uniform(op) for op in walk(ops))
