@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from processes import finish, start
@@ -388,3 +389,21 @@ def test_events_are_timed_even_if_the_driver_has_no_clock(opencl, monkeypatch):
         start = opencl.record()
         opencl.zeros(1 << 20)
         assert start.elapsed_ms(opencl.record()) > 0
+
+
+def test_many_barriers_in_nested_loops(opencl):
+    """PoCL 3.0 and 7.1 both lose some of these adds, if each barrier is one of their own."""
+
+    @gw.kernel
+    def scatter(ids, tall, wide, tall_sums, wide_sums):
+        for _ in range(0, 6, ids[1] % 6 + 1):
+            for _ in range(ids[1] % 6, 0, -1):
+                gw.block.atomic_add(
+                    tall_sums[gw.block_idx.x], gw.block.load(tall, (64, 3)), rows=gw.block.load(ids, 64)
+                )
+                gw.block.atomic_add(wide_sums[gw.block_idx.x], gw.block.load(wide, (3, 64)), rows=gw.block.load(ids, 3))
+
+    ids, sums = np.arange(64) * 2 % 7, [np.zeros((1, 7, width), np.float32) for width in (3, 64)]
+    scatter[1, 256, opencl](ids, np.ones((64, 3), np.float32), np.ones((3, 64), ml_dtypes.float8_e4m3fn), *sums)
+    for found, rows in zip(sums, (ids, ids[:3]), strict=True):
+        assert (found == 4 * np.bincount(rows, minlength=7)[:, None]).all()

@@ -16,7 +16,7 @@ from gridwork.targets.opencl.emitter import Emitter
 
 _LEAST_ARCH = "gpu_32k"  # OpenCL promises this much local memory.
 _MOST_EXCHANGES_ON_A_CPU = 12  # A CPU's driver cuts the kernel up at each barrier, and takes minutes over many.
-_MOST_BARRIERS_IN_BRANCHES = 16  # It copies all that follows each of those.
+_MOST_NESTED_BARRIERS = 3  # With more in loops and branches, PoCL 3 gets about one kernel in twenty wrong.
 
 
 def describe(arch: str | None) -> Target:
@@ -43,9 +43,9 @@ def generate(function: Function, target: Target, options: Options) -> Binary:
     exchanges = sum(op.name in WARP_EXCHANGES for op in function.body.walk())
     # After the roll call's early return, PoCL 3 can drop what one thread does between two barriers.
     calls_roll = any(op.name == "resident" for op in function.body.walk())
-    branches = (op for op in function.body.walk() if op.name == "if")
+    branches = (op for op in function.body.walk() if op.name in ("if", "for", "loop"))
     barriers = {op for op in walk(branches) if op.name == "barrier"}
-    has_many = exchanges > _MOST_EXCHANGES_ON_A_CPU or len(barriers) > _MOST_BARRIERS_IN_BRANCHES
+    has_many = exchanges > _MOST_EXCHANGES_ON_A_CPU or len(barriers) > _MOST_NESTED_BARRIERS
     if coroutines.are_needed(function) or (on_cpu and (calls_roll or has_many)):
         emitter: Emitter = coroutines.Coroutines(function, on_cpu)
     else:
