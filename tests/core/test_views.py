@@ -307,3 +307,16 @@ def test_a_shape_that_does_not_match_its_annotation_is_named():
         project[1, 1](np.zeros((5, 4), np.float32), np.zeros(5, np.float32))
     with pytest.raises(gw.LaunchError, match="Dimension 0 of the argument `depth` is 6, but N is 5"):
         project[1, 1](np.zeros((5, 3), np.float32), np.zeros(6, np.float32))
+
+
+@pytest.mark.parametrize("source", [X[0, 0, 0, ...], X[0, 0], X[:2, :0]], ids=["0-d", "1-d", "empty"])
+def test_every_short_subscript_on_the_host(source):
+    def picked(array, key):
+        try:
+            return np.shape(array[key]), np.asarray(array[key]).tolist()
+        except IndexError:
+            return "refused"
+
+    tensor, parts = gw.DeviceContext("cpu").tensor(source), [..., None, 0, -1, 7, slice(1, None, 2)]
+    for key in [*itertools.product(parts, repeat=2), *itertools.product(parts, repeat=3)]:
+        assert picked(tensor, key) == picked(source, key), key

@@ -270,7 +270,7 @@ def broadcast_shape(shapes: list[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 def host_subscript(layout: Layout, key: Any) -> tuple[Layout, int] | None:
-    """The layout and offset that `subscript` finds, several times as soon, for plain slices and indices on the host.
+    """The layout and offset that `subscript` finds, several times as soon, for the commonest keys on the host.
 
     None for any other key, for a wrong one, and for an element.
     """
@@ -285,6 +285,12 @@ def host_subscript(layout: Layout, key: Any) -> tuple[Layout, int] | None:
                 axis += 1
             elif type(part) is int and -shape[axis] <= part < shape[axis]:
                 offset += part % shape.pop(axis) * strides.pop(axis)
+            elif part is None:
+                shape.insert(axis, 1)
+                strides.insert(axis, 0)
+                axis += 1
+            elif part is ... and type(key) is tuple and len(key) == 2 and key[1] is not ...:  # As in `x[..., None]`.
+                axis = len(shape) - (key[1] is not None)
             else:
                 return None
     except (IndexError, TypeError, ValueError):
