@@ -55,6 +55,40 @@ def test_a_small_expression_sees_what_the_scope_has_written(ctx):
     assert (out == [(x + 1) @ (x * ([1, 2] * 4)), 2 * x @ x, 2 * x.T]).all()
 
 
+def test_the_grid_reads_each_blocks_own_copy_of_an_operand(ctx):
+    @gw.kernel
+    def layer(x, w, out):
+        weights = gw.shared(gw.f32, (12, 20))
+        gw.block.copy(weights, w)
+        gw.grid.matmul(x, weights, out)
+
+    x, w, out = integers(300, 12), integers(12, 20), np.zeros((300, 20), np.float32)
+    layer[2, 64](x, w, out)
+    assert (out == x @ w).all()
+
+
+@pytest.mark.parametrize("how", ["copy", "fill", "matmul"])
+@pytest.mark.no_ptxas
+def test_only_a_grid_of_one_block_writes_to_shared_memory(ctx, how):
+    @gw.kernel
+    def through_shared(x, out, how: gw.Static[str]):
+        tile = gw.shared(gw.f32, (12, 12))
+        gw.block.fill(tile, 0)
+        if how == "matmul":
+            gw.grid.matmul(x, x, tile)
+        elif how == "copy":
+            gw.grid.copy(tile, x)
+        else:
+            gw.grid.fill(tile, 3)
+        gw.block.copy(out[gw.block_idx.x], tile)
+
+    x, out = integers(12, 12), np.zeros((2, 12, 12), np.float32)
+    through_shared[1, 32](x, out, how)
+    assert (out[0] == {"copy": x, "fill": 3, "matmul": x @ x}[how]).all()
+    with pytest.raises(ValueError, match="each has its own"):
+        through_shared[2, 32](x, out, how)
+
+
 def stale(x):
     doubled = x * 2
     x[0, 0] = 1

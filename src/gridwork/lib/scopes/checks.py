@@ -15,7 +15,7 @@ from gridwork.frontend.evaluate.calls import call
 from gridwork.frontend.registry import in_cpython
 from gridwork.frontend.session import Session, active
 from gridwork.frontend.values import scalar
-from gridwork.ir.nodes import Function, Op, PointerType, Region, Value
+from gridwork.ir.nodes import SHARED, Function, Op, PointerType, Region, Value
 from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors.allocation import local, shared, workspace
@@ -233,18 +233,22 @@ def _expect_all(scope: Scope) -> None:
 
 
 def _expect_alike(scope: Scope, operands: Any) -> None:
-    digest = _digest(operands)
+    digest = _digest(operands, scope._scope == "grid")
     least, complement = scope.min((digest, ~digest))
     if least != ~complement:
         fail(ValueError, _UNLIKE.format(scope._scope))
 
 
 @in_cpython
-def _digest(operands: list[Value]) -> Any:
+def _digest(operands: list[Value], spans_blocks: bool) -> Any:
+    def address(pointer: Value) -> Any:
+        return scalar(active().builder.pure("address", pointer, type=u64, only_tested=True))
+
     digest = cast(u64, 0)
     for value in operands:
-        is_pointer = isinstance(value.type, PointerType)
-        number = scalar(active().builder.pure("address", value, type=u64, only_tested=True) if is_pointer else value)
+        number = address(value) if isinstance(value.type, PointerType) else scalar(value)
+        if value.type is SHARED and spans_blocks and active().target.kind in ("cpu", "opencl"):
+            number -= address(at_start(_words(1))._storage.address.value)  # Each block's starts somewhere else.
         bits = number if number.dtype is bool_ else bitcast(number, number.dtype.unsigned)
         digest = call(_mixed, digest + cast(u64, bits))
     return digest

@@ -8,12 +8,21 @@ from gridwork.core.aliases import Int, Operator
 from gridwork.lang.differentiable import is_a_barrier
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.threads.indices import thread_rank
-from gridwork.lang.threads.synchronisation import is_interpreted, may_have_returned, need_residency, synchronise
+from gridwork.lang.threads.synchronisation import (
+    is_interpreted,
+    may_have_returned,
+    need_residency,
+    require,
+    synchronise,
+)
+from gridwork.lib.matmul.sources import is_shared
 from gridwork.lib.scopes import barriers, geometry, parts
 from gridwork.lib.scopes.base import Part, Scope
 from gridwork.lib.scopes.blocks import block
 from gridwork.lib.scopes.combining import across_blocks, total_of_grid
 from gridwork.lib.scopes.warps import thread, warp
+
+_INTO_SHARED = "Use `gw.block` to write to `gw.shared` memory. Several blocks cannot, since each has its own"
 
 
 class _OfBlocks(Scope):
@@ -32,6 +41,11 @@ class _OfBlocks(Scope):
         self._expect_member()
         index, blocks = self._blocks
         return across_blocks(value, op, commutes, index, blocks, self._wait)
+
+    def _together(self, work: Any, written: Any, read: Any) -> None:
+        if is_shared(written):
+            require(self._blocks[1] <= 1, _INTO_SHARED)
+        super()._together(work, written, read)
 
     @property
     def _holder(self) -> Scope:
