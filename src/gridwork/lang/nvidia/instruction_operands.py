@@ -7,18 +7,19 @@ import math
 from typing import Any
 
 from gridwork.core.aliases import Int
-from gridwork.core.dtypes import DType, i64, u32, u64
+from gridwork.core.dtypes import DType, i64, u32
 from gridwork.core.layout.layout import POINT
 from gridwork.core.layout.symbolic import ceildiv, known
 from gridwork.core.tensor.pointer import Pointer
 from gridwork.core.tensor.tensor import Tensor
 from gridwork.core.tensor.zipped import Mapped
 from gridwork.frontend.session import active
-from gridwork.frontend.values import Address, Scalar, describe, scalar, type_of
+from gridwork.frontend.values import Address, Scalar, describe, type_of
 from gridwork.ir.nodes import GLOBAL, PointerType, Value
 from gridwork.lang.numbers.conversion import cast, expect_number, value_of
 from gridwork.lang.python.compile_time import why_not_static
 from gridwork.lang.tensors import storage as tensors
+from gridwork.lang.tensors.storage import tested_address
 from gridwork.lang.tensors.values import Expression
 
 _LARGEST_UNIT = 16
@@ -68,7 +69,7 @@ def checked_start(what: str, pointer: Pointer, size: int, count: Int) -> Tensor:
     memory = memory.check(window, [(last, window.size, 0)])
     address, base = (window._offset + first) * itemsize, memory.address.value
     if base.type is GLOBAL:  # Shared memory starts aligned.
-        address += cast(i64, scalar(active().builder.pure("address", base, type=u64, only_tested=True)))
+        address += cast(i64, tested_address(base))
     is_unused = count == 0
     memory = dataclasses.replace(memory, valid=memory.valid | is_unused)
     tensors.last_indexed.set(None)  # Or the message would show the window as though the user had written it.

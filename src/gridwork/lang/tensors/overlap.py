@@ -11,7 +11,7 @@ import math
 from typing import Any, NamedTuple
 
 from gridwork.core.aliases import Bool, Int, Number
-from gridwork.core.dtypes import i64, u64
+from gridwork.core.dtypes import i64
 from gridwork.core.layout.layout import Layout, leaves
 from gridwork.core.layout.symbolic import equal, every, is_static, known, maximum, minimum, select, surely
 from gridwork.core.tensor.storage import Complaint
@@ -27,6 +27,7 @@ from gridwork.lang.numbers.integer_facts import difference, is_multiple
 from gridwork.lang.python.compile_time import static
 from gridwork.lang.tensors import storage as tensors
 from gridwork.lang.tensors.access import strided_parts
+from gridwork.lang.tensors.storage import tested_address
 from gridwork.lang.tensors.values import Expression
 
 _overlapping = SessionVar[dict[tuple[Value, Value], bool]](dict)  # By pair of arguments.
@@ -130,9 +131,7 @@ def has_same_base(a: Tensor, b: Tensor) -> bool:
 
 
 def _address(tensor: Tensor) -> Any:
-    return cast(
-        i64, scalar(active().builder.pure("address", tensor._storage.address.value, type=u64, only_tested=True))
-    )
+    return cast(i64, tested_address(tensor._storage.address.value))
 
 
 # Layouts.

@@ -234,7 +234,7 @@ def base_is_aligned(tensor: Tensor, alignment: int) -> Any:
     pointer = tensor._storage.address.value
     if pointer.type is not GLOBAL or alignment <= tensor.dtype.real.itemsize:
         return True
-    return scalar(active().builder.pure("address", pointer, type=u64, only_tested=True)) % alignment == 0
+    return tested_address(pointer) % alignment == 0
 
 
 def can_view_as(tensor: Tensor, dtype: DType) -> Any:
@@ -367,3 +367,8 @@ registry.composites[Pointer] = Composite(
 registry.cpython_callables.update(map(id, (Tensor, Pointer)))
 Symbolic._require = require
 Symbolic._computed_alike = computed_alike
+
+
+def tested_address(pointer: Value) -> Scalar:
+    """A pointer as a number, for a test of it. Nothing may be reached through that number."""
+    return scalar(active().builder.pure("address", pointer, type=u64, only_tested=True))

@@ -19,7 +19,6 @@ from gridwork.lang.numbers.conversion import settled, value_of
 from gridwork.lang.python.operators import truth
 from gridwork.lang.tensors.leaves import map_numbers
 from gridwork.lang.tensors.storage import as_message
-from gridwork.lang.threads.budget import disable
 
 
 @in_cpython
@@ -108,17 +107,6 @@ def fail(error: type[Exception], message: str) -> None:
     """Report a fault, and end this thread."""
     active().emit("fail", site=active().add_site(error, message))
     control.end_thread()
-
-
-@in_cpython
-def without_ending_threads(strategy: str, function: Any, *args: Any) -> None:
-    """Call `function`. If it could end a thread, the kernel is compiled again, with `strategy` disabled."""
-    start = len(ops := active().builder.region.ops)
-    try:
-        call(function, *args)
-    finally:
-        if any(op.name == "exit" for op in walk(ops[start:])):
-            disable(strategy)
 
 
 @in_cpython

@@ -19,6 +19,7 @@ from gridwork.ir.nodes import SHARED, Function, Op, PointerType, Region, Value
 from gridwork.lang.numbers.conversion import bitcast, cast
 from gridwork.lang.python.compile_time import target
 from gridwork.lang.tensors.allocation import local, shared, workspace
+from gridwork.lang.tensors.storage import tested_address
 from gridwork.lang.threads import atomics
 from gridwork.lang.threads.hooks import at_exit, at_start, prologue, start_results
 from gridwork.lang.threads.indices import block_dim, thread_rank
@@ -241,14 +242,11 @@ def _expect_alike(scope: Scope, operands: Any) -> None:
 
 @in_cpython
 def _digest(operands: list[Value], spans_blocks: bool) -> Any:
-    def address(pointer: Value) -> Any:
-        return scalar(active().builder.pure("address", pointer, type=u64, only_tested=True))
-
     digest = cast(u64, 0)
     for value in operands:
-        number = address(value) if isinstance(value.type, PointerType) else scalar(value)
+        number = tested_address(value) if isinstance(value.type, PointerType) else scalar(value)
         if value.type is SHARED and spans_blocks and active().target.kind in ("cpu", "opencl"):
-            number -= address(at_start(_words(1))._storage.address.value)  # Each block's starts somewhere else.
+            number -= tested_address(at_start(_words(1))._storage.address.value)  # Each block's starts somewhere else.
         bits = number if number.dtype is bool_ else bitcast(number, number.dtype.unsigned)
         digest = call(_mixed, digest + cast(u64, bits))
     return digest

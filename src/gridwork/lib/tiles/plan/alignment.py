@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gridwork.core.aliases import Bool, Int
-from gridwork.core.dtypes import bool_, i64, u64
+from gridwork.core.dtypes import bool_, i64
 from gridwork.core.expression import Expression
 from gridwork.core.layout.symbolic import known
 from gridwork.frontend.session import active
@@ -15,6 +15,7 @@ from gridwork.frontend.values import scalar
 from gridwork.ir.nodes import GLOBAL, SHARED, Op, Region, Value, constant
 from gridwork.lang.numbers.conversion import value_of
 from gridwork.lang.tensors.access import WIDEST
+from gridwork.lang.tensors.storage import tested_address
 from gridwork.lib.tiles.buffers import last_long_axis
 from gridwork.lib.tiles.plan.graph import definition
 from gridwork.lib.tiles.teams import Team
@@ -126,7 +127,7 @@ def _is_base_aligned(pointer: Value, size: int, if_unsure: bool) -> bool:
 
 
 def address_of(pointer: Value) -> Int:
-    return scalar(value_of(scalar(active().builder.pure("address", pointer, type=u64, only_tested=True)), i64))
+    return scalar(value_of(tested_address(pointer), i64))
 
 
 def access_of(op: Op, team: Team) -> Access:
