@@ -245,8 +245,8 @@ def _digest(operands: list[Value], spans_blocks: bool) -> Any:
     digest = cast(u64, 0)
     for value in operands:
         number = tested_address(value) if isinstance(value.type, PointerType) else scalar(value)
-        if value.type is SHARED and spans_blocks and active().target.kind in ("cpu", "opencl"):
-            number -= tested_address(at_start(_words(1))._storage.address.value)  # Each block's starts somewhere else.
+        if value.type is SHARED and spans_blocks:  # Each block's may start somewhere else.
+            number -= tested_address(at_start(_words(1))._storage.address.value)
         bits = number if number.dtype is bool_ else bitcast(number, number.dtype.unsigned)
         digest = call(_mixed, digest + cast(u64, bits))
     return digest
